@@ -1,0 +1,81 @@
+stages:
+  prepare:
+    cmd: python -m stages.prepare
+    deps:
+      - ${data.path}
+      - stages/prepare.py
+      - trainer/core
+      - trainer/ingest
+      - plugins/prepare
+    params: [data]
+    outs: [artifacts/data]
+    metrics:
+      - metrics/data.json: {cache: false}
+
+  train:
+    cmd: python -m stages.train
+    deps:
+      - artifacts/data
+      - data/weights
+      - stages/train.py
+      - trainer/core
+      - trainer/scoring
+      - trainer/data
+      - trainer/models
+      - trainer/runtime
+      - trainer/training
+      - plugins/train
+    params: [model, train]
+    outs: [artifacts/model]
+    metrics:
+      - metrics/train.json: {cache: false}
+    plots:
+      - metrics/plots/history.csv: {cache: false, x: epoch, y: val_score, title: Score on val}
+
+  evaluate:
+    cmd: python -m stages.evaluate
+    deps:
+      - artifacts/data
+      - artifacts/model
+      - stages/evaluate.py
+      - trainer/core
+      - trainer/scoring
+      - trainer/data
+      - trainer/models
+      - trainer/runtime
+      - trainer/evaluation
+      - plugins/train
+      - plugins/evaluate
+    params: [evaluate]
+    outs: [artifacts/eval, artifacts/release]
+    metrics:
+      - metrics/eval.json: {cache: false}
+    plots:
+      - metrics/plots/confusion.csv: {cache: false, template: stages/confusion.vl.json}
+
+  report:
+    cmd: python -m stages.report
+    deps:
+      - artifacts/data
+      - artifacts/model
+      - artifacts/eval
+      - metrics/data.json
+      - metrics/train.json
+      - metrics/eval.json
+      - metrics/plots/history.csv
+      - stages/report.py
+      - trainer/core
+      - trainer/scoring
+      - trainer/data
+      - trainer/reporting
+    params: [data, evaluate, report]
+    outs:
+      - artifacts/report
+      - metrics/summary.md: {cache: false}
+
+plots:
+  - loss:
+      title: Loss
+      x: epoch
+      y: {metrics/plots/history.csv: [train_loss, val_loss]}
+      y_label: loss

@@ -1,0 +1,1 @@
+"""Your own parts. See docs/extending.md."""

@@ -1,0 +1,1 @@
+"""What every stage shares: params, labels, file formats and errors. No Paddle."""

@@ -1,0 +1,51 @@
+"""Progress: a bar on a terminal, and an occasional plain line elsewhere."""
+
+import os
+import sys
+import time
+from collections.abc import Iterable, Iterator
+from typing import TYPE_CHECKING, TypeVar
+
+if TYPE_CHECKING:
+    from rich.progress import Progress
+
+T = TypeVar("T")
+_SECONDS_BETWEEN_LINES = 10
+
+
+def core_count() -> int:
+    """The cores that this process may use."""
+    if hasattr(os, "sched_getaffinity"):
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1
+
+
+def progress_bar() -> "Progress":
+    """A bar whose tasks have a free-text field, `note`. Text is never read as markup."""
+    from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn
+
+    return Progress(
+        TextColumn("{task.description}", markup=False),
+        BarColumn(bar_width=12),
+        MofNCompleteColumn(),
+        TextColumn("{task.fields[note]}", markup=False),
+        transient=True,
+        refresh_per_second=4,
+    )
+
+
+def track(items: Iterable[T], title: str, total: int | None = None) -> Iterator[T]:
+    """Yield `items`, and show how far they have come."""
+    if sys.stdout.isatty():
+        with progress_bar() as bar:
+            task = bar.add_task(title, total=total, note="")
+            for item in items:
+                yield item
+                bar.advance(task)
+        return
+    last = time.monotonic()
+    for done, item in enumerate(items, 1):
+        yield item
+        if time.monotonic() - last > _SECONDS_BETWEEN_LINES:
+            last = time.monotonic()
+            print(f"{title}: {done:,}" + (f" of {total:,}" if total else ""), flush=True)

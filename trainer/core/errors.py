@@ -1,0 +1,69 @@
+"""Mistakes that the user can mend, and how a command ends on one."""
+
+import difflib
+import errno
+import signal
+import sys
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+
+
+class UserError(Exception):
+    """A failure whose message names the cause, the place and the mend."""
+
+
+class Interrupted(UserError):
+    """The run was asked to stop, and has saved its work."""
+
+
+def nearest(name: str, options: Iterable[str]) -> str:
+    """A sentence that offers the option most like `name`, or else lists the options."""
+    by_folded = {option.casefold(): option for option in options}
+    close = difflib.get_close_matches(name.casefold(), by_folded, n=1, cutoff=0.5)
+    if close:
+        return f"Did you mean '{by_folded[close[0]]}'?"
+    return f"Choose from: {listed(by_folded.values(), 15)}." if by_folded else "It takes none."
+
+
+def listed(items: Iterable[object], most: int = 5) -> str:
+    """The first few items joined by commas, with a count of the rest."""
+    texts = [str(item) for item in items]
+    rest = f" and {len(texts) - most:,} more" if len(texts) > most else ""
+    return ", ".join(texts[:most]) + rest
+
+
+def explain(error: BaseException) -> str | None:
+    """The message for a failure that is no fault of the code; None where a traceback serves."""
+    if isinstance(error, UserError):
+        return str(error)
+    if isinstance(error, ModuleNotFoundError) and error.name == "paddle":
+        return (
+            "PaddlePaddle is not installed. For the CPU, run\n"
+            f'  {sys.executable} -m pip install "paddlepaddle==3.3.*"\n'
+            "For an NVIDIA GPU with CUDA 12.6, run\n"
+            f'  {sys.executable} -m pip install "paddlepaddle-gpu==3.3.*" '
+            "--extra-index-url https://www.paddlepaddle.org.cn/packages/stable/cu126/"
+        )
+    if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+        place = f" while writing {error.filename}" if error.filename else ""
+        return f"The disk is full{place}. Free some space and run the same command again."
+    if isinstance(error, OSError) and error.filename:
+        return f"{error.filename}: {error.strerror}."
+    return None
+
+
+@contextmanager
+def plain_errors() -> Iterator[None]:
+    """End the process without a traceback on a user's mistake or Ctrl-C."""
+    try:
+        yield
+    except KeyboardInterrupt:
+        # Never 0: DVC would record a partial output as the stage's result.
+        print("Interrupted.", file=sys.stderr)
+        raise SystemExit(128 + signal.SIGINT) from None
+    except Exception as error:
+        message = explain(error)
+        if message is None:
+            raise
+        print(message if isinstance(error, Interrupted) else f"Error: {message}", file=sys.stderr)
+        raise SystemExit(1) from None

@@ -1,0 +1,91 @@
+"""Random changes to one uint8 RGB image. All chance comes from the generator passed in."""
+
+import math
+from collections.abc import Callable
+from functools import partial
+
+import cv2
+import numpy as np
+from numpy.random import Generator
+
+from trainer.data.config import AugmentParams
+from trainer.data.view import View
+
+Transform = Callable[[np.ndarray, Generator], np.ndarray]
+_LUMA = np.array([0.299, 0.587, 0.114])
+
+
+def build_augment(params: AugmentParams, view: View) -> Transform:
+    """From a packed image of any size to a new array of the view's size."""
+    steps: list[Transform] = [
+        partial(resized_crop, view=view, least_area=params.resized_crop)
+        if params.resized_crop
+        else lambda image, _: view(image)
+    ]
+    if params.pad_crop:
+        steps.append(partial(pad_crop, pixels=params.pad_crop))
+    if params.flip:
+        steps.append(partial(flip, chance=params.flip))
+    if params.color_jitter:
+        steps.append(partial(color_jitter, strength=params.color_jitter))
+    if params.erase:
+        steps.append(partial(erase, chance=params.erase))
+
+    def augment(image: np.ndarray, rng: Generator) -> np.ndarray:
+        for step in steps:
+            image = step(image, rng)
+        return image
+
+    return augment
+
+
+def _random_box(
+    image: np.ndarray, rng: Generator, areas: tuple[float, float], aspect: float, stretch: float
+) -> tuple[slice, slice] | None:
+    """A box with a share of the area in `areas`, and width / height near `aspect`, if one fits."""
+    height, width = image.shape[:2]
+    for _ in range(10):
+        size, shape, down, across = rng.random(4).tolist()
+        area = height * width * (areas[0] + size * (areas[1] - areas[0]))
+        ratio = aspect * stretch ** (2 * shape - 1)
+        rows, columns = round(math.sqrt(area / ratio)), round(math.sqrt(area * ratio))
+        if 0 < rows <= height and 0 < columns <= width:
+            top, left = int(down * (height - rows + 1)), int(across * (width - columns + 1))
+            return slice(top, top + rows), slice(left, left + columns)
+    return None
+
+
+def resized_crop(image: np.ndarray, rng: Generator, view: View, least_area: float) -> np.ndarray:
+    # Crops are distorted about as the view distorts whole images, so that train and test agree.
+    height, width = image.shape[:2] if view.center_crop is None else (view.height, view.width)
+    box = _random_box(image, rng, (least_area, 1), width / height, stretch=4 / 3)
+    return view(image) if box is None else view.resize(image[box])
+
+
+def pad_crop(image: np.ndarray, rng: Generator, pixels: int) -> np.ndarray:
+    padded = cv2.copyMakeBorder(image, pixels, pixels, pixels, pixels, cv2.BORDER_CONSTANT)
+    top, left = rng.integers(2 * pixels + 1, size=2)
+    return padded[top : top + image.shape[0], left : left + image.shape[1]]
+
+
+def flip(image: np.ndarray, rng: Generator, chance: float) -> np.ndarray:
+    return cv2.flip(image, 1) if rng.random() < chance else image
+
+
+def color_jitter(image: np.ndarray, rng: Generator, strength: float) -> np.ndarray:
+    """Brightness, contrast and saturation, each times 1 ± strength, as one affine map."""
+    brightness, contrast, saturation = rng.uniform(1 - strength, 1 + strength, 3)
+    mix = saturation * np.eye(3) + (1 - saturation) * _LUMA
+    shift = np.full((3, 1), (1 - contrast) * (_LUMA @ cv2.mean(image)[:3]))
+    return cv2.transform(image, brightness * np.hstack([contrast * mix, shift]))
+
+
+def erase(image: np.ndarray, rng: Generator, chance: float) -> np.ndarray:
+    """Fill a box of 2% to a third of the image with noise."""
+    if rng.random() >= chance:
+        return image
+    box = _random_box(image, rng, (0.02, 1 / 3), aspect=1, stretch=10 / 3)
+    if box is not None:
+        image = image.copy()
+        image[box] = rng.integers(256, size=image[box].shape, dtype=np.uint8)
+    return image

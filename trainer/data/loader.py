@@ -1,0 +1,73 @@
+"""Batches, made on threads over the memory-mapped pack.
+
+Paddle's DataLoader is not used: it hangs on or hides a data set's exception, and leaves worker
+processes and shared memory behind when it is killed.
+"""
+
+from collections.abc import Callable, Generator
+from contextlib import closing
+from dataclasses import dataclass
+from itertools import islice
+
+import numpy as np
+
+from trainer.core.threads import ordered_map
+from trainer.data.augment import build_augment
+from trainer.data.config import AugmentParams
+from trainer.data.order import Order, Purpose, random_for
+from trainer.data.pack import Pack
+from trainer.data.view import View
+
+
+@dataclass(frozen=True)
+class Batch:
+    inputs: np.ndarray  # uint8 [images, height, width, 3]
+    labels: np.ndarray  # int32 [images, 1 + attributes]
+
+
+@dataclass(frozen=True)
+class Update:
+    rows: np.ndarray  # the images of all processes together
+    batches: list[Batch]  # this process's share
+
+
+MakeBatch = Callable[[int, np.ndarray], Batch]  # from an epoch and rows of the pack
+
+
+def plain_images(pack: Pack, view: View, rows: np.ndarray) -> np.ndarray:
+    return np.stack([view(pack.image(row)) for row in rows])
+
+
+def augmented_batches(pack: Pack, view: View, params: AugmentParams, seed: int) -> MakeBatch:
+    """Each image's augmentation depends on (seed, epoch, image) and on nothing else."""
+    augment = build_augment(params, view)
+
+    def make(epoch: int, rows: np.ndarray) -> Batch:
+        images = np.empty((len(rows), view.height, view.width, 3), np.uint8)
+        for i, row in enumerate(rows.tolist()):
+            images[i] = augment(pack.image(row), random_for(Purpose.AUGMENT, seed, epoch, row))
+        return Batch(images, pack.labels[rows])
+
+    return make
+
+
+@dataclass(frozen=True)
+class Loader:
+    order: Order
+    make: MakeBatch
+    rank: int = 0
+    workers: int = 0
+
+    def updates(self, epoch: int, start: int = 0) -> Generator[Update, None, None]:
+        """The updates of an epoch, from number `start` on."""
+        windows = self.order.windows(epoch)[start:]
+        shares = [self.order.passes(window, self.rank) for window in windows]
+        batches = ordered_map(
+            lambda rows: self.make(epoch, rows),
+            (rows for share in shares for rows in share),
+            self.workers,
+            ahead=self.workers + self.order.accum_steps,
+        )
+        with closing(batches):
+            for window, share in zip(windows, shares, strict=True):
+                yield Update(window, list(islice(batches, len(share))))

@@ -1,0 +1,1 @@
+"""Backbones, the head, starting weights and the saved model folder."""

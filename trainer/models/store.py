@@ -1,0 +1,86 @@
+"""Putting weights into a network, strictly, and the saved model folder."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import paddle
+from paddle import nn
+
+from trainer.core.errors import UserError, listed
+from trainer.core.files import atomic_folder, write_text
+from trainer.core.labels import LabelSpace
+from trainer.core.yaml12 import dump_yaml
+from trainer.models.card import PARAMS_FILE, WEIGHTS_FILE, Card, read_card, write_card
+from trainer.models.network import Network
+from trainer.models.pretrained import Start
+from trainer.models.tensors import Tensors, read_tensors, write_tensors
+
+
+def load_strictly(layer: nn.Layer, tensors: Mapping[str, np.ndarray], source: str) -> None:
+    """Paddle's `set_state_dict` only warns of a wrong shape. Here every tensor must fit."""
+    own = layer.state_dict()
+    faults = {
+        "missing": [name for name in own if name not in tensors],
+        "unexpected": [name for name in tensors if name not in own],
+        "wrong shape": [
+            f"{name} is {list(tensors[name].shape)}, not {list(own[name].shape)}"
+            for name in own
+            if name in tensors and list(tensors[name].shape) != list(own[name].shape)
+        ],
+    }
+    if any(faults.values()):
+        lines = [f"  {kind}: {listed(names)}" for kind, names in faults.items() if names]
+        raise UserError("\n".join([f"{source} does not fit the model; check model.type.", *lines]))
+    for name, tensor in own.items():
+        value = tensors[name].astype("float32") if tensor.dtype == paddle.float32 else tensors[name]
+        tensor.set_value(np.asarray(value, order="C"))
+
+
+def start_network(card: Card, start: Start, seed: int) -> Network:
+    """The network as training begins."""
+    paddle.seed(seed)
+    # Optimizer state is keyed by Paddle's generated names, which count up through a process.
+    with paddle.utils.unique_name.guard():
+        network = Network(card)
+    if start.backbone is not None:
+        load_strictly(network.backbone, start.backbone, start.origin["pretrained"])
+    if start.head is not None:
+        _carry_head(network.head, card.space, start.head, start.head_space)
+    return network
+
+
+def _carry_head(head: nn.Linear, space: LabelSpace, old: Tensors, old_space: LabelSpace) -> None:
+    """Keep the outputs that an earlier model shares with this one, matched by name."""
+
+    def outputs(labels: LabelSpace) -> dict[tuple[bool, str], int]:
+        names = [*labels.classes, *labels.attribute_names]
+        return {(i < len(labels.classes), name): i for i, name in enumerate(names)}
+
+    before, tensors = outputs(old_space), weights_of(head)
+    for output, now in outputs(space).items():
+        if output in before:
+            for name, tensor in tensors.items():
+                tensor[..., now] = old[name][..., before[output]]
+    load_strictly(head, tensors, "The earlier head")
+
+
+def weights_of(layer: nn.Layer) -> Tensors:
+    return {name: tensor.numpy() for name, tensor in layer.state_dict().items()}
+
+
+def save_model(folder: Path, card: Card, weights: Tensors, params: dict[str, Any]) -> None:
+    with atomic_folder(folder) as draft:
+        write_tensors(draft / WEIGHTS_FILE, weights)
+        write_card(draft, card)
+        write_text(draft / PARAMS_FILE, dump_yaml(params))
+
+
+def load_model(folder: Path) -> tuple[Card, Network]:
+    """A saved model, in evaluation mode, on the current device."""
+    card = read_card(folder)
+    network = Network(card)
+    load_strictly(network, read_tensors(folder / WEIGHTS_FILE), str(folder / WEIGHTS_FILE))
+    network.eval()
+    return card, network

@@ -1,0 +1,1 @@
+"""The device, precision, processes and the one inference loop."""

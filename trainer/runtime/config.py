@@ -1,0 +1,41 @@
+"""The schema of the `runtime` section, and of the params that choose device and precision."""
+
+import os
+from pathlib import Path
+from typing import Literal
+
+from trainer.core.console import core_count
+from trainer.core.params import Count, Positive, Section, Whole
+
+DeviceName = Literal["auto", "cpu", "gpu"]
+
+
+class AmpParams(Section):
+    level: Literal["O0", "O1", "O2"] = "O0"
+    dtype: Literal["float16", "bfloat16"] = "float16"
+    loss_scale: Positive = 65536.0
+    dynamic_scale: bool = True
+    validation: bool = False
+
+
+class RuntimeParams(Section):
+    """Nothing here can change a result, so no stage depends on it."""
+
+    workers: Whole | Literal["auto"] = "auto"
+    log_every: Count = 20
+    checkpoint_seconds: Positive = 300
+    keep_runs: Count = 5
+
+    def loader_threads(self, on_gpu: bool, processes: int = 1) -> int:
+        if self.workers != "auto":
+            return self.workers
+        return max(1, min(8, core_count() // processes - 1)) if on_gpu else 1
+
+
+def project_root() -> Path:
+    """The real project. Under `dvc exp run --temp` or `--queue` the stage runs in a copy of it."""
+    return Path(os.environ.get("DVC_ROOT", "."))
+
+
+def runs_folder() -> Path:
+    return project_root() / "runs"

@@ -1,0 +1,65 @@
+"""Mixed precision, and Paddle's loss scaler."""
+
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any
+
+import paddle
+
+from trainer.runtime.config import AmpParams
+from trainer.runtime.device import on_gpu
+
+FLOAT32 = AmpParams()
+
+
+def uses_amp(params: AmpParams) -> bool:
+    return params.level != "O0" and on_gpu()
+
+
+def autocast(params: AmpParams) -> AbstractContextManager[object]:
+    """Run a forward pass at the asked precision.
+
+    Weights always stay in float32 and are cast as they are used, so they are their own master
+    copy, and EMA, checkpoints and the saved model are the same at every level. `use_promote=False`
+    is what makes O2 cast every operator that is not on Paddle's float32 list.
+    """
+    if not uses_amp(params):
+        return nullcontext()
+    return paddle.amp.auto_cast(level=params.level, dtype=params.dtype, use_promote=False)
+
+
+class LossScaler:
+    """Paddle's GradScaler, driven so that it never waits for the device. Only float16 needs it."""
+
+    def __init__(self, params: AmpParams) -> None:
+        self.enabled = uses_amp(params) and params.dtype == "float16"
+        self._scaler = paddle.amp.GradScaler(
+            self.enabled, params.loss_scale, use_dynamic_loss_scaling=params.dynamic_scale
+        )
+
+    def scale(self, loss: paddle.Tensor) -> paddle.Tensor:
+        return self._scaler.scale(loss)
+
+    def unscale(self, optimizer: paddle.optimizer.Optimizer) -> paddle.Tensor:
+        """Unscale the gradients. Gives float32 [2] on the device: overflowed, and the scale."""
+        if not self.enabled:
+            return paddle.zeros([2])
+        self._scaler.unscale_(optimizer)
+        return paddle.concat([self._scaler._found_inf.astype("float32"), self._scaler._scale])
+
+    def step(self, optimizer: paddle.optimizer.Optimizer, overflowed: bool) -> None:
+        """Step unless the gradients overflowed, then adjust the scale."""
+        # As a tensor, this flag would be fetched from the device again at each `if` in Paddle.
+        self._scaler._found_inf = overflowed
+        self._scaler.step(optimizer)
+        self._scaler.update()
+
+    def state(self) -> dict[str, Any]:
+        state = self._scaler.state_dict()
+        if not state:
+            return {}
+        counts = {key: state[key] for key in ("incr_count", "decr_count")}
+        return {"scale": state["scale"].tolist(), **counts}
+
+    def restore(self, state: dict[str, Any]) -> None:
+        if self.enabled and state:  # a run in float32 leaves nothing to restore
+            self._scaler.load_state_dict(self._scaler.state_dict() | state)

@@ -1,0 +1,44 @@
+"""Loading Paddle. Call `load_paddle` before importing any module that imports it."""
+
+import importlib
+import os
+import signal
+import sys
+import threading
+import warnings
+from importlib.metadata import PackageNotFoundError, version
+
+from trainer.core.console import core_count
+from trainer.runtime.cpu import tune_cpu
+
+
+def load_paddle(threads: int | None = None) -> None:
+    """Import Paddle, tuned for this processor, with `threads` for its arithmetic (None: all)."""
+    warnings.filterwarnings("ignore", message="No ccache found")
+    warnings.filterwarnings("ignore", message="When training, we now always track global mean")
+    if "paddle" in sys.modules:
+        return
+    tune_cpu(threads or core_count())
+    os.environ.setdefault("GLOG_minloglevel", "2")  # noqa: SIM112
+    if _is_paddle_2():
+        # Paddle 2.6 exports a zlib of its own; a library loaded later binds to it and crashes.
+        for module in ("zlib", "PIL.Image", "cv2", "pyarrow.parquet"):
+            importlib.import_module(module)
+    before = signal.getsignal(signal.SIGTERM)
+    # Paddle prints a warning, on every import, when it finds more than one thread asked for.
+    wanted = os.environ.pop("OMP_NUM_THREADS")
+    import paddle
+
+    os.environ["OMP_NUM_THREADS"] = wanted
+    paddle.base.core.set_num_threads(int(wanted))
+    if threading.current_thread() is threading.main_thread() and before is not None:
+        signal.signal(signal.SIGTERM, before)  # Paddle's own handler reports SIGTERM as a crash
+
+
+def _is_paddle_2() -> bool:
+    for package in ("paddlepaddle-gpu", "paddlepaddle"):
+        try:
+            return version(package).startswith("2.")
+        except PackageNotFoundError:
+            continue
+    return False

@@ -1,0 +1,38 @@
+"""The processes that train together."""
+
+from contextlib import AbstractContextManager, nullcontext
+
+import numpy as np
+import paddle
+from paddle import nn
+
+
+class Team:
+    """One process alone. Every method is collective: all members call it, in the same order."""
+
+    rank = 0
+    size = 1
+
+    @property
+    def leads(self) -> bool:
+        """Only the leader writes."""
+        return self.rank == 0
+
+    def wrap(self, model: nn.Layer) -> nn.Layer:
+        """The model to run training passes through."""
+        return model
+
+    def passing(self, model: nn.Layer, last: bool) -> AbstractContextManager[object]:
+        """Encloses one forward and backward pass. Gradients are averaged after the `last`."""
+        return nullcontext()
+
+    def add(self, tensor: paddle.Tensor) -> paddle.Tensor:
+        """The sum over all members, left on the device."""
+        return tensor
+
+    def add_arrays(self, array: np.ndarray) -> np.ndarray:
+        return array
+
+    def share(self, data: bytes) -> bytes:
+        """The leader's `data`, for every member."""
+        return data

@@ -1,0 +1,1 @@
+"""Top-k and attribute metrics, in NumPy."""

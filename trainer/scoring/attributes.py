@@ -1,0 +1,120 @@
+"""Attribute scores, as the pedestrian-attribute literature defines them, over known cells."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from trainer.core.labels import UNKNOWN
+from trainer.scoring.outcome import Outcome
+from trainer.scoring.ratios import harmonic_mean, percent, ratio
+
+ATTRIBUTE_COLUMNS = ("attribute", "positives", "negatives", "ma", "precision", "recall", "f1", "ap")
+
+
+@dataclass(frozen=True)
+class Counts:
+    """The four cells of each attribute's confusion matrix, as [..., attribute outputs]."""
+
+    tp: np.ndarray
+    fn: np.ndarray
+    fp: np.ndarray
+    tn: np.ndarray
+
+    @property
+    def scorable(self) -> np.ndarray:
+        """An attribute needs a positive and a negative to have an mA."""
+        return (self.tp + self.fn > 0) & (self.tn + self.fp > 0)
+
+    @property
+    def precision(self) -> np.ndarray:
+        return ratio(self.tp, self.tp + self.fp)
+
+    @property
+    def recall(self) -> np.ndarray:
+        return ratio(self.tp, self.tp + self.fn)
+
+    @property
+    def balanced_accuracy(self) -> np.ndarray:
+        return (self.recall + ratio(self.tn, self.tn + self.fp)) / 2
+
+    @property
+    def ma(self) -> np.ndarray:
+        """The mean over the scorable attributes."""
+        return ratio((self.balanced_accuracy * self.scorable).sum(-1), self.scorable.sum(-1))
+
+
+def cell_kinds(outcome: Outcome) -> np.ndarray:
+    """bool [4, images, attribute outputs]: whether a cell is a TP, an FN, an FP or a TN."""
+    positive, negative, found = outcome.truth == 1, outcome.truth == 0, outcome.found
+    return np.stack([positive & found, positive & ~found, negative & found, negative & ~found])
+
+
+def count(outcome: Outcome) -> Counts:
+    return Counts(*cell_kinds(outcome).sum(axis=1))
+
+
+def image_scores(outcome: Outcome) -> np.ndarray:
+    """[3, images]: each image's accuracy, precision and recall."""
+    tp, fn, fp, _ = cell_kinds(outcome).sum(axis=2)
+    return np.stack([ratio(tp, tp + fn + fp), ratio(tp, tp + fp), ratio(tp, tp + fn)])
+
+
+def precision_recall(truth: np.ndarray, probability: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """One attribute's precision and recall at each distinct probability, highest first."""
+    known = truth != UNKNOWN
+    order = np.argsort(-probability[known], kind="stable")
+    ends = np.flatnonzero(np.diff(probability[known][order], append=-np.inf))
+    hits = np.cumsum(truth[known][order], dtype=np.int64)[ends]
+    return hits / (ends + 1), ratio(hits, (truth == 1).sum())
+
+
+def average_precision(outcome: Outcome, attribute: int) -> float:
+    columns = outcome.truth[:, attribute], outcome.probability[:, attribute]
+    precision, recall = precision_recall(*columns)
+    return float(np.sum(precision * np.diff(recall, prepend=0)))
+
+
+def attribute_scores(outcome: Outcome) -> dict[str, float]:
+    labelled = (outcome.truth != UNKNOWN).any(axis=1)
+    if not labelled.any():
+        return {}
+    counts, scores = count(outcome), {}
+    if counts.scorable.any():
+        precisions = [average_precision(outcome, int(i)) for i in np.flatnonzero(counts.scorable)]
+        scores = {"ma": percent(counts.ma), "map": percent(np.mean(precisions))}
+    accuracy, precision, recall = image_scores(outcome)[:, labelled].mean(axis=1)
+    return scores | {
+        "attr_accuracy": percent(accuracy),
+        "attr_precision": percent(precision),
+        "attr_recall": percent(recall),
+        "attr_f1": percent(harmonic_mean(precision, recall)),
+    }
+
+
+def unscorable(outcome: Outcome) -> list[str]:
+    """The attributes that `ma` and `map` leave out."""
+    pairs = zip(outcome.space.attribute_names, count(outcome).scorable, strict=True)
+    return [name for name, scorable in pairs if not scorable]
+
+
+def attribute_table(outcome: Outcome) -> list[dict[str, Any]]:
+    """A row of ATTRIBUTE_COLUMNS for each attribute. A score that does not exist is None."""
+    counts = count(outcome)
+    positives, negatives = counts.tp + counts.fn, counts.tn + counts.fp
+    scorable, balanced = counts.scorable, counts.balanced_accuracy
+    precision, recall = counts.precision, counts.recall
+    f1 = harmonic_mean(precision, recall)
+    return [
+        {
+            "attribute": name,
+            "positives": int(positives[i]),
+            "negatives": int(negatives[i]),
+            "ma": percent(balanced[i]) if scorable[i] else None,
+            "precision": percent(precision[i]),
+            "recall": percent(recall[i]) if positives[i] else None,
+            "f1": percent(f1[i]) if positives[i] else None,
+            "ap": percent(average_precision(outcome, i)) if scorable[i] else None,
+        }
+        for i, name in enumerate(outcome.space.attribute_names)
+    ]

@@ -1,0 +1,59 @@
+"""Scores of the class. Images whose class is unknown count nowhere."""
+
+from collections import Counter
+from typing import Any
+
+import numpy as np
+
+from trainer.core.labels import UNKNOWN
+from trainer.scoring.outcome import Outcome
+from trainer.scoring.ratios import harmonic_mean, percent, ratio
+
+CLASS_COLUMNS = ("class", "support", "predicted", "precision", "recall", "f1")
+
+
+def true_rank(outcome: Outcome) -> np.ndarray:
+    """[images]: how many classes come before the true one. Ties go to the earlier class."""
+    probability, label = outcome.class_probability, outcome.label[:, None]
+    own = np.take_along_axis(probability, label, axis=1)
+    earlier = np.arange(probability.shape[1]) < label
+    return ((probability > own) | ((probability == own) & earlier)).sum(axis=1)
+
+
+def class_scores(outcome: Outcome) -> dict[str, float]:
+    known = outcome.label != UNKNOWN
+    if not outcome.space.classes or not known.any():
+        return {}
+    rank = true_rank(outcome)[known]
+    tops = (1, 5) if len(outcome.space.classes) > 5 else (1,)
+    return {f"acc{k}": percent(np.mean(rank < k)) for k in tops}
+
+
+def confusion(outcome: Outcome) -> dict[tuple[int, int], int]:
+    """The images in each non-empty (true, predicted) cell."""
+    known = outcome.label != UNKNOWN
+    pairs = zip(outcome.label[known].tolist(), outcome.predicted[known].tolist(), strict=True)
+    return dict(sorted(Counter(pairs).items()))
+
+
+def class_table(outcome: Outcome) -> list[dict[str, Any]]:
+    """A row of CLASS_COLUMNS for each class. One with no image has no recall and no F1."""
+    known = outcome.label != UNKNOWN
+    label, predicted = outcome.label[known], outcome.predicted[known]
+    support, chosen, hits = (
+        np.bincount(values, minlength=len(outcome.space.classes))
+        for values in (label, predicted, label[label == predicted])
+    )
+    precision, recall = ratio(hits, chosen), ratio(hits, support)
+    f1 = harmonic_mean(precision, recall)
+    return [
+        {
+            "class": name,
+            "support": int(support[i]),
+            "predicted": int(chosen[i]),
+            "precision": percent(precision[i]),
+            "recall": percent(recall[i]) if support[i] else None,
+            "f1": percent(f1[i]) if support[i] else None,
+        }
+        for i, name in enumerate(outcome.space.classes)
+    ]

@@ -1,0 +1,30 @@
+"""Users' own metrics: `callable(outcome, **args)` gives one number."""
+
+import math
+from collections.abc import Mapping
+
+from trainer.core.errors import UserError
+from trainer.core.params import MetricPart
+from trainer.core.plugins import load_plugin
+from trainer.scoring.headline import SCORES
+from trainer.scoring.outcome import Outcome
+
+
+class CustomMetrics:
+    def __init__(self, parts: Mapping[str, MetricPart], key: str) -> None:
+        """`key` is the param that holds them, for messages."""
+        self._key, self._parts = key, parts
+        for name in parts:
+            # DVC's diff fails on a metric with a dot in its name.
+            if name in ("n", "loss", "auto", *SCORES) or not name.isidentifier():
+                raise UserError(f"{key}: '{name}' is taken, or is not only letters, digits and _.")
+        self._callables = {n: load_plugin(part.type, f"{key}.{n}") for n, part in parts.items()}
+
+    def __call__(self, outcome: Outcome) -> dict[str, float]:
+        scores = {}
+        for name, part in self._parts.items():
+            score = float(self._callables[name](outcome, **part.args))
+            if not math.isfinite(score):
+                raise UserError(f"{self._key}.{name}: {part.type} gave {score}, not a number.")
+            scores[name] = round(score, 4)
+        return scores

@@ -1,0 +1,146 @@
+"""The schema of the `train` section."""
+
+from pathlib import PurePosixPath
+from typing import Annotated, Literal
+
+from pydantic import Field, model_validator
+
+from trainer.core.errors import nearest
+from trainer.core.params import (
+    Count,
+    MetricPart,
+    NonNegative,
+    Part,
+    Positive,
+    Section,
+    Seed,
+    ShareBelowOne,
+    Whole,
+    refuse,
+)
+from trainer.core.plugins import is_plugin
+from trainer.data.config import AugmentParams
+from trainer.runtime.config import AmpParams, DeviceName
+from trainer.scoring.headline import SCORES
+
+Factor = Annotated[float, Field(gt=0, lt=1)]
+
+
+class _SgdArgs(Section):
+    weight_decay: NonNegative = 0.0
+
+
+class _MomentumArgs(_SgdArgs):
+    momentum: ShareBelowOne = 0.9
+    use_nesterov: bool = False
+
+
+class _AdamArgs(_SgdArgs):
+    beta1: ShareBelowOne = 0.9
+    beta2: ShareBelowOne = 0.999
+    epsilon: Positive = 1e-8
+
+
+class OptimizerParams(Part):
+    built_in = {"AdamW": _AdamArgs, "Adam": _AdamArgs, "Momentum": _MomentumArgs, "SGD": _SgdArgs}
+
+    type: str = "AdamW"
+    backbone_lr_scale: Positive = 1.0
+
+
+class _CosineArgs(Section):
+    min_lr: NonNegative = 0.0
+
+
+class _MultistepArgs(Section):
+    milestones: list[Positive]
+    gamma: Factor = 0.1
+
+
+class _PlateauArgs(_CosineArgs):
+    patience: Whole = 4
+    factor: Factor = 0.1
+    watch: Literal["loss", "select_by"] = "loss"
+
+
+class ScheduleParams(Part):
+    built_in = {
+        "cosine": _CosineArgs,
+        "multistep": _MultistepArgs,
+        "plateau": _PlateauArgs,
+        "constant": Section,
+    }
+
+    type: str = "cosine"
+    warmup_epochs: NonNegative = 0.0
+
+
+class Term(Part):
+    weight: NonNegative = 1.0
+    smoothing: ShareBelowOne = 0.0
+
+
+class SoftmaxTerm(Term):
+    built_in = {"cross_entropy": Section}
+
+    type: str = "cross_entropy"
+
+
+class BinaryTerm(Term):
+    built_in = {"bce": Section, "weighted_bce": Section}
+
+    type: str = "bce"
+
+
+class LossParams(Section):
+    label: SoftmaxTerm = Field(default_factory=SoftmaxTerm)
+    binary: BinaryTerm = Field(default_factory=BinaryTerm)
+    many_valued: SoftmaxTerm = Field(default_factory=SoftmaxTerm)
+
+
+class TrainParams(Section):
+    seed: Seed = 0
+    epochs: Count = 6
+    batch_size: Count = 64
+    accum_steps: Count = 1
+    device: DeviceName = "auto"
+    processes: Count = 1
+    threads: Count | Literal["auto"] = "auto"
+    lr: Positive | None = None
+    base_lr: Positive | None = None
+    optimizer: OptimizerParams = Field(default_factory=OptimizerParams)
+    schedule: ScheduleParams = Field(default_factory=ScheduleParams)
+    loss: LossParams = Field(default_factory=LossParams)
+    augment: AugmentParams = Field(default_factory=AugmentParams)
+    amp: AmpParams = Field(default_factory=AmpParams)
+    ema: ShareBelowOne | None = None
+    clip_norm: NonNegative | None = None
+    to_static: bool = False
+    deterministic: bool = True
+    sync_batch_norm: bool = False
+    early_stopping: Count | None = None
+    metrics: dict[str, MetricPart] = {}
+    select_by: str = "auto"
+    resume_from: str | None = None
+
+    @property
+    def effective_batch(self) -> int:
+        return self.batch_size * self.accum_steps * self.processes
+
+    @property
+    def peak_lr(self) -> float:
+        return self.lr or (self.base_lr or 0) * self.effective_batch / 256
+
+    @model_validator(mode="after")
+    def _consistent(self) -> "TrainParams":
+        if (self.lr is None) == (self.base_lr is None):
+            raise refuse("lr", "set exactly one of lr and base_lr, and the other to null.")
+        if self.schedule.full_args.get("min_lr", 0) > self.peak_lr:
+            raise refuse("schedule.args.min_lr", f"it is above the rate, {self.peak_lr:g}.")
+        choices = ["auto", "loss", *SCORES, *self.metrics]
+        if self.select_by not in choices and not is_plugin(self.select_by):
+            hint = nearest(self.select_by, choices)
+            raise refuse("select_by", f"'{self.select_by}' is not a metric. {hint}")
+        if self.resume_from and PurePosixPath(self.resume_from).is_absolute():
+            raise refuse("resume_from", "give the path from the project's folder, as runs/NAME.")
+        return self

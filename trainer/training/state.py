@@ -1,0 +1,98 @@
+"""Everything that a resume needs."""
+
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+import paddle
+
+from trainer.models.network import Network
+from trainer.models.tensors import Tensors
+from trainer.runtime.device import upload
+from trainer.runtime.precision import LossScaler
+from trainer.training.config import TrainParams
+from trainer.training.ema import Ema
+from trainer.training.fused import Fused
+from trainer.training.optimizer import build_optimizer, group_parameters
+
+
+@dataclass
+class Progress:
+    """The part of the state that is not tensors.
+
+    The data position and all random state follow from the seed, `epoch`, `position` and `update`;
+    the learning rate, from those and `history`.
+    """
+
+    epoch: int = 0  # finished epochs
+    position: int = 0  # updates done in the current epoch
+    update: int = 0  # updates done in all, skipped ones included
+    skipped: int = 0  # by the loss scaler
+    skipped_in_a_row: int = 0
+    sums: dict[str, list[float]] = field(default_factory=dict)  # over the current epoch
+    history: list[dict[str, float]] = field(default_factory=list)  # a row for each epoch
+    best: dict[str, Any] | None = None  # its epoch, weights (raw or ema), score and val metrics
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    """A TrainState on the host, as a checkpoint stores it."""
+
+    about: dict[str, Any]
+    tensors: dict[str, Tensors]  # model, optimizer, and where they exist ema and best
+
+
+class TrainState:
+    def __init__(
+        self, network: Network, params: TrainParams, frozen: list[paddle.nn.Layer]
+    ) -> None:
+        """`frozen` layers keep their weights and their statistics."""
+        self.network, self._frozen = network, frozen
+        fixed = {id(tensor) for layer in frozen for tensor in layer.state_dict().values()}
+        for parameter in network.parameters():
+            if id(parameter) in fixed:
+                parameter.stop_gradient = True
+        groups = group_parameters(network, params.optimizer)
+        statistics = {
+            name: tensor
+            for name, tensor in network.state_dict().items()
+            if tensor.stop_gradient and tensor.dtype == paddle.float32 and id(tensor) not in fixed
+        }
+        self.fused = Fused([group.parameters for group in groups], statistics)
+        self.groups = [list(group.parameters) for group in groups]
+        self.optimizer = build_optimizer(params.optimizer, groups, self.fused)
+        self.scaler = LossScaler(params.amp)
+        self.ema = Ema(self.fused.values, params.ema) if params.ema else None
+        self.best: Tensors = {}
+        self.progress = Progress()
+
+    def train_mode(self) -> None:
+        self.network.train()
+        for layer in self._frozen:
+            for part in layer.sublayers(include_self=True):
+                part.training = False  # `eval()` would also switch Paddle's global mode
+
+    def snapshot(self) -> Snapshot:
+        tensors = {
+            "model": self.fused.split(self.fused.values),
+            "optimizer": {key: value.numpy() for key, value in self.optimizer.state_dict().items()},
+            "ema": self.fused.split(self.ema.values) if self.ema else {},
+            "best": self.best,
+        }
+        about = {
+            "progress": asdict(self.progress),
+            "scaler": self.scaler.state(),
+            "groups": self.groups,
+        }
+        return Snapshot(about, {kind: group for kind, group in tensors.items() if group})
+
+    def restore(self, snapshot: Snapshot) -> None:
+        tensors = snapshot.tensors
+        paddle.assign(upload(self.fused.join(tensors["model"])), self.fused.values)
+        if self.ema:
+            self.ema.values = upload(self.fused.join(tensors.get("ema", tensors["model"])))
+        self.optimizer.set_state_dict(
+            {key: paddle.to_tensor(value) for key, value in tensors.get("optimizer", {}).items()}
+        )
+        self.scaler.restore(snapshot.about["scaler"])
+        self.best = tensors.get("best", {})
+        self.progress = Progress(**snapshot.about["progress"])

@@ -1,0 +1,153 @@
+"""One update: its passes, one exchange between processes, one wait for the device, one step."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+import paddle
+from paddle import nn
+
+from trainer.core.errors import UserError
+from trainer.data.loader import Update
+from trainer.data.order import Purpose, random_for
+from trainer.runtime.device import upload
+from trainer.runtime.precision import autocast
+from trainer.runtime.team import Team
+from trainer.training.config import TrainParams
+from trainer.training.objective import Objective
+from trainer.training.state import TrainState
+
+_MOST_SKIPS_IN_A_ROW = 100
+
+
+@dataclass(frozen=True)
+class Requests:
+    """What one process wants done after an update. All act if any asks."""
+
+    stop: bool = False
+    checkpoint: bool = False
+
+
+@dataclass(frozen=True)
+class StepResult:
+    terms: np.ndarray  # each loss term's mean over the update
+    labelled: np.ndarray  # the images behind each of those means
+    logits: np.ndarray  # of this process's images
+    gradient_norm: float  # before clipping
+    gradient_means: dict[str, float]  # mean |gradient| a parameter, where asked for
+    loss_scale: float  # 0 without a scaler
+    skipped: bool
+    requests: Requests
+
+
+class Stepper:
+    def __init__(
+        self,
+        state: TrainState,
+        model: nn.Layer,
+        objective: Objective,
+        params: TrainParams,
+        team: Team,
+    ) -> None:
+        """`model` maps a batch's inputs to logits, with the parameters that `state` holds."""
+        self._state, self._objective, self._params, self._team = state, objective, params, team
+        self._model = team.wrap(model)
+        self._checked = False
+
+    def step(
+        self, update: Update, labels: np.ndarray, rate: float, asks: Requests, detail: bool = False
+    ) -> StepResult:
+        """`labels` are those of the whole update; `detail` asks for `gradient_means`."""
+        state, fused = self._state, self._state.fused
+        labelled = self._objective.labelled(labels)
+        terms, logits = self._accumulate(update, labelled)
+        flags = upload(np.array([asks.stop, asks.checkpoint], np.float32))
+        shared = self._exchange(paddle.concat([terms, flags]))
+        scaling = state.scaler.unscale(state.optimizer)
+        norm = paddle.dot(fused.gradients, fused.gradients).sqrt().reshape([1])
+        means = [p.grad.abs().mean().reshape([1]) for p in fused.trained.values()] if detail else []
+        # The update's one wait for the device: all that the host needs comes in one array.
+        fetched = paddle.concat([shared, scaling, norm, *means, *logits]).numpy()
+        ends = np.cumsum([len(labelled), 5, len(means)])
+        term_values, scalars, mean_values, logit_values = np.split(fetched, ends)
+        stop, checkpoint, overflowed, loss_scale, gradient_norm = scalars.tolist()
+        self._check(term_values, gradient_norm, bool(overflowed))
+        self._apply(rate, gradient_norm, bool(overflowed))
+        return StepResult(
+            terms=term_values,
+            labelled=labelled,
+            logits=logit_values.reshape(sum(len(b.labels) for b in update.batches), -1),
+            gradient_norm=gradient_norm,
+            gradient_means=dict(zip(fused.trained, mean_values.tolist(), strict=False)),
+            loss_scale=loss_scale,
+            skipped=bool(overflowed),
+            requests=Requests(stop > 0, checkpoint > 0),
+        )
+
+    def _accumulate(
+        self, update: Update, labelled: np.ndarray
+    ) -> tuple[paddle.Tensor, list[paddle.Tensor]]:
+        """Add up the passes' gradients. Gives this process's part of the terms, and its logits."""
+        state, team = self._state, self._team
+        # Dropout follows from the update's number, so a resume needs no generator's state.
+        chance = random_for(Purpose.NETWORK, self._params.seed, state.progress.update, team.rank)
+        paddle.seed(int(chance.integers(1, 2**31)))
+        parts, logits = [], []
+        for number, batch in enumerate(update.batches, 1):
+            with team.passing(self._model, last=number == len(update.batches)):
+                with autocast(self._params.amp):
+                    outputs = self._model(upload(batch.inputs))
+                terms = self._objective.terms(outputs, batch, labelled)
+                # Processes average their gradients, and these parts are meant to be added.
+                state.scaler.scale(self._objective.combine(terms) * team.size).backward()
+            parts.append(terms.detach())
+            logits.append(outputs.detach().astype("float32").flatten())
+        if not self._checked:
+            state.fused.check_views()
+            self._checked = True
+        return sum(parts[1:], parts[0]), logits
+
+    def _exchange(self, sums: paddle.Tensor) -> paddle.Tensor:
+        """Add `sums` over the processes, and average their BatchNorm statistics, in one message."""
+        statistics = self._state.fused.statistics
+        if statistics is None or self._team.size == 1:
+            return self._team.add(sums)
+        total = self._team.add(paddle.concat([sums, statistics / self._team.size]))
+        sums, averaged = paddle.split(total, [sums.shape[0], -1])
+        paddle.assign(averaged, statistics)
+        return sums
+
+    def _check(self, terms: np.ndarray, gradient_norm: float, overflowed: bool) -> None:
+        progress = self._state.progress
+        place = f"at update {progress.update + 1}, in epoch {progress.epoch + 1}"
+        mend = "Lower train.lr, add warm-up, or set train.clip_norm."
+        if not np.isfinite(terms).all():
+            values = ", ".join(
+                f"{n} {v:g}" for n, v in zip(self._objective.names, terms, strict=True)
+            )
+            if self._state.scaler.enabled:
+                mend += " If float16 overflowed, try train.amp.dtype: bfloat16."
+            raise UserError(f"The loss is not finite {place} ({values}). {mend}")
+        if not overflowed and not math.isfinite(gradient_norm):
+            raise UserError(f"The gradient is not finite {place}. {mend}")
+        if overflowed and progress.skipped_in_a_row + 1 >= _MOST_SKIPS_IN_A_ROW:
+            raise UserError(
+                f"{_MOST_SKIPS_IN_A_ROW} updates in a row overflowed, the last {place}. "
+                "Lower train.amp.loss_scale, or use train.amp.dtype: bfloat16."
+            )
+
+    def _apply(self, rate: float, gradient_norm: float, overflowed: bool) -> None:
+        state, progress, limit = self._state, self._state.progress, self._params.clip_norm
+        if limit and not overflowed and gradient_norm > limit:
+            state.fused.gradients.scale_(limit / gradient_norm)
+        state.optimizer.set_lr(rate)
+        # The optimizer names its state at its first step; the guard makes those names repeat.
+        with paddle.utils.unique_name.guard():
+            state.scaler.step(state.optimizer, overflowed)
+        if state.ema and not overflowed:
+            state.ema.update(progress.update - progress.skipped)
+        state.fused.gradients.zero_()
+        progress.update += 1
+        progress.position += 1
+        progress.skipped += overflowed
+        progress.skipped_in_a_row = progress.skipped_in_a_row + 1 if overflowed else 0
