@@ -1,0 +1,78 @@
+"""What one cell of a table means, however it was typed or saved."""
+
+import math
+import re
+import unicodedata
+
+_UNKNOWN = frozenset({"", "na", "n/a", "#n/a", "<na>", "nan", "null", "\\n", "?"})
+_YES_NO = {
+    **dict.fromkeys(("1", "yes", "y", "true", "t", "是", "wahr", "vrai"), True),
+    **dict.fromkeys(("0", "no", "n", "false", "f", "否", "falsch", "faux"), False),
+}
+_SPLITS = {
+    **dict.fromkeys(("train", "training", "trainval", "trn", "训练", "训练集"), "train"),
+    **dict.fromkeys(("val", "valid", "validation", "validate", "dev", "验证", "验证集"), "val"),
+    **dict.fromkeys(("test", "testing", "tst", "测试", "测试集"), "test"),
+    **dict.fromkeys(("eval", "evaluation"), "val"),
+}
+_WHOLE = re.compile(r"([+\-\u2212]?)([0-9]+)(?:[.,]0{1,2}|\.0+)?")
+_INVISIBLE = dict.fromkeys(map(ord, "\ufeff\u200b\u200e\u200f"))
+
+
+def text(cell: object) -> str:
+    """The cell as text, without the space around it. None and NaN are blank."""
+    if isinstance(cell, str):
+        if cell.isascii():
+            return cell.strip()
+        sound = cell.encode(errors="backslashreplace").decode()  # a name that is not UTF-8
+        return unicodedata.normalize("NFC", sound.translate(_INVISIBLE)).strip()
+    if cell is None or (isinstance(cell, float) and math.isnan(cell)):
+        return ""
+    if isinstance(cell, float) and cell.is_integer():
+        return str(int(cell))
+    if isinstance(cell, bytes):
+        return text(cell.decode(errors="backslashreplace"))
+    return str(cell)
+
+
+def value(cell: object) -> str:
+    """The cell as a label: single spaces, and 1 for `1.0` or `+1`. Leading zeros stay."""
+    words = " ".join(text(cell).split())
+    whole = _WHOLE.fullmatch(words)
+    if whole:
+        return ("" if whole[1] in ("", "+") else "-") + whole[2]
+    return words
+
+
+def key(cell: object) -> str:
+    """What two spellings of one label have in common."""
+    return value(cell).casefold()
+
+
+def column_key(name: object) -> str:
+    """What two spellings of one column's name have in common."""
+    return re.sub(r"[\s_\-]+", "", text(name)).casefold()
+
+
+def is_unknown(cell: object) -> bool:
+    """Blank, NA or -1, in any usual spelling."""
+    folded = key(cell)
+    return folded in _UNKNOWN or folded == "-1"
+
+
+def yes_no(cell: object) -> bool | None:
+    """True for 1, yes or true; False for 0, no or false; None for anything else."""
+    return _YES_NO.get(key(cell))
+
+
+def split_name(cell: object) -> str | None:
+    """train, val or test, for any usual spelling such as `Validation` or `test_set`."""
+    word = re.sub(r"[\s_\-]+", "", key(cell))
+    word = re.sub(r"^seg|(sets?|data|dataset|images|imgs|split)$", "", word)
+    return _SPLITS.get(word)
+
+
+def natural(name: str) -> tuple[list[str], str]:
+    """A sort key that puts 2 before 10."""
+    parts = re.split(r"([0-9]+)", name.casefold())
+    return [part.zfill(30) if odd % 2 else part for odd, part in enumerate(parts)], name
