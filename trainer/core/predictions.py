@@ -1,7 +1,8 @@
 """One split's per-image predictions, and the Parquet file that keeps them."""
 
 import json
-from dataclasses import dataclass
+from collections.abc import Collection
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -24,6 +25,32 @@ class Predictions:
     logits: np.ndarray  # float32 [images, outputs]
     probabilities: np.ndarray  # float64 [images, outputs]
     thresholds: np.ndarray  # float64 [attribute outputs]; unused for many-valued attributes
+    scored: tuple[str, ...] | None = None  # the attributes that scores cover; None for all
+
+    def take(self, rows: np.ndarray) -> "Predictions":
+        """The images at these positions."""
+        arrays = ("groups", "labels", "logits", "probabilities")
+        taken = {name: getattr(self, name)[rows] for name in arrays}
+        return replace(self, names=[self.names[row] for row in rows], **taken)
+
+    def limited(self, attributes: Collection[str] | None) -> "Predictions":
+        """The class and these attributes alone. None keeps them all."""
+        if attributes is None:
+            return self
+        space = self.space
+        kept = [i for i, attribute in enumerate(space.attributes) if attribute.name in attributes]
+        spans = [space.spans[i] for i in kept]
+        own = np.array([i for span in spans for i in range(span.start, span.stop)], int)
+        outputs = [*range(len(space.classes)), *own]
+        return replace(
+            self,
+            space=LabelSpace(space.classes, tuple(space.attributes[i] for i in kept)),
+            labels=self.labels[:, [0, *(span.column for span in spans)]],
+            logits=self.logits[:, outputs],
+            probabilities=self.probabilities[:, outputs],
+            thresholds=self.thresholds[own - len(space.classes)],
+            scored=None,
+        )
 
 
 def write_predictions(path: Path, predictions: Predictions) -> None:
@@ -32,6 +59,7 @@ def write_predictions(path: Path, predictions: Predictions) -> None:
         "labels": predictions.space.to_json(),
         "outputs": [*predictions.space.classes, *predictions.space.attribute_names],
         "thresholds": predictions.thresholds.tolist(),
+        "scored": predictions.scored,
     }
     columns = {"image": pa.array(predictions.names, pa.string()), "group": predictions.groups}
     for name in ("labels", "logits", "probabilities"):
@@ -62,4 +90,5 @@ def read_predictions(data: bytes, place: str) -> Predictions:
         logits=matrix("logits"),
         probabilities=matrix("probabilities"),
         thresholds=np.array(about["thresholds"], np.float64),
+        scored=None if about["scored"] is None else tuple(about["scored"]),
     )

@@ -1,7 +1,27 @@
-"""The schema of a params section."""
+"""The schema of the `evaluate` section."""
 
-from trainer.core.params import Section
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from trainer.core.params import Count, MetricPart, Part, Positive, Section, Seed, Share
+from trainer.runtime.config import DeviceName
+
+
+class EvaluateAmp(Section):
+    level: Literal["O0", "O1", "O2"] = "O0"
+    dtype: Literal["float16", "bfloat16"] = "float16"
 
 
 class EvaluateParams(Section):
-    pass
+    threshold: Share | Literal["tuned"] = 0.5
+    tune_for: Literal["ma", "f1"] = "ma"
+    temperature: Positive | Literal["tuned"] = 1.0
+    attributes: Annotated[list[str], Field(min_length=1)] | None = None
+    resamples: Annotated[int, Field(ge=100, le=100_000)] = 2000
+    seed: Seed = 0
+    metrics: dict[str, MetricPart] = {}
+    postprocess: Part | None = None
+    device: DeviceName = "auto"
+    batch_size: Count = 64
+    amp: EvaluateAmp = EvaluateAmp()

@@ -1,10 +1,14 @@
 """From logits to probabilities, to decisions, to the per-image facts behind every score."""
 
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from trainer.core.labels import UNKNOWN, LabelSpace
+
+if TYPE_CHECKING:  # training has no use for pyarrow
+    from trainer.core.predictions import Predictions
 
 
 @dataclass(frozen=True)
@@ -64,6 +68,12 @@ def judge(
         found=find_attributes(space, probabilities, thresholds),
         probability=attributes,
     )
+
+
+def outcome_of(predictions: "Predictions") -> Outcome:
+    """The outcome on the class and the scored attributes."""
+    part = predictions.limited(predictions.scored)
+    return judge(part.space, part.labels, part.probabilities, part.thresholds)
 
 
 def plain_loss(space: LabelSpace, labels: np.ndarray, logits: np.ndarray) -> float:

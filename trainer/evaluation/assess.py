@@ -1,0 +1,114 @@
+"""From a model's logits to every output of the evaluate stage. No Paddle."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from trainer.core.errors import UserError, listed, nearest
+from trainer.core.files import write_json
+from trainer.core.labels import LabelSpace
+from trainer.core.predictions import Predictions
+from trainer.data.pack import Pack
+from trainer.evaluation.config import EvaluateParams
+from trainer.evaluation.decisions import Decisions
+from trainer.evaluation.outputs import write_confusion, write_eval, write_release
+from trainer.evaluation.postprocess import Postprocess
+from trainer.evaluation.tuning import Scored, decide, require_val
+from trainer.models.card import Card
+from trainer.scoring.attributes import unscorable
+from trainer.scoring.custom import CustomMetrics
+from trainer.scoring.headline import headline
+from trainer.scoring.outcome import outcome_of, plain_loss
+
+DATA, MODEL = Path("artifacts/data"), Path("artifacts/model")
+
+
+def assess(
+    params: EvaluateParams, card: Card, pack: Pack, logits_of: Callable[[str], np.ndarray]
+) -> None:
+    """Score val and test. `logits_of(split)` runs the model, once the params have proved sound."""
+    _check(params, card.space, pack)
+    custom = CustomMetrics(params.metrics, "evaluate.metrics")
+    part = params.postprocess
+    postprocess = part and Postprocess(part.type, part.args, "evaluate.postprocess")
+    scored = {
+        split: Scored(pack.labels[pack.rows(split)], _finite(logits_of(split), pack, split))
+        for split in ("val", "test")
+        if len(pack.rows(split))
+    }
+    decisions = decide(card.space, params, postprocess, scored.get("val"))
+    splits = {
+        split: _predictions(pack, split, one, decisions, params) for split, one in scored.items()
+    }
+    metrics = {split: _metrics(one, decisions, custom) for split, one in splits.items()}
+    details = {split: _details(one, params) for split, one in splits.items()}
+
+    about = {"decisions": decisions.to_json(card.space), "splits": details}
+    write_eval(Path("artifacts/eval"), splits, about)
+    write_release(MODEL, Path("artifacts/release"), card, decisions)
+    write_confusion(Path("metrics/plots/confusion.csv"), splits)
+    write_json(Path("metrics/eval.json"), metrics)
+    _say(metrics, details)
+
+
+def _check(params: EvaluateParams, space: LabelSpace, pack: Pack) -> None:
+    if space != pack.space:
+        raise UserError(f"{MODEL} was trained on other labels than {DATA} has. Run `dvc repro`.")
+    require_val(params, len(pack.rows("val")))
+    names = [attribute.name for attribute in space.attributes]
+    for name in params.attributes or ():
+        if name not in names:
+            hint = nearest(name, names) if names else "The data has none: write null."
+            raise UserError(f"params.yaml: evaluate.attributes: no attribute '{name}'. {hint}")
+
+
+def _finite(logits: np.ndarray, pack: Pack, split: str) -> np.ndarray:
+    broken = pack.rows(split)[~np.isfinite(logits).all(axis=1)]
+    if len(broken):
+        raise UserError(
+            f"The model's outputs are not finite for {listed(pack.names[i] for i in broken)}. "
+            "Set evaluate.amp.level to O0; if it is so already, train again with a lower rate."
+        )
+    return logits
+
+
+def _predictions(
+    pack: Pack, split: str, scored: Scored, decisions: Decisions, params: EvaluateParams
+) -> Predictions:
+    rows = pack.rows(split)
+    return Predictions(
+        space=pack.space,
+        names=[pack.names[row] for row in rows],
+        groups=pack.index["group"][rows],
+        labels=scored.labels,
+        logits=scored.logits,
+        probabilities=decisions.probabilities(pack.space, scored.logits),
+        thresholds=decisions.thresholds,
+        scored=None if params.attributes is None else tuple(params.attributes),
+    )
+
+
+def _metrics(
+    predictions: Predictions, decisions: Decisions, custom: CustomMetrics
+) -> dict[str, float]:
+    scaled = replace(predictions, logits=decisions.scaled(predictions.space, predictions.logits))
+    part, outcome = scaled.limited(scaled.scored), outcome_of(predictions)
+    loss = round(plain_loss(part.space, part.labels, part.logits), 6)
+    return {"n": len(part.names), "loss": loss, **headline(outcome), **custom(outcome)}
+
+
+def _details(predictions: Predictions, params: EvaluateParams) -> dict[str, Any]:
+    return {"unscorable": unscorable(outcome_of(predictions))}
+
+
+def _say(metrics: dict[str, dict[str, float]], details: dict[str, Any]) -> None:
+    if not metrics:
+        print("Val and test are empty, so there is nothing to score.")
+    for split, scores in metrics.items():
+        shown = [f"{key} {value:.2f}" for key, value in scores.items() if key not in ("n", "loss")]
+        print("  ".join([f"{split}: {scores['n']:,} images", f"loss {scores['loss']:.4f}", *shown]))
+        if names := details[split]["unscorable"]:
+            print(f"  Left out of ma and map, with no positive or no negative: {listed(names)}.")

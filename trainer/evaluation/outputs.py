@@ -1,0 +1,67 @@
+"""The files that evaluate writes."""
+
+import shutil
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from trainer.core.files import atomic_folder, write_csv, write_json
+from trainer.core.predictions import Predictions, write_predictions
+from trainer.evaluation.decisions import Decisions
+from trainer.models.card import Card, write_card
+from trainer.scoring.attributes import ATTRIBUTE_COLUMNS, attribute_table, count
+from trainer.scoring.classes import CLASS_COLUMNS, class_table, confusion
+from trainer.scoring.outcome import Outcome, outcome_of
+
+DETAILS_VERSION = 1
+
+
+def write_release(model: Path, release: Path, card: Card, decisions: Decisions) -> None:
+    with atomic_folder(release) as draft:
+        for file in model.iterdir():
+            # Not copy2: DVC may have made the source read-only.
+            shutil.copyfile(file, draft / file.name)
+        write_card(draft, replace(card, decisions=decisions.to_json(card.space)))
+
+
+def write_eval(folder: Path, splits: Mapping[str, Predictions], details: dict[str, Any]) -> None:
+    with atomic_folder(folder) as draft:
+        write_json(draft / "details.json", {"format_version": DETAILS_VERSION, **details})
+        for split, predictions in splits.items():
+            write_predictions(draft / f"{split}.parquet", predictions)
+            outcome = outcome_of(predictions)
+            if outcome.space.classes:
+                write_csv(draft / f"{split}-classes.csv", CLASS_COLUMNS, class_table(outcome))
+            if outcome.space.attributes:
+                table = attribute_table(outcome)
+                write_csv(draft / f"{split}-attributes.csv", ATTRIBUTE_COLUMNS, table)
+
+
+def write_confusion(path: Path, splits: Mapping[str, Predictions]) -> None:
+    """The non-empty cells of test, or else of val."""
+    split = "test" if "test" in splits else "val"
+    cells = _cells(outcome_of(splits[split])) if splits else []
+    # `dvc plots show` fails on a table with no rows.
+    rows = [(split, *cell) for cell in cells] or [("none", "none", "none", 0)]
+    columns = ("split", "actual", "predicted", "count")
+    write_csv(path, columns, (dict(zip(columns, row, strict=True)) for row in rows))
+
+
+def _cells(outcome: Outcome) -> list[tuple[str, str, int]]:
+    names = outcome.space.classes
+    if names:
+        return [(names[a], names[b], images) for (a, b), images in confusion(outcome).items()]
+    counts = count(outcome)
+    kinds = [
+        ("yes", "yes", counts.tp),
+        ("yes", "no", counts.fn),
+        ("no", "yes", counts.fp),
+        ("no", "no", counts.tn),
+    ]
+    return [
+        (f"{name}: {actual}", predicted, int(images[i]))
+        for i, name in enumerate(outcome.space.attribute_names)
+        for actual, predicted, images in kinds
+        if images[i]
+    ]

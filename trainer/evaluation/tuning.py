@@ -1,0 +1,100 @@
+"""Fitting the temperature and the thresholds. Nothing here is ever given the test split."""
+
+import math
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from trainer.core.errors import UserError, listed
+from trainer.core.labels import UNKNOWN, LabelSpace, Span
+from trainer.evaluation.config import EvaluateParams
+from trainer.evaluation.decisions import DEFAULT_THRESHOLD, Decisions, binary_outputs, terms
+from trainer.evaluation.postprocess import Postprocess
+from trainer.scoring.outcome import plain_loss
+
+# With no mistake on val the best temperature is 0, and with no signal it is infinite.
+_TEMPERATURE_RANGE = (0.05, 20.0)
+
+
+@dataclass(frozen=True)
+class Scored:
+    """A split's labels, and the model's logits for it."""
+
+    labels: np.ndarray
+    logits: np.ndarray
+
+
+def require_val(params: EvaluateParams, val_images: int) -> None:
+    for key in ("threshold", "temperature"):
+        if getattr(params, key) == "tuned" and not val_images:
+            raise UserError(
+                f"params.yaml: evaluate.{key}: 'tuned' is fitted on val, and val is empty. "
+                "Give a number, or set data.split.val above 0."
+            )
+
+
+def decide(
+    space: LabelSpace, params: EvaluateParams, postprocess: Postprocess | None, val: Scored | None
+) -> Decisions:
+    """The temperature comes first, since thresholds apply to the final probabilities."""
+    require_val(params, len(val.labels) if val else 0)
+    fixed = DEFAULT_THRESHOLD if params.threshold == "tuned" else params.threshold
+    temperature = {}
+    for term, spans in terms(space).items():
+        if params.temperature != "tuned":
+            temperature[term] = params.temperature
+        elif val:
+            temperature[term] = fit_temperature(space, spans, val)
+    decisions = Decisions(np.full(len(space.attribute_names), fixed), temperature, postprocess)
+    if params.threshold != "tuned" or not val:
+        return decisions
+    probability = decisions.probabilities(space, val.logits)[:, len(space.classes) :]
+    truth, thresholds, untuned = space.attribute_truth(val.labels), decisions.thresholds.copy(), []
+    for name, i in binary_outputs(space).items():
+        if (truth[:, i] == 1).any() and (truth[:, i] == 0).any():
+            thresholds[i] = fit_threshold(truth[:, i], probability[:, i], params.tune_for)
+        else:
+            untuned.append(name)
+    if untuned:
+        print(f"Val lacks a positive or a negative, so {fixed} stays for: {listed(untuned)}.")
+    if not space.binary:
+        print("evaluate.threshold has no effect: there is no binary attribute.")
+    return replace(decisions, thresholds=thresholds)
+
+
+def fit_threshold(truth: np.ndarray, probability: np.ndarray, goal: str) -> float:
+    """The best cut for `ma` or `f1`, midway between two neighbouring probabilities.
+
+    Among equally good cuts, the nearest to the default wins.
+    """
+    known = truth != UNKNOWN
+    values = np.unique(np.concatenate([[0.0], probability[known], [1.0]]))
+    cuts = np.concatenate([[DEFAULT_THRESHOLD], (values[:-1] + values[1:]) / 2, values[[0, -1]]])
+    positives, negatives = (np.sort(probability[truth == kind]) for kind in (1, 0))
+    tp, fp = (len(side) - np.searchsorted(side, cuts, "right") for side in (positives, negatives))
+    if goal == "f1":
+        merit = 2 * tp / (tp + fp + len(positives))
+    else:  # whole numbers, so that ties are exact
+        merit = tp * len(negatives) - fp * len(positives)
+    best = cuts[merit == merit.max()]
+    return float(best[np.argmin(np.abs(best - DEFAULT_THRESHOLD))])
+
+
+def fit_temperature(space: LabelSpace, spans: list[Span], val: Scored) -> float:
+    """The temperature with the least loss on these outputs.
+
+    The loss is convex in the temperature's inverse, so it has one minimum.
+    """
+    from scipy.optimize import minimize_scalar  # slow to import, and seldom needed
+
+    columns = [span.column for span in spans]
+    labels = np.full_like(val.labels, UNKNOWN)
+    labels[:, columns] = val.labels[:, columns]
+    if (labels == UNKNOWN).all():
+        return 1.0
+
+    def loss(log_temperature: float) -> float:
+        return plain_loss(space, labels, val.logits.astype(np.float64) / math.exp(log_temperature))
+
+    bounds = [math.log(limit) for limit in _TEMPERATURE_RANGE]
+    return round(math.exp(minimize_scalar(loss, bounds=bounds, method="bounded").x), 4)
