@@ -1,0 +1,83 @@
+# make          install into .venv, and run the pipeline
+# make test     run the tests         make lint   run ruff and mypy
+# make bench    run the benchmarks    make pins   bring constraints*.txt in line with pyproject.toml
+#
+# PADDLE=cpu|gpu|gpu-2.6.2 picks the PaddlePaddle build. See docs/install.md for the rest.
+
+VENV ?= .venv
+PYTHON ?= python3
+BIN := $(abspath $(VENV))/bin
+
+# An environment keeps the build that it has until PADDLE or CUDA asks for another.
+CHOSEN := $(shell cat "$(VENV)/.paddle" 2>/dev/null)
+PADDLE ?= $(or $(word 1,$(CHOSEN)),$(shell nvidia-smi -L 2>/dev/null | grep -q '^GPU' && echo gpu),cpu)
+CUDA ?= $(or $(word 2,$(CHOSEN)),cu126)
+
+PINS := constraints.txt
+DEV := dev,onnx
+ifeq ($(PADDLE),cpu)
+BUILD := cpu
+PACKAGE := paddlepaddle
+else ifeq ($(PADDLE),gpu)
+BUILD := gpu-$(CUDA)
+PACKAGE := paddlepaddle-gpu==3.3.1 --extra-index-url https://www.paddlepaddle.org.cn/packages/stable/$(CUDA)/
+else ifeq ($(PADDLE),gpu-2.6.2)
+BUILD := gpu-2.6.2
+PACKAGE := paddlepaddle-gpu
+PINS := constraints-paddle2.txt
+DEV := dev
+else
+$(error PADDLE=$(PADDLE) is not a choice. Write PADDLE=cpu, PADDLE=gpu or PADDLE=gpu-2.6.2)
+endif
+
+# dvc.yaml's commands call `python`.
+export PATH := $(BIN):$(PATH)
+export DVC_NO_ANALYTICS := 1
+PIP := "$(BIN)/python" -m pip --disable-pip-version-check
+READY := $(VENV)/.ready-$(BUILD)
+DEV_READY := $(READY)-dev
+
+.PHONY: repro install install-dev test lint bench pins
+
+repro: install
+	"$(BIN)/dvc" repro
+
+install: $(READY)
+
+install-dev: $(DEV_READY)
+
+test: install-dev
+	"$(BIN)/python" -m pytest $(TEST_ARGS)
+
+lint: install-dev
+	"$(BIN)/ruff" check .
+	"$(BIN)/ruff" format --check .
+	"$(BIN)/mypy"
+
+bench: install-dev
+	"$(BIN)/python" -m benchmarks.run $(BENCH_ARGS)
+
+COMPILE := "$(BIN)/uv" pip compile pyproject.toml --quiet --universal --python-version 3.10 \
+	--no-annotate --custom-compile-command "make pins" --extra dev
+pins: install-dev
+	$(COMPILE) --extra cpu --extra onnx -o constraints.txt
+	$(COMPILE) --extra gpu -o constraints-paddle2.txt
+
+$(VENV)/bin/pip:
+	@$(PYTHON) -c 'import sys; sys.exit(not (3, 10) <= sys.version_info[:2] <= (3, 13))' || { \
+		echo "Error: Oarlock needs Python 3.10 to 3.13. Name one, as in: make PYTHON=python3.12"; exit 1; }
+	$(PYTHON) -m venv "$(VENV)"
+
+# Paddle's CPU and GPU packages overwrite each other's files, so the old one goes first.
+$(READY): pyproject.toml $(PINS) | $(VENV)/bin/pip
+	@test -e "$@" || { rm -f "$(VENV)"/.ready-* "$(VENV)/.paddle"; \
+		$(PIP) uninstall -qq --yes paddlepaddle paddlepaddle-gpu; }
+	$(PIP) install --quiet -c $(PINS) $(PACKAGE) -e .
+	@"$(BIN)/python" -c 'import ctypes, sys; sys.platform == "linux" and ctypes.CDLL("libgomp.so.1")' 2>/dev/null || { \
+		echo "Error: PaddlePaddle needs libgomp. Install it (Debian, Ubuntu: sudo apt-get install libgomp1) and run make again."; exit 1; }
+	@echo $(PADDLE) $(CUDA) > "$(VENV)/.paddle"
+	@touch "$@"
+
+$(DEV_READY): $(READY)
+	$(PIP) install --quiet -c $(PINS) -e ".[$(DEV)]"
+	@touch "$@"
