@@ -3,12 +3,15 @@
 Every stage calls this first. It is no stage's dependency, and it must not load Paddle.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from trainer.core.errors import UserError, nearest
 from trainer.core.params import Section, parse_section, read_params
+from trainer.core.plugin_sources import check_plugin
+from trainer.core.plugins import is_plugin
 from trainer.evaluation.config import EvaluateParams
 from trainer.ingest.config import DataParams
 from trainer.models.config import ModelParams
@@ -23,6 +26,14 @@ SCHEMAS: dict[str, type[Section]] = {
     "evaluate": EvaluateParams,
     "report": ReportParams,
     "runtime": RuntimeParams,
+}
+# The stages that run a section's plug-ins. evaluate builds the backbone too.
+_RUN_BY = {
+    "data": ["prepare"],
+    "model": ["train", "evaluate"],
+    "train": ["train"],
+    "evaluate": ["evaluate"],
+    "report": ["report"],
 }
 
 
@@ -48,8 +59,22 @@ def checked_params(path: Path = Path("params.yaml")) -> Params:
     for name, schema in SCHEMAS.items():
         try:
             sections[name] = parse_section(raw, name, schema)
+            for key, plugin in _plugins(sections[name], name):
+                for stage in _RUN_BY[name]:
+                    check_plugin(plugin, f"params.yaml: {key}", stage, path.parent)
         except UserError as error:
             faults.append(str(error))
     if faults:
         raise UserError("\n".join(faults))
     return Params(**sections)
+
+
+def _plugins(value: object, key: str) -> Iterator[tuple[str, str]]:
+    """Each `module:callable` in a section, with its key."""
+    if isinstance(value, str):
+        if key.endswith((".type", ".select_by")) and is_plugin(value):
+            yield key, value
+    elif isinstance(value, Section | dict | list):
+        for name, item in enumerate(value) if isinstance(value, list) else dict(value).items():
+            if name != "args":
+                yield from _plugins(item, f"{key}.{name}")

@@ -1,11 +1,13 @@
 """Looking up a user's `module:callable`, in a place where DVC will see it change."""
 
 import importlib
+import inspect
 import re
 import site
 import sys
 import sysconfig
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -40,12 +42,25 @@ def load_plugin(name: str, key: str) -> Callable[..., Any]:
     return found
 
 
-def stage_dependencies(stage: str) -> list[Path]:
+def bind_plugin(name: str, args: Mapping[str, Any], key: str, *passed: str) -> Callable[..., Any]:
+    """The callable with `args` filled in. `passed` names what each call gives it before those."""
+    found = load_plugin(name, f"{key}.type")
+    try:
+        inspect.signature(found).bind(*passed, **args)
+    except TypeError as error:
+        call = ", ".join([*passed, *(f"{arg}=..." for arg in args)])
+        raise UserError(f"{key}.args: {name} cannot be called with ({call}): {error}.") from None
+    except ValueError:
+        pass  # a callable written in C may not tell its signature
+    return partial(found, **args)
+
+
+def stage_dependencies(stage: str, root: Path = Path()) -> list[Path]:
     """The fixed paths on which dvc.yaml makes `stage` depend; none outside a project."""
-    if not Path("dvc.yaml").is_file():
+    if not (root / "dvc.yaml").is_file():
         return []
-    deps = read_yaml(Path("dvc.yaml")).get("stages", {}).get(stage, {}).get("deps", [])
-    return [Path(dep) for dep in deps if "${" not in dep]
+    deps = read_yaml(root / "dvc.yaml").get("stages", {}).get(stage, {}).get("deps", [])
+    return [root / dep for dep in deps if "${" not in dep]
 
 
 def is_installed(path: Path) -> bool:

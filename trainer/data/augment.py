@@ -8,7 +8,11 @@ import cv2
 import numpy as np
 from numpy.random import Generator
 
+from trainer.core.errors import UserError
+from trainer.core.params import Part
+from trainer.core.plugins import bind_plugin
 from trainer.data.config import AugmentParams
+from trainer.data.randaugment import rand_augment
 from trainer.data.view import View
 
 Transform = Callable[[np.ndarray, Generator], np.ndarray]
@@ -26,8 +30,11 @@ def build_augment(params: AugmentParams, view: View) -> Transform:
         steps.append(partial(pad_crop, pixels=params.pad_crop))
     if params.flip:
         steps.append(partial(flip, chance=params.flip))
+    if params.rand_augment:
+        steps.append(partial(rand_augment, magnitude=params.rand_augment))
     if params.color_jitter:
         steps.append(partial(color_jitter, strength=params.color_jitter))
+    steps.extend(_custom(part, f"train.augment.custom.{i}") for i, part in enumerate(params.custom))
     if params.erase:
         steps.append(partial(erase, chance=params.erase))
 
@@ -37,6 +44,21 @@ def build_augment(params: AugmentParams, view: View) -> Transform:
         return image
 
     return augment
+
+
+def _custom(part: Part, key: str) -> Transform:
+    step = bind_plugin(part.type, part.args, key, "image", "rng")
+
+    def checked(image: np.ndarray, rng: Generator) -> np.ndarray:
+        result = np.asarray(step(image, rng))
+        if result.shape != image.shape or result.dtype != np.uint8:
+            raise UserError(
+                f"{key}: {part.type} gave {result.dtype} {list(result.shape)}. It must return an "
+                f"image like the one that it gets: uint8 {list(image.shape)}."
+            )
+        return result
+
+    return checked
 
 
 def _random_box(

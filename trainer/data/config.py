@@ -4,16 +4,23 @@ from typing import Annotated
 
 from pydantic import Field
 
-from trainer.core.params import Section, Share, Whole
+from trainer.core.params import NonNegative, Part, Section, Share, Whole
 
 
 class AugmentParams(Section):
+    """In the order in which they are applied. Each default changes nothing."""
+
     resized_crop: Annotated[float, Field(gt=0, le=1)] | None = None
     pad_crop: Whole = 0
     flip: Share = 0.0
+    rand_augment: Annotated[float, Field(ge=0, le=10)] = 0.0
     color_jitter: Share = 0.0
+    custom: list[Part] = []
     erase: Share = 0.0
+    mixup: NonNegative = 0.0
+    cutmix: NonNegative = 0.0
 
     @property
     def is_random(self) -> bool:
-        return self != AugmentParams()
+        """Whether a training image can differ from its plain view. A user's own step may."""
+        return any(getattr(self, key) for key in AugmentParams.model_fields)

@@ -14,6 +14,7 @@ import numpy as np
 from trainer.core.threads import ordered_map
 from trainer.data.augment import build_augment
 from trainer.data.config import AugmentParams
+from trainer.data.mix import mix_pair
 from trainer.data.order import Order, Purpose, random_for
 from trainer.data.pack import Pack
 from trainer.data.view import View
@@ -23,6 +24,8 @@ from trainer.data.view import View
 class Batch:
     inputs: np.ndarray  # uint8 [images, height, width, 3]
     labels: np.ndarray  # int32 [images, 1 + attributes]
+    partners: np.ndarray | None = None  # under mixup or CutMix, the labels of the image mixed in
+    shares: np.ndarray | None = None  # and then [images]: how much of each image is its own
 
 
 @dataclass(frozen=True)
@@ -39,14 +42,21 @@ def plain_images(pack: Pack, view: View, rows: np.ndarray) -> np.ndarray:
 
 
 def augmented_batches(pack: Pack, view: View, params: AugmentParams, seed: int) -> MakeBatch:
-    """Each image's augmentation depends on (seed, epoch, image) and on nothing else."""
+    """Each image's augmentation depends on (seed, epoch, image); mixing, on its neighbour too."""
     augment = build_augment(params, view)
 
     def make(epoch: int, rows: np.ndarray) -> Batch:
         images = np.empty((len(rows), view.height, view.width, 3), np.uint8)
         for i, row in enumerate(rows.tolist()):
             images[i] = augment(pack.image(row), random_for(Purpose.AUGMENT, seed, epoch, row))
-        return Batch(images, pack.labels[rows])
+        if not (params.mixup or params.cutmix):
+            return Batch(images, pack.labels[rows])
+        partners, shares = rows.copy(), np.ones(len(rows))
+        for i in range(0, len(rows) - 1, 2):  # neighbours in a shuffle are a random pair
+            pair, rng = slice(i, i + 2), random_for(Purpose.MIX, seed, epoch, int(rows[i]))
+            shares[pair] = mix_pair(images[pair], rng, params.mixup, params.cutmix)
+            partners[pair] = rows[pair][::-1]
+        return Batch(images, pack.labels[rows], pack.labels[partners], shares)
 
     return make
 

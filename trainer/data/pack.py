@@ -24,9 +24,8 @@ class Pack:
         self.digest: str = about["digest"]
         self.index: np.ndarray = np.load(folder / "index.npy")
         self.labels: np.ndarray = np.load(folder / "labels.npy")
-        if (folder / "images.bin").stat().st_size < max(
-            self.index["offset"] + self.index["length"]
-        ):
+        end = (self.index["offset"] + self.index["length"]).max()
+        if (folder / "images.bin").stat().st_size < end:
             raise UserError(f"{folder}/images.bin is cut short. Run `dvc repro -f prepare`.")
         self._bytes = np.asarray(np.memmap(folder / "images.bin", np.uint8, mode="r"))
 

@@ -1,13 +1,18 @@
 """A small convolutional backbone, for small images and quick runs."""
 
+import numpy as np
 import paddle
 from paddle import nn
+
+_GRID = 4
 
 
 class ConvNet(nn.Layer):
     """3x3 convolutions that halve the map after the first, pooled to a 4x4 grid."""
 
-    def __init__(self, widths: list[int], batch_norm: bool, dropout: float) -> None:
+    def __init__(
+        self, size: tuple[int, int], *, widths: list[int], batch_norm: bool, dropout: float
+    ) -> None:
         super().__init__()
         bias = False if batch_norm else None  # None asks Paddle for its default bias
         # Strides take the place of max pooling, which is slow on Paddle's CPU kernels.
@@ -21,8 +26,22 @@ class ConvNet(nn.Layer):
                 for i, (before, after) in enumerate(zip([3, *widths], widths, strict=False))
             )
         )
-        self.pool = nn.AdaptiveAvgPool2D(4)
+        # Adaptive pooling as a matrix: ONNX has no such operator where the grid does not divide.
+        rows, columns = (-(-side // 2 ** (len(widths) - 1)) for side in size)
+        self._pools = (rows, columns) != (_GRID, _GRID)
+        pool = paddle.to_tensor(np.kron(_bins(rows), _bins(columns)), "float32")
+        self.register_buffer("pool", pool, persistable=False)
         self.dropout = nn.Dropout(dropout)
 
     def forward(self, images: paddle.Tensor) -> paddle.Tensor:
-        return self.dropout(self.pool(self.blocks(images)).flatten(1))
+        maps = self.blocks(images)
+        if self._pools:
+            maps = paddle.matmul(maps.flatten(2), self.pool)
+        return self.dropout(maps.flatten(1))
+
+
+def _bins(length: int) -> np.ndarray:
+    """[length, _GRID]: each column averages the positions that touch its part of the side."""
+    position, cell = np.ogrid[:length, :_GRID]
+    inside = ((position + 1) * _GRID > cell * length) & (position * _GRID < (cell + 1) * length)
+    return inside / inside.sum(axis=0)

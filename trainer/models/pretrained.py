@@ -1,6 +1,6 @@
 """Finding a run's starting weights, on the hub or on disk. No Paddle."""
 
-import json
+import math
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -8,9 +8,17 @@ from typing import Any
 from trainer.core.errors import UserError
 from trainer.core.files import file_digest
 from trainer.core.labels import LabelSpace
+from trainer.core.params import parse_section
+from trainer.core.plugins import is_plugin
+from trainer.models import foreign, hub
 from trainer.models.card import CARD_FILE, WEIGHTS_FILE, Architecture, read_card
-from trainer.models.config import WEIGHTS_FOLDER, ModelParams
+from trainer.models.config import TRANSFORMERS, ModelParams
+from trainer.models.naming import own_names
+from trainer.models.pdparams import read_pdparams
+from trainer.models.positions import Grid, resize_positions
 from trainer.models.tensors import Tensors, read_tensors
+
+_POSITIONS = "embed.pos_embed"
 
 
 @dataclass(frozen=True)
@@ -25,55 +33,117 @@ class Start:
 
 
 def find_start(params: ModelParams) -> Start:
-    architecture = Architecture(params.type, params.full_args)
+    """Downloads the weights if they are on the hub and not yet in its cache."""
     if params.pretrained is None:
-        return Start(architecture)
-    folder = Path(params.pretrained) if params.local_weights else _download(params.pretrained)
+        return Start(_resolve(params, None))
     origin = {"pretrained": params.pretrained}
-    if (folder / CARD_FILE).is_file():
-        card, tensors = read_card(folder), read_tensors(folder / WEIGHTS_FILE)
-        return Start(
-            replace(card.architecture, type=params.type, args=card.architecture.args | params.args),
-            origin | {"sha256": file_digest(folder / WEIGHTS_FILE)},
-            _under("backbone.", tensors),
-            _under("head.", tensors),
-            card.space,
+    if params.local_weights:
+        path = Path(params.pretrained)
+    else:
+        path = hub.fetch(params.pretrained, params.revision)
+        origin["revision"] = path.name
+    file = _weights_file(path)
+    earlier = file.name == WEIGHTS_FILE and (file.parent / CARD_FILE).is_file()
+    start = _from_model_folder(params, file) if earlier else _from_file(params, file)
+    return replace(start, origin=origin | {"sha256": file_digest(file)})
+
+
+def _weights_file(path: Path) -> Path:
+    if path.is_file() and path.suffix in (".safetensors", ".pdparams"):
+        return path
+    for name in (WEIGHTS_FILE, foreign.TENSORS_FILE):
+        if (path / name).is_file():
+            return path / name
+    fault = "holds no weights that Oarlock reads" if path.exists() else "does not exist"
+    raise UserError(
+        f"model.pretrained: {path} {fault}. Name a .safetensors or .pdparams file, a folder with "
+        f"{foreign.TENSORS_FILE}, or a copy of a model folder. PyTorch's .bin and .pth files are "
+        "pickles, and are never read."
+    )
+
+
+def _from_model_folder(params: ModelParams, file: Path) -> Start:
+    card, tensors = read_card(file.parent), read_tensors(file)
+    architecture = _resolve(params, card.architecture)
+    backbone = _under("backbone.", tensors)
+    if architecture.type in TRANSFORMERS:
+        old = _grid(architecture, [card.view.height, card.view.width])
+        _fit_positions(backbone, old, _grid(architecture, params.image_size), antialias=False)
+    return Start(architecture, {}, backbone, _under("head.", tensors), card.space)
+
+
+def _from_file(params: ModelParams, file: Path) -> Start:
+    pdparams = file.suffix == ".pdparams"
+    tensors = read_pdparams(file) if pdparams else read_tensors(file)
+    if is_plugin(params.type):  # only its author knows its names
+        return Start(_resolve(params, None), {}, tensors)
+    # A config speaks only for model.safetensors: other files may merely share its folder.
+    described = file.name == foreign.TENSORS_FILE and (file.parent / foreign.CONFIG_FILE).is_file()
+    own = foreign.read_architecture(file.parent, str(params.pretrained)) if described else None
+    architecture = _resolve(params, own)
+    if not (described and foreign.has_statistics(file.parent)) and not (params.mean and params.std):
+        print(
+            f"{params.pretrained} does not say how its pixels were normalised. Using mean "
+            f"{list(architecture.mean)} and std {list(architecture.std)}; "
+            "model.mean and model.std set them."
         )
-    file = folder if folder.is_file() else folder / "model.safetensors"
-    backbone = _from_timm(read_tensors(file))
-    if (folder / "config.json").is_file():
-        config = json.loads((folder / "config.json").read_bytes()).get("pretrained_cfg", {})
-        architecture = replace(
-            architecture, **{key: tuple(config[key]) for key in ("mean", "std") if key in config}
+    backbone = own_names(tensors, from_torch=not pdparams)
+    if architecture.type in TRANSFORMERS and _POSITIONS in backbone:
+        side = math.isqrt(backbone[_POSITIONS].shape[1] - 1)
+        new = _grid(architecture, params.image_size)
+        _fit_positions(backbone, (side, side), new, antialias="pos_embed" in tensors)
+    return Start(architecture, {}, backbone)
+
+
+def _resolve(params: ModelParams, own: Architecture | None) -> Architecture:
+    """The weights' own architecture, where they state one, with the user's params over it."""
+    name = own.type if own and params.type == "auto" else params.type
+    if name == "auto":
+        raise UserError(
+            f"model.type: auto needs a config.json beside {foreign.TENSORS_FILE}, and "
+            f"{params.pretrained} is not such a pair. Name the architecture, such as resnet50."
         )
-    return Start(architecture, origin | {"sha256": file_digest(file)}, backbone)
+    if is_plugin(name) and name != params.type:
+        raise UserError(
+            f"model.type: {params.pretrained} was trained with the backbone {name}. Weights do not "
+            "choose code to run: if you trust it, write it in model.type, with its args."
+        )
+    if own and not is_plugin(name) and own.type != name:
+        raise UserError(
+            f"model.type is {name}, but {params.pretrained} is a {own.type}. "
+            "Write that, or auto, which follows the weights."
+        )
+    args = (own.args if own and not is_plugin(name) else {}) | params.args
+    part = parse_section({"model": {"type": name, "args": args}}, "model", ModelParams)
+    base = own or Architecture(name, {})
+    mean, std = tuple(params.mean or base.mean), tuple(params.std or base.std)
+    architecture = Architecture(name, part.full_args, mean, std)
+    if name in TRANSFORMERS:
+        _check_patches(params.image_size, architecture.args["patch_size"])
+    return architecture
+
+
+def _check_patches(size: list[int], patch: int) -> None:
+    if min(size) < patch:
+        raise UserError(f"model.image_size: {size} is smaller than one patch of {patch} pixels.")
+    if any(side % patch for side in size):
+        print(
+            f"model.image_size: {size} is not a whole number of {patch}-pixel patches, so the "
+            f"model sees the top left {[side - side % patch for side in size]} of each image."
+        )
+
+
+def _grid(architecture: Architecture, size: list[int]) -> Grid:
+    patch = architecture.args["patch_size"]
+    return size[0] // patch, size[1] // patch
+
+
+def _fit_positions(backbone: Tensors, old: Grid, new: Grid, antialias: bool) -> None:
+    """A table that is not of the grid `old` stays as it is, for the strict load to report."""
+    table = backbone.get(_POSITIONS)
+    if table is not None and table.ndim == 3 and table.shape[1] == 1 + old[0] * old[1]:
+        backbone[_POSITIONS] = resize_positions(table, old, new, antialias)
 
 
 def _under(prefix: str, tensors: Tensors) -> Tensors:
     return {k.removeprefix(prefix): v for k, v in tensors.items() if k.startswith(prefix)}
-
-
-def _from_timm(tensors: Tensors) -> Tensors:
-    return {
-        name.replace("running_mean", "_mean").replace("running_var", "_variance"): tensor
-        for name, tensor in tensors.items()
-        if not name.startswith("fc.") and not name.endswith("num_batches_tracked")
-    }
-
-
-def _download(name: str) -> Path:
-    from huggingface_hub import hf_hub_download, try_to_load_from_cache
-
-    for file in ("config.json", "model.safetensors"):
-        path = try_to_load_from_cache(name, file)
-        if not isinstance(path, str):
-            print(f"Downloading {file} of {name} from huggingface.co", flush=True)
-            try:
-                path = hf_hub_download(name, file)
-            except Exception as error:
-                raise UserError(
-                    f"model.pretrained: cannot download {file} of {name} "
-                    f"({type(error).__name__}). Check the name; to work offline, put the model's "
-                    f"files in a folder under {WEIGHTS_FOLDER}/ and name that."
-                ) from None
-    return Path(path).parent

@@ -16,6 +16,7 @@ from trainer.models.card import PARAMS_FILE, WEIGHTS_FILE, Card, read_card, writ
 from trainer.models.network import Network
 from trainer.models.pretrained import Start
 from trainer.models.tensors import Tensors, read_tensors, write_tensors
+from trainer.models.trust import check_backbone
 
 
 def load_strictly(layer: nn.Layer, tensors: Mapping[str, np.ndarray], source: str) -> None:
@@ -31,11 +32,11 @@ def load_strictly(layer: nn.Layer, tensors: Mapping[str, np.ndarray], source: st
         ],
     }
     if any(faults.values()):
-        lines = [f"  {kind}: {listed(names)}" for kind, names in faults.items() if names]
+        lines = [f"  {kind}: {listed(names, 8)}" for kind, names in faults.items() if names]
         raise UserError("\n".join([f"{source} does not fit the model; check model.type.", *lines]))
     for name, tensor in own.items():
-        value = tensors[name].astype("float32") if tensor.dtype == paddle.float32 else tensors[name]
-        tensor.set_value(np.asarray(value, order="C"))
+        dtype = np.float32 if tensor.dtype == paddle.float32 else tensor.numpy().dtype
+        tensor.set_value(np.asarray(tensors[name], dtype, order="C"))
 
 
 def start_network(card: Card, start: Start, seed: int) -> Network:
@@ -43,7 +44,7 @@ def start_network(card: Card, start: Start, seed: int) -> Network:
     paddle.seed(seed)
     # Optimizer state is keyed by Paddle's generated names, which count up through a process.
     with paddle.utils.unique_name.guard():
-        network = Network(card)
+        network = Network(card, blank=start.backbone is not None)
     if start.backbone is not None:
         load_strictly(network.backbone, start.backbone, start.origin["pretrained"])
     if start.head is not None:
@@ -59,6 +60,8 @@ def _carry_head(head: nn.Linear, space: LabelSpace, old: Tensors, old_space: Lab
         return {(i < len(labels.classes), name): i for i, name in enumerate(names)}
 
     before, tensors = outputs(old_space), weights_of(head)
+    if old["weight"].shape[0] != tensors["weight"].shape[0]:
+        return  # a user's backbone may give other features at another image size
     for output, now in outputs(space).items():
         if output in before:
             for name, tensor in tensors.items():
@@ -80,7 +83,8 @@ def save_model(folder: Path, card: Card, weights: Tensors, params: dict[str, Any
 def load_model(folder: Path) -> tuple[Card, Network]:
     """A saved model, in evaluation mode, on the current device."""
     card = read_card(folder)
-    network = Network(card)
+    check_backbone(card.architecture, folder)
+    network = Network(card, blank=True)
     load_strictly(network, read_tensors(folder / WEIGHTS_FILE), str(folder / WEIGHTS_FILE))
     network.eval()
     return card, network

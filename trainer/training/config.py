@@ -46,6 +46,7 @@ class OptimizerParams(Part):
 
     type: str = "AdamW"
     backbone_lr_scale: Positive = 1.0
+    layer_decay: Annotated[float, Field(gt=0, le=1)] = 1.0
 
 
 class _CosineArgs(Section):
@@ -80,14 +81,39 @@ class Term(Part):
     smoothing: ShareBelowOne = 0.0
 
 
+class _FocalArgs(Section):
+    gamma: NonNegative = 2.0
+
+
+class _BinaryFocalArgs(_FocalArgs):
+    alpha: Factor | None = None
+
+
+class _BalancedArgs(Section):
+    beta: Factor = 0.999
+    gamma: NonNegative = 0.0
+
+
+class _AsymmetricArgs(Section):
+    gamma_positive: NonNegative = 0.0
+    gamma_negative: NonNegative = 4.0
+    margin: ShareBelowOne = 0.05
+
+
 class SoftmaxTerm(Term):
-    built_in = {"cross_entropy": Section}
+    built_in = {"cross_entropy": Section, "focal": _FocalArgs, "class_balanced": _BalancedArgs}
 
     type: str = "cross_entropy"
 
 
 class BinaryTerm(Term):
-    built_in = {"bce": Section, "weighted_bce": Section}
+    built_in = {
+        "bce": Section,
+        "weighted_bce": Section,
+        "focal": _BinaryFocalArgs,
+        "class_balanced": _BalancedArgs,
+        "asymmetric": _AsymmetricArgs,
+    }
 
     type: str = "bce"
 
@@ -96,6 +122,7 @@ class LossParams(Section):
     label: SoftmaxTerm = Field(default_factory=SoftmaxTerm)
     binary: BinaryTerm = Field(default_factory=BinaryTerm)
     many_valued: SoftmaxTerm = Field(default_factory=SoftmaxTerm)
+    aux: dict[str, NonNegative] = {}
 
 
 class TrainParams(Section):

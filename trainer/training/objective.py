@@ -1,13 +1,15 @@
 """The training loss: a weighted sum of named terms, with unknown cells masked."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
 import paddle
 
-from trainer.core.errors import UserError
+from trainer.core.errors import UserError, listed
 from trainer.core.labels import UNKNOWN, LabelSpace, Span
+from trainer.core.plugins import bind_plugin, is_plugin
 from trainer.data.loader import Batch
 from trainer.runtime.device import upload
 from trainer.scoring.ratios import ratio
@@ -19,78 +21,131 @@ from trainer.training.losses import BINARY_LOSSES, SOFTMAX_LOSSES, LabelCounts, 
 class _Piece:
     """The outputs that one call of a loss covers: one softmax, or all binary attributes."""
 
-    term: int
-    binary: bool
+    name: str  # of its term
     columns: list[int]  # in the label matrix
     outputs: paddle.Tensor  # int64: their positions among the logits
     loss: Loss
     smoothing: float
 
-    def total(self, logits: paddle.Tensor, labels: np.ndarray, share: float) -> paddle.Tensor:
-        """`share` times the loss summed over the known cells."""
-        values = labels[:, self.columns]
-        hot = values == (1 if self.binary else np.arange(self.outputs.shape[0]))
-        even = 0.5 if self.binary else 1 / hot.shape[1]
+    def total(self, logits: paddle.Tensor, labels: np.ndarray, shares: np.ndarray) -> paddle.Tensor:
+        """The loss summed over the known cells, each image's times its entry in `shares`."""
+        binary, values = self.name == "binary", labels[:, self.columns]
+        hot = values == (1 if binary else np.arange(self.outputs.shape[0]))
+        even = 0.5 if binary else 1 / hot.shape[1]
         targets = hot * (1 - self.smoothing) + self.smoothing * even
         # The mask comes from the labels as they were, so smoothing cannot revive an unknown cell.
-        mask = (values != UNKNOWN) * share
+        known = values != UNKNOWN
+        if not binary and not known.all():
+            targets[~known[:, 0]] = even  # a loss may divide by the targets' sum
         own = paddle.index_select(logits, self.outputs, axis=1)
-        cells = self.loss(own, upload(targets.astype(np.float32)))
-        return (cells * upload(mask.astype(np.float32))).sum()
+        cells = self._checked(self.loss(own, upload(targets.astype(np.float32))), list(own.shape))
+        return (cells * upload((known * shares[:, None]).astype(np.float32))).sum()
+
+    def _checked(self, cells: paddle.Tensor, shape: list[int]) -> paddle.Tensor:
+        """A loss that was already averaged would broadcast over the mask, and defeat it."""
+        found = list(cells.shape) if isinstance(cells, paddle.Tensor) else type(cells).__name__
+        if found == shape:
+            return cells
+        if self.name != "binary" and found in (shape[:1], [shape[0], 1]):
+            return cells.reshape([shape[0], 1])
+        raise UserError(
+            f"train.loss.{self.name}: the loss gave {found or 'one number'} for logits of {shape}. "
+            "It must give one value a cell, not a sum or a mean, so that unknown ones are masked."
+        )
 
 
 class Objective:
-    def __init__(self, params: LossParams, space: LabelSpace, train_labels: np.ndarray) -> None:
+    def __init__(
+        self,
+        params: LossParams,
+        space: LabelSpace,
+        train_labels: np.ndarray,
+        aux_names: Sequence[str] = (),
+    ) -> None:
+        """Each auxiliary output repeats the main terms, as NAME_label and so on."""
         spans = {
             "label": space.class_spans,
             "binary": space.binary,
             "many_valued": space.many_valued,
         }
-        self.names = [name for name in spans if spans[name]]
-        terms: list[Term] = [getattr(params, name) for name in self.names]
-        if not any(term.weight for term in terms):
-            raise UserError(f"train.loss: every term that applies ({self.names}) has weight 0.")
-        self.weights = np.array([term.weight for term in terms], np.float32)
+        terms: dict[str, Term] = {name: getattr(params, name) for name in spans if spans[name]}
+        if not any(term.weight for term in terms.values()):
+            raise UserError(f"train.loss: each term that applies ({listed(terms)}) has weight 0.")
+        _check_aux(params.aux, aux_names)
+        heads = {"": 1.0} | {f"{name}_": params.aux[name] for name in aux_names}
+        self.names = [prefix + name for prefix in heads for name in terms]
+        weights = [weight * term.weight for weight in heads.values() for term in terms.values()]
+        self.weights = np.array(weights, np.float32)
         self._device_weights = upload(self.weights)
-        self._columns = [[span.column for span in spans[name]] for name in self.names]
+        self._columns = [[span.column for span in spans[name]] for name in terms] * len(heads)
         self._pieces = [
-            _piece(index, name, terms[index], group, train_labels)
-            for index, name in enumerate(self.names)
-            for group in ([spans[name]] if name == "binary" else [[span] for span in spans[name]])
+            [
+                _piece(name, term, group, train_labels)
+                for group in ([spans[name]] if name == "binary" else [[s] for s in spans[name]])
+            ]
+            for name, term in terms.items()
         ]
 
     def labelled(self, labels: np.ndarray) -> np.ndarray:
         """[terms]: how many of these images have a known cell in each term."""
         return np.array([(labels[:, c] != UNKNOWN).any(axis=1).sum() for c in self._columns])
 
-    def terms(self, logits: paddle.Tensor, batch: Batch, labelled: np.ndarray) -> paddle.Tensor:
+    def terms(
+        self, logits: Sequence[paddle.Tensor], batch: Batch, labelled: np.ndarray
+    ) -> paddle.Tensor:
         """[terms]: this batch's part of each term's mean over a whole update.
 
-        `labelled` counts that update's images, over all its passes and processes, so the parts
-        add up to exactly what one large batch gives.
+        `logits` are the main ones, then the auxiliary ones. `labelled` counts that update's images,
+        over all its passes and processes, so the parts add up to what one large batch gives.
         """
-        logits = logits.astype("float32")
-        totals: list[list[paddle.Tensor]] = [[] for _ in self.names]
-        for piece in self._pieces:
-            share = 1 / max(labelled[piece.term], 1)
-            totals[piece.term].append(piece.total(logits, batch.labels, share))
-        return paddle.stack([sum(parts[1:], parts[0]) for parts in totals])
+        sides = [(batch.labels, np.ones(len(batch.labels)))]
+        if batch.partners is not None and batch.shares is not None:
+            # Losses are mixed, not targets: each side has its own unknown cells.
+            sides = [(batch.labels, batch.shares), (batch.partners, 1 - batch.shares)]
+        totals = []
+        for head in logits:
+            head = head.astype("float32")
+            for pieces, count in zip(self._pieces, labelled, strict=False):
+                parts = [
+                    piece.total(head, labels, shares / max(count, 1))
+                    for piece in pieces
+                    for labels, shares in sides
+                ]
+                totals.append(sum(parts[1:], parts[0]))
+        return paddle.stack(totals)
 
     def combine(self, terms: paddle.Tensor) -> paddle.Tensor:
         return (terms * self._device_weights).sum()
 
 
-def _piece(index: int, name: str, term: Term, spans: list[Span], labels: np.ndarray) -> _Piece:
+def _check_aux(weights: dict[str, float], names: Sequence[str]) -> None:
+    if set(weights) != set(names):
+        wanted = ", ".join(f"{name}: {weights.get(name, 0.4)}" for name in names)
+        raise UserError(
+            "train.loss.aux needs one weight for each auxiliary output of the backbone, which has "
+            f"{listed(names, 20) or 'none, or is frozen'}. Write aux: {{{wanted}}}."
+        )
+
+
+def _piece(name: str, term: Term, spans: list[Span], labels: np.ndarray) -> _Piece:
     binary = name == "binary"
     columns = [span.column for span in spans]
     outputs = np.concatenate([np.arange(span.start, span.stop) for span in spans])
     values = labels[:, columns]
     known = values != UNKNOWN
     positives = (values == 1).sum(0) if binary else np.bincount(values[known], None, len(outputs))
-    counts = (positives, known.sum(0) - positives, ratio(positives, known.sum(0)))
-    loss = partial(
-        (BINARY_LOSSES if binary else SOFTMAX_LOSSES)[term.type],
-        counts=LabelCounts(*(upload(count.astype(np.float32)) for count in counts)),
-        **term.full_args,
+    numbers = (positives, known.sum(0) - positives, ratio(positives, known.sum(0)))
+    counts = LabelCounts(*(upload(number.astype(np.float32)) for number in numbers))
+    if is_plugin(term.type):
+        loss = bind_plugin(
+            term.type, term.args, f"train.loss.{name}", "logits", "targets", "counts"
+        )
+    else:
+        loss = partial((BINARY_LOSSES if binary else SOFTMAX_LOSSES)[term.type], **term.full_args)
+    return _Piece(
+        name,
+        columns,
+        upload(outputs.astype(np.int64)),
+        lambda logits, targets: loss(logits, targets, counts),
+        term.smoothing,
     )
-    return _Piece(index, binary, columns, upload(outputs.astype(np.int64)), loss, term.smoothing)

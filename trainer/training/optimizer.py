@@ -1,13 +1,19 @@
 """Parameter groups, and the optimizer over them."""
 
+import re
 from dataclasses import dataclass
 from typing import Any
 
 import paddle
 
+from trainer.core.errors import UserError
+from trainer.core.plugins import bind_plugin, is_plugin
+from trainer.models.backbones import layers_by_depth
 from trainer.models.network import Network
 from trainer.training.config import OptimizerParams
 from trainer.training.fused import Fused
+
+_NEVER_DECAYS = re.compile(r"(cls|class)_token|pos(ition)?_embed")
 
 
 @dataclass(frozen=True)
@@ -19,26 +25,52 @@ class Group:
 
 def group_parameters(network: Network, params: OptimizerParams) -> list[Group]:
     """The trained parameters, by rate and by whether they take weight decay."""
+    by_depth = _depth_scales(network.backbone, params.layer_decay)
     groups: dict[tuple[float, bool], dict[str, paddle.Tensor]] = {}
     for name, parameter in network.named_parameters():
         if not parameter.stop_gradient:
             scale = params.backbone_lr_scale if name.startswith("backbone.") else 1.0
-            decays = len(parameter.shape) > 1  # biases and norms have one dimension
+            scale *= by_depth.get(id(parameter), 1.0)
+            # Biases and norms have one dimension.
+            decays = len(parameter.shape) > 1 and not _NEVER_DECAYS.search(name)
             groups.setdefault((scale, decays), {})[name] = parameter
     return [Group(scale, decays, members) for (scale, decays), members in groups.items()]
+
+
+def _depth_scales(backbone: paddle.nn.Layer, decay: float) -> dict[int, float]:
+    """Layer decay, by each parameter's id. What follows the last block has the head's rate."""
+    depths = layers_by_depth(backbone, "train.optimizer.layer_decay") if decay < 1 else []
+    return {
+        id(parameter): decay ** (len(depths) - depth)
+        for depth, layers in enumerate(depths)
+        for layer in layers
+        for parameter in layer.parameters()
+    }
 
 
 def build_optimizer(
     params: OptimizerParams, groups: list[Group], fused: Fused
 ) -> paddle.optimizer.Optimizer:
-    args = params.full_args
-    decay = float(args.pop("weight_decay", 0))
+    args, own = params.full_args, is_plugin(params.type)
     described: list[dict[str, Any]] = [
         {
-            "params": [fused.group_parameter(index)],
+            # A user's optimizer may work tensor by tensor, as LAMB does, so it gets the real ones.
+            "params": list(group.parameters.values()) if own else [fused.group_parameter(index)],
             "learning_rate": group.rate_scale,  # to Paddle, a group's rate is a multiplier
-            "weight_decay": decay if group.decays else 0.0,
         }
         for index, group in enumerate(groups)
     ]
-    return getattr(paddle.optimizer, params.type)(learning_rate=0.0, parameters=described, **args)
+    if "weight_decay" in args:
+        decay = float(args.pop("weight_decay"))
+        for entry, group in zip(described, groups, strict=True):
+            entry["weight_decay"] = decay if group.decays else 0.0
+    args |= {"learning_rate": 0.0, "parameters": described}
+    if not own:
+        return getattr(paddle.optimizer, params.type)(**args)
+    optimizer = bind_plugin(params.type, args, "train.optimizer")()
+    if not isinstance(optimizer, paddle.optimizer.Optimizer):
+        raise UserError(
+            f"train.optimizer: {params.type} gave a {type(optimizer).__name__}, "
+            "not a paddle.optimizer.Optimizer."
+        )
+    return optimizer

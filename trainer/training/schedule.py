@@ -3,7 +3,11 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
+from numbers import Real
 
+from trainer.core.errors import UserError
+from trainer.core.plugins import bind_plugin, is_plugin
 from trainer.training.config import TrainParams
 
 
@@ -20,7 +24,7 @@ class Moment:
 
 
 def cosine(now: Moment, min_lr: float) -> float:
-    done = (now.epoch - now.warmup_epochs) / (now.epochs - now.warmup_epochs)
+    done = (now.epoch - now.warmup_epochs) / ((now.epochs - now.warmup_epochs) or 1)
     return min_lr + (now.peak - min_lr) * (1 + math.cos(math.pi * done)) / 2
 
 
@@ -50,8 +54,12 @@ _SCHEDULES: dict[str, Callable[..., float]] = {
 class Schedule:
     def __init__(self, params: TrainParams) -> None:
         self._params = params
-        self._rate = _SCHEDULES[params.schedule.type]
-        self._args = params.schedule.full_args
+        name, args = params.schedule.type, params.schedule.full_args
+        self._rate = (
+            bind_plugin(name, args, "train.schedule", "now")
+            if is_plugin(name)
+            else partial(_SCHEDULES[name], **args)
+        )
 
     def rate(
         self, epoch: float, val_losses: Sequence[float] = (), val_scores: Sequence[float] = ()
@@ -60,4 +68,10 @@ class Schedule:
         if epoch < warmup:
             return peak * epoch / warmup
         now = Moment(epoch, self._params.epochs, warmup, peak, val_losses, val_scores)
-        return float(self._rate(now, **self._args))
+        rate = self._rate(now)
+        if not isinstance(rate, Real) or not 0 <= float(rate) < math.inf:
+            raise UserError(
+                f"train.schedule: {self._params.schedule.type} gave {rate!r} at epoch {epoch:g}. "
+                "A schedule returns the rate, a number from 0 up."
+            )
+        return float(rate)
