@@ -79,3 +79,7 @@ runtime:                    # cannot change a result, so no stage depends on it
   log_every: 20             # updates
   checkpoint_seconds: 300
   keep_runs: 5              # older runs lose their checkpoints, and keep their logs
+  profile: false            # write a trace of a few updates into the run's folder
+  nodes: 1                  # machines; see docs/gpus.md
+  node_rank: 0              # this machine's number
+  master: null              # the first machine, as HOST:PORT

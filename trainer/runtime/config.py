@@ -2,10 +2,12 @@
 
 import os
 from pathlib import Path
-from typing import Literal
+from typing import Annotated, Literal
+
+from pydantic import Field, model_validator
 
 from trainer.core.console import core_count
-from trainer.core.params import Count, Positive, Section, Whole
+from trainer.core.params import Count, Positive, Section, Whole, refuse
 
 DeviceName = Literal["auto", "cpu", "gpu"]
 
@@ -25,6 +27,18 @@ class RuntimeParams(Section):
     log_every: Count = 20
     checkpoint_seconds: Positive = 300
     keep_runs: Count = 5
+    profile: bool = False
+    nodes: Count = 1
+    node_rank: Whole = 0
+    master: Annotated[str, Field(pattern=r"^[\w.-]+:\d{2,5}$")] | None = None
+
+    @model_validator(mode="after")
+    def _machines_can_meet(self) -> "RuntimeParams":
+        if self.node_rank >= self.nodes:
+            raise refuse("node_rank", f"it counts from 0, and runtime.nodes is {self.nodes}.")
+        if self.nodes > 1 and self.master is None:
+            raise refuse("master", "several machines need the first one's address, as HOST:PORT.")
+        return self
 
     def loader_threads(self, on_gpu: bool, processes: int = 1) -> int:
         if self.workers != "auto":

@@ -47,3 +47,26 @@ def upload(array: np.ndarray) -> paddle.Tensor:
         # Only a copy from pinned memory is asynchronous. Paddle keeps the source until it is done.
         return paddle.to_tensor(array, place=paddle.CUDAPinnedPlace()).cuda(blocking=False)
     return paddle.to_tensor(array)
+
+
+def set_repeatable(repeatable: bool) -> None:
+    """Keep a GPU to kernels that add in a fixed order. Paddle's CPU kernels always do."""
+    if on_gpu():
+        paddle.set_flags(
+            {
+                "FLAGS_cudnn_deterministic": repeatable,
+                "FLAGS_embedding_deterministic": int(repeatable),
+                "FLAGS_cudnn_exhaustive_search": not repeatable,  # it picks by timing
+            }
+        )
+
+
+def out_of_memory_advice(batch_size: int, accum_steps: int) -> str:
+    """Paddle raises MemoryError when a device is full."""
+    if batch_size == 1:
+        return "Out of memory with train.batch_size 1. Use a smaller model.image_size or model."
+    factor = next(n for n in range(2, batch_size + 1) if batch_size % n == 0)
+    return (
+        f"Out of memory. train.batch_size: {batch_size // factor} with train.accum_steps: "
+        f"{accum_steps * factor} needs less, and keeps the effective batch."
+    )

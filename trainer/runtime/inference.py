@@ -5,13 +5,10 @@ from collections.abc import Callable, Iterable, Iterator
 import numpy as np
 import paddle
 
-from trainer.core.console import track
 from trainer.core.threads import ordered_map
 from trainer.data.loader import plain_images
 from trainer.data.pack import Pack
 from trainer.data.view import View
-from trainer.models.card import Card
-from trainer.models.network import Network
 from trainer.runtime.config import AmpParams
 from trainer.runtime.device import upload
 from trainer.runtime.precision import FLOAT32, autocast
@@ -38,18 +35,3 @@ def pack_batches(
     pack: Pack, view: View, parts: Iterable[np.ndarray], workers: int
 ) -> Iterator[np.ndarray]:
     return ordered_map(lambda rows: plain_images(pack, view, rows), parts, workers, workers + 1)
-
-
-def pack_logits(
-    card: Card,
-    network: Network,
-    pack: Pack,
-    split: str,
-    batch_size: int,
-    workers: int,
-    amp: AmpParams = FLOAT32,
-) -> np.ndarray:
-    """float32 [images, outputs] of a saved model, for a split that is not empty."""
-    parts = chunks(pack.rows(split), batch_size)
-    batches = track(pack_batches(pack, card.view, parts, workers), f"Scoring {split}", len(parts))
-    return np.concatenate(list(infer(network, batches, amp)))

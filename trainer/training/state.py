@@ -5,10 +5,12 @@ from typing import Any
 
 import paddle
 
+from trainer.core.errors import UserError
 from trainer.models.network import Network
 from trainer.models.tensors import Tensors
 from trainer.runtime.device import upload
 from trainer.runtime.precision import LossScaler
+from trainer.training.checkpoint import Snapshot
 from trainer.training.config import TrainParams
 from trainer.training.ema import Ema
 from trainer.training.fused import Fused
@@ -32,13 +34,10 @@ class Progress:
     history: list[dict[str, float]] = field(default_factory=list)  # a row for each epoch
     best: dict[str, Any] | None = None  # its epoch, weights (raw or ema), score and val metrics
 
-
-@dataclass(frozen=True)
-class Snapshot:
-    """A TrainState on the host, as a checkpoint stores it."""
-
-    about: dict[str, Any]
-    tensors: dict[str, Tensors]  # model, optimizer, and where they exist ema and best
+    @property
+    def stale_epochs(self) -> int | None:
+        """Epochs since the best one; None before there is one."""
+        return self.epoch - self.best["epoch"] if self.best else None
 
 
 class TrainState:
@@ -87,6 +86,11 @@ class TrainState:
 
     def restore(self, snapshot: Snapshot) -> None:
         tensors = snapshot.tensors
+        if snapshot.about["groups"] != self.groups:
+            raise UserError(
+                "train.resume_from: that run grouped its parameters differently. Put back its "
+                "train.optimizer settings."
+            )
         paddle.assign(upload(self.fused.join(tensors["model"])), self.fused.values)
         if self.ema:
             self.ema.values = upload(self.fused.join(tensors.get("ema", tensors["model"])))

@@ -8,7 +8,8 @@ import paddle
 from paddle import nn
 
 from trainer.core.errors import UserError
-from trainer.data.loader import Update
+from trainer.core.labels import UNKNOWN
+from trainer.data.loader import Batch, Update
 from trainer.data.order import Purpose, random_for
 from trainer.runtime.device import upload
 from trainer.runtime.precision import autocast
@@ -32,7 +33,7 @@ class Requests:
 class StepResult:
     terms: np.ndarray  # each loss term's mean over the update
     labelled: np.ndarray  # the images behind each of those means
-    logits: np.ndarray  # of this process's images
+    logits: np.ndarray  # of this process's images, flattened
     gradient_norm: float  # before clipping
     gradient_means: dict[str, float]  # mean |gradient| a parameter, where asked for
     loss_scale: float  # 0 without a scaler
@@ -49,7 +50,7 @@ class Stepper:
         params: TrainParams,
         team: Team,
     ) -> None:
-        """`model` maps a batch's inputs to logits, with the parameters that `state` holds."""
+        """`model` maps a batch's inputs to a list of logits, with the parameters that `state` holds."""
         self._state, self._objective, self._params, self._team = state, objective, params, team
         self._model = team.wrap(model)
         self._checked = False
@@ -76,7 +77,7 @@ class Stepper:
         return StepResult(
             terms=term_values,
             labelled=labelled,
-            logits=logit_values.reshape(sum(len(b.labels) for b in update.batches), -1),
+            logits=logit_values,
             gradient_norm=gradient_norm,
             gradient_means=dict(zip(fused.trained, mean_values.tolist(), strict=False)),
             loss_scale=loss_scale,
@@ -95,17 +96,37 @@ class Stepper:
         parts, logits = [], []
         for number, batch in enumerate(update.batches, 1):
             with team.passing(self._model, last=number == len(update.batches)):
-                with autocast(self._params.amp):
-                    outputs = self._model(upload(batch.inputs))
-                terms = self._objective.terms(outputs, batch, labelled)
-                # Processes average their gradients, and these parts are meant to be added.
-                state.scaler.scale(self._objective.combine(terms) * team.size).backward()
-            parts.append(terms.detach())
-            logits.append(outputs.detach().astype("float32").flatten())
+                if len(batch.labels):
+                    terms, outputs = self._pass(batch, labelled)
+                    logits.append(outputs.astype("float32").flatten())
+                else:
+                    terms = self._empty_pass(batch, labelled)
+            parts.append(terms)
         if not self._checked:
             state.fused.check_views()
             self._checked = True
         return sum(parts[1:], parts[0]), logits
+
+    def _pass(self, batch: Batch, labelled: np.ndarray) -> tuple[paddle.Tensor, paddle.Tensor]:
+        with autocast(self._params.amp):
+            outputs = self._model(upload(batch.inputs))
+        terms = self._objective.terms(outputs, batch, labelled)
+        # Processes average their gradients, and these parts are meant to be added.
+        self._state.scaler.scale(self._objective.combine(terms) * self._team.size).backward()
+        return terms.detach(), outputs[0].detach()
+
+    def _empty_pass(self, empty: Batch, labelled: np.ndarray) -> paddle.Tensor:
+        """A process with no image must still join the exchange, so it runs unlabelled blanks."""
+        blanks = Batch(
+            np.zeros((2, *empty.inputs.shape[1:]), empty.inputs.dtype),
+            np.full((2, empty.labels.shape[1]), UNKNOWN, np.int32),
+        )
+        statistics = self._state.fused.statistics
+        before = None if statistics is None else statistics.clone()
+        terms, _ = self._pass(blanks, labelled)
+        if before is not None:
+            paddle.assign(before, statistics)
+        return terms
 
     def _exchange(self, sums: paddle.Tensor) -> paddle.Tensor:
         """Add `sums` over the processes, and average their BatchNorm statistics, in one message."""

@@ -1,0 +1,26 @@
+import os
+
+import pytest
+from hypothesis import settings
+
+from trainer.runtime.startup import load_paddle
+
+os.environ["DVC_NO_ANALYTICS"] = "1"
+load_paddle(threads=1)
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=50, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def _own_runs_folder(monkeypatch):
+    """Under `dvc`, these would send a test's runs into the real project."""
+    for name in ("DVC_ROOT", "DVC_STAGE", "DVC_EXP_NAME"):
+        monkeypatch.delenv(name, raising=False)
+
+
+def pytest_runtest_setup(item):
+    from trainer.runtime.device import gpu_count
+
+    if item.get_closest_marker("gpu") and not gpu_count():
+        pytest.skip("needs a GPU")

@@ -1,0 +1,84 @@
+"""A frozen backbone's features, computed once and kept in runs/features/."""
+
+import hashlib
+import shutil
+from dataclasses import asdict
+from pathlib import Path
+
+import numpy as np
+
+from trainer.core.console import track
+from trainer.core.files import atomic_file, value_digest
+from trainer.data.pack import Pack
+from trainer.models.card import Card
+from trainer.models.network import Network
+from trainer.runtime.config import runs_folder
+from trainer.runtime.identity import code_digest, machine_kind
+from trainer.runtime.inference import chunks, infer, pack_batches
+from trainer.runtime.team import Team
+
+_BATCH = 32  # fixed, since a batch's size can change the last bits of its results
+_SHARD = 16 * _BATCH  # images in a file: the most that an interruption loses
+_SETS_KEPT = 5
+
+
+def frozen_features(
+    card: Card, network: Network, pack: Pack, splits: list[str], workers: int, team: Team
+) -> dict[str, np.ndarray]:
+    """Collective. float32 [images, features] for each split, the same bytes whether kept or new."""
+    network.eval()
+    folder = runs_folder() / "features" / _key(card, network, pack)
+    width = network.head.weight.shape[0]
+
+    def compute(rows: np.ndarray) -> bytes:
+        features = np.zeros((len(rows), width), np.float32)
+        mine = chunks(np.arange(len(rows)), _BATCH)[team.rank :: team.size]
+        batches = pack_batches(pack, card.view, (rows[part] for part in mine), workers)
+        for part, values in zip(mine, infer(network.features, batches), strict=True):
+            features[part] = values
+        return team.add_arrays(features).tobytes()
+
+    result, computed = {}, 0
+    for split in splits:
+        shards, data = chunks(pack.rows(split), _SHARD), bytearray()
+        shown = track(shards, f"Features of {split}", len(shards)) if team.leads else shards
+        for number, rows in enumerate(shown):
+            path = folder / f"{split}-{number}.bin"
+            if not (shard := team.share(_read(path) if team.leads else b"")):
+                shard, computed = compute(rows), computed + len(rows)
+                if team.leads:
+                    with atomic_file(path) as draft:
+                        draft.write_bytes(hashlib.sha256(shard).digest() + shard)
+            data += shard
+        result[split] = np.frombuffer(data, np.float32).reshape(-1, width)
+    if team.leads:
+        kept = sum(map(len, result.values())) - computed
+        print(f"Features of {' and '.join(splits)}: {computed:,} computed, {kept:,} reused.")
+        _thin(folder)
+    return result
+
+
+def _key(card: Card, network: Network, pack: Pack) -> str:
+    weights = hashlib.sha256()
+    for tensor in network.backbone.state_dict().values():
+        weights.update(tensor.numpy().tobytes())
+    shape = [asdict(card.architecture), asdict(card.view)]
+    return value_digest([pack.digest, weights.hexdigest(), shape, code_digest(), machine_kind()])[
+        :16
+    ]
+
+
+def _read(path: Path) -> bytes:
+    """Nothing, where the file is absent or damaged."""
+    try:
+        data = path.read_bytes()
+    except FileNotFoundError:
+        return b""
+    return data[32:] if hashlib.sha256(data[32:]).digest() == data[:32] else b""
+
+
+def _thin(current: Path) -> None:
+    current.touch()
+    sets = sorted(current.parent.iterdir(), key=lambda path: path.stat().st_mtime, reverse=True)
+    for old in sets[_SETS_KEPT:]:
+        shutil.rmtree(old, ignore_errors=True)

@@ -1,0 +1,70 @@
+"""What the loop is fed: images, or the kept features of a frozen backbone."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import paddle
+from paddle import nn
+
+from trainer.data.loader import Batch, MakeBatch, augmented_batches
+from trainer.data.pack import Pack
+from trainer.models.card import Card
+from trainer.models.network import Network
+from trainer.runtime.features import frozen_features
+from trainer.runtime.inference import infer, pack_batches
+from trainer.runtime.precision import FLOAT32
+from trainer.runtime.team import Team
+from trainer.training.config import TrainParams
+from trainer.training.validation import ValLogits
+
+
+@dataclass(frozen=True)
+class Feed:
+    model: nn.Layer  # from a batch's inputs to the main logits, then any auxiliary ones
+    aux_names: list[str]
+    make_batch: MakeBatch
+    val_logits: ValLogits
+    workers: int
+
+
+class _FromImages(nn.Layer):
+    def __init__(self, network: Network) -> None:
+        super().__init__()
+        self.network = network
+
+    def forward(self, images: paddle.Tensor) -> list[paddle.Tensor]:
+        return self.network.training_logits(images)
+
+
+class _FromFeatures(nn.Layer):
+    def __init__(self, head: nn.Layer) -> None:
+        super().__init__()
+        self.head = head
+
+    def forward(self, features: paddle.Tensor) -> list[paddle.Tensor]:
+        return [self.head(features)]
+
+
+def build_feed(
+    params: TrainParams, card: Card, network: Network, pack: Pack, workers: int, team: Team
+) -> Feed:
+    """Collective."""
+    train, val = pack.rows("train"), pack.rows("val")
+    if card.frozen and not params.augment.is_random:
+        features = frozen_features(card, network, pack, ["train", "val"], workers, team)
+
+        def feature_batch(epoch: int, rows: np.ndarray) -> Batch:
+            return Batch(features["train"][np.searchsorted(train, rows)], pack.labels[rows])
+
+        def head_logits(parts: list[np.ndarray]) -> Iterator[np.ndarray]:
+            return infer(network.head, (features["val"][part] for part in parts))
+
+        return Feed(_FromFeatures(network.head), [], feature_batch, head_logits, workers=0)
+
+    def image_logits(parts: list[np.ndarray]) -> Iterator[np.ndarray]:
+        batches = pack_batches(pack, card.view, (val[part] for part in parts), workers)
+        return infer(network, batches, params.amp if params.amp.validation else FLOAT32)
+
+    make = augmented_batches(pack, card.view, params.augment, params.seed)
+    return Feed(_FromImages(network), list(network.aux_names), make, image_logits, workers)

@@ -1,0 +1,134 @@
+"""The training loop."""
+
+import time
+from collections.abc import Callable
+from contextlib import closing, nullcontext
+from dataclasses import dataclass
+
+import numpy as np
+
+from trainer.core.errors import Interrupted
+from trainer.data.loader import Loader
+from trainer.training.config import TrainParams
+from trainer.training.keeper import Keeper
+from trainer.training.monitor import Monitor
+from trainer.training.schedule import Schedule
+from trainer.training.state import TrainState
+from trainer.training.step import Requests, Stepper
+from trainer.training.tally import Tally
+from trainer.training.validation import Validator
+
+
+@dataclass(frozen=True)
+class Run:
+    """The parts of a run. Of these, only `state` holds anything that outlives an interruption."""
+
+    params: TrainParams
+    state: TrainState
+    labels: np.ndarray  # of the whole pack
+    loader: Loader
+    schedule: Schedule
+    stepper: Stepper
+    tally: Tally
+    validator: Validator | None  # None with an empty val split
+    keeper: Keeper
+    monitor: Monitor
+    should_stop: Callable[[], bool]
+    after_update: Callable[[], None]
+
+
+def fit(run: Run) -> None:
+    """Train from wherever `run.state` stands to the end."""
+    progress = run.state.progress
+    while progress.epoch < run.params.epochs and not _out_of_patience(run):
+        _train_epoch(run)
+        scores = _validate(run)
+        _close_epoch(run, scores)
+        run.keeper.save()
+    if progress.epoch < run.params.epochs:
+        run.monitor.log.say(f"Stopping early: no new best in {run.params.early_stopping} epochs.")
+
+
+def _train_epoch(run: Run) -> None:
+    progress = run.state.progress
+    run.state.train_mode()
+    updates = run.loader.updates(progress.epoch, progress.position)
+    with closing(updates), run.monitor.epoch(progress):
+        asked = time.perf_counter()
+        for update in updates:
+            waited = time.perf_counter() - asked
+            rate = _rate(run, progress.position)
+            asks = Requests(stop=run.should_stop(), checkpoint=run.keeper.is_due())
+            detail = run.monitor.wants_detail(progress)
+            result = run.stepper.step(update, run.labels[update.rows], rate, asks, detail)
+            run.tally.add(progress, update, result)
+            run.monitor.updated(progress, update, result, rate, waited)
+            run.after_update()
+            if result.requests.stop:
+                raise _stop(run)
+            if result.requests.checkpoint:
+                run.keeper.save()
+            asked = time.perf_counter()
+
+
+def _rate(run: Run, position: int) -> float:
+    progress = run.state.progress
+    epoch = progress.epoch + position / run.loader.order.updates_per_epoch
+    if run.validator is None:
+        return run.schedule.rate(epoch)
+    losses = [row["val_loss"] for row in progress.history]
+    scores = [row["val_score"] * run.validator.sign for row in progress.history]
+    return run.schedule.rate(epoch, losses, scores)
+
+
+def _validate(run: Run) -> dict[str, dict[str, float]]:
+    """The val metrics of the raw weights, and of their average."""
+    scores: dict[str, dict[str, float]] = {}
+    if run.validator is None:
+        return scores
+    run.state.network.eval()
+    ema = run.state.ema
+    for kind in ("raw", "ema") if ema else ("raw",):
+        with ema.swapped_in() if ema and kind == "ema" else nullcontext():
+            metrics = run.validator(run.should_stop)
+        if metrics is None:
+            raise _stop(run)
+        scores[kind] = metrics
+    return scores
+
+
+def _close_epoch(run: Run, scores: dict[str, dict[str, float]]) -> None:
+    """Add the epoch to the history, and keep its weights if they are the best so far."""
+    state, progress = run.state, run.state.progress
+    row = {"epoch": progress.epoch + 1, "lr": float(f"{_rate(run, progress.position - 1):.6g}")}
+    row |= run.tally.close_epoch(progress)
+    progress.epoch, progress.position = progress.epoch + 1, 0
+    for kind, metrics in scores.items():
+        assert run.validator
+        score, sign = run.validator.score(metrics), run.validator.sign
+        prefix = "ema" if kind == "ema" else "val"
+        row |= {f"{prefix}_{key}": value for key, value in ({"score": score} | metrics).items()}
+        if progress.best is None or score * sign > progress.best["score"] * sign:
+            progress.best = {
+                "epoch": progress.epoch,
+                "weights": kind,
+                "score": score,
+                "val": metrics,
+            }
+            chosen = state.ema.values if state.ema and kind == "ema" else state.fused.values
+            state.best = state.fused.split(chosen)
+    progress.history.append(row)
+    run.monitor.epoch_ended(row, is_best=progress.stale_epochs == 0)
+
+
+def _out_of_patience(run: Run) -> bool:
+    patience, stale = run.params.early_stopping, run.state.progress.stale_epochs
+    return patience is not None and stale is not None and stale >= patience
+
+
+def _stop(run: Run) -> Interrupted:
+    run.keeper.save()
+    return Interrupted(
+        f"Stopped after update {run.state.progress.update}, with a checkpoint. "
+        "Run the same command again to carry on."
+    )

@@ -1,0 +1,66 @@
+"""The train stage's entry: one process, or a supervised team. Importing it loads no Paddle."""
+
+import json
+from dataclasses import dataclass
+from pathlib import Path
+
+from trainer.core.console import core_count
+from trainer.core.errors import UserError
+from trainer.models.config import ModelParams
+from trainer.models.pretrained import find_start
+from trainer.runtime.config import RuntimeParams
+from trainer.runtime.startup import load_paddle
+from trainer.runtime.stopping import StopRequest
+from trainer.runtime.supervisor import supervise
+from trainer.training.config import TrainParams
+
+
+@dataclass(frozen=True)
+class Job:
+    model: ModelParams
+    train: TrainParams
+    runtime: RuntimeParams
+    data: Path = Path("artifacts/data")
+    out: Path = Path("artifacts/model")
+    metrics: Path = Path("metrics")
+
+    @property
+    def local_processes(self) -> int:
+        return self.train.processes // self.runtime.nodes
+
+    @property
+    def threads(self) -> int:
+        if self.train.threads == "auto":
+            return max(1, core_count() // self.local_processes)
+        return self.train.threads
+
+    def to_json(self) -> str:
+        sections = [part.model_dump() for part in (self.model, self.train, self.runtime)]
+        return json.dumps([*sections, str(self.data), str(self.out), str(self.metrics)])
+
+    @staticmethod
+    def from_json(text: str) -> "Job":
+        model, train, runtime, *paths = json.loads(text)
+        sections = ModelParams(**model), TrainParams(**train), RuntimeParams(**runtime)
+        return Job(*sections, *map(Path, paths))
+
+
+def run_job(job: Job) -> None:
+    if job.train.processes % job.runtime.nodes:
+        raise UserError(
+            f"params.yaml: train.processes: it counts the processes of all machines, so it must "
+            f"be a multiple of runtime.nodes, {job.runtime.nodes}."
+        )
+    if job.train.processes > 1:
+        if job.model.pretrained and not job.model.local_weights:
+            find_start(job.model)  # downloads once, for all processes
+        supervise("trainer.training.worker", job.to_json(), job.local_processes, job.runtime)
+        return
+    stop = StopRequest()
+    load_paddle(job.threads)
+    from trainer.runtime.device import select_device
+    from trainer.runtime.team import Team
+    from trainer.training.train import train
+
+    select_device(job.train.device, "train.device")
+    train(job, Team(), stop)

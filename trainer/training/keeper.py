@@ -1,0 +1,45 @@
+"""When and how a running job writes its checkpoints."""
+
+import time
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from trainer.core.errors import UserError, explain
+from trainer.runtime.team import Team
+from trainer.training.checkpoint import Checkpoints, Snapshot
+from trainer.training.monitor import Monitor
+from trainer.training.state import TrainState
+from trainer.training.tally import Tally
+
+
+@dataclass
+class Keeper:
+    checkpoints: Checkpoints | None  # only the leader has them
+    seconds: float
+    inputs: dict[str, Any]  # what `resume_from` compares
+    state: TrainState
+    tally: Tally
+    monitor: Monitor
+    team: Team
+    _last: float = field(default_factory=time.monotonic)
+
+    def is_due(self) -> bool:
+        return self.checkpoints is not None and time.monotonic() - self._last >= self.seconds
+
+    def save(self) -> None:
+        """Collective. All processes hold the same state, so the leader's stands for all."""
+        self.tally.gather(self.state.progress)
+        if self.checkpoints:
+            snapshot = self.state.snapshot()
+            extra = {"inputs": self.inputs, "events_bytes": self.monitor.events_length()}
+            try:
+                self.checkpoints.add(Snapshot(snapshot.about | extra, snapshot.tensors))
+            except OSError as error:
+                raise UserError(
+                    f"{explain(error)} The last good checkpoint is kept, and the run will carry "
+                    "on from it."
+                ) from None
+        self.team.add_arrays(np.zeros(1, np.int64))  # nobody leaves until it is on disk
+        self._last = time.monotonic()
