@@ -1,3 +1,4 @@
+import itertools
 import os
 
 import pytest
@@ -24,3 +25,24 @@ def pytest_runtest_setup(item):
 
     if item.get_closest_marker("gpu") and not gpu_count():
         pytest.skip("needs a GPU")
+
+
+@pytest.fixture(scope="session")
+def tiny_pack(tmp_path_factory):
+    from trainer.doctor.trial import make_pack
+
+    return make_pack(tmp_path_factory.mktemp("tiny"))
+
+
+@pytest.fixture
+def trial(tiny_pack, tmp_path):
+    """Makes tiny projects, each in a new folder. Keyword arguments are `train` params."""
+    from trainer.doctor.trial import Trial
+
+    numbers = itertools.count()
+
+    def make(model=None, runtime=None, pack=tiny_pack, **train):
+        folder = tmp_path / f"trial{next(numbers)}"
+        return Trial(pack, folder, {"threads": 1} | train, model or {}, runtime or {})
+
+    return make

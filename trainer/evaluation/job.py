@@ -13,7 +13,7 @@ def run_evaluation(params: EvaluateParams, runtime: RuntimeParams) -> None:
     load_paddle()
     from trainer.models.store import load_model
     from trainer.runtime.device import on_gpu, select_device
-    from trainer.runtime.inference import pack_logits
+    from trainer.runtime.saved import pack_logits
 
     select_device(params.device, "evaluate.device")
     if params.amp.level != "O0" and not on_gpu():

@@ -45,7 +45,7 @@ class Job:
         return Job(*sections, *map(Path, paths))
 
 
-def run_job(job: Job) -> None:
+def run_job(job: Job, stop: StopRequest | None = None) -> None:
     if job.train.processes % job.runtime.nodes:
         raise UserError(
             f"params.yaml: train.processes: it counts the processes of all machines, so it must "
@@ -56,7 +56,7 @@ def run_job(job: Job) -> None:
             find_start(job.model)  # downloads once, for all processes
         supervise("trainer.training.worker", job.to_json(), job.local_processes, job.runtime)
         return
-    stop = StopRequest()
+    stop = stop or StopRequest()
     load_paddle(job.threads)
     from trainer.runtime.device import select_device
     from trainer.runtime.team import Team

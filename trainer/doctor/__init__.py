@@ -1,0 +1,1 @@
+"""Trying this machine on small made-up runs."""
