@@ -52,7 +52,8 @@ class Fused:
         start, stop = self._bounds[index : index + 2]
         zeros = paddle.nn.initializer.Constant(0)
         attributes = paddle.ParamAttr(name=f"group{index}", initializer=zeros)
-        parameter = paddle.create_parameter([stop - start], "float32", attr=attributes)
+        with paddle.utils.unique_name.guard():  # or else a process could use each name only once
+            parameter = paddle.create_parameter([stop - start], "float32", attr=attributes)
         self._attach(parameter, start, stop)
         return parameter
 
