@@ -7,11 +7,13 @@ import numpy as np
 
 from trainer.core import pack_format
 from trainer.core.labels import Attribute, LabelSpace
+from trainer.core.predictions import Predictions
 from trainer.data.pack import Pack
 from trainer.data.view import View
 from trainer.evaluation.assess import assess
 from trainer.evaluation.config import EvaluateParams
 from trainer.models.card import Architecture, Card, write_card
+from trainer.scoring.outcome import to_probabilities
 
 SIDE = 12
 MIXED = LabelSpace(
@@ -67,3 +69,15 @@ def evaluate(space, labels, logits, splits, names=None, groups=-1, **params):
     write_card(Path("artifacts/model"), card)
     assess(EvaluateParams.model_validate(params), card, pack, lambda s: logits[pack.rows(s)])
     return json.loads(Path("metrics/eval.json").read_bytes())
+
+
+def made_predictions(space, labels, logits, groups=None, names=None):
+    return Predictions(
+        space,
+        names or [f"{i:05}.jpg" for i in range(len(labels))],
+        np.full(len(labels), -1, np.int32) if groups is None else groups,
+        labels,
+        logits,
+        to_probabilities(space, logits),
+        np.full(len(space.attribute_names), 0.5),
+    )

@@ -12,6 +12,8 @@ from trainer.core.files import write_json
 from trainer.core.labels import LabelSpace
 from trainer.core.predictions import Predictions
 from trainer.data.pack import Pack
+from trainer.evaluation.bootstrap import FEW_UNITS, draw, interval, units_of
+from trainer.evaluation.calibration import calibration
 from trainer.evaluation.config import EvaluateParams
 from trainer.evaluation.decisions import Decisions
 from trainer.evaluation.outputs import write_confusion, write_eval, write_release
@@ -21,7 +23,7 @@ from trainer.models.card import Card
 from trainer.scoring.attributes import unscorable
 from trainer.scoring.custom import CustomMetrics
 from trainer.scoring.headline import headline
-from trainer.scoring.outcome import outcome_of, plain_loss
+from trainer.scoring.outcome import outcome_of, plain_loss, to_probabilities
 
 DATA, MODEL = Path("artifacts/data"), Path("artifacts/model")
 
@@ -101,14 +103,31 @@ def _metrics(
 
 
 def _details(predictions: Predictions, params: EvaluateParams) -> dict[str, Any]:
-    return {"unscorable": unscorable(outcome_of(predictions))}
+    outcome, units = outcome_of(predictions), units_of(predictions.groups)
+    (draws,) = draw([outcome], units, params.resamples, params.seed)
+    plain = to_probabilities(predictions.space, predictions.logits)
+    adjusted = not np.array_equal(plain, predictions.probabilities)
+    return {
+        "units": int(units.max()) + 1,
+        "few_units": bool(units.max() + 1 < FEW_UNITS),
+        "intervals": {name: interval(shares) for name, shares in draws.items()},
+        "calibration": calibration(predictions),
+        "raw_calibration": calibration(replace(predictions, probabilities=plain))
+        if adjusted
+        else {},
+        "unscorable": unscorable(outcome),
+    }
 
 
 def _say(metrics: dict[str, dict[str, float]], details: dict[str, Any]) -> None:
     if not metrics:
         print("Val and test are empty, so there is nothing to score.")
     for split, scores in metrics.items():
-        shown = [f"{key} {value:.2f}" for key, value in scores.items() if key not in ("n", "loss")]
-        print("  ".join([f"{split}: {scores['n']:,} images", f"loss {scores['loss']:.4f}", *shown]))
+        print(f"{split}: {scores['n']:,} images, loss {scores['loss']:.4f}")
+        for name, value in scores.items():
+            ends = details[split]["intervals"].get(name)
+            spread = f"  (95%: {ends['low']:.2f} to {ends['high']:.2f})" if ends else ""
+            if name not in ("n", "loss"):
+                print(f"  {name:<15}{value:7.{2 if ends else 4}f}{spread}")
         if names := details[split]["unscorable"]:
             print(f"  Left out of ma and map, with no positive or no negative: {listed(names)}.")

@@ -1,7 +1,13 @@
-"""The schema of a params section."""
+"""The schema of the `report` section."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field
 
 from trainer.core.params import Section
 
 
 class ReportParams(Section):
-    pass
+    title: Annotated[str, Field(min_length=1)] = "Oarlock report"
+    split: Literal["test", "val"] = "test"
+    mistakes: Annotated[int, Field(ge=0, le=200)] = 24

@@ -92,6 +92,27 @@ def attribute_scores(outcome: Outcome) -> dict[str, float]:
     }
 
 
+def averages(outcome: Outcome) -> dict[str, float]:
+    """Precision, recall and F1 over all cells (O), and averaged over attributes (C).
+
+    The C scores leave out an attribute that has no positive.
+    """
+    each = count(outcome)
+    present = each.tp + each.fn > 0
+    if not present.any():
+        return {}
+    pooled = Counts(each.tp.sum(), each.fn.sum(), each.fp.sum(), each.tn.sum())
+    pairs = {
+        "O": (pooled.precision, pooled.recall),
+        "C": (each.precision[present].mean(), each.recall[present].mean()),
+    }
+    return {
+        kind + name: percent(share)
+        for kind, (p, r) in pairs.items()
+        for name, share in (("P", p), ("R", r), ("F1", harmonic_mean(p, r)))
+    }
+
+
 def unscorable(outcome: Outcome) -> list[str]:
     """The attributes that `ma` and `map` leave out."""
     pairs = zip(outcome.space.attribute_names, count(outcome).scorable, strict=True)

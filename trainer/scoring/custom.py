@@ -1,6 +1,8 @@
 """Users' own metrics: `callable(outcome, **args)` gives one number."""
 
+import inspect
 import math
+import reprlib
 from collections.abc import Mapping
 
 from trainer.core.errors import UserError
@@ -19,12 +21,26 @@ class CustomMetrics:
             if name in ("n", "loss", "auto", *SCORES) or not name.isidentifier():
                 raise UserError(f"{key}: '{name}' is taken, or is not only letters, digits and _.")
         self._callables = {n: load_plugin(part.type, f"{key}.{n}") for n, part in parts.items()}
+        for name, part in parts.items():
+            try:
+                inspect.signature(self._callables[name]).bind(None, **part.args)
+            except TypeError as error:
+                raise UserError(
+                    f"{key}.{name}: {part.type} cannot be called with (outcome, **args): {error}."
+                ) from None
 
     def __call__(self, outcome: Outcome) -> dict[str, float]:
         scores = {}
         for name, part in self._parts.items():
-            score = float(self._callables[name](outcome, **part.args))
+            given = self._callables[name](outcome, **part.args)
+            try:
+                score = float(given)
+            except (TypeError, ValueError):
+                score = math.nan
             if not math.isfinite(score):
-                raise UserError(f"{self._key}.{name}: {part.type} gave {score}, not a number.")
+                raise UserError(
+                    f"{self._key}.{name}: {part.type} gave {reprlib.repr(given)}. "
+                    "A metric must return one finite number."
+                )
             scores[name] = round(score, 4)
         return scores

@@ -1,0 +1,80 @@
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from made_project import MIXED, made_labels, made_logits, made_predictions
+from scipy.stats import norm
+
+from trainer.core.labels import Attribute, LabelSpace
+from trainer.evaluation.bootstrap import WeightedScores, draw, interval, units_of
+from trainer.scoring.headline import headline
+from trainer.scoring.outcome import outcome_of
+
+SIMULATED = LabelSpace(("no", "yes"), tuple(map(Attribute, "abc")))
+
+
+@settings(max_examples=40)
+@given(st.integers(0, 2**31), st.integers(1, 25))
+def test_weighted_scores_equal_the_scores_of_the_repeated_rows(seed, images):
+    rng = np.random.default_rng(seed)
+    labels = made_labels(MIXED, images, rng, unknown=0.3)
+    labels[rng.random(images) < 0.2, 0] = -1
+    run = made_predictions(MIXED, labels, made_logits(MIXED, labels, rng).round())  # with ties
+    units = units_of(rng.integers(-1, 6, images))
+    weights = rng.integers(0, 3, units.max() + 1)
+    weights[0] += 1
+    got = WeightedScores(outcome_of(run), units)(weights[:, None].astype(float))
+    want = headline(outcome_of(run.take(np.repeat(np.arange(images), weights[units]))))
+    for name, score in want.items():
+        assert 100 * got[name][0] == pytest.approx(score, abs=1e-4)
+    assert all(np.isnan(got[name][0]) for name in got.keys() - want.keys() - {"attr_f1"})
+
+
+def class_run(right, groups=None):
+    logits = np.stack([right, ~right], axis=1).astype(np.float32)
+    return made_predictions(LabelSpace(("a", "b")), np.zeros((len(right), 1), int), logits, groups)
+
+
+def acc1_interval(run, seed=0):
+    (draws,) = draw([outcome_of(run)], units_of(run.groups), 2000, seed)
+    return interval(draws["acc1"])
+
+
+def test_accuracy_interval_matches_the_binomial_formula():
+    half = 196 * np.sqrt(0.8 * 0.2 / 1000)
+    got = acc1_interval(class_run(np.arange(1000) < 800))
+    assert got == pytest.approx({"low": 80 - half, "high": 80 + half}, abs=0.25)
+
+
+def test_copies_in_a_group_add_no_confidence():
+    right = np.arange(100) < 80
+    copies = class_run(np.repeat(right, 10), groups=np.repeat(np.arange(100), 10))
+    assert acc1_interval(copies) == acc1_interval(class_run(right))
+
+
+def test_the_seed_alone_decides_the_resamples():
+    run = class_run(np.arange(997) < 800)
+    assert acc1_interval(run, 1) == acc1_interval(run, 1) != acc1_interval(run, 2)
+
+
+def simulated_pair(rng, images):
+    """Two runs with correlated errors. A run of skill s is right with chance Phi(s), everywhere."""
+    labels = (rng.random((images, 4)) < [0.5, 0.5, 0.3, 0.2]).astype(np.int32)
+    shared = rng.normal(size=labels.shape)
+    for skill in (0.8, 1.0):
+        margin = skill * (2 * labels - 1) + 0.8 * shared + 0.6 * rng.normal(size=labels.shape)
+        logits = np.column_stack([np.zeros(images), margin])
+        yield outcome_of(made_predictions(SIMULATED, labels, logits))
+
+
+def test_paired_interval_covers_the_true_difference_in_93_to_97_percent_of_trials():
+    rng, trials, images = np.random.default_rng(0), 600, 300
+    true = 100 * (norm.cdf(1.0) - norm.cdf(0.8))
+    covered = dict.fromkeys(("acc1", "ma"), 0)
+    for trial in range(trials):
+        a, b = draw(list(simulated_pair(rng, images)), np.arange(images), 320, trial)
+        for name in covered:
+            ends = interval(b[name] - a[name])
+            covered[name] += ends["low"] <= true <= ends["high"]
+    print(covered)
+    assert all(0.93 <= hits / trials <= 0.97 for hits in covered.values()), covered
