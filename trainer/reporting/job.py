@@ -1,26 +1,21 @@
 """The report stage."""
 
-import json
 from pathlib import Path
 from typing import Any
 
-from jinja2 import Environment
-
 from trainer.core.files import atomic_folder, write_text
 from trainer.reporting.config import ReportParams
-
-_PAGE = """<!doctype html><meta charset="utf-8"><title>Oarlock report</title>
-<table><tr><th>Metric{% for split in scores %}<th>{{ split }}{% endfor %}
-{% for row in rows %}<tr>{% for cell in row %}<td>{{ cell }}{% endfor %}{% endfor %}</table>
-"""
+from trainer.reporting.overview import score_rows
+from trainer.reporting.page import render_page
+from trainer.reporting.results import read_results
+from trainer.reporting.summary import render_summary
 
 
 def write_report(params: ReportParams, sections: dict[str, Any]) -> None:
-    scores = json.loads(Path("metrics/eval.json").read_bytes())
-    keys = dict.fromkeys(key for split in scores.values() for key in split)
-    rows = [[key, *(str(split.get(key, "")) for split in scores.values())] for key in keys]
-    page = Environment(autoescape=True).from_string(_PAGE).render(scores=scores, rows=rows)
+    """`sections` holds the `data` and `evaluate` params."""
+    results = read_results(sections, params.split)
+    scores = score_rows(results)
     with atomic_folder(Path("artifacts/report")) as draft:
-        write_text(draft / "index.html", page)
-    table = [["Metric", *scores], ["---"] * (1 + len(scores)), *rows]
-    write_text(Path("metrics/summary.md"), "".join(f"| {' | '.join(row)} |\n" for row in table))
+        write_text(draft / "index.html", render_page(results, scores, params))
+    write_text(Path("metrics/summary.md"), render_summary(results, scores, params.title))
+    print("Wrote artifacts/report/index.html and metrics/summary.md.")

@@ -1,0 +1,89 @@
+"""Which lines go in each chart."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from trainer.core.labels import UNKNOWN
+from trainer.reporting.drawing import COLOURS, FAINT, GREY, Chart, Line, epoch_chart, percent_chart
+from trainer.reporting.overview import TERMS, title_of
+from trainer.reporting.results import Results
+from trainer.scoring.attributes import precision_recall
+from trainer.scoring.outcome import Outcome
+
+_SOURCES = {"train": ("train", GREY), "val": ("val", COLOURS[0]), "ema": ("val, EMA", COLOURS[1])}
+_FAINT_CURVES = 40
+_CURVE_POINTS = 150
+_ENOUGH = 10  # positives for a curve, or cells for a bin, to be more than noise
+
+
+def training_charts(results: Results) -> list[Chart]:
+    history, train = results.history, results.params["train"]
+    if not history:
+        return []
+    epochs, charts = history["epoch"], {}
+    keys = dict.fromkeys(["loss", "acc1", "ma", train.get("select_by"), *train.get("metrics", ())])
+    for key in keys:
+        charts[title_of(key)] = [
+            Line(name, epochs, history[column], colour, dots=len(epochs) <= 30)
+            for source, (name, colour) in _SOURCES.items()
+            if not np.isnan(history.get(column := f"{source}_{key}", np.nan)).all()
+        ]
+    if "lr" in history:
+        charts["Learning rate"] = [Line("lr", epochs, history["lr"], GREY, dots=len(epochs) <= 30)]
+    chosen = results.train["best_epoch"]
+    return [epoch_chart(title, lines, chosen) for title, lines in charts.items() if lines]
+
+
+def precision_recall_charts(outcome: Outcome) -> list[Chart]:
+    label, space = outcome.label[:, None], outcome.space
+    is_class = (label == np.arange(len(space.classes))).astype(np.int8)
+    is_class[outcome.label == UNKNOWN] = UNKNOWN
+    kinds = {
+        "classes": _curves(space.classes, is_class, outcome.class_probability),
+        "attributes": _curves(space.attribute_names, outcome.truth, outcome.probability),
+    }
+    return [
+        percent_chart(f"Precision and recall of {kind}", lines, "recall, %", "precision, %")
+        for kind, lines in kinds.items()
+        if lines
+    ]
+
+
+def _curves(names: Sequence[str], truth: np.ndarray, probability: np.ndarray) -> list[Line]:
+    """The weakest by AP in colour, over an even spread of the others."""
+    positives, curves = (truth == 1).sum(axis=0), []
+    for i in np.flatnonzero((positives > 0) & (truth == 0).any(axis=0)):
+        precision, recall = precision_recall(truth[:, i], probability[:, i])
+        gain = np.diff(recall, prepend=0)
+        ap, steps = 100 * np.sum(precision * gain), _spread(np.flatnonzero(gain), _CURVE_POINTS)
+        # Each precision holds over the recall that it gained, so the area under the line is AP.
+        x = np.repeat(np.concatenate([[0], recall[steps]]), 2)[1:-1]
+        line = Line(
+            f"{names[i]} (AP {ap:.1f})", 100 * x, 100 * np.repeat(precision[steps], 2), FAINT
+        )
+        curves.append((positives[i] < _ENOUGH, ap, line))
+    lines = [line for *_, line in sorted(curves, key=lambda curve: curve[:2])]
+    others = _spread(np.arange(len(COLOURS), len(lines)), _FAINT_CURVES)
+    return [
+        *(replace(lines[i], name=None) for i in others),
+        *(replace(line, colour=colour) for line, colour in zip(lines, COLOURS, strict=False)),
+    ]
+
+
+def _spread(items: np.ndarray, most: int) -> np.ndarray:
+    """At most `most`, evenly spaced, with the first and the last."""
+    return items[np.linspace(0, len(items) - 1, min(most, len(items))).round().astype(int)]
+
+
+def calibration_charts(results: Results) -> list[Chart]:
+    lines = []
+    for term, found in results.split_details.get("calibration", {}).items():
+        bins = [one for one in found["bins"] if one["cells"] >= _ENOUGH] or found["bins"]
+        x, y = ([one[key] for one in bins] for key in ("stated", "observed"))
+        lines.append(Line(TERMS[term], x, y, COLOURS[list(TERMS).index(term)], dots=True))
+    if not lines:
+        return []
+    ideal = Line(None, [0, 100], [0, 100], GREY, dashed=True)
+    return [percent_chart("Calibration", [ideal, *lines], "stated probability, %", "came true, %")]

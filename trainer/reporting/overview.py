@@ -1,0 +1,139 @@
+"""The headline scores, and the few facts that a reader needs beside them."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from trainer.core.labels import UNKNOWN
+from trainer.reporting.results import Results
+from trainer.reporting.settings import without_folders
+from trainer.scoring.headline import headline
+from trainer.scoring.outcome import judge
+from trainer.scoring.ratios import ratio
+
+TERMS = {"label": "Class", "binary": "Binary attributes", "many_valued": "Many-valued attributes"}
+_TITLES = {
+    "acc1": "Top-1 accuracy",
+    "acc5": "Top-5 accuracy",
+    "ma": "Attribute mA",
+    "map": "Attribute mAP",
+    "attr_accuracy": "Attribute accuracy",
+    "attr_precision": "Attribute precision",
+    "attr_recall": "Attribute recall",
+    "attr_f1": "Attribute F1",
+    "loss": "Loss",
+}
+
+
+@dataclass(frozen=True)
+class Score:
+    key: str
+    title: str
+    values: dict[str, float]  # by split
+    interval: dict[str, float] | None  # on the split shown; the loss and users' metrics have none
+    baseline: float | None
+
+    def text(self, split: str) -> str:
+        digits = 2 if self.key in _TITLES and self.key != "loss" else 4
+        return f"{self.values[split]:.{digits}f}" if split in self.values else ""
+
+
+def title_of(key: str) -> str:
+    return _TITLES.get(key, key)
+
+
+def score_rows(results: Results) -> list[Score]:
+    keys = dict.fromkeys(key for split in results.scores.values() for key in split if key != "n")
+    intervals, baseline = results.split_details.get("intervals", {}), majority_scores(results)
+    return [
+        Score(
+            key,
+            title_of(key),
+            {split: scores[key] for split, scores in results.scores.items() if key in scores},
+            intervals.get(key),
+            baseline.get(key),
+        )
+        for key in sorted(keys, key=lambda key: key == "loss")
+    ]
+
+
+def majority_scores(results: Results) -> dict[str, float]:
+    """The scores of answering every image with the shares of the labels in train."""
+    if results.predictions is None:
+        return {}
+    pack, space, labels = results.pack, results.predictions.space, results.predictions.labels
+    train = pack.labels[pack.rows("train")]
+    classes = np.bincount(train[train[:, 0] != UNKNOWN, 0], minlength=len(space.classes))
+    columns = [1 + pack.space.attributes.index(attribute) for attribute in space.attributes]
+    truth = space.attribute_truth(train[:, [0, *columns]])
+    rates = ratio((truth == 1).sum(axis=0), (truth != UNKNOWN).sum(axis=0))
+    shares = np.concatenate([ratio(classes, classes.sum()), rates])
+    return headline(judge(space, labels, np.broadcast_to(shares, (len(labels), len(shares)))))
+
+
+def facts(results: Results) -> dict[str, str]:
+    model, train, space = results.params["model"], results.train, results.pack.space
+    start = f"from {without_folders(model['pretrained'])}" if model.get("pretrained") else None
+    size = " \N{MULTIPLICATION SIGN} ".join(map(str, model["image_size"]))
+    kinds = [(len(space.classes), "class", "classes")]
+    kinds.append((len(space.attributes), "attribute", "attributes"))
+    weights = {"ema": "EMA", "raw": "raw"}[train["weights"]]
+    return {
+        "Model": f"{model['type']} {start or 'from scratch'}, {size} px",
+        "Labels": ", ".join(counted(*kind) for kind in kinds if kind[0]),
+        "Images": ", ".join(
+            f"{results.data[split]:,} {split}" for split in ("train", "val", "test")
+        ),
+        "Weights": f"{weights}, from epoch {train['best_epoch']} of {train['epochs']}",
+    }
+
+
+def counted(number: int, one: str, many: str | None = None) -> str:
+    return f"{number:,} {one if number == 1 else many or one + 's'}"
+
+
+def cautions(results: Results) -> list[str]:
+    """Reasons not to take the scores at face value. They hold no text of the user's."""
+    details, notes = results.split_details, []
+    if results.split is None:
+        return ["Val and test are empty, so there are no scores."]
+    if results.split == "val":
+        notes.append("Val chose the epoch and any tuned setting, so its scores are optimistic.")
+    if details["few_units"]:
+        notes.append(f"With only {resampled(results)}, the intervals are too narrow to trust.")
+    elif any(ends["low"] == ends["high"] == 100 for ends in details["intervals"].values()):
+        notes.append(
+            "A perfect score has no spread to resample: its interval understates the doubt."
+        )
+    if results.predictions and results.predictions.space != results.pack.space:
+        scored, every = results.predictions.space.attributes, results.pack.space.attributes
+        notes.append(f"Scores cover {len(scored)} of the {len(every)} attributes.")
+    if skipped := results.data.get("skipped"):
+        notes.append(f"The data's rows include {skipped:,} that went unused; see the audit.")
+    if copies := results.data.get("duplicates"):
+        notes.append(f"The data has {counted(copies, 'duplicate image')}; see the audit.")
+    return notes
+
+
+def resampled(results: Results) -> str:
+    """What the bootstrap drew from, such as '120 groups'."""
+    units = results.split_details["units"]
+    return counted(units, "image" if units == results.scores[str(results.split)]["n"] else "group")
+
+
+def calibration_rows(results: Results) -> list[dict[str, Any]]:
+    details = results.split_details
+    return [
+        {
+            "title": TERMS[term],
+            "ece": found["ece"],
+            "raw": details["raw_calibration"].get(term, {}).get("ece"),
+            "temperature": results.details["decisions"]["temperature"][term],
+        }
+        for term, found in details.get("calibration", {}).items()
+    ]
+
+
+def left_out(results: Results) -> list[str]:
+    return list(results.split_details.get("unscorable", []))

@@ -1,0 +1,73 @@
+"""metrics/summary.md: short enough for a pull-request comment."""
+
+import re
+from typing import Any
+
+from trainer.core.errors import listed
+from trainer.reporting import overview
+from trainer.reporting.results import Results
+from trainer.scoring.attributes import attribute_table
+from trainer.scoring.classes import class_table
+
+_WEAKEST = 3
+
+
+def render_summary(results: Results, scores: list[overview.Score], title: str) -> str:
+    facts = overview.facts(results)
+    facts["Model"] = literal(facts["Model"])
+    blocks = [
+        f"### {title if title.replace(' ', '').isalnum() else literal(title)}",
+        _table(results, scores),
+        "\n".join(f"- {name}: {text}" for name, text in (facts | _findings(results)).items()),
+        *(f"> {note}" for note in overview.cautions(results)),
+    ]
+    return "\n\n".join(filter(None, blocks)) + "\n"
+
+
+def literal(text: str) -> str:
+    """A code span, in which Markdown, HTML and @mentions do nothing."""
+    fence = "`" * (1 + max(map(len, re.findall("`+", text)), default=0))
+    gap = " " if "`" in text else ""
+    return f"{fence}{gap}{' '.join(text.split()) or ' '}{gap}{fence}"
+
+
+def _table(results: Results, scores: list[overview.Score]) -> str:
+    if results.split is None:
+        return ""
+    others = [split for split in results.scores if split != results.split]
+    rows = [["Metric", results.split, "95% interval", "majority baseline", *others]]
+    rows.append(["---", *["---:"] * (3 + len(others))])
+    for score in scores:
+        ends = "{low:.2f} to {high:.2f}".format(**score.interval) if score.interval else ""
+        baseline = "" if score.baseline is None else f"{score.baseline:.2f}"
+        rest = [score.text(split) for split in others]
+        rows.append([f"`{score.key}`", score.text(results.split), ends, baseline, *rest])
+    return "\n".join(f"| {' | '.join(row)} |" for row in rows)
+
+
+def _findings(results: Results) -> dict[str, str]:
+    outcome = results.outcome
+    if outcome is None:
+        return {}
+    errors = [
+        f"{row['ece']:.2f} ({row['title'].lower()})" for row in overview.calibration_rows(results)
+    ]
+    classes = class_table(outcome) if outcome.space.classes else []
+    found = {
+        "Calibration error": ", ".join(errors),
+        "Weakest classes by recall": _weakest(classes, "class", "recall", "support"),
+        "Weakest attributes by mA": _weakest(
+            attribute_table(outcome), "attribute", "ma", "positives"
+        ),
+        "Left out of mA": listed(map(literal, overview.left_out(results))),
+    }
+    return {name: text for name, text in found.items() if text}
+
+
+def _weakest(rows: list[dict[str, Any]], name: str, score: str, support: str) -> str:
+    imperfect = [row for row in rows if row[score] is not None and row[score] < 100]
+    imperfect.sort(key=lambda row: (row[score], -row[support]))
+    return ", ".join(
+        f"{literal(row[name])} {row[score]:.1f} (n = {row[support]:,})"
+        for row in imperfect[:_WEAKEST]
+    )
