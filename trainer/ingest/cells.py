@@ -3,6 +3,7 @@
 import math
 import re
 import unicodedata
+from functools import lru_cache
 
 _UNKNOWN = frozenset({"", "na", "n/a", "#n/a", "<na>", "nan", "null", "\\n", "?"})
 _YES_NO = {
@@ -10,7 +11,7 @@ _YES_NO = {
     **dict.fromkeys(("0", "no", "n", "false", "f", "否", "falsch", "faux"), False),
 }
 _SPLITS = {
-    **dict.fromkeys(("train", "training", "trainval", "trn", "训练", "训练集"), "train"),
+    **dict.fromkeys(("train", "training", "trn", "训练", "训练集"), "train"),
     **dict.fromkeys(("val", "valid", "validation", "validate", "dev", "验证", "验证集"), "val"),
     **dict.fromkeys(("test", "testing", "tst", "测试", "测试集"), "test"),
     **dict.fromkeys(("eval", "evaluation"), "val"),
@@ -67,7 +68,12 @@ def yes_no(cell: object) -> bool | None:
 
 def split_name(cell: object) -> str | None:
     """train, val or test, for any usual spelling such as `Validation` or `test_set`."""
-    word = re.sub(r"[\s_\-]+", "", key(cell))
+    return _split_name(text(cell))
+
+
+@lru_cache(maxsize=4096)
+def _split_name(name: str) -> str | None:
+    word = column_key(name)
     word = re.sub(r"^seg|(sets?|data|dataset|images|imgs|split)$", "", word)
     return _SPLITS.get(word)
 

@@ -52,9 +52,11 @@ class DataParams(Section):
     reader: Part | None = None
     image: Name = "image"
     image_folder: Name | None = None
+    follow_links: bool = False
     label: Name | None = "label"
     attributes: list[Name] | Literal["all"] = []
     kinds: dict[str, Kind] = {}
+    match_case: bool = False
     minus_one: Literal["auto", "unknown", "absent"] = "auto"
     split: SplitParams = Field(default_factory=SplitParams)
     bad_rows: Literal["stop", "skip"] = "stop"

@@ -1,78 +1,129 @@
-"""From the user's files to a pack."""
+"""From the user's files to a pack and its audit."""
 
-import csv
-from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 import numpy as np
-import pyarrow.parquet as pq
 
-from trainer.core import pack_format
-from trainer.core.errors import UserError
-from trainer.core.files import atomic_folder, file_digest, value_digest, write_csv, write_json
-from trainer.core.labels import UNKNOWN, Attribute, LabelSpace
-from trainer.ingest import cells
+from trainer.core.errors import UserError, listed
+from trainer.core.files import atomic_folder, write_json
+from trainer.core.labels import UNKNOWN, LabelSpace
+from trainer.core.pack_format import SPLITS
+from trainer.ingest.audit import Audit
+from trainer.ingest.checks import check_dataset, without_dropped, without_look_alikes
 from trainer.ingest.config import DataParams
-from trainer.ingest.decode import IMAGE_SUFFIXES, shrunk, stored
-from trainer.ingest.split import make_split
-
-
-def _rows(params: DataParams) -> Iterator[dict[str, Any]]:
-    root = Path(params.path)
-    if params.labels is None:
-        for file in sorted(root.glob("*/*")):
-            if file.suffix.lower() in IMAGE_SUFFIXES:
-                yield {
-                    params.image: str(file.relative_to(root)),
-                    str(params.label): file.parent.name,
-                }
-    elif not isinstance(params.labels, str):
-        raise UserError("data.labels: name one table.")
-    elif params.labels.endswith(".parquet"):
-        yield from pq.read_table(root / params.labels).to_pylist()
-    else:
-        with (root / params.labels).open(newline="", encoding="utf-8-sig") as table:
-            yield from csv.DictReader(table)
+from trainer.ingest.dataset import Dataset
+from trainer.ingest.duplicates import find_copies
+from trainer.ingest.folders import list_folders
+from trainer.ingest.labelling import Labelling, read_labels
+from trainer.ingest.listing import Listing
+from trainer.ingest.rows import list_tables
+from trainer.ingest.sides import choose_sides, take_split_folders
+from trainer.ingest.sources import label_names
+from trainer.ingest.walk import walk
+from trainer.ingest.writer import PackWriter
 
 
 def prepare(params: DataParams, out: Path, metrics: Path) -> None:
-    """Write the pack to the folder `out`, and its counts to the file `metrics`."""
-    rows = list(_rows(params))
-    labels = np.full((len(rows), 1 + len(params.attributes)), UNKNOWN, np.int32)
-    found = []
-    for number, name in enumerate([params.label, *params.attributes]):
-        column = [cells.value(row[name]) if name else "" for row in rows]
-        values = sorted({v for v in column if not cells.is_unknown(v)}, key=cells.natural)
-        binary = number > 0 and set(values) <= {"0", "1"}
-        codes = {v: int(v) if binary else code for code, v in enumerate(values)}
-        labels[:, number] = [codes.get(v, UNKNOWN) for v in column]
-        found.append(Attribute(name or "", () if binary else tuple(values)))
-    space = LabelSpace(found[0].values, tuple(found[1:]))
-    images = [row[params.image] for row in rows]
-    names = [image["path"] if isinstance(image, dict) else image for image in images]
-    index = np.zeros(len(rows), pack_format.INDEX)
-    pack, split = params.pack.model_dump(), params.split
+    """Write the pack and audit.csv to the folder `out`, and the counts to the file `metrics`."""
+    if out.resolve().is_relative_to(Path(params.path).resolve()):
+        raise UserError(f"data.path: {params.path} holds {out}. Give the data its own folder.")
+    audit = Audit()
+    listing, labelling = _read(params, audit)
     with atomic_folder(out) as folder:
-        with (folder / "images.bin").open("wb") as file:
-            for row, image in enumerate(images):
-                source = image["bytes"] if isinstance(image, dict) else Path(params.path, image)
-                pixels = shrunk(source, params.pack.size)
-                data = stored(pixels, pack)
-                index[row] = (file.tell(), len(data), *pixels.shape[:2], 0, pack_format.NO_GROUP)
-                file.write(data)
-        if split.column in rows[0]:
-            index["split"] = [pack_format.SPLITS.index(row[str(split.column)]) for row in rows]
-        else:
-            shares = (split.val, split.test)
-            index["split"] = make_split(labels, np.arange(len(rows)), names, shares, split.seed)
-        np.save(folder / "index.npy", index)
-        np.save(folder / "labels.npy", labels)
-        write_json(folder / "names.json", names)
-        digest = value_digest([file_digest(path) for path in sorted(folder.iterdir())])
-        about = {"labels": space.to_json(), "pack": pack, "digest": digest}
-        write_json(folder / "pack.json", {"format_version": pack_format.VERSION, **about})
-        write_csv(folder / "audit.csv", ["finding", "severity", "image", "place", "detail"], [])
-    counts = {s: int((index["split"] == n).sum()) for n, s in enumerate(pack_format.SPLITS)}
-    write_json(metrics, {**counts, "skipped": 0, "duplicates": 0})
-    print(counts)
+        writer = PackWriter(folder, params.pack.model_dump(), listing)
+        rows = _usable_rows(listing, labelling, writer, audit)
+        if not len(rows) or (params.bad_rows == "stop" and audit.count("bad")):
+            raise _bad_rows(audit, len(rows), out / "audit.csv")
+        copies = find_copies(
+            writer.digests[rows], writer.thumbnails[rows], lambda n: writer.image(rows[n])
+        )
+        entries = [listing.entries[row] for row in rows]
+        data = Dataset(rows, entries, labelling.space, labelling.labels[rows], copies)
+        data = without_dropped(without_look_alikes(data, audit), params, audit)
+        _check_learnable(data, audit)
+        sides, origin = choose_sides(data, params.split, listing.split_source)
+        check_dataset(data, sides, params, audit)
+        writer.finish(data.rows, data.space, data.labels, sides, data.groups())
+        audit.write(folder / "audit.csv")
+    counts = {split: int((sides == side).sum()) for side, split in enumerate(SPLITS)}
+    counts["skipped"] = audit.count("bad", "dropped")
+    found = audit.counts()
+    copied = {f"{kind}s": found.pop(kind, 0) for kind in ("duplicate", "near_duplicate")}
+    write_json(metrics, {**counts, **copied, "audit": found})
+    print(listed((f"{name} {count:,}" for name, count in counts.items())) + f". {origin}")
+    print("\n".join(_summary(data.space, counts, audit, out / "audit.csv")))
+
+
+def _read(params: DataParams, audit: Audit) -> tuple[Listing, Labelling]:
+    """All that needs no image decoded, so that a slip in the labels is told at once."""
+    tree = walk(Path(params.path))
+    read = list_tables if params.labels or params.reader else list_folders
+    listing = read(tree, params, audit)
+    take_split_folders(listing)
+    names = label_names(tree, params)
+    if listing.format == "paddleclas" and listing.attributes:
+        names = None  # they named its columns
+    labelling = read_labels(listing, params, names, audit)
+    for note in listing.notes:
+        print(note)
+    return listing, labelling
+
+
+def _usable_rows(
+    listing: Listing, labelling: Labelling, writer: PackWriter, audit: Audit
+) -> np.ndarray:
+    failed = writer.write_images() if listing.entries else {}
+    usable = np.ones(len(listing.entries), bool)
+    for finding, faults in (("unreadable_file", failed), ("bad_label", labelling.faults)):
+        for row, detail in sorted(faults.items()):
+            if usable[row]:
+                entry = listing.entries[row]
+                audit.add(finding, "bad", entry.name, entry.place, detail)
+                usable[row] = False
+    return np.flatnonzero(usable)
+
+
+def _bad_rows(audit: Audit, usable: int, path: Path) -> UserError:
+    """The error that stops the stage. The audit is written, so that it can list every row."""
+    bad = audit.count("bad")
+    if not bad:
+        return UserError("data.labels: there are no rows below the header.")
+    audit.write(path)
+    mend = "Mend them, or set data.bad_rows: skip." if usable else "Check data.path and data.image."
+    head = f"{bad:,} of {bad + usable:,} rows cannot be used."
+    return UserError("\n".join([head, *audit.lines("bad", 3), f"{path} lists them all. {mend}"]))
+
+
+def _check_learnable(data: Dataset, audit: Audit) -> None:
+    if not data.entries:
+        raise UserError("data.duplicates and data.rare_classes drop every image. Keep more.")
+    if (data.labels == UNKNOWN).all():
+        raise UserError("Every label is unknown. Check data.label and data.attributes.")
+    if len(data.space.classes) == 1 and not data.space.attributes:
+        why = audit.lines("bad", 1) + audit.lines("dropped", 1)
+        head = f"data.label: every usable image has the class '{data.space.classes[0]}'"
+        raise UserError("\n".join([f"{head}, and a classifier needs two.", *why]))
+
+
+def _summary(space: LabelSpace, counts: dict[str, int], audit: Audit, path: Path) -> list[str]:
+    lines = []
+    if space.classes:
+        lines.append(f"Classes ({len(space.classes):,}): {listed(space.classes)}")
+    if space.attributes:
+        kinds = (
+            f"{a.name} ({len(a.values)} values)" if a.values else a.name for a in space.attributes
+        )
+        lines.append(f"Attributes ({len(space.attributes):,}): {listed(kinds, 8)}")
+    if not counts["test"]:
+        lines.append("There is no test split, so there will be no test scores.")
+    for title, found in (
+        ("Skipped:", audit.lines("bad", 1)),
+        ("Dropped:", audit.lines("dropped", 1)),
+        ("Warnings:", audit.lines("warning", 1)),
+        ("Left alone:", audit.lines("note", 1)),
+    ):
+        lines += [title, *found] if found else []
+    return [
+        *lines,
+        f"All findings are in {path}." if audit.findings else "The audit found nothing.",
+    ]

@@ -1,0 +1,68 @@
+"""The rows whose image was found, with their labels still as they were written."""
+
+from array import array
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from itertools import islice
+from pathlib import Path
+
+import numpy as np
+
+
+class Column:
+    """A column of text, held as a number a row, since few of its values differ."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+        self.texts: dict[str, int] = {}  # text: its code
+        self._codes = array("i")
+
+    def append(self, text: str) -> None:
+        self._codes.append(self.texts.setdefault(text, len(self.texts)))
+
+    @property
+    def codes(self) -> np.ndarray:
+        return np.asarray(self._codes, np.int32)
+
+
+@dataclass(frozen=True, slots=True)
+class Entry:
+    name: str  # unique, and the same wherever data.path lies
+    place: str  # its line in the label file; blank for class folders
+    file: str | None  # in data.path; None where the table holds the bytes
+    split: str | None = None
+    group: str = ""
+
+
+@dataclass
+class Listing:
+    root: Path
+    classes: Column | None
+    attributes: list[Column]
+    entries: list[Entry] = field(default_factory=list)
+    embedded: Callable[[], Iterator[bytes]] = lambda: iter(())  # of the entries with no file
+    format: str = "folders"
+    split_source: str = ""  # what gave the entries their splits, in words
+    notes: list[str] = field(default_factory=list)
+    _uses: dict[str, int] = field(default_factory=dict)
+
+    def unique(self, name: str) -> str:
+        """`name`, or `name#2` and so on where it is listed again."""
+        candidate = name
+        while candidate in self._uses:
+            self._uses[name] += 1
+            candidate = f"{name}#{self._uses[name]}"
+        self._uses[candidate] = 1
+        return candidate
+
+    def sources(self) -> Iterator[Path | bytes]:
+        """What to decode for each entry. A table's bytes are read anew, and never all held."""
+        embedded = self.embedded()
+        for entry in self.entries:
+            yield next(embedded) if entry.file is None else self.root / entry.file
+
+    def sample(self, count: int) -> Iterator[Path | bytes]:
+        """About `count` images: files from all over the listing, or a table's first bytes."""
+        spread = self.entries[:: max(1, len(self.entries) // count)]
+        yield from (self.root / entry.file for entry in spread if entry.file)
+        yield from islice(self.embedded(), sum(not entry.file for entry in spread))
