@@ -1,5 +1,6 @@
 """One update at a time: accumulation, clipping, EMA and the loss scaler."""
 
+from itertools import pairwise
 from types import SimpleNamespace
 
 import numpy as np
@@ -106,10 +107,11 @@ def test_an_overflow_skips_the_update_lowers_the_scale_and_is_counted(trial, ste
     skipped = [step for step in steps if step.result.skipped]
     assert 0 < len(skipped) == run.metrics()["skipped_updates"] < len(steps)
     assert any(step.before.get("optimizer") for step in skipped)  # not only the first updates
-    for step, following in zip(steps, steps[1:], strict=False):
+    assert not steps[0].after["optimizer"]["group0_moment1_0"].any()
+    for step, following in pairwise(steps):
         for kind in ("model", "ema", "optimizer"):
-            unchanged = same(step.before.get(kind, {}), step.after.get(kind, {}))
-            assert unchanged == step.result.skipped
+            if kind in step.before:
+                assert same(step.before[kind], step.after[kind]) == step.result.skipped
         assert following.result.loss_scale == step.result.loss_scale / (1 + step.result.skipped)
 
 

@@ -16,10 +16,11 @@ def load_paddle(threads: int | None = None) -> None:
     """Import Paddle, tuned for this processor, with `threads` for its arithmetic (None: all)."""
     warnings.filterwarnings("ignore", message="No ccache found")
     warnings.filterwarnings("ignore", message="When training, we now always track global mean")
+    warnings.filterwarnings("ignore", message="Tensor do not have .place. interface")  # to_static
     if "paddle" in sys.modules:
         return
     tune_cpu(threads or core_count())
-    os.environ.setdefault("GLOG_minloglevel", "2")  # noqa: SIM112
+    os.environ.setdefault("GLOG_minloglevel", "2")
     if _is_paddle_2():
         # Paddle 2.6 exports a zlib of its own; a library loaded later binds to it and crashes.
         for module in ("zlib", "PIL.Image", "cv2", "pyarrow.parquet"):

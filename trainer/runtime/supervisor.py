@@ -17,7 +17,12 @@ from trainer.runtime.config import RuntimeParams
 from trainer.runtime.launcher import launcher_command
 from trainer.runtime.lifeline import Lifeline
 from trainer.runtime.stopping import StopRequest
-from trainer.runtime.worker import FOLDER_VARIABLE, PARENT_VARIABLE, die_with_parent
+from trainer.runtime.worker import (
+    FOLDER_VARIABLE,
+    MEMORY_VARIABLE,
+    PARENT_VARIABLE,
+    die_with_parent,
+)
 
 Process = subprocess.Popen[bytes]
 
@@ -31,7 +36,7 @@ def supervise(module: str, payload: str, count: int, runtime: RuntimeParams) -> 
         (folder / "payload").write_text(payload)
         stack.enter_context(stop.deferred())
         if runtime.nodes == 1:
-            processes = _start_here(module, folder, count)
+            processes = _start_here(module, folder, count, stack)
         else:
             processes = [
                 _start(*launcher_command(module, folder, count, runtime, lifeline), folder)
@@ -58,10 +63,11 @@ def _start(command: list[str], variables: dict[str, str], folder: Path) -> Proce
         env=environment,
         start_new_session=True,  # they do not get Ctrl-C; the supervisor passes the request on
         preexec_fn=die_with_parent,
+        pass_fds=[int(variables[MEMORY_VARIABLE])] if MEMORY_VARIABLE in variables else [],
     )
 
 
-def _start_here(module: str, folder: Path, count: int) -> list[Process]:
+def _start_here(module: str, folder: Path, count: int, stack: ExitStack) -> list[Process]:
     """One machine needs no launcher: these variables are all that Paddle's engine reads."""
     with socket.create_server(("127.0.0.1", 0)) as probe:
         address = f"127.0.0.1:{probe.getsockname()[1]}"
@@ -76,6 +82,10 @@ def _start_here(module: str, folder: Path, count: int) -> list[Process]:
         "GLOO_SOCKET_IFNAME": "lo",
         "NCCL_SOCKET_IFNAME": "lo",
     }
+    if hasattr(os, "memfd_create"):  # it has no name, so nothing is left however they end
+        memory = os.memfd_create("oarlock")
+        stack.callback(os.close, memory)
+        shared[MEMORY_VARIABLE] = str(memory)
     ranks = ("PADDLE_TRAINER_ID", "PADDLE_LOCAL_RANK")
     return [_start([module], shared | dict.fromkeys(ranks, str(n)), folder) for n in range(count)]
 

@@ -26,6 +26,13 @@ class Team:
         """Encloses one forward and backward pass. Gradients are averaged after the `last`."""
         return nullcontext()
 
+    def average(self, gradients: paddle.Tensor) -> None:
+        """Average the fused gradients in place, if `passing` has not done so."""
+
+    def meet(self) -> None:
+        """Return once every member has come here."""
+        self.add_arrays(np.zeros(1, np.int64))
+
     def add(self, tensor: paddle.Tensor) -> paddle.Tensor:
         """The sum over all members, left on the device."""
         return tensor

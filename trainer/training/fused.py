@@ -47,6 +47,12 @@ class Fused:
             gradient.get_tensor()._set_dims(list(tensor.shape))
             tensor._copy_gradient_from(gradient)
 
+    def reattach_gradients(self) -> None:
+        """to_static drops the gradients' memory each time that it compiles for a new shape."""
+        for name, tensor in self.trained.items():
+            if tensor.grad is None or not tensor.grad._is_shared_buffer_with(self.gradients):
+                self._attach(tensor, *self._places[name])
+
     def group_parameter(self, index: int) -> paddle.Tensor:
         """A whole group as one parameter, for an optimizer that works element by element."""
         start, stop = self._bounds[index : index + 2]

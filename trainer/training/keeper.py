@@ -4,8 +4,6 @@ import time
 from dataclasses import dataclass, field
 from typing import Any
 
-import numpy as np
-
 from trainer.core.errors import UserError, explain
 from trainer.runtime.team import Team
 from trainer.training.checkpoint import Checkpoints, Snapshot
@@ -41,5 +39,5 @@ class Keeper:
                     f"{explain(error)} The last good checkpoint is kept, and the run will carry "
                     "on from it."
                 ) from None
-        self.team.add_arrays(np.zeros(1, np.int64))  # nobody leaves until it is on disk
+        self.team.meet()  # nobody leaves until it is on disk
         self._last = time.monotonic()

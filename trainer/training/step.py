@@ -102,6 +102,7 @@ class Stepper:
                 else:
                     terms = self._empty_pass(batch, labelled)
             parts.append(terms)
+        team.average(state.fused.gradients)
         if not self._checked:
             state.fused.check_views()
             self._checked = True
@@ -110,6 +111,8 @@ class Stepper:
     def _pass(self, batch: Batch, labelled: np.ndarray) -> tuple[paddle.Tensor, paddle.Tensor]:
         with autocast(self._params.amp):
             outputs = self._model(upload(batch.inputs))
+        if self._params.to_static:
+            self._state.fused.reattach_gradients()
         terms = self._objective.terms(outputs, batch, labelled)
         # Processes average their gradients, and these parts are meant to be added.
         self._state.scaler.scale(self._objective.combine(terms) * self._team.size).backward()

@@ -2,7 +2,7 @@
 
 import platform
 from contextlib import ExitStack, closing
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
@@ -68,7 +68,10 @@ def train(job: Job, team: Team, stop: StopRequest) -> None:
     set_repeatable(job.train.deterministic)
     card, network = _start(job, pack)
     params = {"model": job.model.model_dump(), "train": job.train.model_dump()}
-    inputs = params | {"data": pack.digest, "weights": value_digest(card.origin)}
+    inputs = params | {
+        "data": pack.digest,
+        "weights": value_digest([card.origin, asdict(card.architecture)]),
+    }
     _check_same_inputs(inputs, team)
     with ExitStack() as stack:
         folder, log, snapshot = None, Log(None), None

@@ -8,7 +8,7 @@ from trainer.training.job import Job
 def main(assignment: Assignment) -> None:
     job = Job.from_json(assignment.payload)
     load_paddle(job.threads)
-    from trainer.runtime.distributed import join_team
+    from trainer.runtime.joining import join_team
     from trainer.training.train import train
 
     train(job, join_team(job.train.device, assignment), assignment.stop)

@@ -1,16 +1,12 @@
 """A team of several processes, on Paddle's distributed engine: NCCL for GPUs, gloo for CPUs."""
 
-import os
 from contextlib import AbstractContextManager, nullcontext
 
 import numpy as np
 import paddle
 from paddle import distributed, nn
 
-from trainer.runtime.config import DeviceName
-from trainer.runtime.device import on_gpu, select_device
 from trainer.runtime.team import Team
-from trainer.runtime.worker import Assignment
 
 
 class ParallelTeam(Team):
@@ -39,14 +35,3 @@ class ParallelTeam(Team):
         tensor = paddle.to_tensor(np.frombuffer(padded, np.int32))
         distributed.broadcast(tensor, src=0)
         return bytes(tensor.numpy().tobytes()[:length])
-
-
-def join_team(device: DeviceName, assignment: Assignment) -> Team:
-    """Choose this process's device, and meet the others."""
-    # The last local process's GPU is asked for first, so that all refuse alike if it is absent.
-    select_device(device, "train.device", assignment.local_size - 1)
-    select_device(device, "train.device", assignment.local_rank)
-    os.environ["PADDLE_DISTRI_BACKEND"] = "nccl" if on_gpu() else "gloo"
-    os.environ["FLAGS_selected_gpus"] = str(assignment.local_rank)  # noqa: SIM112
-    distributed.init_parallel_env()
-    return ParallelTeam()
