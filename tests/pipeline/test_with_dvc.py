@@ -1,0 +1,121 @@
+"""The real dvc over a tiny project."""
+
+import json
+import os
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from trainer.core.yaml12 import dump_yaml, read_yaml
+from trainer.doctor.trial import DATA, MODEL, TRAIN, make_photos
+
+ROOT = Path(__file__).parents[2]
+CARRIED = ["stages", "trainer", "plugins", "data/weights"]
+CARRIED_FILES = ["dvc.yaml", ".dvc/config", ".dvc/.gitignore", ".gitignore", ".dvcignore"]
+
+
+def run(folder, *command, check=True):
+    identity = {f"GIT_{w}_{k}": "test" for w in ("AUTHOR", "COMMITTER") for k in ("NAME", "EMAIL")}
+    path = {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
+    result = subprocess.run(
+        command, cwd=folder, env=os.environ | identity | path, capture_output=True, text=True
+    )
+    assert (result.returncode == 0) == check, result.stdout + result.stderr
+    return result.stdout if check else result.stdout + result.stderr
+
+
+def ran(output):
+    return re.findall(r"Running stage '(\w+)'", output)
+
+
+def edit(folder, section, **values):
+    params = read_yaml(folder / "params.yaml")
+    params[section] |= values
+    (folder / "params.yaml").write_text(dump_yaml(params))
+
+
+@pytest.fixture(scope="module")
+def trained(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("project")
+    for name in CARRIED:
+        shutil.copytree(ROOT / name, folder / name, ignore=shutil.ignore_patterns("__pycache__"))
+    (folder / ".dvc").mkdir()
+    for name in [*CARRIED_FILES, "params.yaml"]:
+        shutil.copy(ROOT / name, folder / name)
+    make_photos(folder / "photos")
+    edit(folder, "data", **DATA, path="photos")
+    edit(folder, "model", **MODEL)
+    edit(folder, "train", **TRAIN, threads=1)
+    run(folder, "git", "init", "-q")
+    assert ran(run(folder, "dvc", "repro")) == ["prepare", "train", "evaluate", "report"]
+    run(folder, "git", "add", "-A")
+    run(folder, "git", "commit", "-qm", "Baseline")
+    return folder
+
+
+@pytest.fixture
+def project(trained, tmp_path):
+    return shutil.copytree(trained, tmp_path / "project")
+
+
+def test_only_what_changed_runs_and_earlier_params_come_from_the_run_cache(project):
+    assert ran(run(project, "dvc", "repro")) == []
+    edit(project, "evaluate", threshold=0.9)
+    edit(project, "runtime", workers=3)
+    assert ran(run(project, "dvc", "repro")) == ["evaluate", "report"]
+    with (project / "trainer/reporting/config.py").open("a") as file:
+        file.write("# edited\n")
+    assert ran(run(project, "dvc", "repro")) == ["report"]
+
+
+def test_an_experiment_shows_in_metrics_and_plots_and_can_be_undone(project):
+    before = (project / "metrics/eval.json").read_bytes()
+    assert "prepare" not in ran(
+        run(project, "dvc", "exp", "run", "-n", "low", "-S", "train.lr=3e-5")
+    )
+    change = json.loads(run(project, "dvc", "metrics", "diff", "--json"))["metrics/eval.json"]
+    assert change["test.loss"]["diff"] > 0
+    assert re.search(r"low.*3e-05", run(project, "dvc", "exp", "show", "--csv"))
+    plots = json.loads(run(project, "dvc", "plots", "diff", "--json"))
+    assert not plots.get("errors")
+    for name in ("loss", "metrics/plots/history.csv", "metrics/plots/confusion.csv"):
+        (plot,) = (value for key, value in plots["data"].items() if key.endswith(name))
+        assert sorted(plot[0]["revisions"]) == ["HEAD", "workspace"]
+    edit(project, "train", lr=TRAIN["lr"])
+    output = run(project, "dvc", "repro")
+    assert "Stage 'train' is cached" in output
+    assert "train" not in ran(output)
+    assert (project / "metrics/eval.json").read_bytes() == before
+
+
+def test_a_slip_in_a_late_section_stops_the_first_stage(project):
+    edit(project, "train", lr=0.02)
+    edit(project, "report", titel="x")
+    output = run(project, "dvc", "repro", check=False)
+    assert "report.titel: no such key. Did you mean 'title'?" in output
+    assert "Training" not in output
+    assert "Traceback" not in output
+
+
+def test_a_forced_run_in_a_clone_gives_the_same_lock_and_a_pull_is_clean(project, tmp_path):
+    run(project, "dvc", "remote", "add", "-d", "store", str(tmp_path / "store"))
+    run(project, "git", "commit", "-qam", "Add a remote")
+    run(project, "dvc", "push")
+    clone = tmp_path / "some where else"
+    run(tmp_path, "git", "clone", "-q", str(project), str(clone))
+    run(clone, "dvc", "pull")
+    assert json.loads(run(clone, "dvc", "status", "--json")) == {}
+    edit(clone, "runtime", workers=0, checkpoint_seconds=0.01)
+    output = run(clone, "dvc", "repro", "-f")
+    assert len(ran(output)) == 4
+    assert (clone / "dvc.lock").read_text() == (project / "dvc.lock").read_text()
+
+
+def test_a_temp_experiment_keeps_its_run_in_the_real_project(project):
+    run(project, "dvc", "exp", "run", "--temp", "-n", "aside", "-S", "train.epochs=1")
+    names = [json.loads(path.read_text())["name"] for path in project.glob("runs/*/run.json")]
+    assert sorted(names) == ["aside", "workspace"]
