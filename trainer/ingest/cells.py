@@ -2,7 +2,9 @@
 
 import math
 import re
+import string
 import unicodedata
+from collections.abc import Iterable, Iterator
 from functools import lru_cache
 
 _UNKNOWN = frozenset({"", "na", "n/a", "#n/a", "<na>", "nan", "null", "\\n", "?"})
@@ -17,6 +19,8 @@ _SPLITS = {
     **dict.fromkeys(("eval", "evaluation"), "val"),
 }
 _WHOLE = re.compile(r"([+\-\u2212]?)([0-9]+)(?:[.,]0{1,2}|\.0+)?")
+_EXPONENT = re.compile(r"-?[0-9](\.[0-9]+)?[eE]\+0[0-9]")  # as numpy.savetxt writes
+_FULL_WIDTH = {ord(c) + 0xFEE0: c for c in string.ascii_letters + string.digits + "-"}
 _INVISIBLE = dict.fromkeys(map(ord, "\ufeff\u200b\u200e\u200f"))
 
 
@@ -38,7 +42,9 @@ def text(cell: object) -> str:
 
 def value(cell: object) -> str:
     """The cell as a label: single spaces, and 1 for `1.0` or `+1`. Leading zeros stay."""
-    words = " ".join(text(cell).split())
+    words = " ".join(text(cell).translate(_FULL_WIDTH).replace("\0", " ").split())
+    if _EXPONENT.fullmatch(words):
+        words = text(float(words))
     whole = _WHOLE.fullmatch(words)
     if whole:
         return ("" if whole[1] in ("", "+") else "-") + whole[2]
@@ -74,8 +80,18 @@ def split_name(cell: object) -> str | None:
 @lru_cache(maxsize=4096)
 def _split_name(name: str) -> str | None:
     word = column_key(name)
-    word = re.sub(r"^seg|(sets?|data|dataset|images|imgs|split)$", "", word)
+    word = re.sub(r"^seg|(sets?|data|dataset|images|imgs|split|[0-9]+)$", "", word)
     return _SPLITS.get(word)
+
+
+def alike(values: Iterable[str]) -> Iterator[tuple[str, str]]:
+    """Pairs of words that differ only in punctuation, such as `Navy Blue` and `navy_blue.`."""
+    first: dict[str, str] = {}
+    for name in values:
+        letters = re.sub(r"[\s_.,\-]+", "", name)
+        other = first.setdefault(letters.lower(), name)
+        if letters.isalpha() and other.lower() != name.lower():
+            yield other, name
 
 
 def natural(name: str) -> tuple[list[str], str]:

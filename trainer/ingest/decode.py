@@ -77,13 +77,16 @@ def shrunk(source: Path | bytes, short_side: int | None) -> np.ndarray:
             box = drafted[1] if drafted else None
         with _one_huge_image if file.width * file.height > _HUGE_PIXELS else nullcontext():
             file.load()
-            image = _as_rgb(file)
+            # Plain grey stays so until it is small: a large scan then needs far less memory.
+            is_grey = file.mode in ("1", "L") and not file.has_transparency_data
+            image = file.convert("L") if is_grey else _as_rgb(file)
             if box is None:
                 target = _target(image.size, short_side)  # loading a TIFF turns it upright
             if target != image.size:
                 image = image.resize(target, Image.Resampling.BICUBIC, box, reducing_gap=3)
-            turn = _turn(file)
-            return np.array(image if turn is None else image.transpose(turn))
+            if (turn := _turn(file)) is not None:
+                image = image.transpose(turn)
+            return np.array(image.convert("RGB") if is_grey else image)
 
 
 def _target(size: tuple[int, int], short_side: int | None) -> tuple[int, int]:

@@ -92,7 +92,7 @@ def _close_pairs(thumbnails: np.ndarray, leaf: np.ndarray) -> Iterator[tuple[int
     norms = np.diag(products)
     distance = np.sqrt((norms[:, None] + norms - 2 * products) / THUMBNAIL_BYTES)
     np.fill_diagonal(distance, np.inf)
-    near = distance <= 1.5 + 0.05 * _contrast(points.reshape(len(leaf), -1, 3))[:, None]
+    near = distance <= 2 + 0.06 * _contrast(points.reshape(len(leaf), -1, 3))[:, None]
     for a in np.flatnonzero(near.any(axis=1)):
         for b in np.argsort(distance[a], kind="stable")[:2]:
             if near[a, b]:
@@ -106,10 +106,12 @@ def _contrast(pixels: np.ndarray) -> np.ndarray:
 
 def _same_picture(a: np.ndarray, b: np.ndarray) -> bool:
     """Saving and resizing leave small errors all over; two look-alikes differ in some place."""
-    side = min(_FINE_SIDE, *a.shape[:2], *b.shape[:2])
+    side = min(*a.shape[:2], *b.shape[:2])
+    # Resizing blurs the finest detail, so that is compared only between images of one size.
+    side = min(_FINE_SIDE, side if a.shape == b.shape else max(_SIDE, side // 3))
     small = [_reduced(image, side).astype(np.float32) for image in (a, b)]
     grey = [cv2.cvtColor(image, cv2.COLOR_RGB2GRAY) for image in small]
     contrast = min(float(image.std()) for image in grey)
     error = np.abs(grey[0] - grey[1])
     spread = float(np.sqrt(np.square(error).mean()))
-    return contrast >= 2 and spread <= 0.12 * contrast and float(error.max()) <= 0.5 * contrast
+    return contrast >= 2 and spread <= 0.1 * contrast and float(error.max()) <= 0.4 * contrast

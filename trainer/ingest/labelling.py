@@ -128,6 +128,10 @@ class _Reader:
         if names is not None:
             self._check_numbering(column, names, faults)
         values, table = self._vocabulary(column, spelt, counts)
+        if column.texts and not values:
+            self._doubt(column, "it holds no known class")
+        if several := [value for value in values if ";" in value or "|" in value]:
+            self._doubt(column, f"'{several[0]}' is read as one class; tags go in data.attributes")
         return _Meaning([Attribute(column.name, values)], table, faults)
 
     def _check_numbering(
@@ -228,6 +232,8 @@ class _Reader:
                 detail = f"'{name}' is read as '{usual}' in '{column.name}' (data.match_case)"
                 self.audit.add("merged_spelling", "warning", "", "", detail)
         values = tuple(sorted(chosen.values(), key=cells.natural))
+        for a, b in cells.alike(values):
+            self._doubt(column, f"'{a}' and '{b}' are read as two values")
         numbers = {fold(name): number for number, name in enumerate(values)}
         table = [UNKNOWN if name is None else numbers[fold(name)] for name in spelt]
         return values, np.array(table, np.int32).reshape(-1, 1)

@@ -1,5 +1,6 @@
 """Which column of a table plays which part. Columns are matched by name, in each table anew."""
 
+import re
 from dataclasses import dataclass
 
 from trainer.core.errors import UserError, nearest
@@ -61,9 +62,9 @@ def _image_column(table: Table, name: str) -> int:
     if table.find(name) is None:
         if name == "image" and table.find("file_name") is not None:  # Hugging Face's name for it
             name = "file_name"
-        elif any(cell.lower().endswith((".jpg", ".jpeg", ".png")) for cell in table.columns):
+        elif any(re.search(r"(?i)\.(jpe?g|png)\b", cell) for cell in table.columns):
             raise UserError(
                 f"{table.path} has no header. Add a first line that names the columns, such as "
-                f"'{name},label'."
+                f"'{name},label'. A list of lines like 'a.jpg 3' or 'a.jpg 0,1,1' needs none."
             )
     return table.column(name, "data.image")

@@ -12,7 +12,8 @@ from trainer.ingest.decode import IMAGE_SUFFIXES
 from trainer.ingest.table import HEAD_ROWS, Row, Table
 from trainer.ingest.textfile import TextFile, open_text
 
-_NUMBERS = re.compile(r"[+\-\u2212]?[0-9][0-9.,+\-\u2212]*")
+_NUMBER = r"[+\-\u2212]?\d+(?:\.\d+)?(?:[eE][+\-]\d\d)?"
+_NUMBERS = re.compile(rf"{_NUMBER}(?:,{_NUMBER})*,?")
 _PARTITION = "list_eval_partition.txt"
 
 
@@ -24,11 +25,15 @@ def list_format(file: TextFile) -> str | None:
     pairs = [_path_and_labels(line) for _, line in head]
     if not head or 2 * sum(map(bool, pairs)) < len(head):
         return None
-    # A header makes it a table. A title or a comment does not.
+    # A header makes it a TSV. A title, a comment or a damaged first row does not.
     above = [line for _, line in head[: [bool(pair) for pair in pairs].index(True)]]
-    if any(re.search("[\t,;|]", line) and not line.startswith("#") for line in above):
+    if any("\t" in line and not _is_file(line.partition("\t")[0]) for line in above):
         return None
     return "paddleclas"
+
+
+def _is_file(path: str) -> bool:
+    return path[path.rfind(".") :].strip().lower() in IMAGE_SUFFIXES
 
 
 def read_paddleclas(file: TextFile, names: Sequence[str] | None) -> Table:
@@ -46,7 +51,7 @@ def read_paddleclas(file: TextFile, names: Sequence[str] | None) -> Table:
         for line, words in file.numbered():
             pair = _path_and_labels(words)
             if pair is None:
-                if not words.startswith("#"):
+                if words.strip(",;") and not words.startswith("#"):
                     yield Row(line, [words], "expected a path, a space or a tab, and numbers")
             elif len(pair[1]) != width:
                 yield Row(line, [pair[0]], f"{len(pair[1])} labels where other lines have {width}")
@@ -61,13 +66,13 @@ def _path_and_labels(line: str) -> tuple[str, list[str]] | None:
     if len(words) < 2:
         return None
     path, labels = words
-    if path.endswith(","):  # a space after each comma
+    if path.endswith(",") and "\t" in line:  # a space after each comma
         path, _, labels = line.rpartition("\t")
         path, labels = path.strip(), labels.replace(" ", "")
     if not path or "\t" in path or path[-1] in ",;|":
         return None
     path = path.strip('"')
-    is_file = path[path.rfind(".") :].lower() in IMAGE_SUFFIXES
+    is_file = _is_file(path)
     is_id = not re.search(r"[,;|\s]", path) or ("/" in path and not re.search("[,;|]", path))
     if _NUMBERS.fullmatch(labels) and (is_file or is_id):
         return path, labels.rstrip(",").split(",")
