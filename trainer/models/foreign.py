@@ -25,6 +25,8 @@ _RESNETS = {
     ("bottleneck", 3, 4, 23, 3): "resnet101",
 }
 _TIMM_VIT = re.compile(r"(?:vit|deit)_(tiny|small|base|large)_patch(\d+)_(\d+|dinov2)")
+# These show in the tensors' shapes, or are read below, or matter only in training.
+_HARMLESS_ARGS = {"num_classes", "in_chans", "img_size", "global_pool", "drop_path_rate"}
 _Config = dict[str, Any]
 
 
@@ -79,7 +81,7 @@ def _require(config: _Config, **expected: Any) -> None:
 def _from_timm(config: _Config) -> Architecture:
     name, pixels = config["architecture"], config.get("pretrained_cfg", config)
     changes = config.get("model_args", {})
-    if unknown := changes.keys() - {"num_classes", "img_size", "global_pool", "drop_path_rate"}:
+    if unknown := changes.keys() - _HARMLESS_ARGS:
         raise NotImplementedError(f"model_args {sorted(unknown)}")
     args: _Config = {}
     if match := _TIMM_VIT.fullmatch(name):

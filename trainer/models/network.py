@@ -63,7 +63,8 @@ def _head(features: paddle.Tensor, card: Card) -> nn.Linear:
 
 def _check_outputs(name: str, main: Any, aux: Any) -> None:
     named = isinstance(aux, dict) and all(str(key).isidentifier() for key in aux)
-    for output in [main, *aux.values()] if named else [(main, aux)]:
+    outputs: list[Any] = [main, *aux.values()] if named else [(main, aux)]
+    for output in outputs:
         if not isinstance(output, paddle.Tensor) or output.ndim != 2:
             found = list(output.shape) if hasattr(output, "shape") else f"a {type(output).__name__}"
             raise UserError(

@@ -36,8 +36,8 @@ class Attention(nn.Layer):
     def forward(self, tokens: paddle.Tensor) -> paddle.Tensor:
         stacked = self.qkv(tokens).reshape([0, 0, 3 * self._heads, self._head_width])
         query, key, value = paddle.split(stacked, 3, axis=2)  # [images, tokens, heads, head width]
-        # An export gets plain operators, which every runtime has.
-        if _FUSED and (self.training or paddle.in_dynamic_mode()):
+        # The fused call cannot be traced, and an export needs operators that every runtime has.
+        if _FUSED and paddle.in_dynamic_mode():
             mixed = F.scaled_dot_product_attention(query, key, value, training=self.training)
         else:
             query = query.transpose([0, 2, 1, 3]) * self._head_width**-0.5
