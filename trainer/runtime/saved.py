@@ -7,6 +7,7 @@ from trainer.data.pack import Pack
 from trainer.models.card import Card
 from trainer.models.network import Network
 from trainer.runtime.config import AmpParams
+from trainer.runtime.fast_layers import speed_up
 from trainer.runtime.features import frozen_features
 from trainer.runtime.inference import chunks, infer, pack_batches
 from trainer.runtime.precision import FLOAT32, uses_amp
@@ -23,6 +24,7 @@ def pack_logits(
     amp: AmpParams = FLOAT32,
 ) -> np.ndarray:
     """float32 [images, outputs], for a split that is not empty."""
+    speed_up(network)
     if card.frozen and not uses_amp(amp):
         features = frozen_features(card, network, pack, [split], workers, Team())[split]
         return np.concatenate(list(infer(network.head, chunks(features, batch_size))))

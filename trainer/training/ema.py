@@ -5,6 +5,8 @@ from contextlib import contextmanager
 
 import paddle
 
+from trainer.runtime.flat import move_towards
+
 
 class Ema:
     def __init__(self, live: paddle.Tensor, decay: float) -> None:
@@ -16,7 +18,7 @@ class Ema:
         """`applied` counts the updates before this one that were not skipped."""
         # The decay grows to its setting, so that a short run's average is not its initial weights.
         decay = min(self._decay, (1 + applied) / (10 + applied))
-        self.values.lerp_(self._live, paddle.full([1], 1 - decay))
+        move_towards(self.values, self._live, 1 - decay)
 
     @contextmanager
     def swapped_in(self) -> Iterator[None]:

@@ -10,6 +10,7 @@ from trainer.core.errors import UserError
 from trainer.core.plugins import bind_plugin, is_plugin
 from trainer.models.backbones import layers_by_depth
 from trainer.models.network import Network
+from trainer.runtime import flat
 from trainer.training.config import OptimizerParams
 from trainer.training.fused import Fused
 
@@ -66,7 +67,7 @@ def build_optimizer(
             entry["weight_decay"] = decay if group.decays else 0.0
     args |= {"learning_rate": 0.0, "parameters": described}
     if not own:
-        return getattr(paddle.optimizer, params.type)(**args)
+        return getattr(flat if params.type == "AdamW" else paddle.optimizer, params.type)(**args)
     optimizer = bind_plugin(params.type, args, "train.optimizer")()
     if not isinstance(optimizer, paddle.optimizer.Optimizer):
         raise UserError(

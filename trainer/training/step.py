@@ -12,6 +12,7 @@ from trainer.core.labels import UNKNOWN
 from trainer.data.loader import Batch, Update
 from trainer.data.order import Purpose, random_for
 from trainer.runtime.device import upload
+from trainer.runtime.flat import flat_norm
 from trainer.runtime.precision import autocast
 from trainer.runtime.team import Team
 from trainer.training.config import TrainParams
@@ -65,7 +66,7 @@ class Stepper:
         flags = upload(np.array([asks.stop, asks.checkpoint], np.float32))
         shared = self._exchange(paddle.concat([terms, flags]))
         scaling = state.scaler.unscale(state.optimizer)
-        norm = paddle.dot(fused.gradients, fused.gradients).sqrt().reshape([1])
+        norm = flat_norm(fused.gradients)
         means = [p.grad.abs().mean().reshape([1]) for p in fused.trained.values()] if detail else []
         # The update's one wait for the device: all that the host needs comes in one array.
         fetched = paddle.concat([shared, scaling, norm, *means, *logits]).numpy()

@@ -25,6 +25,7 @@ from trainer.models.pretrained import find_start
 from trainer.models.store import start_network
 from trainer.runtime.config import runs_folder
 from trainer.runtime.device import describe_device, on_gpu, out_of_memory_advice, set_repeatable
+from trainer.runtime.fast_layers import speed_up
 from trainer.runtime.identity import machine_kind
 from trainer.runtime.precision import uses_amp
 from trainer.runtime.profile import profiling
@@ -108,6 +109,8 @@ def _start(job: Job, pack: Pack) -> tuple[Card, Network]:
     network = start_network(card, start, job.train.seed)
     if job.train.sync_batch_norm and job.train.processes > 1 and on_gpu():
         network = paddle.nn.SyncBatchNorm.convert_sync_batchnorm(network)
+    if not job.train.to_static:
+        speed_up(network)
     return card, network
 
 
