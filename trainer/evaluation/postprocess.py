@@ -8,7 +8,7 @@ import numpy as np
 
 from trainer.core.errors import UserError
 from trainer.core.labels import LabelSpace
-from trainer.core.plugins import is_installed, is_plugin, load_plugin
+from trainer.core.plugins import bind_plugin, is_installed, is_plugin, load_plugin
 
 _PACKAGE = "plugins."
 
@@ -25,22 +25,16 @@ class Postprocess:
         )
         if not (is_plugin(name) and name.startswith(_PACKAGE)):
             raise refusal
-        self._callable = load_plugin(name, place)
-        home = inspect.getmodule(self._callable)
-        file = getattr(home, "__file__", None)
-        if not home or not file or not home.__name__.startswith(_PACKAGE):
+        # A module's names include all that it imports.
+        home = inspect.getmodule(load_plugin(name, f"{place}.type"))
+        if not (home and home.__name__.startswith(_PACKAGE) and home.__file__):
             raise refusal
-        if is_installed(Path(file)):
+        if is_installed(Path(home.__file__)):
             raise refusal
-        try:
-            inspect.signature(self._callable).bind(None, None, **args)
-        except TypeError as error:
-            raise UserError(
-                f"{place}: {name} cannot be called with (probabilities, space, **args): {error}."
-            ) from None
+        self._callable = bind_plugin(name, args, place, "probabilities", "space")
 
     def __call__(self, space: LabelSpace, probabilities: np.ndarray) -> np.ndarray:
-        result = np.asarray(self._callable(probabilities, space, **self.args))
+        result = np.asarray(self._callable(probabilities, space))
         if result.shape != probabilities.shape or result.dtype.kind not in "biuf":
             raise UserError(
                 f"{self._place}: {self.name} must return numbers in the shape that it was given, "

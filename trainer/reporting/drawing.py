@@ -17,7 +17,6 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 from numpy.typing import ArrayLike
 
-# Told apart with any common colour blindness.
 COLOURS = ("#1f63b5", "#d9730d", "#12876f", "#b5489a", "#6b5bd2")
 GREY, FAINT = "#7b8794", "#cdd4dc"
 _STYLE = {
@@ -59,7 +58,7 @@ class Chart:
 def epoch_chart(title: str, lines: Sequence[Line], chosen: int) -> Chart:
     """Lines over epochs, with a mark on the one whose weights were kept."""
     with matplotlib.rc_context():
-        axes = _axes(title, lines, height=2.6)
+        axes = _axes(title, lines, size=(3.5, 2.3))
         axes.axvline(chosen, color=GREY, linewidth=1, linestyle=":", zorder=1.8)
         axes.xaxis.set_major_locator(MaxNLocator(6, integer=True, min_n_ticks=1))
         axes.set_xlabel("epoch")
@@ -68,15 +67,17 @@ def epoch_chart(title: str, lines: Sequence[Line], chosen: int) -> Chart:
 
 def percent_chart(title: str, lines: Sequence[Line], x_label: str, y_label: str) -> Chart:
     with matplotlib.rc_context():
-        axes = _axes(title, lines, height=3.2)
+        axes = _axes(title, lines, size=(4.0, 3.2))
         axes.set(xlim=(-2, 102), ylim=(-2, 102), xlabel=x_label, ylabel=y_label)
         return _chart(title, axes, lines)
 
 
-def _axes(title: str, lines: Sequence[Line], height: float) -> Axes:
+def _axes(title: str, lines: Sequence[Line], size: tuple[float, float]) -> Axes:
     matplotlib.rcdefaults()  # a matplotlibrc must not change a stage's output
     matplotlib.rcParams.update(_STYLE | {"svg.hashsalt": title})
-    axes = Figure((4.2, height)).add_axes((0.15, 0.45 / height, 0.82, 1 - 0.63 / height))
+    # Margins are fixed, in inches: measuring the text would double the time to draw.
+    left, bottom = 0.62 / size[0], 0.45 / size[1]
+    axes = Figure(size).add_axes((left, bottom, 0.97 - left, 0.94 - bottom))
     axes.yaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 2.5, 5, 10]))
     for line in lines:
         axes.plot(

@@ -1,13 +1,12 @@
 """Users' own metrics: `callable(outcome, **args)` gives one number."""
 
-import inspect
 import math
 import reprlib
 from collections.abc import Mapping
 
 from trainer.core.errors import UserError
 from trainer.core.params import MetricPart
-from trainer.core.plugins import load_plugin
+from trainer.core.plugins import bind_plugin
 from trainer.scoring.headline import SCORES
 from trainer.scoring.outcome import Outcome
 
@@ -20,19 +19,15 @@ class CustomMetrics:
             # DVC's diff fails on a metric with a dot in its name.
             if name in ("n", "loss", "auto", *SCORES) or not name.isidentifier():
                 raise UserError(f"{key}: '{name}' is taken, or is not only letters, digits and _.")
-        self._callables = {n: load_plugin(part.type, f"{key}.{n}") for n, part in parts.items()}
-        for name, part in parts.items():
-            try:
-                inspect.signature(self._callables[name]).bind(None, **part.args)
-            except TypeError as error:
-                raise UserError(
-                    f"{key}.{name}: {part.type} cannot be called with (outcome, **args): {error}."
-                ) from None
+        self._callables = {
+            name: bind_plugin(part.type, part.args, f"{key}.{name}", "outcome")
+            for name, part in parts.items()
+        }
 
     def __call__(self, outcome: Outcome) -> dict[str, float]:
         scores = {}
         for name, part in self._parts.items():
-            given = self._callables[name](outcome, **part.args)
+            given = self._callables[name](outcome)
             try:
                 score = float(given)
             except (TypeError, ValueError):
