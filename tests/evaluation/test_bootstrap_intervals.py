@@ -2,15 +2,13 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from made_project import MIXED, made_labels, made_logits, made_predictions
-from scipy.stats import norm
 
-from trainer.core.labels import Attribute, LabelSpace
+from benchmarks.intervals import coverage
+from tests.evaluation.made_project import MIXED, made_labels, made_logits, made_predictions
+from trainer.core.labels import LabelSpace
 from trainer.evaluation.bootstrap import WeightedScores, draw, interval, units_of
 from trainer.scoring.headline import headline
 from trainer.scoring.outcome import outcome_of
-
-SIMULATED = LabelSpace(("no", "yes"), tuple(map(Attribute, "abc")))
 
 
 @settings(max_examples=40)
@@ -57,24 +55,7 @@ def test_the_seed_alone_decides_the_resamples():
     assert acc1_interval(run, 1) == acc1_interval(run, 1) != acc1_interval(run, 2)
 
 
-def simulated_pair(rng, images):
-    """Two runs with correlated errors. A run of skill s is right with chance Phi(s), everywhere."""
-    labels = (rng.random((images, 4)) < [0.5, 0.5, 0.3, 0.2]).astype(np.int32)
-    shared = rng.normal(size=labels.shape)
-    for skill in (0.8, 1.0):
-        margin = skill * (2 * labels - 1) + 0.8 * shared + 0.6 * rng.normal(size=labels.shape)
-        logits = np.column_stack([np.zeros(images), margin])
-        yield outcome_of(made_predictions(SIMULATED, labels, logits))
-
-
 def test_paired_interval_covers_the_true_difference_in_93_to_97_percent_of_trials():
-    rng, trials, images = np.random.default_rng(0), 600, 300
-    true = 100 * (norm.cdf(1.0) - norm.cdf(0.8))
-    covered = dict.fromkeys(("acc1", "ma"), 0)
-    for trial in range(trials):
-        a, b = draw(list(simulated_pair(rng, images)), np.arange(images), 320, trial)
-        for name in covered:
-            ends = interval(b[name] - a[name])
-            covered[name] += ends["low"] <= true <= ends["high"]
-    print(covered)
-    assert all(0.93 <= hits / trials <= 0.97 for hits in covered.values()), covered
+    covered = coverage(trials=600, images=300, resamples=320)
+    assert 93 <= covered["acc1"] <= 97
+    assert 93 <= covered["ma"] <= 97

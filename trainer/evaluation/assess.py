@@ -35,7 +35,7 @@ def assess(
     _check(params, card.space, pack)
     custom = CustomMetrics(params.metrics, "evaluate.metrics")
     part = params.postprocess
-    postprocess = part and Postprocess(part.type, part.args, "evaluate.postprocess")
+    postprocess = Postprocess(part.type, part.args, "evaluate.postprocess") if part else None
     scored = {
         split: Scored(pack.labels[pack.rows(split)], _finite(logits_of(split), pack, split))
         for split in ("val", "test")

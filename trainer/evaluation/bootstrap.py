@@ -88,9 +88,9 @@ class WeightedScores:
         if "ma" in self._names:
             counts = Counts(*((kind @ weights).T for kind in self._kinds))
             scorable = counts.scorable
-            total = sum(_ap(*pair, weights) * scorable[:, i] for i, pair in self._ranks.items())
+            each = [_ap(pair, weights) * scorable[:, i] for i, pair in self._ranks.items()]
             scores["ma"] = np.where(scorable.any(axis=1), counts.ma, np.nan)
-            scores["map"] = _mean(total, scorable.sum(axis=1))
+            scores["map"] = _mean(np.sum(each, axis=0), scorable.sum(axis=1))
         return {name: scores[name] for name in self._names}
 
     def _by_unit(self, facts: np.ndarray) -> sparse.csr_matrix:
@@ -109,9 +109,8 @@ class WeightedScores:
         ]
 
 
-def _ap(
-    positives: sparse.csr_matrix, negatives: sparse.csr_matrix, weights: np.ndarray
-) -> np.ndarray:
+def _ap(ranked: list[sparse.csr_matrix], weights: np.ndarray) -> np.ndarray:
+    positives, negatives = ranked
     gained = positives @ weights
     hits = np.cumsum(gained, axis=0)
     found = hits + np.cumsum(negatives @ weights, axis=0)

@@ -10,7 +10,7 @@ from trainer.evaluation.comparison import Comparison, Move
 from trainer.evaluation.revisions import Run, differing
 
 _MOST_MOVES = 5
-_FLIPS = {"class": "Class", "attributes": "Attributes (all of an image's right)"}
+_FLIPS = {"class": "the class", "attributes": "every attribute"}
 
 
 def describe(a: Run, b: Run, result: Comparison) -> str:
@@ -19,7 +19,7 @@ def describe(a: Run, b: Run, result: Comparison) -> str:
         _causes(a, b),
         _scores(result),
         [
-            f"{_FLIPS[kind]}: B fixed {fixed:,} images and broke {broken:,}."
+            f"Images with {_FLIPS[kind]} right: B fixed {fixed:,} and broke {broken:,}."
             for kind, (fixed, broken) in result.flips.items()
         ],
         _moves("Classes that moved most, by recall", "images", result.classes),

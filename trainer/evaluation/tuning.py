@@ -12,7 +12,6 @@ from trainer.evaluation.decisions import DEFAULT_THRESHOLD, Decisions, binary_ou
 from trainer.evaluation.postprocess import Postprocess
 from trainer.scoring.outcome import plain_loss
 
-# With no mistake on val the best temperature is 0, and with no signal it is infinite.
 _TEMPERATURE_RANGE = (0.05, 20.0)
 
 
@@ -43,8 +42,10 @@ def decide(
     for term, spans in terms(space).items():
         if params.temperature != "tuned":
             temperature[term] = params.temperature
-        elif val:
-            temperature[term] = fit_temperature(space, spans, val)
+        elif val and (fitted := fit_temperature(space, spans, val)):
+            temperature[term] = fitted
+        else:
+            print(f"Val has too few mistakes to fit a temperature, so 1 stays for: {term}.")
     decisions = Decisions(np.full(len(space.attribute_names), fixed), temperature, postprocess)
     if params.threshold != "tuned" or not val:
         return decisions
@@ -80,21 +81,21 @@ def fit_threshold(truth: np.ndarray, probability: np.ndarray, goal: str) -> floa
     return float(best[np.argmin(np.abs(best - DEFAULT_THRESHOLD))])
 
 
-def fit_temperature(space: LabelSpace, spans: list[Span], val: Scored) -> float:
+def fit_temperature(space: LabelSpace, spans: list[Span], val: Scored) -> float | None:
     """The temperature with the least loss on these outputs.
 
-    The loss is convex in the temperature's inverse, so it has one minimum.
+    The loss is convex in the temperature's inverse, so it has one minimum. None where the loss
+    falls all the way: with no mistake on val, the fit would make the model certain of everything.
     """
     from scipy.optimize import minimize_scalar  # slow to import, and seldom needed
 
     columns = [span.column for span in spans]
     labels = np.full_like(val.labels, UNKNOWN)
     labels[:, columns] = val.labels[:, columns]
-    if (labels == UNKNOWN).all():
-        return 1.0
 
     def loss(log_temperature: float) -> float:
         return plain_loss(space, labels, val.logits.astype(np.float64) / math.exp(log_temperature))
 
     bounds = [math.log(limit) for limit in _TEMPERATURE_RANGE]
-    return round(math.exp(minimize_scalar(loss, bounds=bounds, method="bounded").x), 4)
+    best = minimize_scalar(loss, bounds=bounds, method="bounded")
+    return None if loss(bounds[0]) <= best.fun else round(math.exp(best.x), 4)

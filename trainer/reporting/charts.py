@@ -31,7 +31,9 @@ def training_charts(results: Results) -> list[Chart]:
             if not np.isnan(history.get(column := f"{source}_{key}", np.nan)).all()
         ]
     if "lr" in history:
-        charts["Learning rate"] = [Line("at the epoch's end", epochs, history["lr"], GREY, dots=len(epochs) <= 30)]
+        charts["Learning rate"] = [
+            Line("at the epoch's end", epochs, history["lr"], GREY, dots=len(epochs) <= 30)
+        ]
     chosen = results.train["best_epoch"]
     return [epoch_chart(title, lines, chosen) for title, lines in charts.items() if lines]
 

@@ -7,6 +7,7 @@ import io
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import matplotlib
 import numpy as np
@@ -19,7 +20,7 @@ from numpy.typing import ArrayLike
 
 COLOURS = ("#1f63b5", "#d9730d", "#12876f", "#b5489a", "#6b5bd2")
 GREY, FAINT = "#7b8794", "#cdd4dc"
-_STYLE = {
+_STYLE: dict[Any, Any] = {
     "svg.fonttype": "none",
     "font.size": 10,
     "axes.edgecolor": FAINT,
@@ -95,7 +96,7 @@ def _axes(title: str, lines: Sequence[Line], size: tuple[float, float]) -> Axes:
 def _chart(title: str, axes: Axes, lines: Sequence[Line]) -> Chart:
     text = io.StringIO()
     blank = dict.fromkeys(("Date", "Creator", "Format", "Type"))
-    FigureCanvasSVG(axes.figure).print_svg(text, metadata=blank)
+    FigureCanvasSVG(axes.figure.figure).print_svg(text, metadata=blank)
     svg = text.getvalue()
     box = re.findall(r'viewBox="[^"]*"', svg)[0]
     # In a page, the charts' group ids would repeat and their style rule would reach everything.

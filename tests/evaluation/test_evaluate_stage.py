@@ -1,0 +1,292 @@
+import csv
+import json
+import shutil
+import subprocess
+import sys
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy.special import expit, softmax
+from sklearn.calibration import calibration_curve
+from sklearn.metrics import balanced_accuracy_score, f1_score, log_loss
+
+from tests.evaluation.made_project import MIXED, evaluate, made_labels, made_logits
+from trainer.core.errors import UserError
+from trainer.core.labels import Attribute, LabelSpace
+from trainer.core.predictions import read_predictions
+from trainer.data.pack import Pack
+from trainer.evaluation.calibration import reliability
+from trainer.evaluation.config import EvaluateParams
+from trainer.evaluation.decisions import Decisions
+from trainer.evaluation.job import run_evaluation
+from trainer.evaluation.tuning import Scored, decide, fit_threshold
+from trainer.models.card import read_card
+from trainer.runtime.config import RuntimeParams
+
+ROOT = Path(__file__).parents[2]
+TUNED = {"threshold": "tuned", "temperature": "tuned", "resamples": 100}
+PLUGIN = """
+from os.path import join
+
+def recall(outcome, attribute):
+    i = outcome.space.attribute_names.index(attribute)
+    return 100 * outcome.found[outcome.truth[:, i] == 1, i].mean()
+
+def nothing(outcome):
+    return None
+
+def always(probabilities, space, attribute, value=1.0):
+    probabilities[:, len(space.classes) + space.attribute_names.index(attribute)] = value
+    return probabilities
+
+def first_row(probabilities, space):
+    return probabilities[0]
+"""
+
+
+@pytest.fixture(autouse=True)
+def _project(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
+def case():
+    rng = np.random.default_rng(0)
+    labels = made_labels(MIXED, 150, rng)
+    return MIXED, labels, made_logits(MIXED, labels, rng), np.arange(150) % 3
+
+
+@pytest.fixture
+def plugin(tmp_path, monkeypatch):
+    import plugins.evaluate
+
+    Path("mine.py").write_text(PLUGIN)
+    monkeypatch.setattr(plugins.evaluate, "__path__", [str(tmp_path)])
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    yield lambda name, **args: {"type": f"plugins.evaluate.mine:{name}", "args": args}
+    sys.modules.pop("plugins.evaluate.mine", None)
+
+
+def saved(split="test"):
+    return read_predictions(Path(f"artifacts/eval/{split}.parquet").read_bytes(), split)
+
+
+def outputs():
+    folders = ("artifacts/eval", "artifacts/release", "metrics")
+    return {path: path.read_bytes() for folder in folders for path in Path(folder).rglob("*.*")}
+
+
+def train_and_evaluate(trial, pack, **params):
+    model = trial(pack=pack).run()
+    shutil.rmtree("artifacts", ignore_errors=True)
+    shutil.copytree(pack, "artifacts/data")
+    shutil.copytree(model.folder / "model", "artifacts/model")
+    run_evaluation(EvaluateParams(**params), RuntimeParams())
+    return model, json.loads(Path("metrics/eval.json").read_bytes())
+
+
+def test_each_image_counts_once_whatever_the_batch_size(trial, tiny_pack):
+    model, scores = train_and_evaluate(trial, tiny_pack, batch_size=20)  # batches of 20 and 1
+    pack = Pack(tiny_pack)
+    assert saved().names == [pack.names[row] for row in pack.rows("test")]
+    assert scores["val"]["acc1"] == model.metrics()["val"]["acc1"]
+    run_evaluation(EvaluateParams(batch_size=64), RuntimeParams())
+    whole = json.loads(Path("metrics/eval.json").read_bytes())
+    assert scores["test"] == pytest.approx(whole["test"], abs=1e-5)
+    assert whole["test"]["n"] == 21
+
+
+def test_test_labels_change_no_threshold_temperature_or_chosen_epoch(trial, tiny_pack, tmp_path):
+    relabelled = shutil.copytree(tiny_pack, tmp_path / "relabelled")
+    pack = Pack(relabelled)
+    rows = pack.rows("test")
+    pack.labels[rows] = made_labels(pack.space, len(rows), np.random.default_rng(0))
+    np.save(relabelled / "labels.npy", pack.labels)
+    runs = []
+    for folder in (tiny_pack, relabelled):
+        model, scores = train_and_evaluate(trial, folder, **TUNED)
+        release = {path.name: path.read_bytes() for path in Path("artifacts/release").iterdir()}
+        runs.append((release, model.metrics()["best_epoch"], scores["val"], scores["test"]))
+    assert runs[0][:3] == runs[1][:3]
+    assert runs[0][3] != runs[1][3]
+
+
+def test_val_labels_move_the_tuned_settings_and_test_labels_do_not(case):
+    space, labels, logits, splits = case
+    others, found = made_labels(space, len(labels), np.random.default_rng(1)), []
+    for relabelled in (None, 2, 1):
+        mixed = np.where((splits == relabelled)[:, None], others, labels)
+        evaluate(space, mixed, logits, splits, **TUNED)
+        found.append(read_card(Path("artifacts/release")).decisions)
+    assert found[0] == found[1]
+    assert all(found[0][key] != found[2][key] for key in ("thresholds", "temperature"))
+
+
+def test_a_val_with_no_mistake_leaves_the_temperature_alone(capsys):
+    space, val = LabelSpace(("a", "b")), Scored(np.array([[0], [1]]), 3 * np.eye(2))
+    decisions = decide(space, EvaluateParams(temperature="tuned"), None, val)
+    assert decisions.to_json(space)["temperature"] == {"label": 1}
+    assert "too few mistakes" in capsys.readouterr().out
+
+
+def test_the_release_alone_repeats_the_probabilities_and_thresholds(case, plugin):
+    evaluate(*case, **TUNED, postprocess=plugin("always", attribute="bag", value=0.25))
+    decisions, test = Decisions.of(read_card(Path("artifacts/release"))), saved()
+    assert np.array_equal(decisions.probabilities(MIXED, test.logits), test.probabilities)
+    assert np.array_equal(decisions.thresholds, test.thresholds)
+    assert set(test.probabilities[:, -1]) == {0.25}
+    heat = decisions.temperature["label"]
+    assert test.probabilities[:, :6] == pytest.approx(softmax(test.logits[:, :6] / heat, 1), 1e-5)
+
+
+def test_the_same_inputs_give_the_same_bytes(case):
+    evaluate(*case, **TUNED)
+    first = outputs()
+    evaluate(*case, **TUNED)
+    assert outputs() == first
+
+
+def test_intervals_stay_out_of_the_metrics_file(case):
+    scores = evaluate(*case)["test"]
+    details = json.loads(Path("artifacts/eval/details.json").read_bytes())["splits"]["test"]
+    assert list(scores) == ["n", "loss", *details["intervals"]]
+    for name, ends in details["intervals"].items():
+        assert ends["low"] <= scores[name] <= ends["high"]
+
+
+def test_a_subset_scores_like_data_with_those_attributes_alone(case):
+    _, labels, logits, splits = case
+    limited = evaluate(*case, attributes=["bag", "colour"], threshold="tuned")
+    assert saved().space == MIXED
+    space = LabelSpace(MIXED.classes, MIXED.attributes[1:])
+    alone = np.delete(labels, 1, axis=1), np.delete(logits, 6, axis=1)
+    assert limited == evaluate(space, *alone, splits, threshold="tuned")
+
+
+@given(st.integers(0, 2**31), st.sampled_from(["ma", "f1"]))
+def test_no_threshold_beats_the_tuned_one(seed, goal):
+    rng = np.random.default_rng(seed)
+    truth, chance = np.array([0, 1, *rng.integers(-1, 2, 12)]), rng.integers(0, 6, 14) / 5
+    score, known = {"ma": balanced_accuracy_score, "f1": f1_score}[goal], truth >= 0
+    cuts = [fit_threshold(truth, chance, goal), *np.unique([0, *chance])]
+    tuned, *others = (score(truth[known], chance[known] > cut) for cut in cuts)
+    assert tuned >= max(others) - 1e-12
+
+
+def test_an_attribute_with_no_positive_on_val_keeps_the_default_and_is_named(case, capsys):
+    space, labels, logits, splits = case
+    labels[splits == 1, 1] = 0
+    evaluate(space, labels, logits, splits, threshold="tuned")
+    assert saved().thresholds[0] == 0.5
+    assert "0.5 stays for: hat." in capsys.readouterr().out
+
+
+def test_tuning_undoes_a_known_overconfidence():
+    rng, space = np.random.default_rng(0), LabelSpace(tuple("abc"), (Attribute("hat"),))
+    honest = 2 * rng.normal(size=(8000, 4))
+    label = (honest[:, :3] + rng.gumbel(size=(8000, 3))).argmax(axis=1)
+    labels = np.column_stack([label, rng.random(8000) < expit(honest[:, 3])])
+    val = Scored(labels, honest * [3, 3, 3, 0.5])
+    found = decide(space, EvaluateParams(temperature="tuned"), None, val).temperature
+    assert found == pytest.approx({"label": 3, "binary": 0.5}, rel=0.05)
+
+
+def test_the_loss_is_that_of_the_tempered_logits(case):
+    space, (_, labels, logits, _) = LabelSpace(MIXED.classes), case
+    scores = evaluate(space, labels[:, :1], logits[:, :6], 2, temperature=2.0)["test"]
+    expected = log_loss(labels[:, 0], softmax(logits[:, :6] / 2, axis=1))
+    assert scores["loss"] == pytest.approx(expected, abs=1e-5)
+
+
+@given(st.integers(0, 2**31))
+def test_calibration_agrees_with_sklearn(seed):
+    rng = np.random.default_rng(seed)
+    stated = rng.random(60)
+    came_true = rng.random(60) < stated**2
+    observed, said = calibration_curve(came_true, stated, n_bins=15)
+    cells = np.histogram(stated, 15, (0, 1))[0]
+    expected = np.average(np.abs(observed - said), weights=cells[cells > 0])
+    assert reliability(stated, came_true)["ece"] == pytest.approx(100 * expected, abs=1e-4)
+
+
+def test_a_users_metric_stands_beside_the_others(case, plugin):
+    _, labels, logits, splits = case
+    scores = evaluate(*case, metrics={"hats": plugin("recall", attribute="hat")})
+    expected = 100 * np.mean(logits[(splits == 2) & (labels[:, 1] == 1), 6] > 0)
+    assert scores["test"]["hats"] == round(expected, 4)
+
+
+def test_mistakes_name_their_key_and_write_nothing(case, plugin):
+    for params, message in [
+        ({"attributes": ["hats"]}, "evaluate.attributes.*Did you mean 'hat'"),
+        ({"metrics": {"x": plugin("nothing")}}, "evaluate.metrics.x.*gave None"),
+        ({"metrics": {"x": plugin("recall", atribute="hat")}}, "evaluate.metrics.x.args"),
+        ({"metrics": {"acc1": plugin("nothing")}}, "'acc1' is taken"),
+        ({"postprocess": plugin("first_row")}, r"shape that it was given, \[50, 11\]"),
+        ({"postprocess": plugin("always", attribute="hat", value=2)}, "not a probability"),
+    ]:
+        with pytest.raises(UserError, match=message):
+            evaluate(*case, **params)
+    assert not outputs()
+
+
+def test_tuning_with_no_val_is_refused(case):
+    with pytest.raises(UserError, match=r"evaluate.threshold.*val is empty"):
+        evaluate(*case[:3], 2, threshold="tuned")
+
+
+def test_outputs_that_are_not_finite_name_the_image(case):
+    case[2][5, 0] = np.nan
+    with pytest.raises(UserError, match=r"not finite for 5.jpg"):
+        evaluate(*case)
+
+
+def test_a_model_folder_cannot_name_code_outside_the_plugins(case, plugin):
+    evaluate(*case)
+    card = read_card(Path("artifacts/release"))
+    for name in ("numpy:add", "trainer.core.errors:listed", plugin("join")["type"]):
+        decisions = card.decisions | {"postprocess": {"type": name, "args": {}}}
+        with pytest.raises(UserError, match="not the project's own code"):
+            Decisions.of(replace(card, decisions=decisions))
+
+
+@pytest.mark.parametrize(
+    "change, message",
+    [
+        ({"thresholds": {}}, "damaged"),
+        ({"thresholds": {"hat": 50, "bag": 0.5}}, "not from 0 to 1"),
+        ({"temperature": {"label": 0, "binary": 1, "many_valued": 1}}, "not above 0"),
+        ({"format_version": 99}, "newer Oarlock"),
+    ],
+)
+def test_damaged_decisions_are_refused(case, change, message):
+    evaluate(*case, resamples=100)
+    card = read_card(Path("artifacts/release"))
+    with pytest.raises(UserError, match=message):
+        Decisions.of(replace(card, decisions=card.decisions | change))
+
+
+def confusion_rows():
+    lines = Path("metrics/plots/confusion.csv").read_text().splitlines()
+    return [tuple(row) for row in csv.reader(lines[1:])]
+
+
+def test_with_no_classes_and_no_test_the_confusion_is_of_attributes_on_val():
+    space = LabelSpace((), (Attribute("hat"),))
+    labels, logits = np.array([[-1, 1], [-1, 1], [-1, 0]]), np.array([[1.0], [2.0], [3.0]])
+    assert list(evaluate(space, labels, logits, 1)) == ["val"]
+    assert confusion_rows() == [("val", "hat: yes", "yes", "2"), ("val", "hat: no", "yes", "1")]
+
+
+def test_dvc_plots_the_confusion_even_with_nothing_to_score(case):
+    assert evaluate(*case[:3], 0) == {}
+    shutil.copy(ROOT / "stages/confusion.vl.json", ".")
+    dvc = [sys.executable, "-m", "dvc"]
+    subprocess.run([*dvc, "init", "-q", "--no-scm"], check=True)
+    show = ["plots", "show", "metrics/plots/confusion.csv", "-t", "confusion.vl.json"]
+    spec = json.loads(subprocess.check_output([*dvc, *show, "--show-vega"]))
+    assert [(row["count"], row["rev"]) for row in spec["data"]["values"]] == [("0", "workspace")]
