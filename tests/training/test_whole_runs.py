@@ -4,6 +4,7 @@ import json
 import shutil
 
 import numpy as np
+import paddle
 import pytest
 from visualdl import LogReader
 
@@ -13,6 +14,7 @@ from trainer.doctor.checks import CHECKS
 from trainer.doctor.trial import StopAfter, make_pack
 from trainer.models.network import Network
 from trainer.models.store import load_model
+from trainer.runtime.device import gpu_count
 from trainer.runtime.saved import pack_logits
 from trainer.scoring.outcome import plain_loss
 from trainer.training.checkpoint import Checkpoints
@@ -43,8 +45,6 @@ def script_val(monkeypatch, losses):
     [pytest.param(c, id=c.name, marks=[pytest.mark.gpu] if c.gpus else []) for c in CHECKS],
 )
 def test_doctor_check_passes(check, tiny_pack, tmp_path):
-    from trainer.runtime.device import gpu_count
-
     if check.gpus > gpu_count():
         pytest.skip("needs more GPUs")
     assert check.run(tiny_pack, tmp_path)
@@ -130,7 +130,7 @@ def test_a_users_metric_picks_the_epoch(trial):
 
 
 def test_the_log_and_the_events_hold_what_the_manual_says(trial):
-    run = trial(runtime={"log_every": 1, "profile": True}).run()
+    run = trial(runtime={"log_every": 1}).run()
     log = (run_folder(run) / "train.log").read_text()
     assert log.startswith("model:\n")
     assert all(text in log for text in ("Paddle", "70 train", "images/s", "data wait", "left"))
@@ -139,6 +139,12 @@ def test_the_log_and_the_events_hold_what_the_manual_says(trial):
     assert [step for step, _ in scalars["ema/acc1"]] == [1000, 2000, 3000]
     assert {"lr/head", "gradient/norm", "amp/loss_scale", "mean_gradient/head.bias"} < set(scalars)
     assert tags["image"] == ["augmented"]
+
+
+@pytest.mark.skipif(paddle.is_compiled_with_cuda() and not gpu_count(), reason="needs a driver")
+def test_profile_writes_a_trace_and_changes_no_result(trial):
+    run = trial(runtime={"profile": True}).run()
+    assert run.outputs() == trial().run().outputs()
     assert json.loads((run_folder(run) / "trace.json").read_text())["traceEvents"]
 
 

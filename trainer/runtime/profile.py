@@ -6,7 +6,7 @@ from pathlib import Path
 
 import paddle
 
-from trainer.runtime.device import on_gpu
+from trainer.runtime.device import gpu_count, on_gpu
 
 _TRACED = (3, 8)  # from and to which update of this process; the first ones are warming up
 
@@ -14,6 +14,9 @@ _TRACED = (3, 8)  # from and to which update of this process; the first ones are
 @contextmanager
 def profiling(path: Path | None, say: Callable[[str], None]) -> Iterator[Callable[[], None]]:
     """Yields what to call after each update. With no path, nothing is traced."""
+    if path and paddle.is_compiled_with_cuda() and not gpu_count():
+        say("runtime.profile: Paddle's GPU build cannot trace without a GPU, so there is no trace.")
+        path = None
     if path is None:
         yield lambda: None
         return

@@ -128,8 +128,10 @@ def _kill(processes: list[Process]) -> None:
         if process.poll() is None:
             with suppress(psutil.NoSuchProcess):
                 family += psutil.Process(process.pid).children(recursive=True)
-    for member in (*family, *processes):
+    for member in family:
         with suppress(psutil.NoSuchProcess):
             member.kill()
+    for process in processes:
+        process.kill()
     for process in processes:
         process.wait()

@@ -62,6 +62,7 @@ class TrainState:
         self.scaler = LossScaler(params.amp)
         self.ema = Ema(self.fused.values, params.ema) if params.ema else None
         self.best: Tensors = {}
+        self._restored_moments: Tensors = {}
         self.progress = Progress()
 
     def train_mode(self) -> None:
@@ -71,9 +72,11 @@ class TrainState:
                 part.training = False  # `eval()` would also switch Paddle's global mode
 
     def snapshot(self) -> Snapshot:
+        moments = {key: value.numpy() for key, value in self.optimizer.state_dict().items()}
         tensors = {
             "model": self.fused.split(self.fused.values),
-            "optimizer": {key: value.numpy() for key, value in self.optimizer.state_dict().items()},
+            # Until its first step, Paddle 2.6's optimizer does not give back what it was given.
+            "optimizer": moments or self._restored_moments,
             "ema": self.fused.split(self.ema.values) if self.ema else {},
             "best": self.best,
         }
@@ -94,8 +97,9 @@ class TrainState:
         paddle.assign(upload(self.fused.join(tensors["model"])), self.fused.values)
         if self.ema:
             self.ema.values = upload(self.fused.join(tensors.get("ema", tensors["model"])))
+        self._restored_moments = tensors.get("optimizer", {})
         self.optimizer.set_state_dict(
-            {key: paddle.to_tensor(value) for key, value in tensors.get("optimizer", {}).items()}
+            {key: paddle.to_tensor(value) for key, value in self._restored_moments.items()}
         )
         self.scaler.restore(snapshot.about["scaler"])
         self.best = tensors.get("best", {})
