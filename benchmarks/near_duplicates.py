@@ -49,7 +49,7 @@ def main(folder: Path, copies: int) -> None:
             near = [row for row in csv.DictReader(file) if row["finding"] == "near_duplicate"]
     others = [row for row in near if not row["detail"].endswith(planted.get(row["image"], "\n"))]
     print(f"\nFound {len(near) - len(others)} of {copies} planted copies.")
-    print(f"{len(others)} other alarms in {len(names):,} photos; look at them to tell true from false:")
+    print(f"{len(others)} other alarms in {len(names):,} photos; look at each:")
     for row in others:
         print(f"  {row['image']}: {row['detail']}")
 

@@ -95,7 +95,8 @@ def _legacy_encoding(path: Path) -> str:
     lines = dict(islice(odd, 2000))
     foreign = [number for number, line in lines.items() if _decoded(line, "utf-8") is None]
     place = f"{path} line {foreign[0]}" if foreign else str(path)
-    if 2 * len(foreign) <= len(lines):
+    # A short word in GBK can be valid UTF-8 by chance.
+    if 2 * len(foreign) <= len(lines) and not _looks_chinese(b"".join(lines[n] for n in foreign)):
         raise UserError(f"{place} is not UTF-8, though other lines are. {_MEND}.")
     sample = b"".join(lines.values())
     western, chinese = _looks_western(sample), _looks_chinese(sample)
@@ -128,9 +129,14 @@ def _looks_western(sample: bytes) -> bool:
     text = _decoded(sample, "cp1252")
     if text is None or re.search(rb"[\x82\x83\x86-\x89][A-Za-z\xa0-\xff]", sample):  # Shift JIS
         return False
+    text = re.sub("[\xa0\u2000-\u2122]", " ", text)  # quotes, dashes, the euro sign
     runs = re.findall(r"([A-Za-z]?)([^\x00-\x7f]+)(?=([A-Za-z]?))", text)
-    sound = [
-        len(run) == 1 or not any(map(str.isalpha, run)) or (len(run) <= 3 and bool(before or after))
+    sound = sum(
+        len(run) == 1 or (len(run) <= 3 and _in_one_case(run) and bool(before or after))
         for before, run, after in runs
-    ]
-    return sum(sound) >= 0.9 * len(sound)
+    )
+    return sound >= 0.9 * len(runs)
+
+
+def _in_one_case(letters: str) -> bool:
+    return letters.isalpha() and (letters.islower() or letters.isupper())
