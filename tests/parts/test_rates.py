@@ -77,7 +77,7 @@ def test_weight_decay_follows_each_layers_rate(kind):
 @pytest.mark.parametrize(("nesterov", "fall"), [(False, 1 + 1.5), (True, 1.5 + 1.75)])
 def test_momentum_takes_its_arguments(nesterov, fall):
     state = state_of({"type": "Momentum", "args": {"momentum": 0.5, "use_nesterov": nesterov}})
-    assert list(moves(state, gradient=1, steps=2).values())[0] == pytest.approx(0.1 * fall)
+    assert moves(state, gradient=1, steps=2)["head.bias"] == pytest.approx(0.1 * fall)
 
 
 def test_a_resnets_depths_are_its_stem_and_residual_blocks():
