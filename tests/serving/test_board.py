@@ -1,0 +1,56 @@
+import json
+import socket
+import subprocess
+import sys
+import urllib.request
+from functools import partial
+from pathlib import Path
+
+import psutil
+from click.testing import CliRunner
+from visualdl import LogWriter
+
+from trainer.serving.board_command import board, named_logs
+
+
+def write_run(runs, folder, name):
+    with LogWriter(str(runs / folder), file_name="vdlrecords.oarlock.log") as writer:
+        writer.add_scalar("loss", 0.25, 1)
+    (runs / folder / "run.json").write_text(json.dumps({"name": name}))
+
+
+def test_runs_take_their_experiments_names_and_none_hides_another(tmp_path):
+    for folder, name in zip("abcde", ["fast", "twice", "twice", "workspace", "../x"], strict=True):
+        write_run(tmp_path, folder, name)
+    (tmp_path / "features").mkdir()
+    assert list(named_logs(tmp_path)) == ["fast", "twice-b", "twice-c", "workspace-d", "_x"]
+
+
+def test_board_serves_runs_on_loopback_only_with_no_telemetry(tmp_path):
+    write_run(tmp_path, "a", "first")
+    command = [sys.executable, "-m", "oarlock", "board", "--port", "0", "--runs", tmp_path]
+    root = Path(__file__).parents[2]
+    fetch = partial(urllib.request.build_opener(urllib.request.ProxyHandler({})).open, timeout=60)
+    with subprocess.Popen(command, cwd=root, stdout=subprocess.PIPE, text=True) as server:
+        try:
+            url = server.stdout.readline().split()[3]
+            write_run(tmp_path, "b", "later")
+            assert sorted(json.load(fetch(f"{url}app/api/runs"))["data"]) == ["./first", "./later"]
+            points = json.load(fetch(f"{url}app/api/scalar/list?run=./first&tag=loss"))["data"]
+            assert [point[1:] for point in points] == [[1, 0.25]]
+            assert b"63a600296f8a" not in fetch(f"{url}app/__snowpack__/env.local.js").read()
+            sockets = psutil.Process(server.pid).net_connections()
+            assert {one.laddr.ip for one in sockets} == {"127.0.0.1"}
+            server.terminate()
+            assert server.wait(30) == 0
+        finally:
+            server.kill()
+
+
+def test_no_runs_and_a_busy_port_each_get_a_mend(tmp_path):
+    assert "dvc repro" in CliRunner().invoke(board, ["--runs", tmp_path]).stderr
+    write_run(tmp_path, "a", "first")
+    with socket.create_server(("127.0.0.1", 0)) as busy:
+        result = CliRunner().invoke(board, ["--runs", tmp_path, "--port", busy.getsockname()[1]])
+    assert result.exit_code == 1
+    assert "Choose another with --port" in result.stderr

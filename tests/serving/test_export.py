@@ -1,0 +1,89 @@
+import json
+from importlib.util import find_spec
+from pathlib import Path
+
+import numpy as np
+import paddle
+import pytest
+from click.testing import CliRunner
+from made_model import write_images, write_model
+
+from trainer.models.card import read_card
+from trainer.serving import graph
+from trainer.serving.export_command import export
+from trainer.serving.images import model_input
+from trainer.serving.predictor import Predictor
+
+ONNX = pytest.param(
+    "onnx", marks=pytest.mark.skipif(not find_spec("paddle2onnx"), reason="needs the onnx extra")
+)
+
+
+@pytest.fixture
+def images(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    return write_images(Path("photos"), 5)
+
+
+def run_export(*args, kind="paddle"):
+    return CliRunner().invoke(export, ["model", "--format", kind, "--out", "out", *args])
+
+
+def run_as_deployed(about, pixels):
+    """As docs/predict.md says, with no code of Oarlock's."""
+    files = [f"out/{name}" for name in about["files"]]
+    if about["format"] == "onnx":
+        import onnxruntime
+
+        return onnxruntime.InferenceSession(*files).run(["probabilities"], {"images": pixels})[0]
+    config = paddle.inference.Config(*sorted(files, key=lambda name: name.endswith("params")))
+    config.disable_mkldnn()
+    config.disable_glog_info()
+    predictor = paddle.inference.create_predictor(config)
+    predictor.get_input_handle("images").copy_from_cpu(pixels)
+    predictor.run()
+    return predictor.get_output_handle(predictor.get_output_names()[0]).copy_to_cpu()
+
+
+@pytest.mark.parametrize("kind", ["paddle", ONNX])
+@pytest.mark.parametrize("backbone", ["convnet", "resnet18", "vit_tiny"])
+def test_an_export_gives_the_probabilities_of_predict(images, backbone, kind):
+    model = write_model(Path("model"), images, backbone)
+    result = run_export("--images", "photos", kind=kind)
+    assert result.exit_code == 0, result.output
+    about = json.loads(Path("out/export.json").read_bytes())
+    got = run_as_deployed(about, np.stack([model_input(read_card(model), f) for f in images]))
+    for row, one in zip(got, Predictor(model).predict_many(images), strict=True):
+        wanted = one.class_probabilities | one.attribute_probabilities
+        assert dict(zip(about["outputs"], row, strict=True)) == pytest.approx(wanted, abs=1e-4)
+    assert about["decisions"]["thresholds"] == {"hat": 0.3, "bag": 0.8}
+    assert {file.name for file in Path("out").iterdir()} == {*about["files"], "export.json"}
+
+
+@pytest.mark.parametrize("error", [1e-3, np.nan])
+def test_an_export_that_disagrees_fails_and_writes_nothing(images, monkeypatch, error):
+    write_model(Path("model"), images)
+    write = graph.write_paddle
+
+    def faulty(*args):
+        run = write(*args)
+        return lambda pixels: run(pixels) + error
+
+    monkeypatch.setattr(graph, "write_paddle", faulty)
+    result = run_export("--images", "photos")
+    assert result.exit_code == 1
+    assert "disagrees with the trained model" in result.stderr
+    assert not Path("out").exists()
+
+
+def test_export_replaces_an_earlier_export_and_nothing_else(images):
+    write_model(Path("model"), images)
+    Path("out").mkdir()
+    Path("out/notes.txt").write_text("mine")
+    Path("out/model.onnx").write_text("mine too")
+    assert "not written by export" in run_export().stderr
+    assert Path("out/model.onnx").read_text() == "mine too"
+    Path("out/model.onnx").unlink()
+    assert "Oarlock's sample" in run_export().stdout
+    assert run_export().exit_code == 0
+    assert Path("out/notes.txt").read_text() == "mine"

@@ -1,0 +1,171 @@
+import csv
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from click.testing import CliRunner
+from made_model import write_images, write_model
+from PIL import Image
+
+from trainer.core.errors import UserError
+from trainer.core.labels import Attribute, LabelSpace
+from trainer.core.predictions import read_predictions
+from trainer.evaluation.config import EvaluateParams
+from trainer.evaluation.job import run_evaluation
+from trainer.ingest.config import DataParams
+from trainer.ingest.prepare import prepare
+from trainer.runtime.config import RuntimeParams
+from trainer.scoring.outcome import outcome_of
+from trainer.serving.predict_command import predict
+from trainer.serving.predictor import Predictor
+from trainer.serving.rows import found_names
+from trainer.serving.score_command import score
+
+
+@pytest.fixture
+def images(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    files = write_images(Path("photos"))
+    write_model(Path("model"), files)
+    return files
+
+
+def run(*args, command=predict):
+    return CliRunner().invoke(command, args, catch_exceptions=False)
+
+
+def rows_of(name):
+    with Path(name).open(newline="", encoding="utf-8") as file:
+        return list(csv.DictReader(file))
+
+
+@pytest.mark.parametrize("backbone", ["resnet18", "vit_tiny"])
+def test_predict_and_score_on_the_original_files_agree_with_evaluate(
+    tmp_path, monkeypatch, backbone
+):
+    monkeypatch.chdir(tmp_path)
+    files, rng = write_images(Path("photos"), 36), np.random.default_rng(1)
+    lines = [
+        f"{file.name},c{n // 3 % 6},{rng.choice(['0', '1', ''])},{rng.choice(['Red', 'Blue'])},"
+        + ("train", "val", "test")[n % 3]
+        for n, file in enumerate(files)
+    ]
+    Path("photos/labels.csv").write_text("\n".join(["image,label,hat,colour,split", *lines]))
+    data = {"path": "photos", "labels": "labels.csv", "attributes": ["hat", "colour"]}
+    data["pack"] = {"size": 40, "format": "jpeg"}
+    prepare(DataParams.model_validate(data), Path("artifacts/data"), Path("metrics/data.json"))
+    attributes = (Attribute("hat"), Attribute("colour", ("Blue", "Red")))
+    space = LabelSpace(tuple(f"c{n}" for n in range(6)), attributes)
+    write_model(Path("artifacts/model"), files, backbone, None, space)
+    run_evaluation(EvaluateParams(threshold=0.3, temperature=2.0, resamples=100), RuntimeParams())
+
+    run("artifacts/release", "photos", "--out", "p.csv", "--all-classes", "--batch-size", "5")
+    rows = {row["image"]: row for row in rows_of("p.csv")}
+    scored = read_predictions(Path("artifacts/eval/test.parquet").read_bytes(), "test")
+    outcome = outcome_of(scored)
+    columns = [f"class:{c}" for c in space.classes] + [f"prob:{a}" for a in space.attribute_names]
+    assert len(scored.names) == 12
+    for n, name in enumerate(scored.names):
+        row = rows[f"photos/{name}"]
+        assert [float(row[c]) for c in columns] == pytest.approx(scored.probabilities[n], abs=1e-4)
+        assert row["label"] == space.classes[outcome.predicted[n]]
+        assert found_names(row["attributes"]) == list(
+            np.array(space.attribute_names)[outcome.found[n]]
+        )
+    wanted = json.loads(Path("metrics/eval.json").read_bytes())["test"]
+    del wanted["loss"]
+    result = run("photos/labels.csv", "p.csv", "--threshold", "predicted", command=score)
+    assert json.loads(result.stdout) == wanted
+
+
+def test_unreadable_files_are_named_and_the_rest_are_labelled(images):
+    Path("photos/01-cut.jpg").write_bytes(images[0].read_bytes()[:700])
+    Path("photos/phone.heic").write_text("x")
+    Path("photos/.hidden.jpg").write_text("x")
+    Path("photos/loop").symlink_to(".")
+    Path("photos/gone.png").symlink_to("nowhere")
+    result = run("model", "./photos", "--out", "p.csv")
+    assert result.exit_code == 0
+    assert [row["image"] for row in rows_of("p.csv")] == [f"./{file}" for file in images]
+    assert all(text in result.stderr for text in ("01-cut.jpg", "gone.png", "phone.heic"))
+    assert "Unreadable: 2" in result.stderr
+
+
+def test_csv_is_safe_in_a_spreadsheet_and_json_lines_keep_the_text(images):
+    names = ["=1+1.jpg", "@a\r=b.jpg", os.fsdecode(b"caf\xe9.jpg")]
+    for name in names:
+        Path(name).write_bytes(images[0].read_bytes())
+    for out in ("p.csv", "p.jsonl"):
+        run("model", *names, "photos", "--out", out)
+    rows, lines = rows_of("p.csv"), Path("p.jsonl").read_text("utf-8").splitlines()
+    assert list(rows[0]) == [
+        *("image", "label", "confidence", "attributes"),
+        *("prob:hat", "prob:colour=Red", "prob:colour=Blue;Green", "prob:bag"),
+    ]
+    assert not any(cell.startswith(tuple("=+-@")) for row in rows for cell in row.values())
+    assert [json.loads(line)["image"] for line in lines[:3]] == names
+    for row, line in zip(rows, map(json.loads, lines), strict=True):
+        assert found_names(row["attributes"]) == line["attributes"]
+        assert ("hat" in line["attributes"]) == (line["prob:hat"] > 0.3)
+        assert ("bag" in line["attributes"]) == (line["prob:bag"] > 0.8)
+
+
+@pytest.mark.parametrize(
+    ("args", "message"),
+    [
+        (["model", "photoz", "--out", "p.csv"], "no such file or folder: 'photoz'"),
+        (["model", "model", "--out", "p.csv"], "no image is there"),
+        (["model", "model/model.json", "--out", "p.csv"], "None of the images could be read"),
+        (["photos", "photos", "--out", "p.csv"], "photos is not a model folder"),
+        (["model", "photos", "--out", "photos/00.jpg"], "ends in .csv or .jsonl"),
+    ],
+)
+def test_a_mistake_is_named_and_an_earlier_output_stays(images, args, message):
+    Path("p.csv").write_text("earlier")
+    result = run(*args)
+    assert (result.exit_code, Path("p.csv").read_text()) == (1, "earlier")
+    assert message in result.stderr
+
+
+def test_trains_own_folder_says_that_it_uses_default_thresholds(images):
+    assert "default thresholds" not in run("model", "photos").stderr
+    result = run(str(write_model(Path("plain"), images, decisions=None)), "photos")
+    assert "default thresholds" in result.stderr
+    assert len(result.stdout.splitlines()) == 1 + len(images)
+
+
+def test_a_path_bytes_and_an_array_give_one_prediction(images):
+    predictor, file = Predictor("model", batch_size=2), images[3]
+    first, bad, *rest = predictor.predict_many(
+        [file, b"x", file.read_bytes(), np.array(Image.open(file))]
+    )
+    assert (first.image, bad.label) == (str(file), None)
+    assert "not a JPEG" in bad.error
+    for one in (*rest, predictor.predict(str(file))):
+        assert one.class_probabilities == pytest.approx(first.class_probabilities, abs=1e-4)
+    assert predictor.thresholds == {"hat": 0.3, "bag": 0.8}
+    with pytest.raises(UserError, match="uint8 RGB"):
+        predictor.predict(np.zeros((3, 8, 8), np.float32))
+    with pytest.raises(UserError, match=r"absent\.jpg"):
+        predictor.predict("absent.jpg")
+
+
+def test_the_public_class_works_beside_a_programs_own_trainer_module(images):
+    Path("trainer.py").write_text("MINE = 'mine'")
+    program = """
+import pickle, oarlock
+one = oarlock.Predictor("model").predict("photos/00.jpg")
+import trainer
+assert isinstance(pickle.loads(pickle.dumps(one)), oarlock.Prediction)
+try:
+    oarlock.Predictor("photos")
+except oarlock.UserError:
+    print(trainer.MINE, one.label)
+"""
+    env = os.environ | {"PYTHONPATH": str(Path(__file__).parents[2]), "PYTHONUTF8": "1"}
+    printed = subprocess.check_output([sys.executable, "-c", program], env=env, encoding="utf-8")
+    assert printed == f"mine {Predictor('model').predict(images[0]).label}\n"

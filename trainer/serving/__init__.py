@@ -1,0 +1,1 @@
+"""Putting a model to use: predict, score, export and board."""
