@@ -1,3 +1,31 @@
-"""Oarlock trains image classifiers and attribute recognisers on PaddlePaddle, as a DVC pipeline."""
+"""Oarlock trains image classifiers and attribute recognisers on PaddlePaddle, as a DVC pipeline.
+
+The names in `__all__` are public, and docs/predict.md describes them. The rest is private.
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from trainer.core.errors import UserError
+    from trainer.serving.prediction import Prediction
+    from trainer.serving.predictor import Predictor
 
 __version__ = "0.1.0"
+__all__ = ["Prediction", "Predictor", "UserError", "__version__"]
+
+_HOMES = {
+    "Prediction": "serving.prediction",
+    "Predictor": "serving.predictor",
+    "UserError": "core.errors",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'oarlock' has no attribute {name!r}")
+    return getattr(importlib.import_module(f"oarlock._trainer.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

@@ -12,12 +12,14 @@ from oarlock._places import carried_root, code_root
 
 # name: (the module that has a click command of that name, its line in --help)
 COMMANDS = {
+    "init": ("oarlock._init", "Start a project, on the sample or on your own data."),
     "compare": ("trainer.evaluation.compare_command", "Say whether two runs really differ."),
     "predict": ("trainer.serving.predict_command", "Label image files with a model."),
     "score": ("trainer.serving.score_command", "Score a table of predictions against labels."),
     "export": ("trainer.serving.export_command", "Write a Paddle or ONNX model, and check it."),
     "board": ("trainer.serving.board_command", "Show all runs in VisualDL."),
     "doctor": ("trainer.doctor.command", "Try this machine's device."),
+    "upgrade": ("oarlock._upgrade", "Bring the project's code up to this version."),
 }
 
 
