@@ -12,12 +12,13 @@ from trainer.scoring.outcome import outcome_of
 
 
 @settings(max_examples=40)
-@given(st.integers(0, 2**31), st.integers(1, 25))
+@given(st.integers(0, 2**31), st.integers(1, 25) | st.just(700))
 def test_weighted_scores_equal_the_scores_of_the_repeated_rows(seed, images):
     rng = np.random.default_rng(seed)
     labels = made_labels(MIXED, images, rng, unknown=0.3)
     labels[rng.random(images) < 0.2, 0] = -1
-    run = made_predictions(MIXED, labels, made_logits(MIXED, labels, rng).round())  # with ties
+    logits = made_logits(MIXED, labels, rng).round(images // 300)  # with ties
+    run = made_predictions(MIXED, labels, logits)
     units = units_of(rng.integers(-1, 6, images))
     weights = rng.integers(0, 3, units.max() + 1)
     weights[0] += 1

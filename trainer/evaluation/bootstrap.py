@@ -20,7 +20,8 @@ from trainer.scoring.ratios import harmonic_mean, percent, ratio
 
 Draws = dict[str, np.ndarray]  # by score: its share in each resample, NaN where it does not exist
 FEW_UNITS = 30  # below this, a percentile interval is too narrow to trust
-_RESAMPLES_AT_ONCE = 32  # more would no longer fit the processor's cache
+_BLOCK = 16
+_RESAMPLES_AT_ONCE = 64  # more would no longer fit the processor's cache
 
 
 def units_of(groups: np.ndarray) -> np.ndarray:
@@ -88,7 +89,8 @@ class WeightedScores:
         if "ma" in self._names:
             counts = Counts(*((kind @ weights).T for kind in self._kinds))
             scorable = counts.scorable
-            each = [_ap(pair, weights) * scorable[:, i] for i, pair in self._ranks.items()]
+            narrow = weights.astype(np.float32)  # counts are exact in it up to 16 million
+            each = [_ap(pair, narrow) * scorable[:, i] for i, pair in self._ranks.items()]
             scores["ma"] = np.where(scorable.any(axis=1), counts.ma, np.nan)
             scores["map"] = _mean(np.sum(each, axis=0), scorable.sum(axis=1))
         return {name: scores[name] for name in self._names}
@@ -98,23 +100,39 @@ class WeightedScores:
         return sparse.csr_matrix(facts) @ self._members
 
     def _ranked(self, truth: np.ndarray, probability: np.ndarray) -> list[sparse.csr_matrix]:
-        """Positives and negatives as [steps, units]. Recall rises at each step, highest first."""
+        """The positives, and all known cells, as [steps, units].
+
+        A step is a probability at which recall rises, highest first. Empty ones pad the end.
+        """
         steps = np.unique(-probability[truth == 1])
         step = np.searchsorted(steps, -probability)
-        shape = (len(steps), self._members.shape[1])
-        sides = ((truth == kind) & (step < len(steps)) for kind in (1, 0))
+        shape = (len(steps) + -len(steps) % _BLOCK, self._members.shape[1])
+        sides = (side & (step < len(steps)) for side in (truth == 1, truth != UNKNOWN))
         return [
-            sparse.csr_matrix((np.ones(rows.sum()), (step[rows], self._units[rows])), shape)
+            sparse.csr_matrix(
+                (rows[rows].astype("float32"), (step[rows], self._units[rows])), shape
+            )
             for rows in sides
         ]
 
 
 def _ap(ranked: list[sparse.csr_matrix], weights: np.ndarray) -> np.ndarray:
-    positives, negatives = ranked
-    gained = positives @ weights
-    hits = np.cumsum(gained, axis=0)
-    found = hits + np.cumsum(negatives @ weights, axis=0)
-    return ratio((gained * hits / np.maximum(found, 1)).sum(axis=0), hits[-1])
+    gained, added = (matrix @ weights for matrix in ranked)
+    hits, found = _running_sum(gained.copy()), _running_sum(added)
+    gained *= hits
+    gained /= np.maximum(found, 1, out=found)
+    return ratio(gained.sum(axis=0, dtype=np.float64), hits[-1])
+
+
+def _running_sum(rows: np.ndarray) -> np.ndarray:
+    """np.cumsum down the rows, in place. That adds one number at a time, several times slower."""
+    if len(rows) <= 4 * _BLOCK:
+        return np.cumsum(rows, axis=0, out=rows)
+    blocks = rows.reshape(-1, _BLOCK, rows.shape[1])
+    for i in range(1, _BLOCK):
+        blocks[:, i] += blocks[:, i - 1]
+    blocks[1:] += np.cumsum(blocks[:-1, -1:], axis=0)
+    return rows
 
 
 def _mean(total: np.ndarray, divisor: np.ndarray) -> np.ndarray:
