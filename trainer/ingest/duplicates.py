@@ -88,20 +88,19 @@ def _leaves(
 def _close_pairs(thumbnails: np.ndarray, leaf: np.ndarray) -> Iterator[tuple[int, int]]:
     """Each image of a leaf with its two nearest, where they are close for their contrast."""
     points = thumbnails[leaf].astype(np.float32)
-    products = (points @ points.T).astype(np.float64)
+    # Not `@`: on so small a product, BLAS spends far longer waking its threads than multiplying.
+    products = np.einsum("ik,jk->ij", points, points).astype(np.float64)
     norms = np.diag(products)
     distance = np.sqrt((norms[:, None] + norms - 2 * products) / THUMBNAIL_BYTES)
     np.fill_diagonal(distance, np.inf)
-    near = distance <= 2 + 0.06 * _contrast(points.reshape(len(leaf), -1, 3))[:, None]
+    # The spread within each channel, so that a flat colour has no contrast.
+    means = np.einsum("ipc->ic", points.reshape(len(leaf), -1, 3)).astype(np.float64) / _SIDE**2
+    contrast = np.sqrt((norms / THUMBNAIL_BYTES - np.square(means).mean(axis=1)).clip(0))
+    near = distance <= 2 + 0.06 * contrast[:, None]
     for a in np.flatnonzero(near.any(axis=1)):
         for b in np.argsort(distance[a], kind="stable")[:2]:
             if near[a, b]:
                 yield int(leaf[min(a, b)]), int(leaf[max(a, b)])
-
-
-def _contrast(pixels: np.ndarray) -> np.ndarray:
-    """Of [..., pixels, 3]: the spread within a channel, so that a flat colour has none."""
-    return np.asarray(np.sqrt(pixels.var(axis=-2, dtype=np.float64).mean(axis=-1)))
 
 
 def _same_picture(a: np.ndarray, b: np.ndarray) -> bool:

@@ -50,7 +50,8 @@ def _places(units: np.ndarray, keys: Sequence[str], seed: int) -> np.ndarray:
 
 def _strata(labels: np.ndarray) -> list[np.ndarray]:
     """The rows of each label in its turn: classes and rare values, common values, then all."""
-    first, later = _by_value(labels[:, 0]), []
+    first = _by_value(labels[:, 0])
+    later: list[np.ndarray] = []
     for column in labels.T[1:]:
         for rows in sorted(_by_value(column), key=len)[:-1]:  # the commonest gets what is left
             is_rare = len(rows) < max(20, 0.05 * len(labels))

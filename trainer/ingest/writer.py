@@ -48,17 +48,18 @@ class PackWriter:
         cv2.setNumThreads(0)  # the threads here already use the cores
         self._announce_size()
         sources, cores, failed = self._listing.sources(), core_count(), {}
+        offset = 0
         chunks = iter(lambda: list(islice(sources, _CHUNK)), [])
         done = ordered_map(lambda chunk: list(map(self._decode, chunk)), chunks, cores, 2 * cores)
         images = track((image for chunk in done for image in chunk), "Packing", len(self._index))
-        with self._file.open("wb") as file:
+        with self._file.open("wb", buffering=1 << 20) as file:
             for row, image in enumerate(images):
                 if isinstance(image, str):
                     failed[row] = image
                     continue
-                self._index[row] = (file.tell(), len(image.data), *image.shape[:2], 0, 0)
+                self._index[row] = (offset, len(image.data), *image.shape[:2], 0, 0)
                 self.digests[row], self.thumbnails[row] = image.digest, image.thumbnail
-                file.write(image.data)
+                offset += file.write(image.data)
         return failed
 
     def image(self, row: int) -> np.ndarray:
