@@ -69,6 +69,14 @@ def checked_params(path: Path = Path("params.yaml")) -> Params:
     return Params(**sections)
 
 
+def check_ahead(params: Params) -> None:
+    """Once the data is packed: what evaluate would refuse only after training."""
+    from trainer.data.pack import Pack
+    from trainer.evaluation.assess import DATA, check_against_data
+
+    check_against_data(params.evaluate, Pack(DATA))
+
+
 def _plugins(value: object, key: str) -> Iterator[tuple[str, str]]:
     """Each `module:callable` in a section, with its key."""
     if isinstance(value, str):

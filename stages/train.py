@@ -2,7 +2,7 @@
 
 import click
 
-from stages.check import checked_params
+from stages.check import check_ahead, checked_params
 from trainer.core.errors import plain_errors
 from trainer.training.job import Job, run_job
 
@@ -11,6 +11,7 @@ from trainer.training.job import Job, run_job
 @plain_errors()
 def main() -> None:
     params = checked_params()
+    check_ahead(params)
     run_job(Job(params.model, params.train, params.runtime))
 
 

@@ -92,11 +92,18 @@ def test_an_experiment_shows_in_metrics_and_plots_and_can_be_undone(project):
     assert (project / "metrics/eval.json").read_bytes() == before
 
 
-def test_a_slip_in_a_late_section_stops_the_first_stage(project):
+@pytest.mark.parametrize(
+    ("section", "slip", "message"),
+    [
+        ("report", {"titel": "x"}, "report.titel: no such key. Did you mean 'title'?"),
+        ("evaluate", {"attributes": ["brigth"]}, "no attribute 'brigth'. Did you mean 'bright'?"),
+    ],
+)
+def test_a_slip_in_a_late_section_stops_the_first_stage(project, section, slip, message):
     edit(project, "train", lr=0.02)
-    edit(project, "report", titel="x")
+    edit(project, section, **slip)
     output = run(project, "dvc", "repro", check=False)
-    assert "report.titel: no such key. Did you mean 'title'?" in output
+    assert message in output
     assert "Training" not in output
     assert "Traceback" not in output
 

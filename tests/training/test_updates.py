@@ -165,8 +165,11 @@ def test_amp_on_a_cpu_runs_in_float32_and_says_so_once(trial, capsys):
     assert same(mixed.weights(), trial(device="cpu").run().weights())
 
 
-def test_to_static_gives_the_same_losses(trial):
-    eager, static = (trial({"args": {"widths": [8]}}, to_static=on).run() for on in (False, True))
+@pytest.mark.parametrize(
+    "model", [{"args": {"widths": [8]}}, {"args": {"widths": [8]}, "freeze": True}]
+)
+def test_to_static_gives_the_same_losses(trial, model):
+    eager, static = (trial(model, to_static=on, augment={}).run() for on in (False, True))
     for ours, theirs in zip(static.history(), eager.history(), strict=True):
         assert ours["val_loss"] == pytest.approx(theirs["val_loss"], abs=1e-4)
 

@@ -59,8 +59,13 @@ def assess(
 def _check(params: EvaluateParams, space: LabelSpace, pack: Pack) -> None:
     if space != pack.space:
         raise UserError(f"{MODEL} was trained on other labels than {DATA} has. Run `dvc repro`.")
+    check_against_data(params, pack)
+
+
+def check_against_data(params: EvaluateParams, pack: Pack) -> None:
+    """What the schema alone cannot tell. It is asked before training too."""
     require_val(params, len(pack.rows("val")))
-    names = [attribute.name for attribute in space.attributes]
+    names = [attribute.name for attribute in pack.space.attributes]
     for name in params.attributes or ():
         if name not in names:
             hint = nearest(name, names) if names else "The data has none: write null."

@@ -12,10 +12,11 @@ from trainer.runtime.startup import load_paddle
 def run_evaluation(params: EvaluateParams, runtime: RuntimeParams) -> None:
     load_paddle()
     from trainer.models.store import load_model
-    from trainer.runtime.device import on_gpu, select_device
+    from trainer.runtime.device import on_gpu, select_device, set_repeatable
     from trainer.runtime.saved import pack_logits
 
     select_device(params.device, "evaluate.device")
+    set_repeatable(True)
     if params.amp.level != "O0" and not on_gpu():
         print("evaluate.amp needs a GPU; on the CPU, evaluation runs in float32.")
     amp = AmpParams(level=params.amp.level, dtype=params.amp.dtype)

@@ -13,6 +13,7 @@ from trainer.data.pack import Pack
 from trainer.models.card import Card
 from trainer.models.network import Network
 from trainer.runtime.config import runs_folder
+from trainer.runtime.fast_layers import speed_up
 from trainer.runtime.identity import code_digest, machine_kind
 from trainer.runtime.inference import chunks, infer, pack_batches
 from trainer.runtime.team import Team
@@ -27,6 +28,7 @@ def frozen_features(
 ) -> dict[str, np.ndarray]:
     """Collective. float32 [images, features] for each split, the same bytes whether kept or new."""
     network.eval()
+    speed_up(network)  # whoever computes them must get the same bits
     folder = runs_folder() / "features" / _key(card, network, pack)
     width = network.head.weight.shape[0]
 

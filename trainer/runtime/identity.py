@@ -31,12 +31,13 @@ def machine_kind() -> dict[str, str]:
     """What can change the last bits of Paddle's arithmetic."""
     import paddle
 
-    from trainer.runtime.device import describe_device
+    from trainer.runtime.device import describe_device, on_gpu
 
     cpuinfo = Path("/proc/cpuinfo")
     lines = cpuinfo.read_text().splitlines() if cpuinfo.exists() else []
     names = [line.split(":")[1].strip() for line in lines if line.startswith("model name")]
-    return {
+    flags = paddle.get_flags(["FLAGS_cudnn_deterministic"]) if on_gpu() else {}
+    return {name: str(value) for name, value in flags.items()} | {
         "Paddle": paddle.__version__,
         "device": describe_device(),
         "processor": names[0] if names else platform.machine(),

@@ -48,6 +48,8 @@ def supervise(module: str, payload: str, count: int, runtime: RuntimeParams) -> 
             lifeline.announce(error)
             raise
         lifeline.announce(None)
+    if runtime.node_rank:
+        print("Training is done. Its outputs are on the first machine.")
 
 
 def _start(command: list[str], variables: dict[str, str], folder: Path) -> Process:

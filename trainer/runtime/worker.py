@@ -62,11 +62,13 @@ def working() -> Iterator[Assignment]:
         os._exit(1)
     folder = Path(os.environ[FOLDER_VARIABLE])
     local = (int(os.environ[f"PADDLE_LOCAL_{key}"]) for key in ("RANK", "SIZE"))
-    code = 0
+    code, rank = 0, os.environ["PADDLE_TRAINER_ID"]
+    if rank != "0":  # or every note would be shown once for each process
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     try:
         yield Assignment((folder / "payload").read_text(), _SupervisedStop(folder), folder, *local)
     except BaseException as error:
-        code, rank = 1, os.environ["PADDLE_TRAINER_ID"]
+        code = 1
         message = explain(error) or f"Process {rank} failed.\n{traceback.format_exc()}"
         kind = "stopped" if isinstance(error, Interrupted) else "error"
         draft = folder / f"draft-{rank}"
