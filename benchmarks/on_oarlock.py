@@ -1,0 +1,115 @@
+"""The parts of Oarlock that can only be timed from inside its process."""
+
+import itertools
+import os
+import time
+from collections.abc import Callable
+from pathlib import Path
+from statistics import mean
+
+import numpy as np
+
+from benchmarks.answering import BATCH, LEAST_AREA, answer, pace
+from stages.check import checked_params
+from trainer.data.config import AugmentParams
+from trainer.data.loader import Loader, augmented_batches, plain_images
+from trainer.data.order import Order
+from trainer.data.pack import Pack
+from trainer.data.view import View
+from trainer.models.card import Card
+from trainer.models.pretrained import find_start
+from trainer.runtime.startup import load_paddle
+from trainer.runtime.stopping import StopRequest
+from trainer.training.job import Job, run_job
+
+_TURN = 6  # updates of the loop, and then as many bare steps
+
+
+def feed(pack: str, cores: int, seconds: float) -> dict[str, float]:
+    """Training's loader, with a thread for each of `cores`."""
+    os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:cores])
+    packed, augment = Pack(Path(pack)), AugmentParams(resized_crop=LEAST_AREA, flip=0.5)
+    order = Order(np.tile(packed.rows("train"), 20), 0, BATCH)
+    make = augmented_batches(packed, View(224, 224), augment, 0)
+    loader = Loader(order, make, workers=cores if cores > 1 else 0)
+    updates = itertools.chain.from_iterable(map(loader.updates, itertools.count()))
+    return pace((len(update.rows) for update in updates), seconds)
+
+
+class _Turns(StopRequest):
+    """The loop asks this once an update, which is the chance to time it and to take turns."""
+
+    def __init__(self, bare_steps: Callable[[int], None]) -> None:
+        super().__init__()
+        self._bare_steps, self._asked, self._last = bare_steps, 0, 0.0
+        self.loop: list[float] = []
+        self.bare: list[float] = []
+
+    def is_set(self) -> bool:
+        place, self._asked = self._asked % _TURN, self._asked + 1
+        # The first update of a turn is left out: its loader ran ahead during the pause.
+        if place != 1 and self._asked > 2:
+            self.loop.append(time.perf_counter() - self._last)
+        if place == 0:
+            self._bare_steps(1)  # likewise
+            began = time.perf_counter()
+            self._bare_steps(_TURN - 1)
+            if self._asked > 1:
+                self.bare.append((time.perf_counter() - began) / (_TURN - 1))
+        self._last = time.perf_counter()
+        return super().is_set()
+
+
+def overhead(project: str) -> dict[str, float]:
+    """Milliseconds for an update of a prepared project's training, and for a bare step."""
+    os.chdir(project)
+    os.environ["DVC_ROOT"] = project
+    params = checked_params()
+    job = Job(params.model, params.train, params.runtime)
+    load_paddle(job.threads)
+    turns = _Turns(_bare_steps(job))
+    run_job(job, turns)
+    return {"loop": 1000 * mean(turns.loop), "bare": 1000 * mean(turns.bare)}
+
+
+def _bare_steps(job: Job) -> Callable[[int], None]:
+    """Forward, loss, backward and optimizer on one batch, with the same fast paths as the loop."""
+    import paddle
+
+    from trainer.models.store import start_network
+    from trainer.runtime.device import select_device, set_repeatable
+    from trainer.runtime.fast_layers import speed_up
+    from trainer.training.state import TrainState
+
+    select_device(job.train.device, "--device")
+    set_repeatable(job.train.deterministic)
+    pack, start, view = Pack(job.data), find_start(job.model), View(*job.model.image_size)
+    card = Card(start.architecture, pack.space, view, pack.settings, start.origin, False)
+    network = start_network(card, start, 0)
+    speed_up(network)
+    state = TrainState(network, job.train, [])
+    state.train_mode()
+    state.optimizer.set_lr(1e-5)
+    rows = pack.rows("train")[: job.train.batch_size]
+    images = paddle.to_tensor(plain_images(pack, view, rows))
+    labels = paddle.to_tensor(pack.labels[rows, 0].astype(np.int64))
+
+    def steps(count: int) -> None:
+        for _ in range(count):
+            paddle.nn.functional.cross_entropy(network(images), labels).backward()
+            state.optimizer.step()
+            state.fused.gradients.zero_()
+        state.fused.gradients._slice(0, 1).numpy()  # waits for a GPU
+
+    return steps
+
+
+def gpus() -> dict[str, float]:
+    load_paddle()
+    from trainer.runtime.device import gpu_count
+
+    return {"count": gpu_count()}
+
+
+if __name__ == "__main__":
+    answer(feed, overhead, gpus)

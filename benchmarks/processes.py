@@ -1,0 +1,103 @@
+"""Starting the contenders: Oarlock's stages in a scratch project, and the programs beside it."""
+
+import json
+import os
+import re
+import shutil
+import subprocess
+import sys
+import tempfile
+import time
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import click
+
+from benchmarks.contest import Figures
+from trainer.core.yaml12 import dump_yaml
+
+ROOT = Path(__file__).resolve().parents[1]
+_PEERS = ROOT / ".venv-peers"
+
+
+@dataclass(frozen=True)
+class Finished:
+    output: str
+    seconds: float
+    megabytes: float  # the most memory seen, apart from mapped files; 0 where /proc cannot say
+
+
+def run_python(
+    arguments: list[str], folder: Path = ROOT, python: str = sys.executable, status: int = 0
+) -> Finished:
+    """`status` is the exit status to expect."""
+    # Under `dvc exp run`, DVC_ROOT would send the runs to the real project.
+    variables = os.environ | {"PYTHONPATH": str(ROOT), "DVC_ROOT": str(folder)}
+    began, most = time.perf_counter(), 0.0
+    with tempfile.TemporaryFile("w+") as log:
+        command = [python, *arguments]
+        with subprocess.Popen(command, cwd=folder, env=variables, stdout=log, stderr=log) as child:
+            while child.poll() is None:
+                most = max(most, _megabytes(child.pid))
+                time.sleep(0.05)
+        seconds = time.perf_counter() - began
+        log.seek(0)
+        output = log.read()
+    if child.returncode != status:
+        raise click.ClickException(f"`{' '.join(command)}` failed:\n{output[-3000:]}")
+    return Finished(output, seconds, most)
+
+
+def _megabytes(process: int) -> float:
+    try:
+        found = re.search(r"RssAnon:\s*(\d+)", Path(f"/proc/{process}/status").read_text())
+    except OSError:
+        return 0
+    return int(found[1]) / 1024 if found else 0
+
+
+def ask(module: str, task: str, python: str = sys.executable, **arguments: object) -> Figures:
+    """Run one task of a contender in a process of its own. See `answering.py`."""
+    text = json.dumps(arguments, default=str)
+    finished = run_python(["-m", f"benchmarks.{module}", task, text], python=python)
+    (answer,) = re.findall(r"^figures (.*)$", finished.output, re.MULTILINE)
+    return dict(json.loads(answer))
+
+
+def peers_python(environment: Path | None) -> str:
+    """The Python that has timm. With no environment given, one is made and kept."""
+    if environment is None:
+        environment, wanted = _PEERS, ROOT / "benchmarks" / "peers.txt"
+        done = environment / wanted.name
+        if not done.exists() or done.read_bytes() != wanted.read_bytes():
+            click.echo(f"Downloading PyTorch and timm into {environment} (some GB).", err=True)
+            run_python(["-m", "venv", str(environment)])
+            install = ["-m", "pip", "install", "-r", str(wanted)]
+            run_python(install, python=str(environment / "bin" / "python"))
+            shutil.copy(wanted, done)
+    python = environment.absolute() / "bin" / "python"
+    if not python.exists():
+        raise click.UsageError(f"--peers: {environment} is no virtual environment.")
+    return str(python)
+
+
+@dataclass(frozen=True)
+class Project:
+    folder: Path
+
+    def stage(self, name: str, params: dict[str, Any]) -> Finished:
+        """The command that dvc.yaml runs."""
+        self.write(params)
+        return run_python(["-m", f"stages.{name}"], self.folder)
+
+    def write(self, params: dict[str, Any]) -> None:
+        self.folder.mkdir(parents=True, exist_ok=True)
+        (self.folder / "params.yaml").write_text(dump_yaml(params), encoding="utf-8")
+
+    def train_afresh(self, params: dict[str, Any]) -> Figures:
+        """`rate` is the images a second that the stage logs for its last epoch."""
+        shutil.rmtree(self.folder / "runs", ignore_errors=True)
+        finished = self.stage("train", params)
+        rate = re.findall(r"done .*?([\d,.]+) images/s", finished.output)[-1]
+        return {"rate": float(rate.replace(",", "")), "memory": finished.megabytes}

@@ -1,0 +1,84 @@
+"""Oarlock's speed beside timm's and plain Paddle's. docs/performance.md gives the method.
+
+The table goes to standard output, and each single run to standard error.
+"""
+
+import platform
+import re
+import shutil
+import tempfile
+from pathlib import Path
+
+import click
+
+from benchmarks.contest import line
+from benchmarks.photos import found_photos, made_photos
+from benchmarks.processes import ask, peers_python, run_python
+from benchmarks.rows import NEED_PEERS, ROWS, Bench
+from trainer.core.console import core_count
+from trainer.core.errors import plain_errors
+
+_FOLDER = click.Path(exists=True, file_okay=False, path_type=Path)
+_FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
+_VERSIONS = """
+import importlib.metadata as m, sys
+print(", ".join(f"{d.name} {d.version}" for n in sys.argv[1:] for d in m.distributions(name=n)))
+"""
+
+
+@click.command(help=__doc__)
+@click.option("--photos", type=_FOLDER, help="A folder of class folders. Else photos are made.")
+@click.option("--labels", type=_FILE, help="A CSV of image, split and label, for --photos.")
+@click.option("--row", "rows", type=click.Choice(list(ROWS)), multiple=True, help="Else all.")
+@click.option("--repeats", type=click.IntRange(1), default=3, help="3; probe runs a third of them.")
+@click.option("--peers", type=_FOLDER, help="An environment with timm. Else .venv-peers is made.")
+@click.option("--device", type=click.Choice(["auto", "cpu", "gpu"]), default="auto")
+@plain_errors()
+def main(
+    photos: Path | None,
+    labels: Path | None,
+    rows: tuple[str, ...],
+    repeats: int,
+    peers: Path | None,
+    device: str,
+) -> None:
+    if labels and not photos:
+        raise click.UsageError("--labels lists files in --photos, so give that too.")
+    rows, found = rows or tuple(ROWS), found_photos(photos.resolve(), labels) if photos else None
+    python = peers_python(peers) if NEED_PEERS & set(rows) else ""
+    gpu = device == "gpu" or (device == "auto" and ask("on_oarlock", "gpus")["count"] > 0)
+    hardware = _hardware(gpu)
+    with tempfile.TemporaryDirectory() as scratch:
+        found = found or made_photos(Path(scratch, "made"))
+        click.echo(f"{hardware}.\n{_software(python)}.")
+        click.echo(f"{len(found):,} {'photos' if photos else 'made photos'}; repeats {repeats}.\n")
+        click.echo(f"{line('Work', 'Median (lowest to highest)', 'Target')}\n|---|---|---|")
+        for name in rows:
+            folder = Path(scratch, name)
+            lines = ROWS[name](Bench(found, folder, python, gpu, "AMD" in hardware, repeats))
+            click.echo("\n".join([line(f"**{name}**: {ROWS[name].__doc__}", ""), *lines]))
+            shutil.rmtree(folder)
+
+
+def _hardware(gpu: bool) -> str:
+    cpuinfo = Path("/proc/cpuinfo")
+    text = cpuinfo.read_text() if cpuinfo.exists() else ""
+    name = re.search(r"model name\s*: (.*)", text)
+    sets = [flag for flag in ("avx2", "avx512f", "avx512_bf16", "amx_bf16") if flag in text.split()]
+    parts = [name[1] if name else platform.machine(), f"cores {core_count()}", *sets]
+    if gpu:
+        code = "import paddle; print(paddle.device.cuda.get_device_name())"
+        parts.append(run_python(["-c", code]).output.splitlines()[-1])
+    return ", ".join(parts)
+
+
+def _software(peers: str) -> str:
+    parts = [f"Python {platform.python_version()}"]
+    parts.append(run_python(["-c", _VERSIONS, "paddlepaddle", "paddlepaddle-gpu"]).output)
+    if peers:
+        parts.append(run_python(["-c", _VERSIONS, "torch", "timm"], python=peers).output)
+    return ", ".join(part.strip() for part in parts)
+
+
+if __name__ == "__main__":
+    main()
