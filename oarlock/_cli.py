@@ -36,8 +36,9 @@ class _Commands(click.Group):
             return None
         module, _ = COMMANDS[cmd_name]
         # What writes a project must not run on the code that it may be about to replace.
-        root = carried_root() if module.startswith("oarlock.") else code_root()
-        if not root.joinpath(*module.split(".")).with_suffix(".py").is_file():
+        own = module.startswith("oarlock.")
+        root = carried_root() if own else code_root()
+        if not own and not root.joinpath(*module.split(".")).with_suffix(".py").is_file():
             raise click.ClickException(
                 f"The project in {root} has no code for `{cmd_name}`. Run `oarlock upgrade`."
             )
