@@ -127,8 +127,8 @@ def feed(photos: str, seconds: float) -> dict[str, float]:
     return pace(crops(), seconds)
 
 
-def multiply(gpu: bool, threads: int) -> dict[str, float]:
-    """The best GFLOP/s of a large float32 matrix product, by NumPy's BLAS or by PyTorch's."""
+def machine(gpu: bool, threads: int) -> dict[str, float]:
+    """The best pace of a large float32 matrix product, and whether bfloat16 has kernels."""
     torch.set_num_threads(threads)
     side = 8192 if gpu else 2048
     square, best = torch.rand(side, side, device="cuda" if gpu else "cpu"), float("inf")
@@ -136,8 +136,9 @@ def multiply(gpu: bool, threads: int) -> dict[str, float]:
         began = time.perf_counter()
         (matrix @ matrix)[0, 0].item()
         best = min(best, time.perf_counter() - began)
-    return {"rate": 2 * side**3 / best / 1e9}
+    native = torch.cuda.is_bf16_supported if gpu else torch.ops.mkldnn._is_mkldnn_bf16_supported
+    return {"gflops": 2 * side**3 / best / 1e9, "bfloat16": native()}
 
 
 if __name__ == "__main__":
-    answer(train, finetune, fetch, feed, multiply)
+    answer(train, finetune, fetch, feed, machine)

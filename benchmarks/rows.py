@@ -12,7 +12,16 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks.answering import BATCH, LEAST_AREA
-from benchmarks.contest import Figures, Measure, contest, figure_lines, line, ratios, spread
+from benchmarks.contest import (
+    Figures,
+    Measure,
+    Outcome,
+    contest,
+    figure_lines,
+    line,
+    ratios,
+    spread,
+)
 from benchmarks.contest import target_line as target
 from benchmarks.photos import TABLE, Photo, lay_out
 from benchmarks.processes import ROOT, Project, ask, run_python
@@ -71,25 +80,30 @@ def resnet(bench: Bench) -> list[str]:
             for threads, workers in ((cores, 0), (cores, half), (half, half))
         }
 
-    timm = partial(ask, "on_timm", "train", bench.peers)
+    machine = ask("on_timm", "machine", bench.peers, gpu=bench.gpu, threads=cores)
+    timm = partial(ask, "on_timm", "train", bench.peers, half=False, channels_last=True)
     contenders: dict[str, dict[str, Measure]] = {
         "Oarlock": {f"processes {count}": partial(oarlock, count) for count in counts},
-        "timm float32": settings(partial(timm, half=False, channels_last=False)),
-        "timm float32 channels-last": settings(partial(timm, half=False, channels_last=True)),
-        "timm bfloat16 channels-last": settings(partial(timm, half=True, channels_last=True)),
+        "timm float32": settings(partial(timm, channels_last=False)),
+        "timm float32 channels-last": settings(timm),
         "plain Paddle": settings(partial(ask, "on_paddle", "train")),
     }
-    outcomes = contest(contenders, bench.rounds)
+    if machine["bfloat16"]:  # without kernels for it, one update takes tens of seconds
+        contenders["timm bfloat16 channels-last"] = settings(partial(timm, half=True))
+    return _resnet_lines(bench, contest(contenders, bench.rounds), machine["gflops"])
+
+
+def _resnet_lines(bench: Bench, outcomes: dict[str, Outcome], limit: float) -> list[str]:
     own, *others = (outcome.runs["rate"] for outcome in outcomes.values())
-    to_timm, to_last, to_half, to_plain = (ratios(own, other) for other in others)
-    limit = ask("on_timm", "multiply", bench.peers, gpu=bench.gpu, threads=cores)["rate"]
+    to_timm, to_last, to_plain, *to_half = (ratios(own, other) for other in others)
+    half = spread(to_half[0], "x") if to_half else "not run: this device has no bfloat16 kernels"
     share = [100 * rate * _GFLOP_AN_IMAGE / limit for rate in own]
     return [
         *figure_lines(outcomes, "rate", " images/s"),
         target("over timm float32", to_timm, "x", least=1),
         target("over timm float32 channels-last", to_last, "x", least=1),
-        line("over timm bfloat16 channels-last", spread(to_half, "x")),
         target("over plain Paddle", to_plain, "x", least=6 if bench.amd and not bench.gpu else 1),
+        line("over timm bfloat16 channels-last", half),
         line(f"share of the matrix-product limit, {limit:,.0f} GFLOP/s", spread(share, "%")),
     ]
 

@@ -39,9 +39,11 @@ class Predictor:
         load_paddle()
         from trainer.models.store import load_model
         from trainer.runtime.device import select_device
+        from trainer.runtime.fast_layers import speed_up
 
         select_device(device, "The device option")
         _, self._network = load_model(self._folder)
+        speed_up(self._network)
 
     @property
     def classes(self) -> tuple[str, ...]:
