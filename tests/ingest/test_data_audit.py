@@ -9,7 +9,10 @@ from made_data import packed, packed_columns, picture, read_audit, write_images
 from PIL import Image
 
 from trainer.core.errors import UserError
+from trainer.core.params import flatten
 from trainer.ingest import writer
+from trainer.ingest.audit import TITLES
+from trainer.ingest.config import DataParams
 
 
 @pytest.fixture
@@ -162,3 +165,11 @@ def test_the_sample_is_what_its_readme_says(tmp_path):
     for row in rows:
         line = "|" + "".join(" |" if cell is None else f" {cell} |" for cell in row)
         assert line in (sample / "README.md").read_text(encoding="utf-8")
+
+
+def test_the_docs_name_every_key_and_finding():
+    page = (Path(__file__).parents[2] / "docs/data.md").read_text(encoding="utf-8")
+    for key in flatten(DataParams().model_dump()):
+        assert f"| `data.{key}` |" in page
+    for finding in TITLES:
+        assert f"`{finding}`" in page

@@ -83,6 +83,11 @@ FORMS = {
     "semicolons": as_csv([HEADER, *ROWS], delimiter=";"),
     "tabs": as_csv([HEADER, *ROWS], delimiter="\t"),
     "bars": as_csv([HEADER, *ROWS], delimiter="|"),
+    "spaces": as_csv(
+        [HEADER, *changed("hat", lambda cell: "NA" if cell is None else cell)],
+        delimiter=" ",
+        quoting=1,
+    ),
     "sep line": "sep=;\n" + as_csv([HEADER, *ROWS], delimiter=";"),
     "all quoted": as_csv([HEADER, *ROWS], quoting=1),
     "bom": CLEAN.encode("utf-8-sig"),
@@ -199,7 +204,7 @@ def test_a_merged_cell_labels_each_of_its_rows(root):
 
 @pytest.mark.parametrize("gap", [" ", "\t"])
 def test_a_paddleclas_class_list_takes_names_by_number(root, gap):
-    text = "".join(f"{name}{gap}{n % 3}\r\n" for n, name in enumerate(NAMES))
+    text = "image label\n" + "".join(f"{name}{gap}{n % 3}\r\n" for n, name in enumerate(NAMES))
     (root / "names.txt").write_text("2 crane\n0 big cat\n1 crane\n")
     assert saved(root, text).column("label") == ["0", "1", "2", "0", "1"]
     named = saved(root, text, names="names.txt").column("label")
@@ -213,7 +218,7 @@ def test_names_that_count_from_another_number_are_refused(root):
 
 
 def test_in_a_paddleclas_attribute_list_minus_one_is_unknown(root):
-    text = "images/my photo.png\t0,1\n001.png\t1,-1\n002.png\t1,1,0\n"
+    text = "images/my photo.png\t0,1\n001.png\t1,-1\n002.png\t1,1,0\n004.png\t7,1\n"
     (root / "names.txt").write_text("hat\nlong coat\n")
     result = saved(root, text, names="names.txt", bad_rows="skip")
     assert list(result.labels.values()) == [
@@ -221,6 +226,7 @@ def test_in_a_paddleclas_attribute_list_minus_one_is_unknown(root):
         {"hat": 1, "long coat": None},
     ]
     assert result.found("ragged_row", "place") == ["labels line 3"]
+    assert result.found("bad_label", "place") == ["labels line 4"]
 
 
 @pytest.mark.parametrize("count", ["202599\n", ""])

@@ -47,7 +47,7 @@ def read_delimited(file: TextFile, expect: Sequence[str]) -> Table:
 
 def _separator(file: TextFile, expect: Sequence[str]) -> str:
     """The one that reveals the expected names, else that cuts the most rows to one width."""
-    head = [line for _, line in islice(file.numbered(), HEAD_ROWS)]
+    head = [line[:100_000] for _, line in islice(file.numbered(), HEAD_ROWS)]
     if head and (declared := re.fullmatch(r'"?sep=([,;|])"?', head[0])):
         return declared[1]
 
@@ -60,7 +60,9 @@ def _separator(file: TextFile, expect: Sequence[str]) -> str:
         width, count = (Counter(map(len, wide)).most_common(1) or [(0, 0)])[0]
         return max((hits(record, expect) for record in wide), default=0), count, width
 
-    return max(_SEPARATORS, key=merit)
+    best = max(_SEPARATORS, key=merit)
+    named, count, _ = merit(best)
+    return " " if not named and 2 * count < len(head) and merit(" ")[0] else best
 
 
 def _records(file: TextFile, separator: str) -> Iterator[tuple[int, list[str]]]:
@@ -101,7 +103,7 @@ def _swallows_rows(lines: list[str], separator: str, width: int) -> bool:
     """Whether a record of several lines comes from a stray quote, not from a note with breaks."""
     if width > 1 and all(line.count(separator) == width - 1 for line in lines if line.strip()):
         return True
-    tidy = (re.sub(r'" +', '"', line) for line in lines)
+    tidy = lines if separator == " " else (re.sub(r'" +', '"', line) for line in lines)
     try:
         list(csv.reader(tidy, delimiter=separator, skipinitialspace=True, strict=True))
     except csv.Error:

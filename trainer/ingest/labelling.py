@@ -10,6 +10,7 @@ from trainer.core.labels import UNKNOWN, Attribute, LabelSpace
 from trainer.ingest import cells, limits, tags
 from trainer.ingest.audit import Audit
 from trainer.ingest.config import DataParams
+from trainer.ingest.layout import LIST_FORMATS
 from trainer.ingest.listing import Column, Listing
 from trainer.ingest.names import as_number
 
@@ -162,7 +163,7 @@ class _Reader:
 
     def _kind(self, column: Column, known: dict[str, int]) -> str:
         others = {text: count for text, count in known.items() if cells.yes_no(text) is None}
-        if not others:
+        if not others or self.listing.format in LIST_FORMATS:
             return "binary"
         if tags.looks_like_tags(column.name, known):
             return "tags"

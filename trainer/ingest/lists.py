@@ -14,6 +14,7 @@ from trainer.ingest.textfile import TextFile, open_text
 
 _NUMBER = r"[+\-\u2212]?\d+(?:\.\d+)?(?:[eE][+\-]\d\d)?"
 _NUMBERS = re.compile(rf"{_NUMBER}(?:,{_NUMBER})*,?")
+_FILE = re.compile("|".join(map(re.escape, sorted(IMAGE_SUFFIXES))), re.IGNORECASE)
 _PARTITION = "list_eval_partition.txt"
 
 
@@ -38,8 +39,9 @@ def _is_file(path: str) -> bool:
 
 def read_paddleclas(file: TextFile, names: Sequence[str] | None) -> Table:
     """`path class` or `path 0,1,-1`. `names` names the attributes of the second kind."""
-    head = [_path_and_labels(line) for _, line in islice(file.numbered(), HEAD_ROWS)]
-    widths = Counter(len(pair[1]) for pair in head if pair).most_common(1)
+    head = list(islice(file.numbered(), HEAD_ROWS))
+    pairs = {line: pair for line, words in head if (pair := _path_and_labels(words))}
+    widths = Counter(len(labels) for _, labels in pairs.values()).most_common(1)
     if not widths:
         raise UserError(f"{file.path} has no line such as 'a.jpg 3' or 'a.jpg<tab>0,1,-1'.")
     width = widths[0][0]
@@ -47,18 +49,21 @@ def read_paddleclas(file: TextFile, names: Sequence[str] | None) -> Table:
         raise UserError(f"data.names gives {len(names)} names; {file.path} has {width} attributes.")
     columns = ["label"] if width == 1 else names or [f"attribute_{n}" for n in range(width)]
 
+    titles = [line for line, words in head if line < min(pairs) and not _FILE.search(words)]
+    notes = (*file.notes, *(f"{file.path.name} line {line} is a title." for line in titles[:3]))
+
     def rows() -> Iterator[Row]:
         for line, words in file.numbered():
             pair = _path_and_labels(words)
             if pair is None:
-                if words.strip(",;") and not words.startswith("#"):
+                if line not in titles and words.strip(",;") and not words.startswith("#"):
                     yield Row(line, [words], "expected a path, a space or a tab, and numbers")
             elif len(pair[1]) != width:
                 yield Row(line, [pair[0]], f"{len(pair[1])} labels where other lines have {width}")
             else:
                 yield Row(line, [pair[0], *pair[1]])
 
-    return Table(file.path, "paddleclas", ("image", *columns), rows, notes=file.notes)
+    return Table(file.path, "paddleclas", ("image", *columns), rows, notes=notes)
 
 
 def _path_and_labels(line: str) -> tuple[str, list[str]] | None:
