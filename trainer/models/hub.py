@@ -46,10 +46,12 @@ def _fetch_file(name: str, file: str, revision: str | None) -> Path | None:
         if isinstance(error, OSError) and error.filename:
             raise
         folder = f"{WEIGHTS_FOLDER}/{name.split('/')[-1]}"
+        pinned = f" --revision {revision}" if revision else ""
         raise UserError(
             f"model.pretrained: cannot download {file} of {name} from huggingface.co. Check the "
-            "name and the network. To work offline, run this where there is a network:\n"
-            f"  hf download {name} --include '*.json' --include {TENSORS_FILE} "
+            f"name{', the revision' if revision else ''} and the network. To work offline, run "
+            "this where there is a network:\n"
+            f"  hf download {name}{pinned} --include '*.json' --include {TENSORS_FILE} "
             f"--local-dir {folder}\n"
             f"Copy that folder into the project, and set model.pretrained: {folder}"
         ) from None
