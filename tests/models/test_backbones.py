@@ -114,6 +114,13 @@ def test_a_vit_trains_under_to_static():
     assert np.abs(network.backbone.embed.cls_token.grad.numpy()).sum() > 0
 
 
+def test_a_paddle_vision_backbone_can_be_traced():
+    network = build("mobilenet_v1", {"scale": 0.25})[1]
+    expected = network.features(pixels()).numpy()
+    traced = paddle.jit.to_static(network.features, full_graph=True)
+    assert np.allclose(traced(pixels()).numpy(), expected, rtol=1e-3, atol=1e-7)
+
+
 def test_impossible_sizes_are_refused():
     with pytest.raises(UserError, match="smaller than one patch of 16"):
         build("vit_tiny", {}, size=(8, 32))

@@ -8,7 +8,8 @@ from paddle.vision.models import resnet
 
 class _Flat:
     def forward(self, images: paddle.Tensor) -> paddle.Tensor:
-        return super().forward(images).flatten(1)  # type: ignore[misc]
+        # to_static reads a bare super() as that of the object's own class, and would loop for ever.
+        return super(_Flat, self).forward(images).flatten(1)  # type: ignore[misc]  # noqa: UP008
 
 
 class ResNet(_Flat, resnet.ResNet):
