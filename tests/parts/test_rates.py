@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 import paddle
+import psutil
 import pytest
 
 from trainer.core.labels import LabelSpace
@@ -112,6 +113,17 @@ def test_frozen_layers_keep_weights_and_statistics_while_the_rest_learn(model, a
     state.optimizer.step()
     same = {k for k, v in weights_of(state.network).items() if np.array_equal(v, before[k])}
     assert same == {name for name in before if name.startswith(still)}
+
+
+def test_reading_a_training_networks_weights_costs_one_copy_of_them():
+    state = state_of({}, args=VIT | {"width": 64, "depth": 12})
+    paddle.assign(paddle.ones_like(state.fused.values), state.fused.values)
+    before = psutil.Process().memory_info().rss
+    weights = weights_of(state.network)
+    assert psutil.Process().memory_info().rss - before < 10 * sum(
+        w.nbytes for w in weights.values()
+    )
+    assert all((w == 1).all() for w in weights.values())
 
 
 def test_a_users_optimizer_gets_the_real_parameters_and_resumes():

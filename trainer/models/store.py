@@ -70,7 +70,9 @@ def _carry_head(head: nn.Linear, space: LabelSpace, old: Tensors, old_space: Lab
 
 
 def weights_of(layer: nn.Layer) -> Tensors:
-    return {name: tensor.numpy() for name, tensor in layer.state_dict().items()}
+    # In training each tensor is a view of one buffer, and numpy() of a view copies and keeps all
+    # of that buffer: 25 GB for a ResNet-50. A clone holds only its own values.
+    return {name: tensor.detach().clone().numpy() for name, tensor in layer.state_dict().items()}
 
 
 def save_model(folder: Path, card: Card, weights: Tensors, params: dict[str, Any]) -> None:
