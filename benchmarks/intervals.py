@@ -45,14 +45,13 @@ def coverage(
     resamples: int = RESAMPLES,
     rates: Sequence[float] = RATES,
     group: int = 1,
-    by_group: bool = True,
 ) -> dict[str, float]:
     """By score, the percentage of intervals that hold the difference on a million images."""
     a, b = (headline(outcome_of(run)) for run in simulate(trials, 10**6, rates))
     hits: Counter[str] = Counter()
     for trial in range(trials):
         runs = simulate(trial, images, rates, group)
-        units = units_of(runs[0].groups) if by_group else np.arange(images)
+        units = units_of(runs[0].groups)
         first, second = draw([outcome_of(run) for run in runs], units, resamples, trial)
         for name in first:
             ends = interval(second[name] - first[name])
@@ -67,7 +66,6 @@ def main() -> None:
     print(f"10,000 images, 26 attributes: {time.process_time() - start:.1f} s of one core")
     print("500 images:", coverage(1000, 500), flush=True)
     print("100 groups of 5:", coverage(1000, 500, group=5), flush=True)
-    print("the same, by image:", coverage(1000, 500, group=5, by_group=False), flush=True)
     print("500 images, 1% positives:", coverage(1000, 500, rates=(0.01,) * 3))
 
 
