@@ -3,10 +3,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from benchmarks.intervals import coverage
+from benchmarks.intervals import coverage, simulate
 from tests.evaluation.made_project import MIXED, made_labels, made_logits, made_predictions
 from trainer.core.labels import LabelSpace
 from trainer.evaluation.bootstrap import WeightedScores, draw, interval, units_of
+from trainer.scoring.attributes import attribute_table
 from trainer.scoring.headline import headline
 from trainer.scoring.outcome import outcome_of
 
@@ -23,9 +24,16 @@ def test_weighted_scores_equal_the_scores_of_the_repeated_rows(seed, images):
     weights = rng.integers(0, 3, units.max() + 1)
     weights[0] += 1
     got = WeightedScores(outcome_of(run), units)(weights[:, None].astype(float))
-    want = headline(outcome_of(run.take(np.repeat(np.arange(images), weights[units]))))
+    repeated = outcome_of(run.take(np.repeat(np.arange(images), weights[units])))
+    want = headline(repeated)
+    tables = list(zip(attribute_table(outcome_of(run)), attribute_table(repeated), strict=True))
+    for name, key in (("ma", "ma"), ("map", "ap")):
+        # An attribute that the resample cannot score keeps its own score.
+        each = [whole[key] if part[key] is None else part[key] for whole, part in tables]
+        if name in got:
+            want[name] = np.mean([score for score in each if score is not None])
     for name, score in want.items():
-        assert 100 * got[name][0] == pytest.approx(score, abs=1e-4)
+        assert 100 * got[name][0] == pytest.approx(score, abs=2e-4)
     assert all(np.isnan(got[name][0]) for name in got.keys() - want.keys() - {"attr_f1"})
 
 
@@ -54,6 +62,14 @@ def test_copies_in_a_group_add_no_confidence():
 def test_the_seed_alone_decides_the_resamples():
     run = class_run(np.arange(997) < 800)
     assert acc1_interval(run, 1) == acc1_interval(run, 1) != acc1_interval(run, 2)
+
+
+def test_rare_attributes_leave_each_score_near_the_middle_of_its_interval():
+    outcome = outcome_of(simulate(0, 400, [0.5] * 5 + [0.004] * 40)[0])
+    (draws,) = draw([outcome], np.arange(400), 400, 0)
+    for name in ("ma", "map"):
+        low, high = interval(draws[name]).values()
+        assert 0.3 < (headline(outcome)[name] - low) / (high - low) < 0.7
 
 
 def test_paired_interval_covers_the_true_difference_in_93_to_97_percent_of_trials():

@@ -282,6 +282,15 @@ def test_with_no_classes_and_no_test_the_confusion_is_of_attributes_on_val():
     assert confusion_rows() == [("val", "hat: yes", "yes", "2"), ("val", "hat: no", "yes", "1")]
 
 
+def test_a_class_that_is_never_predicted_keeps_its_place_in_the_plot():
+    evaluate(LabelSpace(("a", "b", "unseen")), np.array([[0], [1]]), np.eye(3)[[1, 1]], 2)
+    assert [row[1:] for row in confusion_rows()] == [
+        ("a", "a", "0"),
+        ("a", "b", "1"),
+        ("b", "b", "1"),
+    ]
+
+
 def test_dvc_plots_the_confusion_even_with_nothing_to_score(case):
     assert evaluate(*case[:3], 0) == {}
     shutil.copy(ROOT / "stages/confusion.vl.json", ".")

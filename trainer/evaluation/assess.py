@@ -12,7 +12,7 @@ from trainer.core.files import write_json
 from trainer.core.labels import LabelSpace
 from trainer.core.predictions import Predictions
 from trainer.data.pack import Pack
-from trainer.evaluation.bootstrap import FEW_UNITS, draw, interval, units_of
+from trainer.evaluation.bootstrap import FEW_UNITS, draw, interval, rare_attributes, units_of
 from trainer.evaluation.calibration import calibration
 from trainer.evaluation.config import EvaluateParams
 from trainer.evaluation.decisions import Decisions
@@ -115,6 +115,7 @@ def _details(predictions: Predictions, params: EvaluateParams) -> dict[str, Any]
     return {
         "units": int(units.max()) + 1,
         "few_units": bool(units.max() + 1 < FEW_UNITS),
+        "rare_attributes": rare_attributes(outcome),
         "intervals": {name: interval(shares) for name, shares in draws.items()},
         "calibration": calibration(predictions),
         "raw_calibration": calibration(replace(predictions, probabilities=plain))

@@ -20,6 +20,7 @@ from trainer.scoring.ratios import harmonic_mean, percent, ratio
 
 Draws = dict[str, np.ndarray]  # by score: its share in each resample, NaN where it does not exist
 FEW_UNITS = 30  # below this, a percentile interval is too narrow to trust
+_FEW_CELLS = 10
 _BLOCK = 16
 _RESAMPLES_AT_ONCE = 64  # more would no longer fit the processor's cache
 
@@ -35,10 +36,23 @@ def draw(outcomes: Sequence[Outcome], units: np.ndarray, resamples: int, seed: i
     """Each outcome's scores on the very same resamples, which is what pairs them."""
     scorers = [WeightedScores(outcome, units) for outcome in outcomes]
     parts = [[score(w) for score in scorers] for w in _weights(units.max() + 1, resamples, seed)]
-    return [
-        {name: np.concatenate([part[name] for part in own]) for name in own[0]}
-        for own in zip(*parts, strict=True)
-    ]
+    result = []
+    for scorer, own in zip(scorers, zip(*parts, strict=True), strict=True):
+        draws = {name: np.concatenate([part[name] for part in own]) for name in own[0]}
+        if "map" in draws:
+            # A positive drawn twice counts towards its own precision, so AP runs high in
+            # resamples: with rare attributes, by enough to leave the score outside its interval.
+            bias = draws["map"].mean() - scorer.scores["map"] / 100
+            draws["map"] = np.clip(draws["map"] - bias, 0, 1)
+        result.append(draws)
+    return result
+
+
+def rare_attributes(outcome: Outcome) -> int:
+    """How many attributes count in mA with too few positives or negatives to resample."""
+    counts = count(outcome)
+    fewer = np.minimum(counts.tp + counts.fn, counts.tn + counts.fp)
+    return int((counts.scorable & (fewer < _FEW_CELLS)).sum())
 
 
 def interval(shares: np.ndarray) -> dict[str, float]:
@@ -60,40 +74,46 @@ class WeightedScores:
     """`headline(outcome)`, as shares, for weights of [units, resamples]."""
 
     def __init__(self, outcome: Outcome, units: np.ndarray) -> None:
-        self._names, self._units = list(headline(outcome)), units
+        self.scores, self._units = headline(outcome), units
         images = np.arange(len(units))
         self._members = sparse.csr_matrix((np.ones(len(units)), (images, units)))
-        if "acc1" in self._names:
+        if "acc1" in self.scores:
             known, rank = outcome.label != UNKNOWN, true_rank(outcome)
             self._classes = self._by_unit(np.stack([known, known & (rank < 1), known & (rank < 5)]))
-        if "attr_f1" in self._names:
+        if "attr_f1" in self.scores:
             labelled = (outcome.truth != UNKNOWN).any(axis=1)
             self._images = self._by_unit(np.vstack([labelled, image_scores(outcome)]))
-        if "ma" in self._names:
-            self._kinds = [self._by_unit(kind.T) for kind in cell_kinds(outcome)]
-            self._ranks = {
-                i: self._ranked(outcome.truth[:, i], outcome.probability[:, i])
-                for i in np.flatnonzero(count(outcome).scorable)
-            }
+        if "ma" in self.scores:
+            kept = np.flatnonzero(count(outcome).scorable)
+            self._kinds = [self._by_unit(kind.T[kept]) for kind in cell_kinds(outcome)]
+            self._ranks = [
+                self._ranked(outcome.truth[:, i], outcome.probability[:, i]) for i in kept
+            ]
+            _, self._whole = self._by_attribute(np.ones((units.max() + 1, 1)))
 
     def __call__(self, weights: np.ndarray) -> Draws:
         scores = {}
-        if "acc1" in self._names:
+        if "acc1" in self.scores:
             known, *hits = self._classes @ weights
             scores["acc1"], scores["acc5"] = _mean(np.array(hits), known)
-        if "attr_f1" in self._names:
+        if "attr_f1" in self.scores:
             labelled, *sums = self._images @ weights
             accuracy, precision, recall = _mean(np.array(sums), labelled)
             scores |= {"attr_accuracy": accuracy, "attr_precision": precision}
             scores |= {"attr_recall": recall, "attr_f1": harmonic_mean(precision, recall)}
-        if "ma" in self._names:
-            counts = Counts(*((kind @ weights).T for kind in self._kinds))
-            scorable = counts.scorable
-            narrow = weights.astype(np.float32)  # counts are exact in it up to 16 million
-            each = [_ap(pair, narrow) * scorable[:, i] for i, pair in self._ranks.items()]
-            scores["ma"] = np.where(scorable.any(axis=1), counts.ma, np.nan)
-            scores["map"] = _mean(np.sum(each, axis=0), scorable.sum(axis=1))
-        return {name: scores[name] for name in self._names}
+        if "ma" in self.scores:
+            # A resample may miss a rare attribute's every positive. The attribute then keeps its
+            # own score: leaving it out would raise the mean, since rare ones are the weak ones.
+            scorable, each = self._by_attribute(weights)
+            scores["ma"], scores["map"] = np.where(scorable, each, self._whole).mean(axis=1)
+        return {name: scores[name] for name in self.scores}
+
+    def _by_attribute(self, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Whether each attribute is scorable, [attributes, resamples], and its mA and AP."""
+        counts = Counts(*(kind @ weights for kind in self._kinds))
+        narrow = weights.astype(np.float32)  # counts are exact in it up to 16 million
+        precisions = [_ap(ranked, narrow) for ranked in self._ranks]
+        return counts.scorable, np.array([counts.balanced_accuracy, precisions])
 
     def _by_unit(self, facts: np.ndarray) -> sparse.csr_matrix:
         """[facts, images] summed into [facts, units]."""

@@ -51,7 +51,10 @@ def write_confusion(path: Path, splits: Mapping[str, Predictions]) -> None:
 def _cells(outcome: Outcome) -> list[tuple[str, str, int]]:
     names = outcome.space.classes
     if names:
-        return [(names[a], names[b], images) for (a, b), images in confusion(outcome).items()]
+        cells = confusion(outcome)
+        # A class on one axis alone would push the plot's diagonal askew.
+        cells |= {(i, i): 0 for i in {a for a, _ in cells} ^ {b for _, b in cells}}
+        return [(names[a], names[b], images) for (a, b), images in sorted(cells.items())]
     counts = count(outcome)
     kinds = [
         ("yes", "yes", counts.tp),

@@ -7,7 +7,7 @@ import numpy as np
 from trainer.core.errors import UserError, listed
 from trainer.core.labels import UNKNOWN, Attribute, LabelSpace
 from trainer.core.predictions import Predictions
-from trainer.evaluation.bootstrap import FEW_UNITS, units_of
+from trainer.evaluation.bootstrap import FEW_UNITS, rare_attributes, units_of
 from trainer.scoring.outcome import Outcome, outcome_of
 
 
@@ -31,6 +31,11 @@ def pair(a: Predictions, b: Predictions) -> Pair:
     if units.max() + 1 < FEW_UNITS:
         kind = "images" if units.max() + 1 == len(units) else "groups"
         notes.append(f"With so few {kind} ({units.max() + 1}), the intervals are too narrow.")
+    if rare := rare_attributes(first):
+        notes.append(
+            f"Attributes with under ten positives or negatives ({rare}) make the intervals of the "
+            "attribute scores too narrow."
+        )
     return Pair(first, second, units, notes)
 
 

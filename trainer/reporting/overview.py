@@ -106,11 +106,16 @@ def cautions(results: Results) -> list[str]:
         notes.append(
             "A perfect score has no spread to resample: its interval understates the doubt."
         )
+    if rare := details["rare_attributes"]:
+        notes.append(
+            f"Attributes with under ten positives or negatives ({rare}) make mA less certain than "
+            "its interval shows."
+        )
     if results.predictions and results.predictions.space != results.pack.space:
         scored, every = results.predictions.space.attributes, results.pack.space.attributes
         notes.append(f"Scores cover {len(scored)} of the {len(every)} attributes.")
     if skipped := results.data.get("skipped"):
-        notes.append(f"The data's rows include {skipped:,} that went unused; see the audit.")
+        notes.append(f"Prepare skipped {counted(skipped, 'row')} of the data; see the audit.")
     if copies := results.data.get("duplicates"):
         notes.append(f"The data has {counted(copies, 'duplicate image')}; see the audit.")
     return notes
