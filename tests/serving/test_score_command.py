@@ -54,6 +54,11 @@ def test_chosen_names_are_scored_and_a_class_never_predicted_is_a_miss(run):
     assert "acc5" not in scores
 
 
+def test_probabilities_under_a_yes_no_label_are_not_taken_for_class_names(run):
+    assert run("image,label a,1 b,0 c,1", "image,label a,1.0 b,0.2 c,0.7")["ma"] == 100
+    assert run("image,label a,7.5 b,8", "image,label a,7.5 b,7.5")["acc1"] == 50
+
+
 def test_minus_one_is_never_guessed(run):
     tables = "image,hat a,1 b,-1", "image,hat a,.9 b,.1"
     assert "--minus-one" in run(*tables)
@@ -76,6 +81,7 @@ def test_a_missing_prediction_stops_unless_it_is_allowed(run):
         ("image,hat a,1 b,0", "image,hat a,.9 a,.2 b,.1", "fits 2 predictions"),
         ("image,hat a,1 b,0", "image,cap a,.9 b,.1", "Nothing can be scored"),
         ("image,hat a,1 b,0", "image,hat c,.9 d,.1", "share no image"),
+        ("image,label a,cat b,dog", "image,label a,cat b,", "line 3: the prediction for"),
         ("image,label a,0 b,1", "image,label a,cat b,dog", "Use the same names"),
     ],
 )

@@ -65,6 +65,9 @@ class Scorer:
             self.notes.append("The class is not scored. Name its column with --label.")
             return {}
         column = self.labels.table.column(name, "--label")
+        if own is not None and not by_class and self._holds_probabilities(column, own):
+            self.outputs[name] = own  # of a yes/no label, so it is a binary attribute
+            return {}
         scored = self._named_values(column, by_class, own)
         space = LabelSpace(scored.attribute.values)
         scores = class_scores(judge(space, scored.truth[:, None], scored.probabilities))
@@ -82,6 +85,8 @@ class Scorer:
         if not parts:
             return {}
         space = LabelSpace((), tuple(part.attribute for part in parts))
+        if not self.from_predict:
+            self.notes.append(f"Attributes: {listed((a.name for a in space.attributes), 30)}.")
         truth = np.stack([np.full_like(parts[0].truth, UNKNOWN), *(p.truth for p in parts)], axis=1)
         probabilities = np.concatenate([part.probabilities for part in parts], axis=1)
         outcome = judge(space, truth, probabilities, 0.5 if threshold is None else threshold)
@@ -113,12 +118,20 @@ class Scorer:
         name = next((name for name in left if cells.column_key(name) == key), None)
         if name is None:
             return None
-        own, texts = left.pop(name), self.labels.texts(column)
-        yes_no = all(cells.is_unknown(t) or cells.yes_no(t) is not None for t in set(texts))
-        numbers = [probability(cell) for cell in self.predictions.cells(own)]
-        if not (yes_no or self.from_predict or any(number % 1 > 0 for number in numbers)):
+        own = left.pop(name)
+        yes_no = all(
+            cells.is_unknown(text) or cells.yes_no(text) is not None
+            for text in set(self.labels.texts(column))
+        )
+        if not (yes_no or self.from_predict or self._holds_probabilities(column, own)):
             return self._named_values(column, {}, own)
         return self._binary(name, self._read(column, "binary").labels[:, 1], own)
+
+    def _holds_probabilities(self, column: int, own: int) -> bool:
+        """Whether the predictions have fractions that are not simply the labels' values."""
+        named = set(map(cells.key, set(self.labels.texts(column))))
+        fractions = {t for t in set(self.predictions.texts(own)) if probability(t) % 1 > 0}
+        return bool(fractions) and not named & set(map(cells.key, fractions))
 
     def _tags(self, left: dict[str, int]) -> list[_Scored]:
         """The outputs that stand among the tags of a label column."""
@@ -151,6 +164,9 @@ class Scorer:
         chosen = (
             [] if by_value or own is None else list(map(cells.value, self.predictions.texts(own)))
         )
+        if "" in chosen:
+            place = self.predictions.table.place(self.predictions.rows[chosen.index("")].line)
+            raise UserError(f"{place}: the prediction for '{title}' is blank. Fill it in.")
         values = list(by_value or dict.fromkeys(chosen))
         positions = _positions(read.space.attributes[0].values, values)
         offered = len(by_value or set(chosen))
