@@ -47,7 +47,7 @@ def run_as_deployed(about, pixels):
 
 @pytest.mark.parametrize("kind", ["paddle", ONNX])
 @pytest.mark.parametrize("backbone", ["convnet", "resnet18", "vit_tiny"])
-def test_an_export_gives_the_probabilities_of_predict(images, backbone, kind):
+def test_an_export_gives_the_probabilities_of_predict(images, backbone, kind, capfd):
     model = write_model(Path("model"), images, backbone)
     result = run_export("--images", "photos", kind=kind)
     assert result.exit_code == 0, result.output
@@ -56,6 +56,7 @@ def test_an_export_gives_the_probabilities_of_predict(images, backbone, kind):
     for row, one in zip(got, Predictor(model).predict_many(images), strict=True):
         wanted = one.class_probabilities | one.attribute_probabilities
         assert dict(zip(about["outputs"], row, strict=True)) == pytest.approx(wanted, abs=1e-4)
+    assert "Removing initializer" not in capfd.readouterr().err
     assert about["decisions"]["thresholds"] == {"hat": 0.3, "bag": 0.8}
     assert {file.name for file in Path("out").iterdir()} == {*about["files"], "export.json"}
 

@@ -6,7 +6,9 @@ import tempfile
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from importlib.util import find_spec
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import paddle
@@ -83,6 +85,7 @@ def write_onnx(card: Card, network: Network, folder: Path) -> Run:
             old = model.graph.output[0].name
     model.graph.node.append(onnx.helper.make_node("Identity", [old], [OUTPUT]))
     model.graph.output[0].name = OUTPUT
+    _drop_unused_constants(model.graph)
     (folder / "model.onnx").write_bytes(model.SerializeToString())
     session = onnxruntime.InferenceSession(
         folder / "model.onnx", providers=["CPUExecutionProvider"]
@@ -90,9 +93,17 @@ def write_onnx(card: Card, network: Network, folder: Path) -> Run:
     return lambda images: session.run([OUTPUT], {INPUT: images})[0]
 
 
-def _require_onnx() -> None:
-    from importlib.util import find_spec
+def _drop_unused_constants(graph: Any) -> None:
+    """ONNX Runtime would warn of each one, every time that it loads the model."""
+    if any(attribute.HasField("g") for node in graph.node for attribute in node.attribute):
+        return  # a branch or a loop may use them
+    used = {name for node in graph.node for name in node.input}
+    for number in reversed(range(len(graph.node))):
+        if graph.node[number].op_type == "Constant" and graph.node[number].output[0] not in used:
+            del graph.node[number]
 
+
+def _require_onnx() -> None:
     if paddle.__version__.startswith("2."):
         raise UserError(
             "ONNX export needs Paddle 3. Export the same model folder where that is installed "
