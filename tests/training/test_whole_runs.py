@@ -12,9 +12,11 @@ from trainer.core.errors import Interrupted, UserError
 from trainer.data.pack import Pack
 from trainer.doctor.checks import CHECKS
 from trainer.doctor.trial import StopAfter, make_pack
+from trainer.models.convnet import ConvNet
 from trainer.models.network import Network
 from trainer.models.store import load_model
 from trainer.runtime.device import gpu_count
+from trainer.runtime.precision import UnsupportedPrecision
 from trainer.runtime.saved import pack_logits
 from trainer.scoring.outcome import plain_loss
 from trainer.training.checkpoint import Checkpoints
@@ -47,7 +49,10 @@ def script_val(monkeypatch, losses):
 def test_doctor_check_passes(check, tiny_pack, tmp_path):
     if check.gpus > gpu_count():
         pytest.skip("needs more GPUs")
-    assert check.run(tiny_pack, tmp_path)
+    try:
+        assert check.run(tiny_pack, tmp_path)
+    except UnsupportedPrecision as error:
+        pytest.skip(str(error))
 
 
 def test_the_saved_weights_are_those_that_were_validated(trial, tiny_pack):
@@ -69,6 +74,43 @@ def test_ema_or_raw_weights_are_saved_whichever_scored_best(trial, monkeypatch, 
     other = last.tensors["model" if kind == "ema" else "ema"]
     assert all(np.array_equal(run.weights()[k], v) for k, v in last.tensors[kind].items())
     assert not np.array_equal(run.weights()["head.weight"], other["head.weight"])
+
+
+def test_a_layer_with_two_names_is_saved_with_its_best_weights_under_both(trial, monkeypatch):
+    build = ConvNet.__init__
+
+    def with_alias(self, *args, **kwargs):
+        build(self, *args, **kwargs)
+        self.alias = self.blocks[0]
+
+    monkeypatch.setattr(ConvNet, "__init__", with_alias)
+    script_val(monkeypatch, [1, 2, 3])
+    run = trial(select_by="loss", ema=None).run()
+    _, last = Checkpoints(run_folder(run)).latest(print)
+    weights = run.weights()
+    for name in ("0.weight", "1._mean"):
+        assert np.array_equal(
+            weights[f"backbone.alias.{name}"], weights[f"backbone.blocks.0.{name}"]
+        )
+    assert all(np.array_equal(weights[name], best) for name, best in last.tensors["best"].items())
+    assert not np.array_equal(weights["head.weight"], last.tensors["model"]["head.weight"])
+
+
+def test_a_changing_buffer_that_a_checkpoint_would_miss_is_refused(trial, monkeypatch):
+    build, forward = ConvNet.__init__, ConvNet.forward
+
+    def with_counter(self, *args, **kwargs):
+        build(self, *args, **kwargs)
+        self.register_buffer("calls", paddle.zeros([1], "int64"))
+
+    def counting(self, images):
+        paddle.assign(self.calls + 1, self.calls)
+        return forward(self, images)
+
+    monkeypatch.setattr(ConvNet, "__init__", with_counter)
+    monkeypatch.setattr(ConvNet, "forward", counting)
+    with pytest.raises(UserError, match=r"changes backbone\.calls as it trains"):
+        trial().run()
 
 
 def test_the_best_score_is_remembered_on_resume(trial, monkeypatch):

@@ -44,6 +44,8 @@ def explain(error: BaseException) -> str | None:
             f'  {sys.executable} -m pip install "paddlepaddle-gpu==3.3.*" '
             "--extra-index-url https://www.paddlepaddle.org.cn/packages/stable/cu126/"
         )
+    if isinstance(error, MemoryError):  # Paddle raises it for a full GPU too
+        return "Out of memory. Use a smaller batch size, image size or model."
     if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
         place = f" while writing {error.filename}" if error.filename else ""
         return f"The disk is full{place}. Free some space and run the same command again."

@@ -11,6 +11,9 @@ from trainer.core.errors import Interrupted, UserError
 from trainer.doctor.trial import StopAfter, Trial
 
 
+_VIT = {"type": "vit_tiny", "args": {"width": 64, "depth": 2, "heads": 2, "patch_size": 4}}
+
+
 class CheckFailed(UserError):
     pass
 
@@ -22,8 +25,8 @@ class Check:
     run: Callable[[Path, Path], str]  # from a pack and an empty folder
 
 
-def _learns(pack: Path, folder: Path, **train: Any) -> str:
-    history = Trial(pack, folder, train).run().history()
+def _learns(pack: Path, folder: Path, model: dict[str, Any] | None = None, **train: Any) -> str:
+    history = Trial(pack, folder, train, model or {}).run().history()
     first, last = history[0]["train_loss"], history[-1]["train_loss"]
     if not last < 0.9 * first:
         raise CheckFailed(f"the loss went from {first:.3f} to {last:.3f}")
@@ -60,6 +63,7 @@ def _survives_overflow(pack: Path, folder: Path) -> str:
 
 CHECKS = [
     Check("float32", 0, _learns),
+    Check("ViT", 0, partial(_learns, model=_VIT, lr=0.002)),
     Check("repeat", 0, _repeats),
     Check("resume", 0, _resumes),
     *(
@@ -70,6 +74,11 @@ CHECKS = [
         )
         for level in ("O1", "O2")
         for dtype in ("float16", "bfloat16")
+    ),
+    Check(
+        "ViT under AMP",
+        1,
+        partial(_learns, model=_VIT, lr=0.002, amp={"level": "O1", "loss_scale": 256}),
     ),
     Check("overflow", 1, _survives_overflow),
     Check("repeat under AMP", 1, partial(_repeats, amp={"level": "O1", "loss_scale": 256})),

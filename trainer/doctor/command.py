@@ -22,6 +22,7 @@ def doctor() -> None:
     from trainer.doctor.trial import make_pack
     from trainer.runtime.device import gpu_count, select_device
     from trainer.runtime.identity import machine_kind
+    from trainer.runtime.precision import UnsupportedPrecision
 
     select_device("auto", "doctor")
     click.echo(", ".join(f"{name} {value}" for name, value in machine_kind().items()))
@@ -38,6 +39,8 @@ def doctor() -> None:
                 try:
                     with redirect_stdout(io.StringIO()):
                         verdict, line = "ok", check.run(pack, Path(scratch) / str(number))
+                except UnsupportedPrecision as error:
+                    verdict, line = "skipped", str(error)
                 except Exception as error:  # one failure must not hide the other checks
                     verdict, line = "FAILED", explain(error) or repr(error)
                     failed.append(check.name)

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from trainer.core.errors import UserError
 from trainer.data.pack import Pack
 from trainer.evaluation.assess import DATA, MODEL, assess
 from trainer.evaluation.config import EvaluateParams
@@ -25,6 +26,9 @@ def run_evaluation(params: EvaluateParams, runtime: RuntimeParams) -> None:
 
     def logits_of(split: str) -> np.ndarray:
         workers = runtime.loader_threads(on_gpu())
-        return pack_logits(card, network, pack, split, params.batch_size, workers, amp)
+        try:
+            return pack_logits(card, network, pack, split, params.batch_size, workers, amp)
+        except MemoryError:
+            raise UserError("Out of memory. Lower evaluate.batch_size.") from None
 
     assess(params, card, pack, logits_of)

@@ -37,13 +37,18 @@ class Attention(nn.Layer):
         stacked = self.qkv(tokens).reshape([0, 0, 3 * self._heads, self._head_width])
         query, key, value = paddle.split(stacked, 3, axis=2)  # [images, tokens, heads, head width]
         # The fused call cannot be traced, and an export needs operators that every runtime has.
-        if _FUSED and paddle.in_dynamic_mode():
+        # Paddle's fused float32 kernel is not built for the newest GPUs.
+        if _FUSED and paddle.in_dynamic_mode() and not _is_gpu_float32(query):
             mixed = F.scaled_dot_product_attention(query, key, value, training=self.training)
         else:
             query = query.transpose([0, 2, 1, 3]) * self._head_width**-0.5
             shares = F.softmax(paddle.matmul(query, key.transpose([0, 2, 3, 1])))
             mixed = paddle.matmul(shares, value.transpose([0, 2, 1, 3])).transpose([0, 2, 1, 3])
         return self.proj(mixed.flatten(2))
+
+
+def _is_gpu_float32(tensor: paddle.Tensor) -> bool:
+    return bool(tensor.place.is_gpu_place() and tensor.dtype == paddle.float32)
 
 
 class LayerScale(nn.Layer):

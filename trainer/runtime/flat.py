@@ -20,8 +20,9 @@ _PIECE = 2**16  # floats
 
 def flat_norm(flat: paddle.Tensor) -> paddle.Tensor:
     """float32 [1], left on the device."""
-    product = paddle.matmul if flat.place.is_cpu_place() else paddle.dot
-    return product(flat, flat).sqrt().reshape([1])
+    # Not `dot`: on a GPU, Paddle 2.6's adds in no fixed order.
+    squares = paddle.matmul(flat, flat) if flat.place.is_cpu_place() else flat.square().sum()
+    return squares.sqrt().reshape([1])
 
 
 def move_towards(values: paddle.Tensor, target: paddle.Tensor, share: float) -> None:

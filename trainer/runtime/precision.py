@@ -1,10 +1,12 @@
 """Mixed precision, and Paddle's loss scaler."""
 
 from contextlib import AbstractContextManager, nullcontext
+from functools import cache
 from typing import Any
 
 import paddle
 
+from trainer.core.errors import UserError
 from trainer.runtime.config import AmpParams
 from trainer.runtime.device import on_gpu
 
@@ -15,15 +17,30 @@ def uses_amp(params: AmpParams) -> bool:
     return params.level != "O0" and on_gpu()
 
 
+class UnsupportedPrecision(UserError):
+    """On a GPU that is too old, Paddle would only warn, and run in float32."""
+
+
+@cache
+def _require(dtype: str) -> None:
+    needed = 8 if dtype == "bfloat16" else 7
+    if paddle.device.cuda.get_device_capability()[0] < needed:
+        raise UnsupportedPrecision(
+            f"{dtype} needs a GPU of compute capability {needed}.0 or more. Choose another "
+            "amp.dtype, or amp.level O0."
+        )
+
+
 def autocast(params: AmpParams) -> AbstractContextManager[object]:
     """Run a forward pass at the asked precision.
 
     Weights always stay in float32 and are cast as they are used, so they are their own master
     copy, and EMA, checkpoints and the saved model are the same at every level. `use_promote=False`
-    is what makes O2 cast every operator that is not on Paddle's float32 list.
+    is what makes O2 cast nearly every operator.
     """
     if not uses_amp(params):
         return nullcontext()
+    _require(params.dtype)
     return paddle.amp.auto_cast(level=params.level, dtype=params.dtype, use_promote=False)
 
 

@@ -23,21 +23,22 @@ class _Piece:
 
     name: str  # of its term
     columns: list[int]  # in the label matrix
-    outputs: paddle.Tensor  # int64: their positions among the logits
+    outputs: list[tuple[int, int]]  # their ranges among the logits
     loss: Loss
     smoothing: float
 
     def total(self, logits: paddle.Tensor, labels: np.ndarray, shares: np.ndarray) -> paddle.Tensor:
         """The loss summed over the known cells, each image's times its entry in `shares`."""
         binary, values = self.name == "binary", labels[:, self.columns]
-        hot = values == (1 if binary else np.arange(self.outputs.shape[0]))
+        # Slices, since a repeatable GPU runs the gradient of `index_select` on one thread.
+        own = paddle.concat([logits[:, start:stop] for start, stop in self.outputs], axis=1)
+        hot = values == (1 if binary else np.arange(own.shape[1]))
         even = 0.5 if binary else 1 / hot.shape[1]
         targets = hot * (1 - self.smoothing) + self.smoothing * even
         # The mask comes from the labels as they were, so smoothing cannot revive an unknown cell.
         known = values != UNKNOWN
         if not binary and not known.all():
             targets[~known[:, 0]] = even  # a loss may divide by the targets' sum
-        own = paddle.index_select(logits, self.outputs, axis=1)
         cells = self._checked(self.loss(own, upload(targets.astype(np.float32))), list(own.shape))
         return (cells * upload((known * shares[:, None]).astype(np.float32))).sum()
 
@@ -131,6 +132,7 @@ def _piece(name: str, term: Term, spans: list[Span], labels: np.ndarray) -> _Pie
     binary = name == "binary"
     columns = [span.column for span in spans]
     outputs = np.concatenate([np.arange(span.start, span.stop) for span in spans])
+    gaps = np.flatnonzero(np.diff(outputs) > 1) + 1
     values = labels[:, columns]
     known = values != UNKNOWN
     positives = (values == 1).sum(0) if binary else np.bincount(values[known], None, len(outputs))
@@ -145,7 +147,7 @@ def _piece(name: str, term: Term, spans: list[Span], labels: np.ndarray) -> _Pie
     return _Piece(
         name,
         columns,
-        upload(outputs.astype(np.int64)),
+        [(int(run[0]), int(run[-1]) + 1) for run in np.split(outputs, gaps)],
         lambda logits, targets: loss(logits, targets, counts),
         term.smoothing,
     )

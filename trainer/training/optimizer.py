@@ -62,9 +62,11 @@ def build_optimizer(
         for index, group in enumerate(groups)
     ]
     if "weight_decay" in args:
-        decay = float(args.pop("weight_decay"))
+        decay = args.pop("weight_decay")
+        if type(decay) not in (int, float):
+            raise UserError(f"train.optimizer.args.weight_decay: got {decay!r}; expected a number.")
         for entry, group in zip(described, groups, strict=True):
-            entry["weight_decay"] = decay if group.decays else 0.0
+            entry["weight_decay"] = float(decay) if group.decays else 0.0
     args |= {"learning_rate": 0.0, "parameters": described}
     if not own:
         return getattr(flat if params.type == "AdamW" else paddle.optimizer, params.type)(**args)

@@ -4,7 +4,7 @@ from typing import Any
 
 from trainer.core.files import write_csv, write_json
 from trainer.models.card import Card
-from trainer.models.store import save_model, weights_of
+from trainer.models.store import save_model
 from trainer.training.job import Job
 from trainer.training.state import TrainState
 
@@ -13,7 +13,7 @@ def write_results(job: Job, card: Card, state: TrainState, params: dict[str, Any
     """Save the chosen weights, or with no val split the last ones. Gives a line that says so."""
     progress = state.progress
     best = progress.best or {"epoch": progress.epoch, "weights": "raw"}
-    save_model(job.out, card, weights_of(state.network) | state.best, params)
+    save_model(job.out, card, state.chosen_weights(), params)
     metrics = {
         "epochs": progress.epoch,
         "updates": progress.update,

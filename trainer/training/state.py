@@ -5,8 +5,9 @@ from typing import Any
 
 import paddle
 
-from trainer.core.errors import UserError
+from trainer.core.errors import UserError, listed
 from trainer.models.network import Network
+from trainer.models.store import weights_of
 from trainer.models.tensors import Tensors
 from trainer.runtime.device import upload
 from trainer.runtime.precision import LossScaler
@@ -51,11 +52,11 @@ class TrainState:
             if id(parameter) in fixed:
                 parameter.stop_gradient = True
         groups = group_parameters(network, params.optimizer)
-        statistics = {
-            name: tensor
-            for name, tensor in network.state_dict().items()
-            if tensor.stop_gradient and tensor.dtype == paddle.float32 and id(tensor) not in fixed
-        }
+        # A layer that goes by two names is in `state_dict` twice.
+        others = {id(t): (name, t) for name, t in network.state_dict().items() if t.stop_gradient}
+        buffers = dict(named for key, named in others.items() if key not in fixed)
+        statistics = {name: t for name, t in buffers.items() if t.dtype == paddle.float32}
+        self._constants = {name: t.numpy() for name, t in buffers.items() if name not in statistics}
         self.fused = Fused([group.parameters for group in groups], statistics)
         self.groups = [list(group.parameters) for group in groups]
         self.optimizer = build_optimizer(params.optimizer, groups, self.fused)
@@ -71,7 +72,23 @@ class TrainState:
             for part in layer.sublayers(include_self=True):
                 part.training = False  # `eval()` would also switch Paddle's global mode
 
+    def chosen_weights(self) -> Tensors:
+        """Put the best weights, if there are any, into the network, and give all of its own."""
+        if self.best:
+            paddle.assign(upload(self.fused.join(self.best)), self.fused.values)
+        return weights_of(self.network)
+
+    def _check_constants(self) -> None:
+        now = self.network.state_dict() if self._constants else {}
+        changed = [n for n, was in self._constants.items() if (now[n].numpy() != was).any()]
+        if changed:
+            raise UserError(
+                f"The backbone changes {listed(changed)} as it trains. Make that float32: "
+                "checkpoints and EMA hold no other kind of changing buffer."
+            )
+
     def snapshot(self) -> Snapshot:
+        self._check_constants()
         moments = {key: value.numpy() for key, value in self.optimizer.state_dict().items()}
         tensors = {
             "model": self.fused.split(self.fused.values),
