@@ -44,17 +44,17 @@ model:                      # read by train
 
 train:
   seed: 0                   # of weights, order, augmentation and dropout
-  epochs: 30                # passes over the train split
+  epochs: 20                # passes over the train split
   batch_size: 64            # for one process and one pass
   accum_steps: 1            # passes in an update
   device: auto              # or cpu, gpu
   processes: 1              # GPUs, or CPU processes
   threads: auto             # CPU threads a process; auto shares out the cores
-  lr: 0.002                 # exactly one of lr and base_lr is set
+  lr: 0.0015                # exactly one of lr and base_lr is set
   base_lr: null             # lr = base_lr * batch_size * accum_steps * processes / 256
   optimizer:
     type: AdamW             # or Adam, Momentum, SGD
-    args: {weight_decay: 0.05}   # norms and biases never decay
+    args: {weight_decay: 2.0}   # strong, as a linear head soon overfits
     backbone_lr_scale: 1.0  # the backbone's rate over the head's
     layer_decay: 1.0        # each block's rate over the next one's
   schedule:
@@ -62,7 +62,7 @@ train:
     args: {}                # of that type
     warmup_epochs: 1        # a linear rise from 0
   loss:                     # a weighted sum of the terms that the data has
-    label: {type: cross_entropy, args: {}, weight: 1.0, smoothing: 0.1}   # or focal, class_balanced
+    label: {type: cross_entropy, args: {}, weight: 1.0, smoothing: 0.0}   # or focal, class_balanced
     binary: {type: bce, args: {}, weight: 1.0, smoothing: 0.0}   # or weighted_bce, focal, class_balanced, asymmetric
     many_valued: {type: cross_entropy, args: {}, weight: 1.0, smoothing: 0.0}   # as label
     aux: {}                 # a weight for each auxiliary output of your own backbone
