@@ -69,12 +69,12 @@ def checked_params(path: Path = Path("params.yaml")) -> Params:
     return Params(**sections)
 
 
-def check_ahead(params: Params) -> None:
+def check_ahead(params: Params, data: Path) -> None:
     """Once the data is packed: what evaluate would refuse only after training."""
     from trainer.data.pack import Pack
-    from trainer.evaluation.assess import DATA, check_against_data
+    from trainer.evaluation.preconditions import check_against_data
 
-    check_against_data(params.evaluate, Pack(DATA))
+    check_against_data(params.evaluate, Pack(data))
 
 
 def _plugins(value: object, key: str) -> Iterator[tuple[str, str]]:

@@ -11,8 +11,9 @@ from trainer.training.job import Job, run_job
 @plain_errors()
 def main() -> None:
     params = checked_params()
-    check_ahead(params)
-    run_job(Job(params.model, params.train, params.runtime))
+    job = Job(params.model, params.train, params.runtime)
+    check_ahead(params, job.data)
+    run_job(job)
 
 
 if __name__ == "__main__":

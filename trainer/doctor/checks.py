@@ -10,7 +10,6 @@ from typing import Any
 from trainer.core.errors import Interrupted, UserError
 from trainer.doctor.trial import StopAfter, Trial
 
-
 _VIT = {"type": "vit_tiny", "args": {"width": 64, "depth": 2, "heads": 2, "patch_size": 4}}
 
 

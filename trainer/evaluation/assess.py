@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from trainer.core.errors import UserError, listed, nearest
+from trainer.core.errors import UserError, listed
 from trainer.core.files import write_json
 from trainer.core.labels import LabelSpace
 from trainer.core.predictions import Predictions
@@ -18,7 +18,8 @@ from trainer.evaluation.config import EvaluateParams
 from trainer.evaluation.decisions import Decisions
 from trainer.evaluation.outputs import write_confusion, write_eval, write_release
 from trainer.evaluation.postprocess import Postprocess
-from trainer.evaluation.tuning import Scored, decide, require_val
+from trainer.evaluation.preconditions import check_against_data
+from trainer.evaluation.tuning import Scored, decide
 from trainer.models.card import Card
 from trainer.scoring.attributes import unscorable
 from trainer.scoring.custom import CustomMetrics
@@ -60,16 +61,6 @@ def _check(params: EvaluateParams, space: LabelSpace, pack: Pack) -> None:
     if space != pack.space:
         raise UserError(f"{MODEL} was trained on other labels than {DATA} has. Run `dvc repro`.")
     check_against_data(params, pack)
-
-
-def check_against_data(params: EvaluateParams, pack: Pack) -> None:
-    """What the schema alone cannot tell. It is asked before training too."""
-    require_val(params, len(pack.rows("val")))
-    names = [attribute.name for attribute in pack.space.attributes]
-    for name in params.attributes or ():
-        if name not in names:
-            hint = nearest(name, names) if names else "The data has none: write null."
-            raise UserError(f"params.yaml: evaluate.attributes: no attribute '{name}'. {hint}")
 
 
 def _finite(logits: np.ndarray, pack: Pack, split: str) -> np.ndarray:

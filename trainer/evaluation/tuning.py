@@ -5,11 +5,12 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from trainer.core.errors import UserError, listed
+from trainer.core.errors import listed
 from trainer.core.labels import UNKNOWN, LabelSpace, Span
 from trainer.evaluation.config import EvaluateParams
 from trainer.evaluation.decisions import DEFAULT_THRESHOLD, Decisions, binary_outputs, terms
 from trainer.evaluation.postprocess import Postprocess
+from trainer.evaluation.preconditions import require_val
 from trainer.scoring.outcome import plain_loss
 
 _TEMPERATURE_RANGE = (0.05, 20.0)
@@ -21,15 +22,6 @@ class Scored:
 
     labels: np.ndarray
     logits: np.ndarray
-
-
-def require_val(params: EvaluateParams, val_images: int) -> None:
-    for key in ("threshold", "temperature"):
-        if getattr(params, key) == "tuned" and not val_images:
-            raise UserError(
-                f"params.yaml: evaluate.{key}: 'tuned' is fitted on val, and val is empty. "
-                "Give a number, or set data.split.val above 0."
-            )
 
 
 def decide(

@@ -51,7 +51,7 @@ class Stepper:
         params: TrainParams,
         team: Team,
     ) -> None:
-        """`model` maps a batch's inputs to a list of logits, with the parameters that `state` holds."""
+        """`model` maps a batch's inputs to a list of logits. `state` holds its parameters."""
         self._state, self._objective, self._params, self._team = state, objective, params, team
         self._model = team.wrap(model)
         self._checked = False
