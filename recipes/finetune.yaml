@@ -50,12 +50,12 @@ train:
   device: auto              # or cpu, gpu
   processes: 1              # GPUs, or CPU processes
   threads: auto             # CPU threads a process; auto shares out the cores
-  lr: 0.003                 # exactly one of lr and base_lr is set
+  lr: 0.005                 # exactly one of lr and base_lr is set
   base_lr: null             # lr = base_lr * batch_size * accum_steps * processes / 256
   optimizer:
     type: AdamW             # or Adam, Momentum, SGD
     args: {weight_decay: 0.05}   # norms and biases never decay
-    backbone_lr_scale: 1.0  # the backbone's rate over the head's
+    backbone_lr_scale: 0.3  # the backbone's rate over the head's
     layer_decay: 1.0        # each block's rate over the next one's
   schedule:
     type: cosine            # or multistep, plateau, constant
@@ -67,7 +67,7 @@ train:
     many_valued: {type: cross_entropy, args: {}, weight: 1.0, smoothing: 0.0}   # as label
     aux: {}                 # a weight for each auxiliary output of your own backbone
   augment:                  # applied in this order
-    resized_crop: 0.8       # the least share of the area in a random crop
+    resized_crop: 0.7       # the least share of the area in a random crop
     pad_crop: 0             # pixels of random shift
     flip: 0.5               # chance of a mirror image
     rand_augment: 0         # RandAugment's magnitude, up to 10
