@@ -58,9 +58,9 @@ def write_checkpoint(folder: Path, snapshot: Snapshot) -> None:
 def read_checkpoint(folder: Path) -> Snapshot:
     try:
         state = json.loads((folder / _STATE).read_bytes())
+        check_version(state["format_version"], VERSION, f"The checkpoint {folder}")
         if state.pop("sha256") != value_digest(state):
             raise ValueError(f"{_STATE} does not match its checksum")
-        check_version(state["format_version"], VERSION, f"The checkpoint {folder}")
         tensors = {}
         for kind, checksum in state["tensors"].items():
             data = (folder / f"{kind}.safetensors").read_bytes()
