@@ -155,7 +155,7 @@ class Monitor:
         to_go = (plan.epochs - progress.epoch) * plan.updates_per_epoch - progress.position
         left = timedelta(seconds=round(to_go * self._run.seconds() / self._run.updates))
         return (
-            f"{terms} | {rates} | {recent.images / recent.seconds():,.0f} images/s | "
+            f"{terms} | {rates} | {recent.images / recent.seconds():,.1f} images/s | "
             f"data wait {recent.waited / recent.seconds():.0%} | {left} left"
         )
 

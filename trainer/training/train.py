@@ -80,7 +80,7 @@ def train(job: Job, team: Team, stop: StopRequest) -> None:
             named = named_checkpoint(job.train.resume_from)
             folder = stack.enter_context(claim_run(runs_folder(), fingerprint(inputs, named)))
             thin_runs(runs_folder(), job.runtime.keep_runs, spare=named)
-            log = _open_log(job, pack, folder, params)
+            log = _open_log(job, card, pack, folder, params)
             snapshot = starting_point(folder, named, inputs, log.say)
         setting = _Setting(job, team, pack, card, inputs, folder, log)
         try:
@@ -137,15 +137,15 @@ def _check_same_inputs(inputs: dict[str, Any], team: Team) -> None:
             )
 
 
-def _open_log(job: Job, pack: Pack, folder: Path, params: dict[str, Any]) -> Log:
+def _open_log(job: Job, card: Card, pack: Pack, folder: Path, params: dict[str, Any]) -> Log:
     log = Log(folder / "train.log")
     log.write(dump_yaml(params | {"runtime": job.runtime.model_dump()}).rstrip())
     versions = {"Python": platform.python_version(), "NumPy": np.__version__} | machine_kind()
     log.write(", ".join(f"{name} {value}" for name, value in versions.items()))
     sizes = ", ".join(f"{len(pack.rows(split)):,} {split}" for split in SPLITS)
     log.say(
-        f"Training {job.model.type} on {describe_device()}, processes {job.train.processes}, "
-        f"threads {job.threads}. Images: {sizes}. Log: {folder / 'train.log'}"
+        f"Training {card.architecture.type} on {describe_device()}, "
+        f"processes {job.train.processes}, threads {job.threads}.\nImages: {sizes}. Log: {folder / 'train.log'}"
     )
     if job.train.amp.level != "O0" and not uses_amp(job.train.amp):
         log.say(f"train.amp.level is {job.train.amp.level}, but a CPU trains in float32.")
