@@ -66,6 +66,13 @@ def test_light_packages_never_reach_paddle(package):
         assert "paddle" not in reachable(file, set()), file
 
 
+def test_a_python_without_the_packages_is_told_to_activate_the_environment():
+    command = [sys.executable, "-S", "-m", "stages.prepare"]
+    result = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
+    assert result.returncode == 1
+    assert "Activate the environment" in result.stderr
+
+
 def test_bad_params_are_refused_without_loading_paddle(tmp_path):
     (tmp_path / "params.yaml").write_text("train: {lr: fast}\n")
     command = [sys.executable, "-X", "importtime", "-m", "stages.train"]

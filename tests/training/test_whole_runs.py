@@ -179,7 +179,7 @@ def test_the_log_and_the_events_hold_what_the_manual_says(trial):
     tags, scalars = curves(run)
     assert [step for step, _ in scalars["loss/binary"]] == list(range(200, 3001, 200))
     assert [step for step, _ in scalars["ema/acc1"]] == [1000, 2000, 3000]
-    assert {"lr/head", "gradient/norm", "amp/loss_scale", "mean_gradient/head.bias"} < set(scalars)
+    assert {"lr/head", "gradient/norm", "loss_scale", "mean_gradient/head.bias"} < set(scalars)
     assert tags["image"] == ["augmented"]
 
 

@@ -140,7 +140,7 @@ class Monitor:
         terms = zip(self._plan.terms, result.terms.tolist(), strict=True)
         scalars = {f"loss/{name}": value for name, value in terms}
         scalars |= {"lr/head": rate, "lr/backbone": rate * self._plan.backbone_lr_scale}
-        scalars["amp/loss_scale"] = result.loss_scale or 1.0
+        scalars["loss_scale"] = result.loss_scale or 1.0
         if not result.skipped:
             scalars["gradient/norm"] = result.gradient_norm
             scalars |= {f"mean_gradient/{k}": v for k, v in result.gradient_means.items()}

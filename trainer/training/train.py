@@ -145,7 +145,8 @@ def _open_log(job: Job, card: Card, pack: Pack, folder: Path, params: dict[str, 
     sizes = ", ".join(f"{len(pack.rows(split)):,} {split}" for split in SPLITS)
     log.say(
         f"Training {card.architecture.type} on {describe_device()}, "
-        f"processes {job.train.processes}, threads {job.threads}.\nImages: {sizes}. Log: {folder / 'train.log'}"
+        f"processes {job.train.processes}, threads {job.threads}.\n"
+        f"Images: {sizes}. Log: {folder / 'train.log'}"
     )
     if job.train.amp.level != "O0" and not uses_amp(job.train.amp):
         log.say(f"train.amp.level is {job.train.amp.level}, but a CPU trains in float32.")
