@@ -24,11 +24,8 @@ def mkl_level(cpuinfo: str) -> str | None:
 
 
 def tune_cpu(threads: int) -> None:
-    """The user's own MKL_DEBUG_CPU_TYPE, OpenMP waiting and MALLOC_ settings stand."""
+    """The user's own MKL_DEBUG_CPU_TYPE and MALLOC_ settings stand."""
     os.environ["OMP_NUM_THREADS"] = os.environ["MKL_NUM_THREADS"] = str(threads)
-    if "OMP_WAIT_POLICY" not in os.environ:
-        # MKL's idle threads spin for 200 ms, on cores that the loader or another program needs.
-        os.environ.setdefault("KMP_BLOCKTIME", "1")
     cpuinfo = Path("/proc/cpuinfo")
     if cpuinfo.exists() and (level := mkl_level(cpuinfo.read_text())):
         os.environ.setdefault("MKL_DEBUG_CPU_TYPE", level)

@@ -1,6 +1,7 @@
 """The train stage's entry: one process, or a supervised team. Importing it loads no Paddle."""
 
 import json
+import math
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -31,6 +32,8 @@ class Job:
     @property
     def threads(self) -> int:
         if self.train.threads == "auto":
+            if self.model.type == "convnet" and math.prod(self.model.image_size) <= 32 * 32:
+                return 1  # on such small products, threads gain little, and stall on a busy machine
             return max(1, core_count() // self.local_processes)
         return self.train.threads
 
