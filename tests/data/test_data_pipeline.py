@@ -129,6 +129,16 @@ def test_resized_crop_keeps_at_least_its_share_of_the_area():
     assert 0.39 < min(areas) < 0.45 and max(areas) > 0.85
 
 
+@given(st.integers(64, 400), st.integers(64, 400), st.integers(0, 99))
+def test_a_crop_that_shrinks_much_averages_fine_detail_and_keeps_coarse(height, width, seed):
+    down, across = np.indices((height, width))
+    image = np.dstack([down % 2 * 200, across % 2 * 200, across * 255 / width]).astype(np.uint8)
+    crop = augment.resized_crop(image, np.random.default_rng(seed), View(12, 12), 0.3)
+    assert crop.shape == (12, 12, 3)
+    assert np.abs(crop[..., :2].astype(int) - 100).max() <= 1
+    assert (np.diff(crop[..., 2].astype(int)) > 5).all()
+
+
 def test_color_jitter_matches_pillows_enhancers():
     image = noise(12, 12) // 2 + 40
     factors = np.random.default_rng(4).uniform(0.7, 1.3, 3)

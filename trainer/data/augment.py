@@ -81,7 +81,22 @@ def resized_crop(image: np.ndarray, rng: Generator, view: View, least_area: floa
     # Crops are distorted about as the view distorts whole images, so that train and test agree.
     height, width = image.shape[:2] if view.center_crop is None else (view.height, view.width)
     box = _random_box(image, rng, (least_area, 1), width / height, stretch=4 / 3)
-    return view(image) if box is None else view.resize(image[box])
+    return view(image) if box is None else view.resize(_halved(image[box], view))
+
+
+def _halved(image: np.ndarray, view: View) -> np.ndarray:
+    """Average pairs of pixels until no side is more than twice the view's.
+
+    It smooths as the view's own averaging does, in a tenth of the time. An odd side loses its last
+    pixel, which a random crop can spare.
+    """
+    while True:
+        down = 2 if image.shape[0] > 2 * view.height else 1
+        across = 2 if image.shape[1] > 2 * view.width else 1
+        if down == across == 1:
+            return image
+        rows, columns = image.shape[0] // down, image.shape[1] // across
+        image = cv2.resize(image[: rows * down, : columns * across], (columns, rows))
 
 
 def pad_crop(image: np.ndarray, rng: Generator, pixels: int) -> np.ndarray:
