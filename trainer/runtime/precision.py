@@ -52,6 +52,7 @@ class LossScaler:
         self._scaler = paddle.amp.GradScaler(
             self.enabled, params.loss_scale, use_dynamic_loss_scaling=params.dynamic_scale
         )
+        self._unscaled = paddle.zeros([2])
 
     def scale(self, loss: paddle.Tensor) -> paddle.Tensor:
         return self._scaler.scale(loss)
@@ -59,7 +60,7 @@ class LossScaler:
     def unscale(self, optimizer: paddle.optimizer.Optimizer) -> paddle.Tensor:
         """Unscale the gradients. Gives float32 [2] on the device: overflowed, and the scale."""
         if not self.enabled:
-            return paddle.zeros([2])
+            return self._unscaled
         self._scaler.unscale_(optimizer)
         return paddle.concat([self._scaler._found_inf.astype("float32"), self._scaler._scale])
 

@@ -31,7 +31,9 @@ class _Piece:
         """The loss summed over the known cells, each image's times its entry in `shares`."""
         binary, values = self.name == "binary", labels[:, self.columns]
         # Slices, since a repeatable GPU runs the gradient of `index_select` on one thread.
-        own = paddle.concat([logits[:, start:stop] for start, stop in self.outputs], axis=1)
+        own = logits
+        if self.outputs != [(0, logits.shape[1])]:
+            own = paddle.concat([logits[:, start:stop] for start, stop in self.outputs], axis=1)
         hot = values == (1 if binary else np.arange(own.shape[1]))
         even = 0.5 if binary else 1 / hot.shape[1]
         targets = hot * (1 - self.smoothing) + self.smoothing * even

@@ -1,5 +1,6 @@
 """One update: its passes, one exchange between processes, one wait for the device, one step."""
 
+import itertools
 import math
 from dataclasses import dataclass
 
@@ -55,6 +56,10 @@ class Stepper:
         self._state, self._objective, self._params, self._team = state, objective, params, team
         self._model = team.wrap(model)
         self._checked = False
+        self._flags = {
+            Requests(*pair): upload(np.array(pair, np.float32))
+            for pair in itertools.product((False, True), repeat=2)
+        }
 
     def step(
         self, update: Update, labels: np.ndarray, rate: float, asks: Requests, detail: bool = False
@@ -63,16 +68,15 @@ class Stepper:
         state, fused = self._state, self._state.fused
         labelled = self._objective.labelled(labels)
         terms, logits = self._accumulate(update, labelled)
-        flags = upload(np.array([asks.stop, asks.checkpoint], np.float32))
-        shared = self._exchange(paddle.concat([terms, flags]))
+        shared = self._exchange([terms, self._flags[asks]])
         scaling = state.scaler.unscale(state.optimizer)
         norm = flat_norm(fused.gradients)
         means = [p.grad.abs().mean().reshape([1]) for p in fused.trained.values()] if detail else []
         # The update's one wait for the device: all that the host needs comes in one array.
-        fetched = paddle.concat([shared, scaling, norm, *means, *logits]).numpy()
-        ends = np.cumsum([len(labelled), 5, len(means)])
-        term_values, scalars, mean_values, logit_values = np.split(fetched, ends)
-        stop, checkpoint, overflowed, loss_scale, gradient_norm = scalars.tolist()
+        fetched = paddle.concat([*shared, scaling, norm, *means, *logits]).numpy()
+        term_values, rest = fetched[: len(labelled)], fetched[len(labelled) :]
+        scalars, logit_values = rest[: 5 + len(means)].tolist(), rest[5 + len(means) :]
+        stop, checkpoint, overflowed, loss_scale, gradient_norm, *mean_values = scalars
         self._check(term_values, gradient_norm, bool(overflowed))
         self._apply(rate, gradient_norm, bool(overflowed))
         return StepResult(
@@ -80,7 +84,7 @@ class Stepper:
             labelled=labelled,
             logits=logit_values,
             gradient_norm=gradient_norm,
-            gradient_means=dict(zip(fused.trained, mean_values.tolist(), strict=False)),
+            gradient_means=dict(zip(fused.trained, mean_values, strict=False)),
             loss_scale=loss_scale,
             skipped=bool(overflowed),
             requests=Requests(stop > 0, checkpoint > 0),
@@ -132,15 +136,17 @@ class Stepper:
             paddle.assign(before, statistics)
         return terms
 
-    def _exchange(self, sums: paddle.Tensor) -> paddle.Tensor:
+    def _exchange(self, sums: list[paddle.Tensor]) -> list[paddle.Tensor]:
         """Add `sums` over the processes, and average their BatchNorm statistics, in one message."""
         statistics = self._state.fused.statistics
-        if statistics is None or self._team.size == 1:
-            return self._team.add(sums)
-        total = self._team.add(paddle.concat([sums, statistics / self._team.size]))
-        sums, averaged = paddle.split(total, [sums.shape[0], -1])
+        if self._team.size == 1:
+            return sums
+        if statistics is None:
+            return [self._team.add(paddle.concat(sums))]
+        total = self._team.add(paddle.concat([*sums, statistics / self._team.size]))
+        added, averaged = paddle.split(total, [-1, statistics.shape[0]])
         paddle.assign(averaged, statistics)
-        return sums
+        return [added]
 
     def _check(self, terms: np.ndarray, gradient_norm: float, overflowed: bool) -> None:
         progress = self._state.progress
