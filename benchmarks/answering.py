@@ -6,6 +6,9 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import Any
+
+import numpy as np
 
 LEAST_AREA = 0.35  # of a random crop, for every contender
 BATCH = 32
@@ -34,3 +37,18 @@ def pace(work: Iterator[int], seconds: float) -> dict[str, float]:
     while (passed := time.perf_counter() - began) < seconds:
         images += next(work)
     return {"rate": images / passed}
+
+
+def square_matrix(gpu: bool) -> np.ndarray:
+    side = 8192 if gpu else 2048
+    return np.random.default_rng(0).random((side, side), np.float32)
+
+
+def product_pace(square: Any) -> float:
+    """GFLOP/s of the quickest of many products. The first ones are slow, as the cores wake up."""
+    best = float("inf")
+    for _ in range(20):
+        began = time.perf_counter()
+        (square @ square)[0, 0].item()
+        best = min(best, time.perf_counter() - began)
+    return float(2 * square.shape[0] ** 3 / best / 1e9)

@@ -9,7 +9,7 @@ from statistics import mean
 
 import numpy as np
 
-from benchmarks.answering import BATCH, LEAST_AREA, answer, pace
+from benchmarks.answering import BATCH, LEAST_AREA, answer, pace, product_pace, square_matrix
 from stages.check import checked_params
 from trainer.data.config import AugmentParams
 from trainer.data.loader import Loader, augmented_batches, plain_images
@@ -104,6 +104,15 @@ def _bare_steps(job: Job) -> Callable[[int], None]:
     return steps
 
 
+def machine(gpu: bool) -> dict[str, float]:
+    """The best pace of a large float32 matrix product, with Paddle as Oarlock tunes it."""
+    load_paddle()
+    import paddle
+
+    paddle.set_device("gpu" if gpu else "cpu")
+    return {"gflops": product_pace(paddle.to_tensor(square_matrix(gpu)))}
+
+
 def gpus() -> dict[str, float]:
     load_paddle()
     from trainer.runtime.device import gpu_count
@@ -112,4 +121,4 @@ def gpus() -> dict[str, float]:
 
 
 if __name__ == "__main__":
-    answer(feed, overhead, gpus)
+    answer(feed, overhead, machine, gpus)

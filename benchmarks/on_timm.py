@@ -2,7 +2,6 @@
 
 import itertools
 import os
-import time
 from collections.abc import Iterator
 from typing import Any
 
@@ -13,7 +12,15 @@ from timm.data import create_loader, create_transform
 from timm.optim import create_optimizer_v2
 from timm.scheduler import CosineLRScheduler
 
-from benchmarks.answering import BATCH, LEAST_AREA, answer, labelled_files, pace
+from benchmarks.answering import (
+    BATCH,
+    LEAST_AREA,
+    answer,
+    labelled_files,
+    pace,
+    product_pace,
+    square_matrix,
+)
 
 _CROPS = {"scale": (LEAST_AREA, 1), "color_jitter": None, "interpolation": "bilinear"}
 
@@ -130,14 +137,10 @@ def feed(photos: str, seconds: float) -> dict[str, float]:
 def machine(gpu: bool, threads: int) -> dict[str, float]:
     """The best pace of a large float32 matrix product, and whether bfloat16 has kernels."""
     torch.set_num_threads(threads)
-    side = 8192 if gpu else 2048
-    square, best = torch.rand(side, side, device="cuda" if gpu else "cpu"), float("inf")
-    for matrix in [square] * 4 + ([] if gpu else [square.numpy()] * 4):
-        began = time.perf_counter()
-        (matrix @ matrix)[0, 0].item()
-        best = min(best, time.perf_counter() - began)
+    square = torch.from_numpy(square_matrix(gpu))
+    gflops = max(map(product_pace, [square.cuda()] if gpu else [square, square.numpy()]))
     native = torch.cuda.is_bf16_supported if gpu else torch.ops.mkldnn._is_mkldnn_bf16_supported
-    return {"gflops": 2 * side**3 / best / 1e9, "bfloat16": native()}
+    return {"gflops": gflops, "bfloat16": native()}
 
 
 if __name__ == "__main__":

@@ -10,6 +10,7 @@ import tempfile
 import time
 from dataclasses import dataclass
 from pathlib import Path
+from statistics import harmonic_mean
 from typing import Any
 
 import click
@@ -96,8 +97,9 @@ class Project:
         (self.folder / "params.yaml").write_text(dump_yaml(params), encoding="utf-8")
 
     def train_afresh(self, params: dict[str, Any]) -> Figures:
-        """`rate` is the images a second that the stage logs for its last epoch."""
+        """`rate` is the images a second that the stage logs, over the epochs after the first."""
         shutil.rmtree(self.folder / "runs", ignore_errors=True)
         finished = self.stage("train", params)
-        rate = re.findall(r"done .*?([\d,.]+) images/s", finished.output)[-1]
-        return {"rate": float(rate.replace(",", "")), "memory": finished.megabytes}
+        rates = re.findall(r"done .*?([\d,.]+) images/s", finished.output)[1:]
+        rate = harmonic_mean(float(rate.replace(",", "")) for rate in rates)
+        return {"rate": rate, "memory": finished.megabytes}

@@ -90,7 +90,8 @@ def resnet(bench: Bench) -> list[str]:
     }
     if machine["bfloat16"]:  # without kernels for it, one update takes tens of seconds
         contenders["timm bfloat16 channels-last"] = settings(partial(timm, half=True))
-    return _resnet_lines(bench, contest(contenders, bench.rounds), machine["gflops"])
+    limit = max(machine["gflops"], ask("on_oarlock", "machine", gpu=bench.gpu)["gflops"])
+    return _resnet_lines(bench, contest(contenders, bench.rounds), limit)
 
 
 def _resnet_lines(bench: Bench, outcomes: dict[str, Outcome], limit: float) -> list[str]:
@@ -205,7 +206,7 @@ def probe(bench: Bench) -> list[str]:
 def scale(bench: Bench) -> list[str]:
     """Ten times the images, for the small convnet at 28 px"""
     contenders: dict[str, dict[str, Measure]] = {}
-    for count, epochs in ((1_024, 3), (10_240, 1)):  # short epochs need a warm-up
+    for count, epochs in ((1_024, 21), (10_240, 3)):  # as much work, after a first epoch
         params = bench.params(bench.training_photos(count), {}, epochs=epochs, batch_size=64)
         project = bench.prepared(f"project-{count}", params)
         contenders[f"{count:,} images"] = {"": partial(project.train_afresh, params)}
