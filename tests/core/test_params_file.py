@@ -63,6 +63,11 @@ def test_any_text_gives_a_value_or_an_error_that_names_the_file(text):
         assert str(error).startswith("params.yaml")
 
 
+def test_a_no_break_space_that_spoils_the_file_is_named():
+    with pytest.raises(UserError, match="Line 2 has a no-break space"):
+        load_yaml("#\xa0\ntrain:\xa0 # note\n  lr: 1\n".encode(), "params.yaml")
+
+
 def test_a_repeated_key_is_refused_with_its_line():
     with pytest.raises(UserError, match="line 3: the key 'lr' is given twice"):
         load_yaml("train:\n  lr: 1\n  lr: 2\n", "params.yaml")

@@ -132,6 +132,8 @@ def _problems(error: ValidationError, raw: Any) -> Iterator[tuple[str, str]]:
 def _expectation(detail: ErrorDetails) -> str:
     if detail["type"] in ("model_type", "dict_type"):
         return "a mapping of keys"
+    if detail["type"] == "int_type":
+        return "a whole number"
     return detail["msg"].removeprefix("Input should be ").replace("a valid ", "a ")
 
 

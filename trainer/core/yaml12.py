@@ -58,10 +58,19 @@ def load_yaml(text: str | bytes, name: str) -> Any:
         return yaml.load(text, Loader=_Loader)
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
-        raise UserError(f"{name}{line}: {error.problem}.") from None
+        raise UserError(f"{name}{line}: {error.problem}.{_unseen_space(text)}") from None
     except (yaml.YAMLError, ValueError) as error:
         reason = str(error).splitlines()[0]
         raise UserError(f"{name} is not valid YAML ({reason}). Save it as UTF-8.") from None
+
+
+def _unseen_space(text: str | bytes) -> str:
+    """Text pasted from a web page has no-break spaces, which YAML trips over a line or so later."""
+    lines = (text.decode(errors="replace") if isinstance(text, bytes) else text).split("\n")
+    for number, line in enumerate(lines, 1):
+        if re.search(r"(^ *|:)\xa0", line.partition("#")[0]):
+            return f" Line {number} has a no-break space: type a plain one in its place."
+    return ""
 
 
 def read_yaml(path: Path) -> Any:
