@@ -21,14 +21,21 @@ def core_count() -> int:
 
 
 def progress_bar() -> "Progress":
-    """A bar whose tasks have a free-text field, `note`. Text is never read as markup."""
+    """A bar whose tasks may have a `note`, shown below it. Text is never read as markup."""
+    from rich.console import RenderableType
     from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn
+    from rich.text import Text
 
-    return Progress(
+    class NotedProgress(Progress):
+        def get_renderables(self) -> Iterable[RenderableType]:
+            yield from super().get_renderables()
+            notes = (task.fields.get("note") for task in self.tasks)
+            yield from (Text(note) for note in notes if note)
+
+    return NotedProgress(
         TextColumn("{task.description}", markup=False),
-        BarColumn(bar_width=12),
+        BarColumn(),
         MofNCompleteColumn(),
-        TextColumn("{task.fields[note]}", markup=False),
         transient=True,
         refresh_per_second=4,
     )
@@ -38,7 +45,7 @@ def track(items: Iterable[T], title: str, total: int | None = None) -> Iterator[
     """Yield `items`, and show how far they have come."""
     if sys.stdout.isatty():
         with progress_bar() as bar:
-            task = bar.add_task(title, total=total, note="")
+            task = bar.add_task(title, total=total)
             for item in items:
                 yield item
                 bar.advance(task)

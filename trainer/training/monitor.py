@@ -78,7 +78,6 @@ class Monitor:
                     f"epoch {progress.epoch + 1}/{self._plan.epochs}",
                     total=self._plan.updates_per_epoch,
                     completed=progress.position,
-                    note="",
                 )
                 stack.callback(self._bar.remove_task, self._task)
                 stack.enter_context(self._bar)
