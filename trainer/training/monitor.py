@@ -63,7 +63,6 @@ class Monitor:
 
     def __init__(self, plan: Plan, log: Log, events: Events | None) -> None:
         self._plan, self.log, self._events = plan, log, events
-        self._bar = progress_bar() if events and sys.stdout.isatty() else None
         self._run = self._epoch = self._recent = _Pace(time.perf_counter())
         self._last_line = 0.0
         self._hinted = False
@@ -72,6 +71,8 @@ class Monitor:
     def epoch(self, progress: Progress) -> Iterator[None]:
         """Encloses the updates of one epoch."""
         self._epoch, self._recent = _Pace(time.perf_counter()), _Pace(time.perf_counter())
+        # A new bar each time: a restarted one would erase as many lines as it once had.
+        self._bar = progress_bar() if self._events and sys.stdout.isatty() else None
         with ExitStack() as stack:
             if self._bar:
                 self._task = self._bar.add_task(
@@ -79,7 +80,6 @@ class Monitor:
                     total=self._plan.updates_per_epoch,
                     completed=progress.position,
                 )
-                stack.callback(self._bar.remove_task, self._task)
                 stack.enter_context(self._bar)
             yield
         self._trained_seconds = self._epoch.seconds()
