@@ -121,6 +121,14 @@ def test_the_best_score_is_remembered_on_resume(trial, monkeypatch):
     assert run.run().metrics()["best_epoch"] == 1
 
 
+def test_the_lower_val_loss_decides_between_equal_scores_only(trial, monkeypatch):
+    pairs = iter([(90, 0.5), (90, 0.3), (90, 0.4), (80, 0.1)])
+    monkeypatch.setattr(
+        Validator, "__call__", lambda *_: dict(zip(("acc1", "loss"), next(pairs), strict=True))
+    )
+    assert trial(select_by="acc1", ema=None, epochs=4).run().metrics()["best_epoch"] == 2
+
+
 def test_early_stopping_counts_epochs_since_the_best(trial, monkeypatch):
     script_val(monkeypatch, [3, 1, 2, 1, 0])
     metrics = trial(select_by="loss", ema=None, epochs=9, early_stopping=2).run().metrics()

@@ -105,10 +105,10 @@ def _close_epoch(run: Run, scores: dict[str, dict[str, float]]) -> None:
     progress.epoch, progress.position = progress.epoch + 1, 0
     for kind, metrics in scores.items():
         assert run.validator
-        score, sign = run.validator.score(metrics), run.validator.sign
+        score, rank = run.validator.score(metrics), run.validator.rank
         prefix = "ema" if kind == "ema" else "val"
         row |= {f"{prefix}_{key}": value for key, value in ({"score": score} | metrics).items()}
-        if progress.best is None or score * sign > progress.best["score"] * sign:
+        if progress.best is None or rank(metrics) > rank(progress.best["val"]):
             progress.best = {
                 "epoch": progress.epoch,
                 "weights": kind,

@@ -53,6 +53,10 @@ class Validator:
         """The number that `select_by` names. Times `sign`, higher is better."""
         return round(sum(metrics[key] for key in self.selected) / len(self.selected), 6)
 
+    def rank(self, metrics: Mapping[str, float]) -> tuple[float, float]:
+        """Higher is better. A small val split gives many equal scores, so the loss decides ties."""
+        return self.sign * self.score(metrics), -metrics["loss"]
+
     def __call__(self, should_stop: Callable[[], bool]) -> dict[str, float] | None:
         """Collective. The metrics, or None if any process was asked to stop meanwhile."""
         # Each process fills in its own batches, so the sum holds every image exactly once.
