@@ -55,8 +55,8 @@ train:
   optimizer:
     type: AdamW             # or Adam, Momentum, SGD
     args: {weight_decay: 0.05}   # norms and biases never decay
-    backbone_lr_scale: 0.3  # the backbone's rate over the head's
-    layer_decay: 1.0        # each block's rate over the next one's
+    backbone_lr_scale: 0.8  # the backbone's rate over the head's
+    layer_decay: 0.8        # each block's rate over the next one's; 1.0 for a backbone with no blocks
   schedule:
     type: cosine            # or multistep, plateau, constant
     args: {}                # of that type
