@@ -135,7 +135,7 @@ def feed(bench: Bench) -> list[str]:
 
 def loop(bench: Bench) -> list[str]:
     """The whole loop (loader, EMA, clipping, logs) against a bare ResNet-18 step"""
-    photos = bench.training_photos(BATCH * (301 if bench.gpu else 19))
+    photos = bench.training_photos(BATCH * (301 if bench.gpu else 61))
     return _overhead(bench, bench.params(photos, _RESNET, epochs=1, **_EXTRAS), most=5)
 
 
