@@ -109,7 +109,9 @@ def machine(gpu: bool) -> dict[str, float]:
     load_paddle()
     import paddle
 
-    paddle.set_device("gpu" if gpu else "cpu")
+    from trainer.runtime.device import select_device
+
+    select_device("gpu" if gpu else "cpu", "--device")
     return {"gflops": product_pace(paddle.to_tensor(square_matrix(gpu)))}
 
 
