@@ -30,9 +30,9 @@ class _Piece:
     def total(self, logits: paddle.Tensor, labels: np.ndarray, shares: np.ndarray) -> paddle.Tensor:
         """The loss summed over the known cells, each image's times its entry in `shares`."""
         binary, values = self.name == "binary", labels[:, self.columns]
-        # Slices, since a repeatable GPU runs the gradient of `index_select` on one thread.
-        own = logits
+        own = logits  # where that is all of them, a copy would only cost host time
         if self.outputs != [(0, logits.shape[1])]:
+            # Slices, since a repeatable GPU runs the gradient of `index_select` on one thread.
             own = paddle.concat([logits[:, start:stop] for start, stop in self.outputs], axis=1)
         hot = values == (1 if binary else np.arange(own.shape[1]))
         even = 0.5 if binary else 1 / hot.shape[1]

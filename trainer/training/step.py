@@ -140,7 +140,7 @@ class Stepper:
         """Add `sums` over the processes, and average their BatchNorm statistics, in one message."""
         statistics = self._state.fused.statistics
         if self._team.size == 1:
-            return sums
+            return sums  # unjoined, which spares the host an operation
         if statistics is None:
             return [self._team.add(paddle.concat(sums))]
         total = self._team.add(paddle.concat([*sums, statistics / self._team.size]))
