@@ -109,12 +109,7 @@ def _close_epoch(run: Run, scores: dict[str, dict[str, float]]) -> None:
         prefix = "ema" if kind == "ema" else "val"
         row |= {f"{prefix}_{key}": value for key, value in ({"score": score} | metrics).items()}
         if progress.best is None or rank(metrics) > rank(progress.best["val"]):
-            progress.best = {
-                "epoch": progress.epoch,
-                "weights": kind,
-                "score": score,
-                "val": metrics,
-            }
+            progress.best = {"epoch": progress.epoch, "weights": kind, "val": metrics}
             chosen = state.ema.values if state.ema and kind == "ema" else state.fused.values
             state.best = state.fused.split(chosen)
     progress.history.append(row)

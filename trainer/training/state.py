@@ -33,7 +33,7 @@ class Progress:
     skipped_in_a_row: int = 0
     sums: dict[str, list[float]] = field(default_factory=dict)  # over the current epoch
     history: list[dict[str, float]] = field(default_factory=list)  # a row for each epoch
-    best: dict[str, Any] | None = None  # its epoch, weights (raw or ema), score and val metrics
+    best: dict[str, Any] | None = None  # its epoch, weights (raw or ema) and val metrics
 
     @property
     def stale_epochs(self) -> int | None:
