@@ -11,7 +11,10 @@ BIN := $(abspath $(VENV))/bin
 # An environment keeps the build that it has until PADDLE or CUDA asks for another.
 CHOSEN := $(shell cat "$(VENV)/.paddle" 2>/dev/null)
 PADDLE ?= $(or $(word 1,$(CHOSEN)),$(shell nvidia-smi -L 2>/dev/null | grep -q '^GPU' && echo gpu),cpu)
-CUDA ?= $(or $(word 2,$(CHOSEN)),cu126)
+# By the newest card's compute capability: Blackwell (10 and up) needs cu129, which drops Pascal (6).
+CARD_CUDA = $(shell nvidia-smi --query-gpu=compute_cap --format=csv,noheader 2>/dev/null | sort -n | \
+	awk '/^[0-9]/ { build = $$1 >= 10 ? "cu129" : $$1 >= 7 ? "cu126" : "cu118" } END { print build }')
+CUDA ?= $(or $(if $(filter gpu,$(word 1,$(CHOSEN))),$(word 2,$(CHOSEN))),$(CARD_CUDA),cu126)
 
 PINS := constraints.txt
 DEV := dev,onnx

@@ -83,6 +83,7 @@ train:
     loss_scale: 65536       # float16's starting scale
     dynamic_scale: true     # false keeps the scale fixed
     validation: false       # true validates under AMP too
+    channels_last: true     # under AMP, run a convnet in NHWC
   ema: 0.9998               # decay of the weights' moving average, or null
   clip_norm: 10             # limit on the global gradient norm; null or 0 for none
   to_static: false          # compile the training pass

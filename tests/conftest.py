@@ -24,7 +24,18 @@ def pytest_runtest_setup(item):
     from trainer.runtime.device import gpu_count
 
     if item.get_closest_marker("gpu") and not gpu_count():
-        pytest.skip("needs a GPU")
+        pytest.skip("needs a GPU; test_simulated_device.py runs it on the simulated one")
+
+
+@pytest.fixture
+def simulated():
+    """The simulated device's counters and switches."""
+    from tests.support.simulated_device.probe import Probe
+    from trainer.runtime.device import gpus
+
+    if "simulated:0" not in gpus():
+        pytest.skip("needs the simulated device's counters")
+    return Probe(os.environ["CUSTOM_DEVICE_ROOT"])
 
 
 @pytest.fixture(scope="session")

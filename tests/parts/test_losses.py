@@ -34,11 +34,16 @@ TERMS = [
 ]
 
 
+def terms_of(objective, logits, batch, update_labels):
+    targets = objective.targets(batch, objective.labelled(update_labels))
+    return objective.terms(logits, paddle.to_tensor(targets))
+
+
 def loss_of(space, labels, logits, params, train=None, **mixing):
     """The weighted sum, and its gradient by the logits."""
     objective = Objective(LossParams(**params), space, labels if train is None else train)
     tensor = paddle.to_tensor(logits, "float32", stop_gradient=False)
-    terms = objective.terms([tensor], Batch(logits, labels, **mixing), objective.labelled(labels))
+    terms = terms_of(objective, [tensor], Batch(logits, labels, **mixing), labels)
     total = objective.combine(terms)
     total.backward()
     return float(total), tensor.grad.numpy()
@@ -130,7 +135,7 @@ def test_unequal_passes_add_up_to_one_large_batch():
 
     def terms(rows):
         tensor, batch = paddle.to_tensor(logits[rows], "float32"), Batch(logits, HOLES[rows])
-        return objective.terms([tensor], batch, objective.labelled(HOLES)).numpy()
+        return terms_of(objective, [tensor], batch, HOLES).numpy()
 
     assert np.allclose(terms([0]) + terms([1, 2, 3]), terms([0, 1, 2, 3]), atol=1e-6)
 
@@ -140,7 +145,7 @@ def test_terms_and_auxiliary_outputs_count_by_their_weights():
     objective = Objective(LossParams(**params, aux={"early": 0.4}), BOTH, HOLES, ["early"])
     main, early = random_logits(0), random_logits(1)
     tensors = [paddle.to_tensor(logits, "float32") for logits in (main, early)]
-    terms = objective.terms(tensors, Batch(main, HOLES), objective.labelled(HOLES))
+    terms = terms_of(objective, tensors, Batch(main, HOLES), HOLES)
     named = dict(zip(objective.names, terms.tolist(), strict=True))
     alone = [loss_of(BOTH, HOLES, logits, params)[0] for logits in (main, early)]
     assert alone[1] == pytest.approx(named["early_label"] + 3 * named["early_binary"])

@@ -35,7 +35,11 @@ def steps(monkeypatch):
 
 @pytest.fixture
 def real_scaler(monkeypatch):
-    """Paddle's scaler switches itself off on a CPU, though its kernels exist there."""
+    """Paddle's scaler switches itself off on a CPU, though its kernels exist there.
+
+    The scales here suit float32's range, so the run keeps to the CPU even beside a GPU.
+    """
+    monkeypatch.setattr("trainer.runtime.device.gpu_count", lambda: 0)
     init, scale = precision.LossScaler.__init__, precision.LossScaler.scale
     gpu = SimpleNamespace(_expected_place=SimpleNamespace(is_gpu_place=lambda: True))
 
@@ -102,8 +106,14 @@ def test_ema_follows_the_formula_for_weights_and_batch_norm_statistics(trial, st
             np.testing.assert_allclose(step.after["ema"][name], expected, atol=1e-6)
 
 
-def test_an_overflow_skips_the_update_lowers_the_scale_and_is_counted(trial, steps, real_scaler):
-    run = trial(PLAIN_MODEL, amp=real_scaler).run()
+@pytest.mark.parametrize("device", ["cpu", pytest.param("gpu", marks=pytest.mark.gpu)])
+def test_an_overflow_skips_the_update_lowers_the_scale_and_is_counted(
+    trial, steps, request, device
+):
+    # In real float16 this scale overflows at first, and again as the gradients grow.
+    float16 = {"level": "O1", "dtype": "float16", "loss_scale": 2.0**19}
+    amp = float16 if device == "gpu" else request.getfixturevalue("real_scaler")
+    run = trial(PLAIN_MODEL, amp=amp).run()
     skipped = [step for step in steps if step.result.skipped]
     assert 0 < len(skipped) == run.metrics()["skipped_updates"] < len(steps)
     assert any(step.before.get("optimizer") for step in skipped)  # not only the first updates

@@ -15,8 +15,8 @@ from trainer.doctor.trial import StopAfter, make_pack
 from trainer.models.convnet import ConvNet
 from trainer.models.network import Network
 from trainer.models.store import load_model
+from trainer.runtime.cuda import UnsupportedPrecision
 from trainer.runtime.device import gpu_count
-from trainer.runtime.precision import UnsupportedPrecision
 from trainer.runtime.saved import pack_logits
 from trainer.scoring.outcome import plain_loss
 from trainer.training.checkpoint import Checkpoints

@@ -7,16 +7,24 @@ from trainer.data.pack import Pack
 from trainer.evaluation.assess import DATA, MODEL, assess
 from trainer.evaluation.config import EvaluateParams
 from trainer.runtime.config import AmpParams, RuntimeParams
+from trainer.runtime.cuda import forbid_tf32
 from trainer.runtime.startup import load_paddle
 
 
 def run_evaluation(params: EvaluateParams, runtime: RuntimeParams) -> None:
     load_paddle()
+    from trainer.runtime.reservation import using_free_device
+
+    forbid_tf32()
+    with using_free_device(params.device, "evaluate.device"):
+        _evaluate(params, runtime)
+
+
+def _evaluate(params: EvaluateParams, runtime: RuntimeParams) -> None:
     from trainer.models.store import load_model
-    from trainer.runtime.device import on_gpu, select_device, set_repeatable
+    from trainer.runtime.device import on_gpu, set_repeatable
     from trainer.runtime.saved import pack_logits
 
-    select_device(params.device, "evaluate.device")
     set_repeatable(True)
     if params.amp.level != "O0" and not on_gpu():
         print("evaluate.amp needs a GPU; on the CPU, evaluation runs in float32.")

@@ -32,9 +32,12 @@ class ConvNet(nn.Layer):
         pool = paddle.to_tensor(np.kron(_bins(rows), _bins(columns)), "float32")
         self.register_buffer("pool", pool, persistable=False)
         self.dropout = nn.Dropout(dropout)
+        self.data_format = "NCHW"
 
     def forward(self, images: paddle.Tensor) -> paddle.Tensor:
         maps = self.blocks(images)
+        if self.data_format == "NHWC":  # the head's weights expect the features channel by channel
+            maps = maps.transpose([0, 3, 1, 2])
         if self._pools:
             maps = paddle.matmul(maps.flatten(2), self.pool)
         return self.dropout(maps.flatten(1))

@@ -1,7 +1,7 @@
 """One backbone and one head, from uint8 pixels to logits."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
 import numpy as np
@@ -11,6 +11,7 @@ from paddle import nn
 from trainer.core.errors import UserError
 from trainer.models.backbones import build_backbone
 from trainer.models.card import Card
+from trainer.models.layout import set_channels_last, suits_channels_last
 
 
 class Network(nn.Layer):
@@ -21,6 +22,7 @@ class Network(nn.Layer):
         mean, std = np.array([card.architecture.mean, card.architecture.std]).reshape(2, 1, 3, 1, 1)
         for name, value in (("gain", 1 / (255 * std)), ("shift", -mean / std)):
             self.register_buffer(name, paddle.to_tensor(value, "float32"), persistable=False)
+        self.layout = "NCHW"
         size = (card.view.height, card.view.width)
         with _zeros() if blank else nullcontext():
             self.backbone = build_backbone(card.architecture, size)
@@ -33,9 +35,22 @@ class Network(nn.Layer):
         self.head = _head(main, card)
         self.aux_heads = nn.LayerList([_head(aux[name], card) for name in self.aux_names])
 
+    def prefer_channels_last(self, repeatable: bool) -> None:
+        """Switch to NHWC, if the backbone can."""
+        if suits_channels_last(self.backbone, repeatable):
+            set_channels_last(self.backbone)
+            self.layout = "NHWC"
+
+    def _normalised(self, images: paddle.Tensor) -> paddle.Tensor:
+        pixels = images.astype("float32")
+        if self.layout == "NHWC":
+            return pixels * self.gain.flatten() + self.shift.flatten()
+        return pixels.transpose([0, 3, 1, 2]) * self.gain + self.shift
+
     def _outputs(self, images: paddle.Tensor) -> tuple[paddle.Tensor, dict[str, paddle.Tensor]]:
-        pixels = images.astype("float32").transpose([0, 3, 1, 2])
-        outputs = self.backbone(pixels * self.gain + self.shift)
+        with without_amp():  # O2 would round the gain, and so tint every image
+            pixels = self._normalised(images)
+        outputs = self.backbone(pixels)
         if isinstance(outputs, tuple) and len(outputs) == 2:
             return outputs
         return outputs, {}
@@ -54,6 +69,13 @@ class Network(nn.Layer):
         for index, name in enumerate(self.aux_names):
             logits.append(self.aux_heads[index](aux[name]))
         return logits
+
+
+def without_amp() -> AbstractContextManager[object]:
+    """Within an AMP block, a part that stays in float32. A traced graph cannot have one."""
+    if paddle.in_dynamic_mode() and paddle.get_device() != "cpu":
+        return paddle.amp.auto_cast(enable=False)
+    return nullcontext()
 
 
 def _head(features: paddle.Tensor, card: Card) -> nn.Linear:

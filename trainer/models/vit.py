@@ -48,7 +48,7 @@ class Attention(nn.Layer):
 
 
 def _is_gpu_float32(tensor: paddle.Tensor) -> bool:
-    return bool(tensor.place.is_gpu_place() and tensor.dtype == paddle.float32)
+    return bool(not tensor.place.is_cpu_place() and tensor.dtype == paddle.float32)
 
 
 class LayerScale(nn.Layer):

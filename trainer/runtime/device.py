@@ -1,64 +1,177 @@
-"""Choosing the device, and moving arrays to it."""
+"""Choosing the device. Any Paddle device but the CPU counts as a GPU; CUDA's part is in `cuda`."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache
 
 import numpy as np
 import paddle
+from paddle.nn import functional as F
 
 from trainer.core.errors import UserError
+from trainer.runtime import cuda
 from trainer.runtime.config import DeviceName
+
+_repeatable = False  # process-wide, like the flags of Paddle's that it goes with
+
+
+@cache
+def gpus() -> tuple[str, ...]:
+    """Paddle's names for this machine's accelerators, such as gpu:0."""
+    kind, count = cuda.KIND, cuda.device_count()
+    if paddle.is_compiled_with_xpu():
+        kind, count = "xpu", paddle.device.xpu.device_count()
+    elif not count and (plugged := paddle.device.get_all_custom_device_type()):
+        kind, count = plugged[0], paddle.base.core.get_custom_device_count(plugged[0])
+    return tuple(f"{kind}:{index}" for index in range(count))
 
 
 def gpu_count() -> int:
-    return int(paddle.device.cuda.device_count()) if paddle.is_compiled_with_cuda() else 0
+    return len(gpus())
+
+
+def device_kind() -> str:
+    """Of the current device: cpu, gpu, or a plug-in's name."""
+    return str(paddle.get_device()).split(":")[0]
 
 
 def on_gpu() -> bool:
-    return str(paddle.get_device()).startswith("gpu")
+    return device_kind() != "cpu"
 
 
-def select_device(name: DeviceName, key: str, index: int = 0) -> None:
-    """Make the CPU, or GPU number `index`, the current device. `key` is the param that asked."""
+def on_cuda() -> bool:
+    return device_kind() == cuda.KIND
+
+
+def describe_device(numbered: bool = False) -> str:
+    name = str(paddle.get_device()) if numbered else device_kind()
+    return f"{name} ({cuda.device_name()})" if on_cuda() else name
+
+
+def allowed_gpus(name: DeviceName, key: str) -> tuple[str, ...]:
+    """The GPUs that `name` may take; none means the CPU. `key` is the param that asked."""
     if name == "cpu" or (name == "auto" and not gpu_count()):
-        paddle.set_device("cpu")
-    elif not paddle.is_compiled_with_cuda():
+        return ()
+    if gpu_count():
+        return gpus()
+    if not paddle.is_compiled_with_cuda():
         raise UserError(
             f"{key} asks for a GPU, but the installed Paddle is built for the CPU only. "
             "Install paddlepaddle-gpu in its place, or choose cpu."
         )
-    elif not gpu_count():
-        raise UserError(
-            f"{key} asks for a GPU, but Paddle sees none. Check `nvidia-smi` and "
-            "CUDA_VISIBLE_DEVICES, or choose cpu."
-        )
-    elif index >= gpu_count():
-        raise UserError(
-            f"train.processes needs a GPU for each process, and Paddle sees {gpu_count()} here."
-        )
-    else:
-        paddle.set_device(f"gpu:{index}")
+    raise UserError(
+        f"{key} asks for a GPU, but Paddle sees none. Check `nvidia-smi` and "
+        "CUDA_VISIBLE_DEVICES, or choose cpu."
+    )
 
 
-def describe_device() -> str:
-    return f"gpu ({paddle.device.cuda.get_device_name()})" if on_gpu() else "cpu"
+def choose_device(name: DeviceName, key: str) -> str:
+    """Paddle's name for the CPU or a GPU: the current one if it is a GPU, or else the first."""
+    if allowed := allowed_gpus(name, key):
+        return str(paddle.get_device()) if on_gpu() else allowed[0]
+    return "cpu"
 
 
-def upload(array: np.ndarray) -> paddle.Tensor:
-    """Copy to the current device without waiting for it."""
+def select_device(name: DeviceName, key: str) -> None:
+    """For the rest of the process, and without regard to other jobs."""
+    activate(choose_device(name, key))
+
+
+def activate(device: str) -> None:
+    """Make `device` the current one, and refuse a GPU that computes wrongly."""
+    paddle.set_device(device)
     if on_gpu():
-        # Only a copy from pinned memory is asynchronous. Paddle keeps the source until it is done.
-        return paddle.to_tensor(array, place=paddle.CUDAPinnedPlace()).cuda(blocking=False)
-    return paddle.to_tensor(array)
+        _check_arithmetic(device)
+
+
+@contextmanager
+def using(device: str) -> Iterator[None]:
+    """`device` is the current one within this block, and the caller's own after it."""
+    before = paddle.get_device()
+    try:
+        activate(device)
+        yield
+    finally:
+        paddle.set_device(before)
+
+
+@cache
+def _check_arithmetic(device: str) -> None:
+    """On a card that its build lacks kernels for, Paddle only logs a warning, and gives zeros."""
+    try:
+        if _computes_rightly():
+            return
+        fault = "gives wrong results for a small convolution and product"
+    except (OSError, RuntimeError) as error:
+        fault = f"fails on a small convolution and product ({str(error).strip()})"
+    mend = cuda.build_advice() if on_cuda() else "Install a Paddle that supports it"
+    raise UserError(f"{device} {fault}. {mend}, or choose the device cpu.")
+
+
+def _computes_rightly() -> bool:
+    """Through Paddle's own kernels, cuDNN and cuBLAS, on whole numbers that even TF32 holds."""
+    values = np.arange(64, dtype=np.float32).reshape(8, 8) % 5
+    x = paddle.to_tensor(values) + 1
+    products = paddle.matmul(x, x), F.conv2d(x.reshape([1, 1, 8, 8]), x.reshape([1, 1, 8, 8]))
+    expected = (values + 1) @ (values + 1), np.square(values + 1).sum()
+    pairs = zip(products, expected, strict=True)
+    return all(np.allclose(found.numpy(), wanted, rtol=1e-2) for found, wanted in pairs)
 
 
 def set_repeatable(repeatable: bool) -> None:
     """Keep a GPU to kernels that add in a fixed order. Paddle's CPU kernels always do."""
-    if on_gpu():
-        paddle.set_flags(
-            {
-                "FLAGS_cudnn_deterministic": repeatable,
-                "FLAGS_embedding_deterministic": int(repeatable),
-                "FLAGS_cudnn_exhaustive_search": not repeatable,  # it picks by timing
-            }
-        )
+    global _repeatable
+    _repeatable = repeatable
+    if on_cuda():
+        cuda.set_repeatable(repeatable)
+
+
+def is_repeatable() -> bool:
+    return _repeatable
+
+
+def upload(array: np.ndarray) -> paddle.Tensor:
+    """Copy to the current device without waiting for it."""
+    return _to_device(_on_host(array)) if on_gpu() else paddle.to_tensor(array)
+
+
+def _on_host(array: np.ndarray) -> paddle.Tensor:
+    return paddle.to_tensor(array, place=cuda.pinned_place() if on_cuda() else paddle.CPUPlace())
+
+
+def _to_device(source: paddle.Tensor) -> paddle.Tensor:
+    # Not `cuda()`, which knows no plug-in's device. Paddle keeps the source until the copy is done.
+    return source._copy_to(paddle.framework._current_expected_place(), False)
+
+
+class Prefetch:
+    """Arrays on their way to the device, on a stream of their own, while it computes.
+
+    Keep this until the device has finished with the tensors. Paddle does not know that two streams
+    use their memory, and would hand it to the next copy.
+    """
+
+    def __init__(self, arrays: list[np.ndarray]) -> None:
+        self._copied = None
+        if not on_gpu():
+            self._tensors = [paddle.to_tensor(array) for array in arrays]
+            return
+        self._sources = [_on_host(array) for array in arrays]
+        stream = _copy_stream(paddle.get_device())
+        with paddle.device.stream_guard(stream):
+            self._tensors = [_to_device(source) for source in self._sources]
+        self._copied = stream.record_event()
+
+    def tensors(self) -> list[paddle.Tensor]:
+        """The device's later work waits for the copies. The host does not."""
+        if self._copied is not None:
+            paddle.device.current_stream().wait_event(self._copied)
+        return self._tensors
+
+
+@cache
+def _copy_stream(device: str) -> "paddle.device.Stream":
+    return paddle.device.Stream(device)
 
 
 def out_of_memory_advice(batch_size: int, accum_steps: int) -> str:

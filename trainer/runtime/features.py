@@ -12,42 +12,54 @@ from trainer.core.files import atomic_file, value_digest
 from trainer.data.pack import Pack
 from trainer.models.card import Card
 from trainer.models.network import Network
-from trainer.runtime.config import runs_folder
+from trainer.runtime.config import AmpParams, runs_folder
+from trainer.runtime.device import on_gpu
 from trainer.runtime.fast_layers import speed_up
 from trainer.runtime.identity import code_digest, machine_kind
-from trainer.runtime.inference import chunks, infer, pack_batches
+from trainer.runtime.inference import chunks, infer_together, pack_batches
+from trainer.runtime.precision import uses_amp
 from trainer.runtime.team import Team
 
-_BATCH = 32  # fixed, since a batch's size can change the last bits of its results
-_SHARD = 16 * _BATCH  # images in a file: the most that an interruption loses
+# A batch's size can change the last bits of its results, so it never depends on free memory.
+_CPU_BATCH, _LARGEST_BATCH = 32, 256
+_SHARD_BATCHES = 16  # in a file: the most that an interruption loses
 _SETS_KEPT = 5
 
 
 def frozen_features(
-    card: Card, network: Network, pack: Pack, splits: list[str], workers: int, team: Team
+    card: Card,
+    network: Network,
+    pack: Pack,
+    splits: dict[str, AmpParams],
+    batch_size: int,
+    workers: int,
+    team: Team,
 ) -> dict[str, np.ndarray]:
-    """Collective. float32 [images, features] for each split, the same bytes whether kept or new."""
+    """Collective. float32 [images, features] for each split, the same bytes whether kept or new.
+
+    `batch_size` is the stage's own. With no backward pass, a GPU has room for several times that.
+    """
     network.eval()
     speed_up(network)  # whoever computes them must get the same bits
     folder = runs_folder() / "features" / _key(card, network, pack)
     width = network.head.weight.shape[0]
+    batch = min(max(4 * batch_size, _CPU_BATCH), _LARGEST_BATCH) if on_gpu() else _CPU_BATCH
 
-    def compute(rows: np.ndarray) -> bytes:
+    def compute(rows: np.ndarray, amp: AmpParams) -> bytes:
         features = np.zeros((len(rows), width), np.float32)
-        mine = chunks(np.arange(len(rows)), _BATCH)[team.rank :: team.size]
-        batches = pack_batches(pack, card.view, (rows[part] for part in mine), workers)
-        for part, values in zip(mine, infer(network.features, batches), strict=True):
-            features[part] = values
+        if mine := chunks(np.arange(len(rows)), batch)[team.rank :: team.size]:
+            batches = pack_batches(pack, card.view, (rows[part] for part in mine), workers)
+            features[np.concatenate(mine)] = infer_together(network.features, batches, amp)
         return team.add_arrays(features).tobytes()
 
     result, computed = {}, 0
-    for split in splits:
-        shards, data = chunks(pack.rows(split), _SHARD), bytearray()
+    for split, amp in splits.items():
+        shards, data = chunks(pack.rows(split), _SHARD_BATCHES * batch), bytearray()
         shown = track(shards, f"Features of {split}", len(shards)) if team.leads else shards
         for number, rows in enumerate(shown):
-            path = folder / f"{split}-{number}.bin"
+            path = folder / f"{split}{_variant(network, amp, batch)}-{number}.bin"
             if not (shard := team.share(_read(path) if team.leads else b"")):
-                shard, computed = compute(rows), computed + len(rows)
+                shard, computed = compute(rows, amp), computed + len(rows)
                 if team.leads:
                     with atomic_file(path) as draft:
                         draft.write_bytes(hashlib.sha256(shard).digest() + shard)
@@ -68,6 +80,14 @@ def _key(card: Card, network: Network, pack: Pack) -> str:
     return value_digest([pack.digest, weights.hexdigest(), shape, code_digest(), machine_kind()])[
         :16
     ]
+
+
+def _variant(network: Network, amp: AmpParams, batch: int) -> str:
+    """What else decides a GPU's bits."""
+    if not on_gpu():
+        return ""
+    precision = f"{amp.level}-{amp.dtype}" if uses_amp(amp) else "float32"
+    return f"-{precision}-{network.layout}-{batch}"
 
 
 def _read(path: Path) -> bytes:

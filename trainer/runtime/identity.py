@@ -6,6 +6,7 @@ from pathlib import Path
 
 from trainer.core.files import file_digest, value_digest
 from trainer.core.plugins import stage_dependencies
+from trainer.runtime import cuda
 
 _PACKAGES = ("core", "scoring", "data", "models", "runtime", "training")
 
@@ -31,13 +32,12 @@ def machine_kind() -> dict[str, str]:
     """What can change the last bits of Paddle's arithmetic."""
     import paddle
 
-    from trainer.runtime.device import describe_device, on_gpu
+    from trainer.runtime.device import describe_device, on_cuda
 
     cpuinfo = Path("/proc/cpuinfo")
     lines = cpuinfo.read_text().splitlines() if cpuinfo.exists() else []
     names = [line.split(":")[1].strip() for line in lines if line.startswith("model name")]
-    flags = paddle.get_flags(["FLAGS_cudnn_deterministic"]) if on_gpu() else {}
-    return {name: str(value) for name, value in flags.items()} | {
+    return (cuda.settings() if on_cuda() else {}) | {
         "Paddle": paddle.__version__,
         "device": describe_device(),
         "processor": names[0] if names else platform.machine(),

@@ -20,10 +20,21 @@ def infer(
     forward: Forward, batches: Iterable[np.ndarray], amp: AmpParams = FLOAT32
 ) -> Iterator[np.ndarray]:
     """Each batch's outputs, in float32. The caller puts the network in evaluation mode."""
+    return (outputs.numpy() for outputs in _on_device(forward, batches, amp))
+
+
+def infer_together(forward: Forward, batches: Iterable[np.ndarray], amp: AmpParams) -> np.ndarray:
+    """The outputs of one or more batches, joined. It waits for the device once, at the end."""
+    return paddle.concat(list(_on_device(forward, batches, amp))).numpy()
+
+
+def _on_device(
+    forward: Forward, batches: Iterable[np.ndarray], amp: AmpParams
+) -> Iterator[paddle.Tensor]:
     for batch in batches:
         with paddle.no_grad(), autocast(amp):
             outputs = forward(upload(batch))
-        yield outputs.astype("float32").numpy()
+        yield outputs.astype("float32")
 
 
 def chunks(rows: np.ndarray, size: int) -> list[np.ndarray]:

@@ -1,25 +1,52 @@
 """A worker chooses its device and meets the others."""
 
 import os
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from paddle import distributed
 
+from trainer.core.files import write_text
+from trainer.runtime import cuda
 from trainer.runtime.config import DeviceName
-from trainer.runtime.device import on_gpu, select_device
+from trainer.runtime.device import activate, on_cuda, on_gpu
 from trainer.runtime.parallel import ParallelTeam
+from trainer.runtime.reservation import reserve_devices
 from trainer.runtime.shared_memory import SharedMemoryTeam
 from trainer.runtime.team import Team
 from trainer.runtime.worker import MEMORY_VARIABLE, Assignment
 
+_BACKENDS = {"cpu": "gloo", cuda.KIND: "nccl", "xpu": "bkcl"}  # any plug-in's device has xccl
 
-def join_team(device: DeviceName, assignment: Assignment) -> Team:
-    """Choose this process's device, and meet the others."""
-    # The last local process's GPU is asked for first, so that all refuse alike if it is absent.
-    select_device(device, "train.device", assignment.local_size - 1)
-    select_device(device, "train.device", assignment.local_rank)
-    os.environ["PADDLE_DISTRI_BACKEND"] = "nccl" if on_gpu() else "gloo"
-    os.environ["FLAGS_selected_gpus"] = str(assignment.local_rank)  # noqa: SIM112
-    distributed.init_parallel_env()
-    if MEMORY_VARIABLE in os.environ and not on_gpu():
-        return SharedMemoryTeam(int(os.environ[MEMORY_VARIABLE]))
-    return ParallelTeam()
+
+@contextmanager
+def join_team(device: DeviceName, assignment: Assignment) -> Iterator[Team]:
+    """Take this process's device, and meet the others."""
+    with _own_device(device, assignment) as own:
+        activate(own)
+        if on_cuda():
+            cuda.require_nccl()
+        kind, _, index = own.partition(":")
+        os.environ["PADDLE_DISTRI_BACKEND"] = _BACKENDS.get(kind, "xccl")
+        if on_gpu():
+            os.environ[f"FLAGS_selected_{kind}s"] = index
+        distributed.init_parallel_env()
+        if MEMORY_VARIABLE in os.environ and not on_gpu():
+            yield SharedMemoryTeam(int(os.environ[MEMORY_VARIABLE]))
+        else:
+            yield ParallelTeam()
+
+
+@contextmanager
+def _own_device(device: DeviceName, assignment: Assignment) -> Iterator[str]:
+    """A machine's first process reserves for all. If it fails, the supervisor ends the others."""
+    listing = assignment.folder / "devices"
+    if assignment.local_rank == 0:
+        with reserve_devices(device, "train.device", assignment.local_size) as devices:
+            write_text(listing, " ".join(devices))
+            yield devices[0]
+    else:
+        while not listing.exists():
+            time.sleep(0.02)
+        yield listing.read_text().split()[assignment.local_rank]

@@ -1,34 +1,19 @@
 """Mixed precision, and Paddle's loss scaler."""
 
 from contextlib import AbstractContextManager, nullcontext
-from functools import cache
 from typing import Any
 
 import paddle
 
-from trainer.core.errors import UserError
+from trainer.runtime import cuda
 from trainer.runtime.config import AmpParams
-from trainer.runtime.device import on_gpu
+from trainer.runtime.device import is_repeatable, on_cuda, on_gpu
 
 FLOAT32 = AmpParams()
 
 
 def uses_amp(params: AmpParams) -> bool:
     return params.level != "O0" and on_gpu()
-
-
-class UnsupportedPrecision(UserError):
-    """On a GPU that is too old, Paddle would only warn, and run in float32."""
-
-
-@cache
-def _require(dtype: str) -> None:
-    needed = 8 if dtype == "bfloat16" else 7
-    if paddle.device.cuda.get_device_capability()[0] < needed:
-        raise UnsupportedPrecision(
-            f"{dtype} needs a GPU of compute capability {needed}.0 or more. Choose another "
-            "amp.dtype, or amp.level O0."
-        )
 
 
 def autocast(params: AmpParams) -> AbstractContextManager[object]:
@@ -40,8 +25,14 @@ def autocast(params: AmpParams) -> AbstractContextManager[object]:
     """
     if not uses_amp(params):
         return nullcontext()
-    _require(params.dtype)
-    return paddle.amp.auto_cast(level=params.level, dtype=params.dtype, use_promote=False)
+    if on_cuda():
+        cuda.require_dtype(params.dtype)
+    return paddle.amp.auto_cast(
+        custom_black_list=cuda.float32_operators(params.dtype, is_repeatable()),
+        level=params.level,
+        dtype=params.dtype,
+        use_promote=False,
+    )
 
 
 class LossScaler:

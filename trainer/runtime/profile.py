@@ -6,7 +6,7 @@ from pathlib import Path
 
 import paddle
 
-from trainer.runtime.device import gpu_count, on_gpu
+from trainer.runtime.device import gpu_count, on_cuda
 
 _TRACED = (3, 8)  # from and to which update of this process; the first ones are warming up
 
@@ -26,6 +26,6 @@ def profiling(path: Path | None, say: Callable[[str], None]) -> Iterator[Callabl
         say(f"Wrote a trace of a few updates to {path}.")
 
     kinds = paddle.profiler.ProfilerTarget
-    targets = [kinds.CPU, kinds.GPU] if on_gpu() else [kinds.CPU]
+    targets = [kinds.CPU, kinds.GPU] if on_cuda() else [kinds.CPU]
     with paddle.profiler.Profiler(targets=targets, scheduler=_TRACED, on_trace_ready=write) as run:
         yield run.step

@@ -10,7 +10,7 @@ from trainer.runtime.config import AmpParams
 from trainer.runtime.fast_layers import speed_up
 from trainer.runtime.features import frozen_features
 from trainer.runtime.inference import chunks, infer, pack_batches
-from trainer.runtime.precision import FLOAT32, uses_amp
+from trainer.runtime.precision import FLOAT32
 from trainer.runtime.team import Team
 
 
@@ -25,9 +25,9 @@ def pack_logits(
 ) -> np.ndarray:
     """float32 [images, outputs], for a split that is not empty."""
     speed_up(network)
-    if card.frozen and not uses_amp(amp):
-        features = frozen_features(card, network, pack, [split], workers, Team())[split]
-        return np.concatenate(list(infer(network.head, chunks(features, batch_size))))
+    if card.frozen:
+        features = frozen_features(card, network, pack, {split: amp}, batch_size, workers, Team())
+        return np.concatenate(list(infer(network.head, chunks(features[split], batch_size), amp)))
     parts = chunks(pack.rows(split), batch_size)
     batches = track(pack_batches(pack, card.view, parts, workers), f"Scoring {split}", len(parts))
     return np.concatenate(list(infer(network, batches, amp)))

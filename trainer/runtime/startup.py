@@ -10,6 +10,7 @@ from importlib.metadata import PackageNotFoundError, version
 
 from trainer.core.console import core_count
 from trainer.runtime.cpu import tune_cpu
+from trainer.runtime.cuda import tune_allocator
 
 
 def load_paddle(threads: int | None = None) -> None:
@@ -20,6 +21,7 @@ def load_paddle(threads: int | None = None) -> None:
     if "paddle" in sys.modules:
         return
     tune_cpu(threads or core_count())
+    tune_allocator()
     os.environ.setdefault("GLOG_minloglevel", "2")
     if _is_paddle_2():
         # Paddle 2.6 exports a zlib of its own; a library loaded later binds to it and crashes.

@@ -13,7 +13,7 @@ from trainer.core.files import atomic_file, read_versioned, write_json
 from trainer.evaluation.decisions import Decisions
 from trainer.models.card import Card
 from trainer.models.store import load_model
-from trainer.runtime.device import select_device
+from trainer.runtime.device import using
 from trainer.runtime.inference import infer
 from trainer.serving import graph
 
@@ -23,10 +23,10 @@ TOLERANCE = 1e-4  # of a probability
 _GRAPH_FILES = ("model.onnx", "inference.json", "inference.pdmodel", "inference.pdiparams")
 
 
+@using("cpu")
 def export_model(model: Path, kind: str, out: Path, images: np.ndarray) -> float:
     """Export, try it on uint8 [images, height, width, 3], and give the largest difference."""
     _check_free(out)
-    select_device("cpu", "export")
     card, network = load_model(model)
     # Batches of two sizes show that the batch dimension is free.
     images = images if len(images) > 2 else np.concatenate([images] * 3)

@@ -15,6 +15,7 @@ from trainer.evaluation.decisions import Decisions, binary_outputs
 from trainer.ingest.decode import BadImage
 from trainer.models.card import read_card
 from trainer.runtime.config import DeviceName
+from trainer.runtime.cuda import forbid_tf32
 from trainer.runtime.startup import load_paddle
 from trainer.serving.images import Source, model_input
 from trainer.serving.prediction import Prediction, decide
@@ -38,12 +39,15 @@ class Predictor:
         self._decisions = Decisions.of(self._card)
         load_paddle()
         from trainer.models.store import load_model
-        from trainer.runtime.device import select_device
+        from trainer.runtime.device import choose_device, using
         from trainer.runtime.fast_layers import speed_up
 
-        select_device(device, "The device option")
-        _, self._network = load_model(self._folder)
-        speed_up(self._network)
+        self._device = choose_device(device, "The device option")
+        if self._device != "cpu":
+            forbid_tf32()
+        with using(self._device):
+            _, self._network = load_model(self._folder)
+            speed_up(self._network)
 
     @property
     def classes(self) -> tuple[str, ...]:
@@ -87,9 +91,11 @@ class Predictor:
             yield from (next(made) if isinstance(item, tuple) else item for item in batch)
 
     def _run(self, batch: list[tuple[str | None, np.ndarray]]) -> list[Prediction]:
+        from trainer.runtime.device import using
         from trainer.runtime.inference import infer
 
-        [logits] = infer(self._network, [np.stack([pixels for _, pixels in batch])])
+        with using(self._device):
+            [logits] = infer(self._network, [np.stack([pixels for _, pixels in batch])])
         if not np.isfinite(logits).all():
             raise UserError(
                 f"The model {self._folder} gives outputs that are not numbers. "

@@ -51,20 +51,22 @@ def build_feed(
 ) -> Feed:
     """Collective."""
     train, val = pack.rows("train"), pack.rows("val")
+    val_amp = params.amp if params.amp.validation else FLOAT32
     if card.frozen and not params.augment.is_random:
-        features = frozen_features(card, network, pack, ["train", "val"], workers, team)
+        splits = {"train": params.amp, "val": val_amp}
+        features = frozen_features(card, network, pack, splits, params.batch_size, workers, team)
 
         def feature_batch(epoch: int, rows: np.ndarray) -> Batch:
             return Batch(features["train"][np.searchsorted(train, rows)], pack.labels[rows])
 
         def head_logits(parts: list[np.ndarray]) -> Iterator[np.ndarray]:
-            return infer(network.head, (features["val"][part] for part in parts))
+            return infer(network.head, (features["val"][part] for part in parts), val_amp)
 
         return Feed(_FromFeatures(network.head), [], feature_batch, head_logits, workers=0)
 
     def image_logits(parts: list[np.ndarray]) -> Iterator[np.ndarray]:
         batches = pack_batches(pack, card.view, (val[part] for part in parts), workers)
-        return infer(network, batches, params.amp if params.amp.validation else FLOAT32)
+        return infer(network, batches, val_amp)
 
     make = augmented_batches(pack, card.view, params.augment, params.seed)
     return Feed(_FromImages(network), list(network.aux_names), make, image_logits, workers)

@@ -4,8 +4,7 @@ import time
 from collections.abc import Callable
 from contextlib import closing, nullcontext
 from dataclasses import dataclass
-
-import numpy as np
+from itertools import chain, pairwise
 
 from trainer.core.errors import Interrupted
 from trainer.data.loader import Loader
@@ -25,7 +24,6 @@ class Run:
 
     params: TrainParams
     state: TrainState
-    labels: np.ndarray  # of the whole pack
     loader: Loader
     schedule: Schedule
     stepper: Stepper
@@ -55,12 +53,13 @@ def _train_epoch(run: Run) -> None:
     updates = run.loader.updates(progress.epoch, progress.position)
     with closing(updates), run.monitor.epoch(progress):
         asked = time.perf_counter()
-        for update in updates:
+        for update, upcoming in pairwise(chain(updates, [None])):
+            assert update
             waited = time.perf_counter() - asked
             rate = _rate(run, progress.position)
             asks = Requests(stop=run.should_stop(), checkpoint=run.keeper.is_due())
             detail = run.monitor.wants_detail(progress)
-            result = run.stepper.step(update, run.labels[update.rows], rate, asks, detail)
+            result = run.stepper.step(update, upcoming, rate, asks, detail)
             run.tally.add(progress, update, result)
             run.monitor.updated(progress, update, result, rate, waited)
             run.after_update()

@@ -61,9 +61,9 @@ def run_job(job: Job, stop: StopRequest | None = None) -> None:
         return
     stop = stop or StopRequest()
     load_paddle(job.threads)
-    from trainer.runtime.device import select_device
+    from trainer.runtime.reservation import using_free_device
     from trainer.runtime.team import Team
     from trainer.training.train import train
 
-    select_device(job.train.device, "train.device")
-    train(job, Team(), stop)
+    with using_free_device(job.train.device, "train.device"):
+        train(job, Team(), stop)

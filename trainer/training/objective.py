@@ -27,22 +27,32 @@ class _Piece:
     loss: Loss
     smoothing: float
 
-    def total(self, logits: paddle.Tensor, labels: np.ndarray, shares: np.ndarray) -> paddle.Tensor:
-        """The loss summed over the known cells, each image's times its entry in `shares`."""
+    @property
+    def widths(self) -> list[int]:
+        """The columns of the two arrays of `targets`."""
+        return [sum(stop - start for start, stop in self.outputs), len(self.columns)]
+
+    def targets(self, labels: np.ndarray, shares: np.ndarray) -> list[np.ndarray]:
+        """The smoothed targets; and the cells' weights: the image's share, or 0 if unknown."""
         binary, values = self.name == "binary", labels[:, self.columns]
-        own = logits  # where that is all of them, a copy would only cost host time
-        if self.outputs != [(0, logits.shape[1])]:
-            # Slices, since a repeatable GPU runs the gradient of `index_select` on one thread.
-            own = paddle.concat([logits[:, start:stop] for start, stop in self.outputs], axis=1)
-        hot = values == (1 if binary else np.arange(own.shape[1]))
+        hot = values == (1 if binary else np.arange(self.widths[0]))
         even = 0.5 if binary else 1 / hot.shape[1]
         targets = hot * (1 - self.smoothing) + self.smoothing * even
         # The mask comes from the labels as they were, so smoothing cannot revive an unknown cell.
         known = values != UNKNOWN
         if not binary and not known.all():
             targets[~known[:, 0]] = even  # a loss may divide by the targets' sum
-        cells = self._checked(self.loss(own, upload(targets.astype(np.float32))), list(own.shape))
-        return (cells * upload((known * shares[:, None]).astype(np.float32))).sum()
+        return [targets, known * shares[:, None]]
+
+    def total(
+        self, logits: paddle.Tensor, targets: paddle.Tensor, weights: paddle.Tensor
+    ) -> paddle.Tensor:
+        """The weighted sum of the cells' losses."""
+        own = logits  # where that is all of them, a copy would only cost host time
+        if self.outputs != [(0, logits.shape[1])]:
+            # Slices, since a repeatable GPU runs the gradient of `index_select` on one thread.
+            own = paddle.concat([logits[:, start:stop] for start, stop in self.outputs], axis=1)
+        return (self._checked(self.loss(own, targets), list(own.shape)) * weights).sum()
 
     def _checked(self, cells: paddle.Tensor, shape: list[int]) -> paddle.Tensor:
         """A loss that was already averaged would broadcast over the mask, and defeat it."""
@@ -93,26 +103,41 @@ class Objective:
         """[terms]: how many of these images have a known cell in each term."""
         return np.array([(labels[:, c] != UNKNOWN).any(axis=1).sum() for c in self._columns])
 
-    def terms(
-        self, logits: Sequence[paddle.Tensor], batch: Batch, labelled: np.ndarray
-    ) -> paddle.Tensor:
-        """[terms]: this batch's part of each term's mean over a whole update.
+    def targets(self, batch: Batch, labelled: np.ndarray) -> np.ndarray:
+        """float32 [images, columns]: all that `terms` needs of a batch, so that it is one upload.
 
-        `logits` are the main ones, then the auxiliary ones. `labelled` counts that update's images,
-        over all its passes and processes, so the parts add up to what one large batch gives.
+        `labelled` counts the update's images, over all its micro-batches and processes, so that
+        the parts add up to what one large batch gives.
         """
         sides = [(batch.labels, np.ones(len(batch.labels)))]
         if batch.partners is not None and batch.shares is not None:
             # Losses are mixed, not targets: each side has its own unknown cells.
             sides = [(batch.labels, batch.shares), (batch.partners, 1 - batch.shares)]
+        arrays = [
+            array
+            for pieces, count in zip(self._pieces, labelled, strict=False)
+            for piece in pieces
+            for labels, shares in sides
+            for array in piece.targets(labels, shares / max(count, 1))
+        ]
+        return np.concatenate(arrays, axis=1, dtype=np.float32)
+
+    def terms(self, logits: Sequence[paddle.Tensor], targets: paddle.Tensor) -> paddle.Tensor:
+        """[terms]: this batch's part of each term's mean over a whole update.
+
+        `logits` are the main ones, then the auxiliary ones.
+        """
+        widths = [piece.widths for pieces in self._pieces for piece in pieces]
+        sides = targets.shape[1] // sum(map(sum, widths))
+        arrays = paddle.split(targets, [width for pair in widths for width in pair * sides], axis=1)
         totals = []
         for head in logits:
-            head = head.astype("float32")
-            for pieces, count in zip(self._pieces, labelled, strict=False):
+            head, unread = head.astype("float32"), iter(arrays)
+            for pieces in self._pieces:
                 parts = [
-                    piece.total(head, labels, shares / max(count, 1))
+                    piece.total(head, next(unread), next(unread))
                     for piece in pieces
-                    for labels, shares in sides
+                    for _ in range(sides)
                 ]
                 totals.append(sum(parts[1:], parts[0]))
         return paddle.stack(totals)

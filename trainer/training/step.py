@@ -12,9 +12,10 @@ from trainer.core.errors import UserError
 from trainer.core.labels import UNKNOWN
 from trainer.data.loader import Batch, Update
 from trainer.data.order import Purpose, random_for
-from trainer.runtime.device import upload
+from trainer.runtime.device import Prefetch, upload
 from trainer.runtime.flat import flat_norm
 from trainer.runtime.precision import autocast
+from trainer.runtime.sync_batch_norm import SyncBatchNorm, syncs_batch_norm
 from trainer.runtime.team import Team
 from trainer.training.config import TrainParams
 from trainer.training.objective import Objective
@@ -43,18 +44,35 @@ class StepResult:
     requests: Requests
 
 
+@dataclass(frozen=True)
+class _Staged:
+    """An update on its way to the device."""
+
+    update: Update
+    labelled: np.ndarray
+    uploads: list[Prefetch]  # each micro-batch's inputs and targets
+
+
 class Stepper:
     def __init__(
         self,
         state: TrainState,
         model: nn.Layer,
         objective: Objective,
+        labels: np.ndarray,
         params: TrainParams,
         team: Team,
     ) -> None:
-        """`model` maps a batch's inputs to a list of logits. `state` holds its parameters."""
+        """`model` maps a batch's inputs to a list of logits. `state` holds its parameters.
+
+        `labels` are those of the whole pack.
+        """
         self._state, self._objective, self._params, self._team = state, objective, params, team
+        self._labels = labels
+        syncs = syncs_batch_norm(params.sync_batch_norm, team.size)
+        self._sync = SyncBatchNorm(model, team) if syncs else None
         self._model = team.wrap(model)
+        self._next: _Staged | None = None
         self._checked = False
         self._flags = {
             Requests(*pair): upload(np.array(pair, np.float32))
@@ -62,16 +80,23 @@ class Stepper:
         }
 
     def step(
-        self, update: Update, labels: np.ndarray, rate: float, asks: Requests, detail: bool = False
+        self,
+        update: Update,
+        upcoming: Update | None,
+        rate: float,
+        asks: Requests,
+        detail: bool = False,
     ) -> StepResult:
-        """`labels` are those of the whole update; `detail` asks for `gradient_means`."""
+        """`upcoming` is uploaded while `update` runs; `detail` asks for `gradient_means`."""
         state, fused = self._state, self._state.fused
-        labelled = self._objective.labelled(labels)
-        terms, logits = self._accumulate(update, labelled)
+        staged = self._next if self._next and self._next.update is update else self._stage(update)
+        labelled = staged.labelled
+        terms, logits = self._accumulate(staged)
         shared = self._exchange([terms, self._flags[asks]])
         scaling = state.scaler.unscale(state.optimizer)
         norm = flat_norm(fused.gradients)
         means = [p.grad.abs().mean().reshape([1]) for p in fused.trained.values()] if detail else []
+        self._next = self._stage(upcoming) if upcoming else None
         # The update's one wait for the device: all that the host needs comes in one array.
         fetched = paddle.concat([*shared, scaling, norm, *means, *logits]).numpy()
         term_values, rest = fetched[: len(labelled)], fetched[len(labelled) :]
@@ -90,22 +115,27 @@ class Stepper:
             requests=Requests(stop > 0, checkpoint > 0),
         )
 
-    def _accumulate(
-        self, update: Update, labelled: np.ndarray
-    ) -> tuple[paddle.Tensor, list[paddle.Tensor]]:
+    def _stage(self, update: Update) -> _Staged:
+        labelled = self._objective.labelled(self._labels[update.rows])
+        batches = [batch if len(batch.labels) else _blanks(batch) for batch in update.batches]
+        uploads = [Prefetch([b.inputs, self._objective.targets(b, labelled)]) for b in batches]
+        return _Staged(update, labelled, uploads)
+
+    def _accumulate(self, staged: _Staged) -> tuple[paddle.Tensor, list[paddle.Tensor]]:
         """Add up the passes' gradients. Gives this process's part of the terms, and its logits."""
         state, team = self._state, self._team
         # Dropout follows from the update's number, so a resume needs no generator's state.
         chance = random_for(Purpose.NETWORK, self._params.seed, state.progress.update, team.rank)
         paddle.seed(int(chance.integers(1, 2**31)))
         parts, logits = [], []
-        for number, batch in enumerate(update.batches, 1):
-            with team.passing(self._model, last=number == len(update.batches)):
+        for number, batch in enumerate(staged.update.batches):
+            inputs, targets = staged.uploads[number].tensors()
+            with team.passing(self._model, last=number == len(staged.uploads) - 1):
                 if len(batch.labels):
-                    terms, outputs = self._pass(batch, labelled)
+                    terms, outputs = self._pass(inputs, targets)
                     logits.append(outputs.astype("float32").flatten())
                 else:
-                    terms = self._empty_pass(batch, labelled)
+                    terms = self._empty_pass(inputs, targets)
             parts.append(terms)
         team.average(state.fused.gradients)
         if not self._checked:
@@ -113,25 +143,26 @@ class Stepper:
             self._checked = True
         return sum(parts[1:], parts[0]), logits
 
-    def _pass(self, batch: Batch, labelled: np.ndarray) -> tuple[paddle.Tensor, paddle.Tensor]:
+    def _pass(
+        self, inputs: paddle.Tensor, targets: paddle.Tensor
+    ) -> tuple[paddle.Tensor, paddle.Tensor]:
         with autocast(self._params.amp):
-            outputs = self._model(upload(batch.inputs))
+            outputs = self._model(inputs)
         if self._params.to_static:
             self._state.fused.reattach_gradients()
-        terms = self._objective.terms(outputs, batch, labelled)
+        terms = self._objective.terms(outputs, targets)
         # Processes average their gradients, and these parts are meant to be added.
         self._state.scaler.scale(self._objective.combine(terms) * self._team.size).backward()
         return terms.detach(), outputs[0].detach()
 
-    def _empty_pass(self, empty: Batch, labelled: np.ndarray) -> paddle.Tensor:
-        """A process with no image must still join the exchange, so it runs unlabelled blanks."""
-        blanks = Batch(
-            np.zeros((2, *empty.inputs.shape[1:]), empty.inputs.dtype),
-            np.full((2, empty.labels.shape[1]), UNKNOWN, np.int32),
-        )
+    def _empty_pass(self, blanks: paddle.Tensor, targets: paddle.Tensor) -> paddle.Tensor:
+        """A pass that leaves no trace of its images in BatchNorm's statistics."""
+        if self._sync:
+            with self._sync.leaving_out():
+                return self._pass(blanks, targets)[0]
         statistics = self._state.fused.statistics
         before = None if statistics is None else statistics.clone()
-        terms, _ = self._pass(blanks, labelled)
+        terms, _ = self._pass(blanks, targets)
         if before is not None:
             paddle.assign(before, statistics)
         return terms
@@ -182,3 +213,11 @@ class Stepper:
         progress.position += 1
         progress.skipped += overflowed
         progress.skipped_in_a_row = progress.skipped_in_a_row + 1 if overflowed else 0
+
+
+def _blanks(empty: Batch) -> Batch:
+    """A process with no image must still join the exchange, so it runs unlabelled blanks."""
+    return Batch(
+        np.zeros((2, *empty.inputs.shape[1:]), empty.inputs.dtype),
+        np.full((2, empty.labels.shape[1]), UNKNOWN, np.int32),
+    )

@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import paddle
 
 from trainer.core.errors import Interrupted, UserError
 from trainer.core.files import value_digest
@@ -23,6 +22,7 @@ from trainer.models.card import Card
 from trainer.models.network import Network
 from trainer.models.pretrained import find_start
 from trainer.models.store import start_network
+from trainer.runtime.compiling import check_compilable, compile_model
 from trainer.runtime.config import runs_folder
 from trainer.runtime.device import describe_device, on_gpu, out_of_memory_advice, set_repeatable
 from trainer.runtime.fast_layers import speed_up
@@ -30,6 +30,7 @@ from trainer.runtime.identity import machine_kind
 from trainer.runtime.precision import uses_amp
 from trainer.runtime.profile import profiling
 from trainer.runtime.stopping import StopRequest
+from trainer.runtime.sync_batch_norm import syncs_batch_norm
 from trainer.runtime.team import Team
 from trainer.training.checkpoint import Checkpoints, Snapshot
 from trainer.training.events import Events
@@ -66,8 +67,7 @@ def train(job: Job, team: Team, stop: StopRequest) -> None:
     """Collective. Paddle is loaded, and its current device is this process's."""
     pack = Pack(job.data)
     _check_data(job, pack)
-    set_repeatable(job.train.deterministic)
-    card, network = _start(job, pack)
+    card, network = start_model(job, pack)
     params = {"model": job.model.model_dump(), "train": job.train.model_dump()}
     inputs = params | {
         "data": pack.digest,
@@ -100,16 +100,21 @@ def train(job: Job, team: Team, stop: StopRequest) -> None:
             thin_runs(runs_folder(), job.runtime.keep_runs, spare=named)
 
 
-def _start(job: Job, pack: Pack) -> tuple[Card, Network]:
+def start_model(job: Job, pack: Pack) -> tuple[Card, Network]:
+    """The network as training begins, set up for the current device."""
+    params = job.train
+    set_repeatable(params.deterministic)
+    if params.to_static:
+        check_compilable(params.amp, syncs_batch_norm(params.sync_batch_norm, params.processes))
     start, model = find_start(job.model), job.model
     view = View(model.image_size[0], model.image_size[1], model.center_crop)
     card = Card(
         start.architecture, pack.space, view, pack.settings, start.origin, model.freeze is True
     )
-    network = start_network(card, start, job.train.seed)
-    if job.train.sync_batch_norm and job.train.processes > 1 and on_gpu():
-        network = paddle.nn.SyncBatchNorm.convert_sync_batchnorm(network)
-    if not job.train.to_static:
+    network = start_network(card, start, params.seed)
+    if params.amp.channels_last and uses_amp(params.amp):
+        network.prefer_channels_last(params.deterministic)
+    if not params.to_static:
         speed_up(network)
     return card, network
 
@@ -144,7 +149,7 @@ def _open_log(job: Job, card: Card, pack: Pack, folder: Path, params: dict[str, 
     log.write(", ".join(f"{name} {value}" for name, value in versions.items()))
     sizes = ", ".join(f"{len(pack.rows(split)):,} {split}" for split in SPLITS)
     log.say(
-        f"Training {card.architecture.type} on {describe_device()}, "
+        f"Training {card.architecture.type} on {describe_device(numbered=True)}, "
         f"processes {job.train.processes}, threads {job.threads}.\n"
         f"Images: {sizes}. Log: {folder / 'train.log'}"
     )
@@ -179,7 +184,7 @@ def _assemble(
         state.restore(snapshot)
     objective = Objective(params.loss, pack.space, pack.labels[rows], feed.aux_names)
     order = Order(rows, params.seed, params.batch_size, params.accum_steps, team.size)
-    model = paddle.jit.to_static(feed.model, full_graph=True) if params.to_static else feed.model
+    model = compile_model(feed.model) if params.to_static else feed.model
     validator = None
     if len(val):
         validator = Validator(params, pack.space, pack.labels[val], feed.val_logits, team)
@@ -198,10 +203,9 @@ def _assemble(
     return Run(
         params=params,
         state=state,
-        labels=pack.labels,
         loader=Loader(order, feed.make_batch, team.rank, feed.workers),
         schedule=Schedule(params),
-        stepper=Stepper(state, model, objective, params, team),
+        stepper=Stepper(state, model, objective, pack.labels, params, team),
         tally=tally,
         validator=validator,
         keeper=Keeper(checkpoints, seconds, setting.inputs, state, tally, monitor, team),

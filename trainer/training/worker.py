@@ -11,7 +11,8 @@ def main(assignment: Assignment) -> None:
     from trainer.runtime.joining import join_team
     from trainer.training.train import train
 
-    train(job, join_team(job.train.device, assignment), assignment.stop)
+    with join_team(job.train.device, assignment) as team:
+        train(job, team, assignment.stop)
 
 
 if __name__ == "__main__":

@@ -1,0 +1,48 @@
+"""Check that CUDA has each kernel that the simulated device ran, since that one takes any dtype.
+
+    python -m tests.support.simulated_device.cuda_kernels LOG...
+
+A log is what SIMULATED_KERNEL_LOG named. This needs paddlepaddle-gpu 2.6.2, and no GPU.
+"""
+
+import re
+import sys
+from pathlib import Path
+
+from trainer.runtime.startup import load_paddle
+
+# Paddle 3's kernels that 2.6.2 lacks, and those that it runs in their place.
+IN_PADDLE_2 = {
+    "linear_v2": ["matmul", "add"],
+    "linear_v2_grad": ["matmul_grad", "add_grad"],
+}
+
+
+def cuda_kernels():
+    """Pairs of name and dtype."""
+    load_paddle(1)
+    import paddle
+
+    table = paddle.base.core._get_all_register_op_kernels("phi")
+    return {
+        (name, re.search(r"data_type\[(?:.*::)?(\w+)\]", key)[1])
+        for name, keys in table.items()
+        for key in keys
+        if "gpu" in key.lower()
+    }
+
+
+def main(logs):
+    used = {tuple(line.split()) for log in logs for line in Path(log).read_text().splitlines()}
+    known = cuda_kernels()
+    missing = [
+        f"{name} {dtype}"
+        for name, dtype in sorted(used)
+        if not all((other, dtype) in known for other in IN_PADDLE_2.get(name, [name]))
+    ]
+    print(f"{len(used)} kernels ran on the simulated device, and CUDA lacks {len(missing)}.")
+    return "\n".join(missing) or None
+
+
+if __name__ == "__main__":
+    sys.exit(main(sys.argv[1:]))
