@@ -17,7 +17,7 @@ from trainer.doctor.trial import StopAfter, Trial
 _VIT = {"type": "vit_tiny", "args": {"width": 64, "depth": 2, "heads": 2, "patch_size": 4}}
 # At this size the first maps' pooling windows overlap, which is where an order of adding shows.
 _RESNET = {"type": "resnet18", "args": {}, "image_size": [16, 16]}
-_BRIEF = {"epochs": 1, "batch_size": 35, "accum_steps": 1, "ema": None, "lr": 0.001}
+_BRIEF: dict[str, Any] = {"epochs": 1, "batch_size": 35, "accum_steps": 1, "ema": None, "lr": 0.001}
 _DTYPES = ("float16", "bfloat16")
 
 

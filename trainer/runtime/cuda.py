@@ -57,6 +57,11 @@ def pinned_place() -> Any:
     return _paddle().CUDAPinnedPlace()
 
 
+def allocates_by_stream() -> bool:
+    """Whether each stream has its own pool of memory. Paddle's Windows build has one for all."""
+    return sys.platform != "win32"
+
+
 def set_repeatable(repeatable: bool) -> None:
     _paddle().set_flags(
         {

@@ -158,6 +158,9 @@ class Prefetch:
             return
         self._sources = [_on_host(array) for array in arrays]
         stream = _copy_stream(paddle.get_device())
+        if not (on_cuda() and cuda.allocates_by_stream()):
+            # The copies may be given memory that the queued work has freed and still uses.
+            stream.wait_stream(paddle.device.current_stream())
         with paddle.device.stream_guard(stream):
             self._tensors = [_to_device(source) for source in self._sources]
         self._copied = stream.record_event()

@@ -5,7 +5,6 @@
 A log is what SIMULATED_KERNEL_LOG named. This needs paddlepaddle-gpu 2.6.2, and no GPU.
 """
 
-import re
 import sys
 from pathlib import Path
 
@@ -13,6 +12,7 @@ from trainer.runtime.startup import load_paddle
 
 # Paddle 3's kernels that 2.6.2 lacks, and those that it runs in their place.
 IN_PADDLE_2 = {
+    "div_scale": ["scale"],  # DataParallel divides the gradients by the number of processes
     "linear_v2": ["matmul", "add"],
     "linear_v2_grad": ["matmul_grad", "add_grad"],
 }
@@ -23,12 +23,13 @@ def cuda_kernels():
     load_paddle(1)
     import paddle
 
-    table = paddle.base.core._get_all_register_op_kernels("phi")
+    # Each key reads "(GPUDNN, Undefined(AnyLayout), float32)".
+    table = paddle.base.core._get_registered_phi_kernels("function")
     return {
-        (name, re.search(r"data_type\[(?:.*::)?(\w+)\]", key)[1])
+        (name, key.strip("()").split()[-1])
         for name, keys in table.items()
         for key in keys
-        if "gpu" in key.lower()
+        if key.startswith("(GPU")
     }
 
 
