@@ -1,41 +1,16 @@
 """The real dvc over a tiny project."""
 
 import json
-import os
 import re
 import shutil
-import subprocess
-import sys
-from pathlib import Path
 
 import pytest
 
-from trainer.core.yaml12 import dump_yaml, read_yaml
+from tests.support.projects import ROOT, STAGES, commit, edit, ran, run
 from trainer.doctor.trial import DATA, MODEL, TRAIN, make_photos
 
-ROOT = Path(__file__).parents[2]
 CARRIED = ["stages", "trainer", "plugins", "data/weights"]
 CARRIED_FILES = ["dvc.yaml", ".dvc/config", ".dvc/.gitignore", ".gitignore", ".dvcignore"]
-
-
-def run(folder, *command, check=True):
-    identity = {f"GIT_{w}_{k}": "test" for w in ("AUTHOR", "COMMITTER") for k in ("NAME", "EMAIL")}
-    path = {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
-    result = subprocess.run(
-        command, cwd=folder, env=os.environ | identity | path, capture_output=True, text=True
-    )
-    assert (result.returncode == 0) == check, result.stdout + result.stderr
-    return result.stdout if check else result.stdout + result.stderr
-
-
-def ran(output):
-    return re.findall(r"Running stage '(\w+)'", output)
-
-
-def edit(folder, section, **values):
-    params = read_yaml(folder / "params.yaml")
-    params[section] |= values
-    (folder / "params.yaml").write_text(dump_yaml(params))
 
 
 @pytest.fixture(scope="module")
@@ -51,9 +26,8 @@ def trained(tmp_path_factory):
     edit(folder, "model", **MODEL)
     edit(folder, "train", **TRAIN, threads=1)
     run(folder, "git", "init", "-q")
-    assert ran(run(folder, "dvc", "repro")) == ["prepare", "train", "evaluate", "report"]
-    run(folder, "git", "add", "-A")
-    run(folder, "git", "commit", "-qm", "Baseline")
+    assert ran(run(folder, "dvc", "repro")) == STAGES
+    commit(folder)
     return folder
 
 

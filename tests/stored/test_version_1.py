@@ -13,12 +13,15 @@ import pyarrow.parquet as pq
 import pytest
 
 from oarlock import Predictor
-from trainer.core.errors import UserError
-from trainer.core.predictions import read_predictions
-from trainer.core.yaml12 import dump_yaml, read_yaml
-from trainer.data.pack import Pack
-from trainer.models.card import read_card
-from trainer.training.checkpoint import read_checkpoint
+from tests.support.internals import (
+    Pack,
+    UserError,
+    dump_yaml,
+    read_card,
+    read_checkpoint,
+    read_predictions,
+    read_yaml,
+)
 
 STORED = Path(__file__).parent / "v1"
 SCORES = json.loads((STORED / "metrics/eval.json").read_text())
