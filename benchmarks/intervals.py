@@ -9,12 +9,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from trainer.compare.comparison import RESAMPLES, compare_predictions
 from trainer.core.labels import Attribute, LabelSpace
-from trainer.core.predictions import Predictions
-from trainer.evaluation.bootstrap import draw, interval, units_of
-from trainer.evaluation.comparison import RESAMPLES, compare_predictions
+from trainer.intervals.bootstrap import clusters_of, draw, interval
 from trainer.scoring.headline import headline
 from trainer.scoring.outcome import outcome_of, to_probabilities
+from trainer.scoring.predictions import Predictions
 
 RATES = (0.5, 0.3, 0.2)
 
@@ -51,8 +51,8 @@ def coverage(
     hits: Counter[str] = Counter()
     for trial in range(trials):
         runs = simulate(trial, images, rates, group)
-        units = units_of(runs[0].groups)
-        first, second = draw([outcome_of(run) for run in runs], units, resamples, trial)
+        clusters = clusters_of(runs[0].groups)
+        first, second = draw([outcome_of(run) for run in runs], clusters, resamples, trial)
         for name in first:
             ends = interval(second[name] - first[name])
             hits[name] += ends["low"] <= b[name] - a[name] <= ends["high"]

@@ -12,10 +12,10 @@ from pathlib import Path
 import click
 from PIL import Image
 
+from trainer.images.decode import decode
+from trainer.images.walk import walk
 from trainer.ingest.config import DataParams
-from trainer.ingest.decode import decode
 from trainer.ingest.prepare import prepare
-from trainer.ingest.walk import walk
 
 # scale, suffix, quality
 CHANGES = [

@@ -10,14 +10,14 @@ from statistics import mean
 import numpy as np
 
 from benchmarks.answering import BATCH, LEAST_AREA, answer, pace, product_pace, square_matrix
-from stages.check import checked_params
 from trainer.data.config import AugmentParams
 from trainer.data.loader import Loader, augmented_batches, plain_images
-from trainer.data.order import Order
-from trainer.data.pack import Pack
-from trainer.data.view import View
+from trainer.data.sampler import Sampler
 from trainer.models.card import Card
-from trainer.models.pretrained import find_start
+from trainer.models.preprocessing import Preprocessing
+from trainer.models.pretrained.find import find_pretrained
+from trainer.pack.reader import Pack
+from trainer.pipeline.check import checked_params
 from trainer.runtime.startup import load_paddle
 from trainer.runtime.stopping import StopRequest
 from trainer.training.job import Job, run_job
@@ -29,9 +29,9 @@ def feed(pack: str, cores: int, seconds: float) -> dict[str, float]:
     """Training's loader, with a thread for each of `cores`."""
     os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:cores])
     packed, augment = Pack(Path(pack)), AugmentParams(resized_crop=LEAST_AREA, flip=0.5)
-    order = Order(np.tile(packed.rows("train"), 20), 0, BATCH)
-    make = augmented_batches(packed, View(224, 224), augment, 0)
-    loader = Loader(order, make, workers=cores if cores > 1 else 0)
+    sampler = Sampler(np.tile(packed.rows("train"), 20), 0, BATCH)
+    make = augmented_batches(packed, Preprocessing(224, 224), augment, 0)
+    loader = Loader(sampler, make, workers=cores if cores > 1 else 0)
     updates = itertools.chain.from_iterable(map(loader.updates, itertools.count()))
     return pace((len(update.rows) for update in updates), seconds)
 
@@ -76,30 +76,34 @@ def _bare_steps(job: Job) -> Callable[[int], None]:
     """Forward, loss, backward and optimizer on one batch, with the same fast paths as the loop."""
     import paddle
 
+    from trainer.cpu_kernels.fast_layers import speed_up
     from trainer.models.store import start_network
     from trainer.runtime.device import select_device, set_repeatable
-    from trainer.runtime.fast_layers import speed_up
     from trainer.training.state import TrainState
 
     select_device(job.train.device, "--device")
     set_repeatable(job.train.deterministic)
-    pack, start, view = Pack(job.data), find_start(job.model), View(*job.model.image_size)
-    card = Card(start.architecture, pack.space, view, pack.settings, start.origin, False)
+    pack, start, preprocessing = (
+        Pack(job.data),
+        find_pretrained(job.model),
+        Preprocessing(*job.model.image_size),
+    )
+    card = Card(start.architecture, pack.space, preprocessing, pack.settings, start.origin, False)
     network = start_network(card, start, 0)
     speed_up(network)
     state = TrainState(network, job.train, [])
     state.train_mode()
     state.optimizer.set_lr(1e-5)
     rows = pack.rows("train")[: job.train.batch_size]
-    images = paddle.to_tensor(plain_images(pack, view, rows))
+    images = paddle.to_tensor(plain_images(pack, preprocessing, rows))
     labels = paddle.to_tensor(pack.labels[rows, 0].astype(np.int64))
 
     def steps(count: int) -> None:
         for _ in range(count):
             paddle.nn.functional.cross_entropy(network(images), labels).backward()
             state.optimizer.step()
-            state.fused.gradients.zero_()
-        state.fused.gradients._slice(0, 1).numpy()  # waits for a GPU
+            state.flat.gradients.zero_()
+        state.flat.gradients._slice(0, 1).numpy()  # waits for a GPU
 
     return steps
 

@@ -17,10 +17,10 @@ from PIL import Image
 
 from benchmarks.parity_inputs import made_images
 from trainer.core.labels import LabelSpace
-from trainer.data.view import View
 from trainer.models.card import Card
 from trainer.models.config import ModelParams
-from trainer.models.pretrained import find_start
+from trainer.models.preprocessing import Preprocessing
+from trainer.models.pretrained.find import find_pretrained
 from trainer.runtime.startup import load_paddle
 
 ROOT = Path(__file__).resolve().parents[1]
@@ -57,8 +57,10 @@ def oarlock_features(pretrained: str, images: np.ndarray) -> np.ndarray:
     from trainer.models.store import start_network
 
     size = list(images.shape[1:3])
-    start = find_start(ModelParams(type="auto", pretrained=pretrained, image_size=size))
-    network = start_network(Card(start.architecture, LabelSpace(("a",)), View(*size), {}), start, 0)
+    start = find_pretrained(ModelParams(type="auto", pretrained=pretrained, image_size=size))
+    network = start_network(
+        Card(start.architecture, LabelSpace(("a",)), Preprocessing(*size), {}), start, 0
+    )
     with paddle.no_grad():
         return network.features(paddle.to_tensor(images)).numpy()
 
@@ -70,7 +72,9 @@ def read_photos(folder: Path | None, height: int, width: int) -> list[np.ndarray
     if not files:
         raise click.UsageError(f"{folder} holds no JPEG or PNG file.")
     chosen = files[:: max(len(files) // PHOTOS, 1)][:PHOTOS]
-    return [View(height, width)(np.asarray(Image.open(file).convert("RGB"))) for file in chosen]
+    return [
+        Preprocessing(height, width)(np.asarray(Image.open(file).convert("RGB"))) for file in chosen
+    ]
 
 
 def write_reference(model: str, size: list[int], answer: dict[str, Any]) -> None:

@@ -27,7 +27,7 @@ from benchmarks.photos import TABLE, Photo, lay_out
 from benchmarks.processes import ROOT, Project, ask, run_python
 from trainer.core.console import core_count
 from trainer.core.yaml12 import read_yaml
-from trainer.models.hub import fetch
+from trainer.models.pretrained.hub import fetch
 
 _GFLOP_AN_IMAGE = 2.0  # ResNet-18 at 96 px by direct convolution, forward and backward
 _RESNET = {"type": "resnet18", "image_size": [96, 96]}

@@ -1,5 +1,5 @@
 """`python -m oarlock` is the `oarlock` command."""
 
-from oarlock._cli import main
+from trainer.cli.main import main
 
 main(prog_name="oarlock")

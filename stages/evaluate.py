@@ -2,9 +2,9 @@
 
 import click
 
-from stages.check import checked_params
 from trainer.core.errors import plain_errors
 from trainer.evaluation.job import run_evaluation
+from trainer.pipeline.check import checked_params
 
 
 @click.command(help=__doc__)

@@ -4,9 +4,9 @@ from pathlib import Path
 
 import click
 
-from stages.check import checked_params
 from trainer.core.errors import plain_errors
 from trainer.ingest.prepare import prepare
+from trainer.pipeline.check import checked_params
 
 
 @click.command(help=__doc__)

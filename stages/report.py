@@ -2,8 +2,8 @@
 
 import click
 
-from stages.check import checked_params
 from trainer.core.errors import plain_errors
+from trainer.pipeline.check import checked_params
 from trainer.reporting.job import write_report
 
 

@@ -2,8 +2,8 @@
 
 import click
 
-from stages.check import check_ahead, checked_params
 from trainer.core.errors import plain_errors
+from trainer.pipeline.check import check_ahead, checked_params
 from trainer.training.job import Job, run_job
 
 

@@ -6,10 +6,10 @@ import pytest
 from click.testing import CliRunner
 from paddle import nn
 
+from trainer.cli.doctor import doctor
 from trainer.core.errors import UserError
-from trainer.data.pack import Pack
 from trainer.doctor import checks, speed
-from trainer.doctor.command import doctor
+from trainer.pack.reader import Pack
 from trainer.runtime.device import gpus, using
 from trainer.runtime.precision import autocast
 from trainer.training.train import start_model

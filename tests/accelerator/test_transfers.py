@@ -5,13 +5,13 @@ import paddle
 import pytest
 
 from trainer.core.errors import UserError
-from trainer.data.pack import Pack
 from trainer.doctor.trial import make_pack
+from trainer.inference.features import frozen_features
 from trainer.models.store import load_model
+from trainer.pack.reader import Pack
 from trainer.runtime import device
 from trainer.runtime.config import AmpParams
-from trainer.runtime.features import frozen_features
-from trainer.runtime.team import Team
+from trainer.runtime.process_group import ProcessGroup
 from trainer.training.objective import Objective
 from trainer.training.step import Stepper
 
@@ -91,7 +91,7 @@ def test_frozen_features_take_amp_large_batches_and_one_wait(
 
     def features(**amp):
         splits = {"train": AmpParams(**amp)}
-        return frozen_features(card, network, Pack(pack), splits, 16, 0, Team())["train"]
+        return frozen_features(card, network, Pack(pack), splits, 16, 0, ProcessGroup())["train"]
 
     half = features(level="O2")
     assert seen == [(size, paddle.float16, seen[0][2]) for size in (64, 64, 22)]

@@ -11,9 +11,9 @@ from PIL import Image, ImageEnhance, ImageOps
 from trainer.data import augment
 from trainer.data.config import AugmentParams
 from trainer.data.loader import Loader, augmented_batches
-from trainer.data.order import Order
 from trainer.data.randaugment import OPERATIONS
-from trainer.data.view import View
+from trainer.data.sampler import Sampler
+from trainer.models.preprocessing import Preprocessing
 
 STEPS = {
     "resized_crop": 0.3,
@@ -40,27 +40,27 @@ def pack_of(images):
 
 def epoch_pixels(params, epoch=0, workers=0, start=0, seed=0):
     pack = pack_of([noise(20 + i, 30 - i, i) for i in range(11)])
-    make = augmented_batches(pack, View(16, 12), params, seed)
-    loader = Loader(Order(np.arange(11), seed, 2, 2), make, workers=workers)
+    make = augmented_batches(pack, Preprocessing(16, 12), params, seed)
+    loader = Loader(Sampler(np.arange(11), seed, 2, 2), make, workers=workers)
     return [b.inputs.tobytes() for u in loader.updates(epoch, start) for b in u.batches]
 
 
 @given(st.integers(1, 90), st.integers(1, 9), st.integers(1, 4), st.integers(1, 3))
 def test_every_image_is_seen_once_an_epoch(count, batch, accum, processes):
-    order = Order(np.arange(count) * 3, 1, batch, accum, processes)
+    sampler = Sampler(np.arange(count) * 3, 1, batch, accum, processes)
     seen = []
-    for window in order.windows(2):
-        shares = [order.passes(window, rank) for rank in range(processes)]
+    for global_batch in sampler.global_batches(2):
+        shares = [sampler.micro_batches(global_batch, rank) for rank in range(processes)]
         assert len({len(share) for share in shares}) == 1  # or a process would wait for ever
         assert all(len(rows) <= batch for share in shares for rows in share)
         seen += [row for share in shares for rows in share for row in rows]
     assert sorted(seen) == list(range(0, 3 * count, 3))
-    assert len(order.windows(2)) == order.updates_per_epoch
+    assert len(sampler.global_batches(2)) == sampler.updates_per_epoch
 
 
 def test_each_epoch_and_seed_has_its_own_repeatable_shuffle():
     def shuffle(seed, epoch):
-        return tuple(np.concatenate(Order(np.arange(50), seed, 8).windows(epoch)))
+        return tuple(np.concatenate(Sampler(np.arange(50), seed, 8).global_batches(epoch)))
 
     assert len({shuffle(seed, epoch) for seed in range(3) for epoch in range(3)}) == 9
     assert shuffle(1, 2) == shuffle(1, 2)
@@ -76,17 +76,23 @@ def test_workers_and_resuming_change_no_pixel():
 @pytest.mark.parametrize("key", STEPS)
 def test_each_step_is_random_and_differs_between_epochs(key):
     params = AugmentParams(**{key: STEPS[key]})
-    make = augmented_batches(pack_of([noise(20, 24, i) for i in range(8)]), View(16, 12), params, 0)
+    make = augmented_batches(
+        pack_of([noise(20, 24, i) for i in range(8)]), Preprocessing(16, 12), params, 0
+    )
     first, second = (make(epoch, np.arange(8)).inputs for epoch in (0, 1))
     assert params.is_random
     assert not np.array_equal(first, second)
 
 
 def test_without_augmentation_training_sees_the_plain_view():
-    params, view, image = AugmentParams(flip=0, mixup=0), View(16, 12, 0.9), noise(20, 24)
+    params, preprocessing, image = (
+        AugmentParams(flip=0, mixup=0),
+        Preprocessing(16, 12, 0.9),
+        noise(20, 24),
+    )
     assert not params.is_random
-    batch = augmented_batches(pack_of([image]), view, params, 0)(3, np.array([0]))
-    assert np.array_equal(batch.inputs[0], view(image))
+    batch = augmented_batches(pack_of([image]), preprocessing, params, 0)(3, np.array([0]))
+    assert np.array_equal(batch.inputs[0], preprocessing(image))
 
 
 def test_a_workers_exception_reaches_the_caller():
@@ -94,19 +100,19 @@ def test_a_workers_exception_reaches_the_caller():
         raise LookupError("unreadable")
 
     with pytest.raises(LookupError, match="unreadable"):
-        list(Loader(Order(np.arange(9), 0, 2), make, workers=2).updates(0))
+        list(Loader(Sampler(np.arange(9), 0, 2), make, workers=2).updates(0))
 
 
 @given(*[st.integers(1, 40)] * 4, st.sampled_from([None, 0.875]), st.integers(0, 99))
 def test_any_image_becomes_the_views_size(height, width, rows, columns, crop, seed):
-    transform = augment.build_augment(AugmentParams(**STEPS), View(rows, columns, crop))
+    transform = augment.build_augment(AugmentParams(**STEPS), Preprocessing(rows, columns, crop))
     result = transform(noise(height, width), np.random.default_rng(seed))
     assert (result.shape, result.dtype) == ((rows, columns, 3), np.uint8)
 
 
 def test_center_crop_keeps_the_middle_without_distortion():
     image = noise(20, 40)
-    assert np.array_equal(View(10, 6, center_crop=0.5)(image), image[5:15, 17:23])
+    assert np.array_equal(Preprocessing(10, 6, center_crop=0.5)(image), image[5:15, 17:23])
 
 
 def test_flip_mirrors_left_and_right():
@@ -124,7 +130,7 @@ def test_pad_crop_reaches_every_shift():
 def test_resized_crop_keeps_at_least_its_share_of_the_area():
     image = np.dstack([*np.indices((100, 100)), np.zeros((100, 100))]).astype(np.uint8)
     rng = np.random.default_rng(0)
-    crops = [augment.resized_crop(image, rng, View(100, 100), 0.4) for _ in range(100)]
+    crops = [augment.resized_crop(image, rng, Preprocessing(100, 100), 0.4) for _ in range(100)]
     areas = [(np.ptp(c[..., 0]) + 1.0) * (np.ptp(c[..., 1]) + 1.0) / 1e4 for c in crops]
     assert 0.39 < min(areas) < 0.45 and max(areas) > 0.85
 
@@ -133,7 +139,7 @@ def test_resized_crop_keeps_at_least_its_share_of_the_area():
 def test_a_crop_that_shrinks_much_averages_fine_detail_and_keeps_coarse(height, width, seed):
     down, across = np.indices((height, width))
     image = np.dstack([down % 2 * 200, across % 2 * 200, across * 255 / width]).astype(np.uint8)
-    crop = augment.resized_crop(image, np.random.default_rng(seed), View(12, 12), 0.3)
+    crop = augment.resized_crop(image, np.random.default_rng(seed), Preprocessing(12, 12), 0.3)
     assert crop.shape == (12, 12, 3)
     assert np.abs(crop[..., :2].astype(int) - 100).max() <= 1
     assert (np.diff(crop[..., 2].astype(int)) > 5).all()
@@ -182,7 +188,7 @@ def test_rand_augments_operations_match_pillows(name, pillow):
 @given(st.integers(1, 7), st.integers(0, 99))
 def test_mixed_shares_are_those_of_the_pixels(kind, count, seed):
     pack = pack_of([np.full((10, 14, 3), 40 * i, np.uint8) for i in range(count)])
-    make = augmented_batches(pack, View(10, 14), AugmentParams(**{kind: 1.0}), seed)
+    make = augmented_batches(pack, Preprocessing(10, 14), AugmentParams(**{kind: 1.0}), seed)
     batch = make(0, np.arange(count)[::-1])
     own, partners, shares = batch.labels[:, 0], batch.partners[:, 0], batch.shares
     expected = 40 * (shares * own + (1 - shares) * partners)

@@ -14,18 +14,18 @@ from scipy.special import expit, softmax
 from sklearn.calibration import calibration_curve
 from sklearn.metrics import balanced_accuracy_score, f1_score, log_loss
 
-from tests.evaluation.made_project import MIXED, evaluate, made_labels, made_logits
+from tests.support.made_project import MIXED, evaluate, made_labels, made_logits
 from trainer.core.errors import UserError
 from trainer.core.labels import Attribute, LabelSpace
-from trainer.core.predictions import read_predictions
-from trainer.data.pack import Pack
+from trainer.decisions.rules import Decisions
 from trainer.evaluation.calibration import reliability
 from trainer.evaluation.config import EvaluateParams
-from trainer.evaluation.decisions import Decisions
 from trainer.evaluation.job import run_evaluation
 from trainer.evaluation.tuning import Scored, decide, fit_threshold
 from trainer.models.card import read_card
+from trainer.pack.reader import Pack
 from trainer.runtime.config import RuntimeParams
+from trainer.scoring.predictions import read_predictions
 
 ROOT = Path(__file__).parents[2]
 TUNED = {"threshold": "tuned", "temperature": "tuned", "resamples": 100}

@@ -5,14 +5,14 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from made_data import packed, packed_columns, picture, read_audit, write_images
 from PIL import Image
 
+from tests.support.made_data import packed, packed_columns, picture, read_audit, write_images
 from trainer.core.errors import UserError
 from trainer.core.params import flatten
-from trainer.ingest import writer
-from trainer.ingest.audit import TITLES
+from trainer.ingest import packing as writer
 from trainer.ingest.config import DataParams
+from trainer.ingest.findings import TITLES
 
 
 @pytest.fixture

@@ -1,8 +1,8 @@
 import os
 
 import pytest
-from made_data import packed, write_images
 
+from tests.support.made_data import packed, write_images
 from trainer.core.errors import UserError
 from trainer.ingest.config import DataParams
 from trainer.ingest.guess import guess_data

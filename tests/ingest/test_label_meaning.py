@@ -2,10 +2,10 @@ import json
 import sys
 
 import pytest
-from made_data import packed, packed_columns, write_images
 
+from tests.support.made_data import packed, packed_columns, write_images
+from trainer.core import limits
 from trainer.core.errors import UserError
-from trainer.ingest import limits
 
 
 @pytest.fixture

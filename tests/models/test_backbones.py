@@ -12,20 +12,20 @@ from benchmarks.parity import REFERENCES, oarlock_features
 from benchmarks.parity_inputs import made_images, write_made_model
 from trainer.core.errors import UserError
 from trainer.core.labels import LabelSpace
-from trainer.data.view import View
-from trainer.models import vit
-from trainer.models.backbones import frozen_layers
+from trainer.models.backbones import vit
+from trainer.models.backbones.registry import frozen_layers
 from trainer.models.card import Card
 from trainer.models.config import ModelParams
-from trainer.models.pretrained import find_start
+from trainer.models.preprocessing import Preprocessing
+from trainer.models.pretrained.find import find_pretrained
 from trainer.models.store import load_model, save_model, start_network, weights_of
 
 SMALL = {"width": 16, "depth": 2, "heads": 2, "patch_size": 8}
 
 
 def build(kind, args, seed=0, size=(40, 24)):
-    start = find_start(ModelParams(type=kind, args=args, image_size=list(size)))
-    card = Card(start.architecture, LabelSpace(tuple("abc")), View(*size), {})
+    start = find_pretrained(ModelParams(type=kind, args=args, image_size=list(size)))
+    card = Card(start.architecture, LabelSpace(tuple("abc")), Preprocessing(*size), {})
     return card, start_network(card, start, seed)
 
 

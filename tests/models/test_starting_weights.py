@@ -19,11 +19,11 @@ from benchmarks.parity_inputs import write_made_model
 from trainer.core.errors import UserError
 from trainer.core.labels import Attribute, LabelSpace
 from trainer.core.params import parse_section
-from trainer.data.view import View
 from trainer.models.card import Card
 from trainer.models.config import ModelParams
-from trainer.models.pdparams import read_pdparams
-from trainer.models.pretrained import find_start
+from trainer.models.preprocessing import Preprocessing
+from trainer.models.pretrained.find import find_pretrained
+from trainer.models.pretrained.pdparams import read_pdparams
 from trainer.models.store import save_model, start_network, weights_of
 from trainer.models.tensors import read_tensors, write_tensors
 
@@ -43,8 +43,8 @@ def project(tmp_path, monkeypatch):
 def begin(space=SPACE, **model):
     model = {"type": "auto", "pretrained": str(MADE), "image_size": [40, 40]} | model
     params = parse_section({"model": model}, "model", ModelParams)
-    start = find_start(params)
-    card = Card(start.architecture, space, View(*params.image_size), {}, start.origin)
+    start = find_pretrained(params)
+    card = Card(start.architecture, space, Preprocessing(*params.image_size), {}, start.origin)
     return card, start_network(card, start, 0)
 
 
@@ -216,5 +216,5 @@ def test_with_no_network_the_error_says_how_to_work_offline(hub_cache):
 
 
 def test_finding_weights_and_checking_params_load_no_paddle():
-    code = "import sys, stages.check, trainer.models.pretrained; sys.exit('paddle' in sys.modules)"
+    code = "import sys, trainer.pipeline.check, trainer.models.pretrained.find; sys.exit('paddle' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code], cwd=ROOT).returncode == 0

@@ -32,7 +32,7 @@ def imported(file):
 def reachable(file, seen):
     for name in imported(file):
         path = ROOT / f"{name.replace('.', '/')}.py"
-        if name not in seen and name != "stages.check":
+        if name not in seen and name != "trainer.pipeline.check":
             seen.add(name)
             if path.is_file():
                 reachable(path, seen)

@@ -5,9 +5,9 @@ from pathlib import Path
 
 import pytest
 
-from stages.check import SCHEMAS
 from trainer.core.params import Section
 from trainer.core.yaml12 import load_yaml
+from trainer.pipeline.check import SCHEMAS
 from trainer.training.config import Term
 
 ROOT = Path(__file__).parents[2]

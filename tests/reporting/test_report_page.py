@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 from sklearn.dummy import DummyClassifier
 
-from tests.evaluation.made_project import MIXED, evaluate, made_labels, made_logits
+from tests.support.made_project import MIXED, evaluate, made_labels, made_logits
 from trainer.core.errors import UserError
 from trainer.core.files import write_csv, write_json, write_text
 from trainer.core.labels import Attribute, LabelSpace
@@ -136,7 +136,7 @@ def test_another_process_and_matplotlibrc_give_the_same_bytes_with_no_paddle(tmp
     first = report(AWKWARD)
     Path("matplotlibrc").write_text("axes.facecolor: red\nlines.solid_capstyle: round\n")
     code = (
-        "import sys; from trainer.reporting.job import *; import trainer.evaluation.comparison;"
+        "import sys; from trainer.reporting.job import *; import trainer.compare.comparison;"
         f"write_report(ReportParams(), {SECTIONS}); assert 'paddle' not in sys.modules"
     )
     env = os.environ | {"PYTHONPATH": str(Path(__file__).parents[2])}

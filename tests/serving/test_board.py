@@ -10,7 +10,7 @@ import psutil
 from click.testing import CliRunner
 from visualdl import LogWriter
 
-from trainer.serving.board_command import board, named_logs
+from trainer.cli.board import board, named_logs
 
 
 def write_run(runs, folder, name):

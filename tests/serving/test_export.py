@@ -6,12 +6,12 @@ import numpy as np
 import paddle
 import pytest
 from click.testing import CliRunner
-from made_model import write_images, write_model
 
+from tests.support.made_model import write_images, write_model
+from trainer.cli.export import export
 from trainer.models.card import read_card
 from trainer.serving import graph
-from trainer.serving.export_command import export
-from trainer.serving.images import model_input
+from trainer.serving.inputs import model_input
 from trainer.serving.predictor import Predictor
 
 ONNX = pytest.param(

@@ -8,22 +8,22 @@ from pathlib import Path
 import numpy as np
 import pytest
 from click.testing import CliRunner
-from made_model import write_images, write_model
 from PIL import Image
 
+from tests.support.made_model import write_images, write_model
+from trainer.cli.predict import predict
+from trainer.cli.score import score
 from trainer.core.errors import UserError
 from trainer.core.labels import Attribute, LabelSpace
-from trainer.core.predictions import read_predictions
 from trainer.evaluation.config import EvaluateParams
 from trainer.evaluation.job import run_evaluation
 from trainer.ingest.config import DataParams
 from trainer.ingest.prepare import prepare
 from trainer.runtime.config import RuntimeParams
 from trainer.scoring.outcome import outcome_of
-from trainer.serving.predict_command import predict
+from trainer.scoring.predictions import read_predictions
+from trainer.serving.prediction_table import found_names
 from trainer.serving.predictor import Predictor
-from trainer.serving.rows import found_names
-from trainer.serving.score_command import score
 
 
 @pytest.fixture

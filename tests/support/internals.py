@@ -1,11 +1,11 @@
 """Today's private readers, under names that the tests of stored formats can keep for good."""
 
 from trainer.core.errors import UserError
-from trainer.core.predictions import read_predictions
 from trainer.core.yaml12 import dump_yaml, read_yaml
-from trainer.data.pack import Pack
 from trainer.models.card import read_card
-from trainer.training.checkpoint import read_checkpoint
+from trainer.pack.reader import Pack
+from trainer.scoring.predictions import read_predictions
+from trainer.training.checkpoint.store import read_checkpoint
 
 __all__ = [
     "Pack",

@@ -9,17 +9,17 @@ import pytest
 from visualdl import LogReader
 
 from trainer.core.errors import Interrupted, UserError
-from trainer.data.pack import Pack
 from trainer.doctor.checks import CHECKS
 from trainer.doctor.trial import StopAfter, make_pack
-from trainer.models.convnet import ConvNet
+from trainer.inference.saved import pack_logits
+from trainer.models.backbones.convnet import ConvNet
 from trainer.models.network import Network
 from trainer.models.store import load_model
+from trainer.pack.reader import Pack
 from trainer.runtime.cuda import UnsupportedPrecision
 from trainer.runtime.device import gpu_count
-from trainer.runtime.saved import pack_logits
 from trainer.scoring.outcome import plain_loss
-from trainer.training.checkpoint import Checkpoints
+from trainer.training.checkpoint.store import Checkpoints
 from trainer.training.validation import Validator
 
 

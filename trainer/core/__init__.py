@@ -1,1 +1,1 @@
-"""What every stage shares: params, labels, file formats and errors. No Paddle."""
+"""What every package shares: params, labels, files and errors. No Paddle."""

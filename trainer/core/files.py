@@ -12,7 +12,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from trainer.core.errors import UserError
+from .errors import UserError
 
 _FORMULA = re.compile(r"'*[=+\-@\t\r]")
 

@@ -7,9 +7,9 @@ from typing import Annotated, Any, ClassVar, TypeVar
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
 from pydantic_core import ErrorDetails, PydanticCustomError
 
-from trainer.core.errors import UserError, nearest
-from trainer.core.plugins import is_plugin
-from trainer.core.yaml12 import read_yaml
+from .errors import UserError, nearest
+from .plugins import is_plugin
+from .yaml12 import read_yaml
 
 Share = Annotated[float, Field(ge=0, le=1)]
 ShareBelowOne = Annotated[float, Field(ge=0, lt=1)]

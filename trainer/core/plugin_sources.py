@@ -6,8 +6,8 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
-from trainer.core.errors import UserError, nearest
-from trainer.core.plugins import is_installed, stage_dependencies
+from .errors import UserError, nearest
+from .plugins import is_installed, stage_dependencies
 
 
 def check_plugin(name: str, key: str, stage: str, root: Path = Path()) -> None:

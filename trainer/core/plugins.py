@@ -11,8 +11,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from trainer.core.errors import UserError, nearest
-from trainer.core.yaml12 import read_yaml
+from .errors import UserError, nearest
+from .yaml12 import read_yaml
 
 
 def is_plugin(name: str) -> bool:

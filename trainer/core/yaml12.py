@@ -10,7 +10,7 @@ from typing import Any
 
 import yaml
 
-from trainer.core.errors import UserError
+from .errors import UserError
 
 _TAG = "tag:yaml.org,2002:"
 _SCALARS = {

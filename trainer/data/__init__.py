@@ -1,1 +1,1 @@
-"""From a pack to batches of pixels. No Paddle."""
+"""From a pack to augmented batches. No Paddle."""

@@ -8,35 +8,35 @@ import cv2
 import numpy as np
 from numpy.random import Generator
 
-from trainer.core.errors import UserError
-from trainer.core.params import Part
-from trainer.core.plugins import bind_plugin
-from trainer.data.config import AugmentParams
-from trainer.data.randaugment import rand_augment
-from trainer.data.view import View
+from ..core.errors import UserError
+from ..core.params import Part
+from ..core.plugins import bind_plugin
+from ..models.preprocessing import Preprocessing
+from .config import AugmentParams
+from .randaugment import rand_augment
 
 Transform = Callable[[np.ndarray, Generator], np.ndarray]
 _LUMA = np.array([0.299, 0.587, 0.114])
 
 
-def build_augment(params: AugmentParams, view: View) -> Transform:
+def build_augment(params: AugmentParams, preprocessing: Preprocessing) -> Transform:
     """From a packed image of any size to a new array of the view's size."""
     steps: list[Transform] = [
-        partial(resized_crop, view=view, least_area=params.resized_crop)
+        partial(resized_crop, preprocessing=preprocessing, least_area=params.resized_crop)
         if params.resized_crop
-        else lambda image, _: view(image)
+        else lambda image, _: preprocessing(image)
     ]
     if params.pad_crop:
         steps.append(partial(pad_crop, pixels=params.pad_crop))
     if params.flip:
-        steps.append(partial(flip, chance=params.flip))
+        steps.append(partial(flip, p=params.flip))
     if params.rand_augment:
         steps.append(partial(rand_augment, magnitude=params.rand_augment))
     if params.color_jitter:
         steps.append(partial(color_jitter, strength=params.color_jitter))
     steps.extend(_custom(part, f"train.augment.custom.{i}") for i, part in enumerate(params.custom))
     if params.erase:
-        steps.append(partial(erase, chance=params.erase))
+        steps.append(partial(erase, p=params.erase))
 
     def augment(image: np.ndarray, rng: Generator) -> np.ndarray:
         for step in steps:
@@ -77,22 +77,32 @@ def _random_box(
     return None
 
 
-def resized_crop(image: np.ndarray, rng: Generator, view: View, least_area: float) -> np.ndarray:
+def resized_crop(
+    image: np.ndarray, rng: Generator, preprocessing: Preprocessing, least_area: float
+) -> np.ndarray:
     # Crops are distorted about as the view distorts whole images, so that train and test agree.
-    height, width = image.shape[:2] if view.center_crop is None else (view.height, view.width)
+    height, width = (
+        image.shape[:2]
+        if preprocessing.center_crop is None
+        else (preprocessing.height, preprocessing.width)
+    )
     box = _random_box(image, rng, (least_area, 1), width / height, stretch=4 / 3)
-    return view(image) if box is None else view.resize(_halved(image[box], view))
+    return (
+        preprocessing(image)
+        if box is None
+        else preprocessing.resize(_halved(image[box], preprocessing))
+    )
 
 
-def _halved(image: np.ndarray, view: View) -> np.ndarray:
+def _halved(image: np.ndarray, preprocessing: Preprocessing) -> np.ndarray:
     """Average pairs of pixels until no side is more than twice the view's.
 
     It smooths as the view's own averaging does, in a tenth of the time. An odd side loses its last
     pixel, which a random crop can spare.
     """
     while True:
-        down = 2 if image.shape[0] > 2 * view.height else 1
-        across = 2 if image.shape[1] > 2 * view.width else 1
+        down = 2 if image.shape[0] > 2 * preprocessing.height else 1
+        across = 2 if image.shape[1] > 2 * preprocessing.width else 1
         if down == across == 1:
             return image
         rows, columns = image.shape[0] // down, image.shape[1] // across
@@ -105,8 +115,8 @@ def pad_crop(image: np.ndarray, rng: Generator, pixels: int) -> np.ndarray:
     return padded[top : top + image.shape[0], left : left + image.shape[1]]
 
 
-def flip(image: np.ndarray, rng: Generator, chance: float) -> np.ndarray:
-    return cv2.flip(image, 1) if rng.random() < chance else image
+def flip(image: np.ndarray, rng: Generator, p: float) -> np.ndarray:
+    return cv2.flip(image, 1) if rng.random() < p else image
 
 
 def color_jitter(image: np.ndarray, rng: Generator, strength: float) -> np.ndarray:
@@ -117,9 +127,9 @@ def color_jitter(image: np.ndarray, rng: Generator, strength: float) -> np.ndarr
     return cv2.transform(image, brightness * np.hstack([contrast * mix, shift]))
 
 
-def erase(image: np.ndarray, rng: Generator, chance: float) -> np.ndarray:
+def erase(image: np.ndarray, rng: Generator, p: float) -> np.ndarray:
     """Fill a box of 2% to a third of the image with noise."""
-    if rng.random() >= chance:
+    if rng.random() >= p:
         return image
     box = _random_box(image, rng, (0.02, 1 / 3), aspect=1, stretch=10 / 3)
     if box is not None:

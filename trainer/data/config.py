@@ -4,7 +4,7 @@ from typing import Annotated
 
 from pydantic import Field
 
-from trainer.core.params import NonNegative, Part, Section, Share, Whole
+from ..core.params import NonNegative, Part, Section, Share, Whole
 
 
 class AugmentParams(Section):

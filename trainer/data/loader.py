@@ -11,13 +11,13 @@ from itertools import islice
 
 import numpy as np
 
-from trainer.core.threads import ordered_map
-from trainer.data.augment import build_augment
-from trainer.data.config import AugmentParams
-from trainer.data.mix import mix_pair
-from trainer.data.order import Order, Purpose, random_for
-from trainer.data.pack import Pack
-from trainer.data.view import View
+from ..core.threads import ordered_map
+from ..models.preprocessing import Preprocessing
+from ..pack.reader import Pack
+from .augment import build_augment
+from .config import AugmentParams
+from .mix import mix_pair
+from .sampler import Purpose, Sampler, random_for
 
 
 @dataclass(frozen=True)
@@ -37,16 +37,18 @@ class Update:
 MakeBatch = Callable[[int, np.ndarray], Batch]  # from an epoch and rows of the pack
 
 
-def plain_images(pack: Pack, view: View, rows: np.ndarray) -> np.ndarray:
-    return np.stack([view(pack.image(row)) for row in rows])
+def plain_images(pack: Pack, preprocessing: Preprocessing, rows: np.ndarray) -> np.ndarray:
+    return np.stack([preprocessing(pack.image(row)) for row in rows])
 
 
-def augmented_batches(pack: Pack, view: View, params: AugmentParams, seed: int) -> MakeBatch:
+def augmented_batches(
+    pack: Pack, preprocessing: Preprocessing, params: AugmentParams, seed: int
+) -> MakeBatch:
     """Each image's augmentation depends on (seed, epoch, image); mixing, on its neighbour too."""
-    augment = build_augment(params, view)
+    augment = build_augment(params, preprocessing)
 
     def make(epoch: int, rows: np.ndarray) -> Batch:
-        images = np.empty((len(rows), view.height, view.width, 3), np.uint8)
+        images = np.empty((len(rows), preprocessing.height, preprocessing.width, 3), np.uint8)
         for i, row in enumerate(rows.tolist()):
             images[i] = augment(pack.image(row), random_for(Purpose.AUGMENT, seed, epoch, row))
         if not (params.mixup or params.cutmix):
@@ -63,21 +65,23 @@ def augmented_batches(pack: Pack, view: View, params: AugmentParams, seed: int) 
 
 @dataclass(frozen=True)
 class Loader:
-    order: Order
+    sampler: Sampler
     make: MakeBatch
     rank: int = 0
     workers: int = 0
 
     def updates(self, epoch: int, start: int = 0) -> Generator[Update, None, None]:
         """The updates of an epoch, from number `start` on."""
-        windows = self.order.windows(epoch)[start:]
-        shares = [self.order.passes(window, self.rank) for window in windows]
+        global_batches = self.sampler.global_batches(epoch)[start:]
+        shares = [
+            self.sampler.micro_batches(global_batch, self.rank) for global_batch in global_batches
+        ]
         batches = ordered_map(
             lambda rows: self.make(epoch, rows),
             (rows for share in shares for rows in share),
             self.workers,
-            ahead=self.workers + self.order.accum_steps,
+            ahead=self.workers + self.sampler.accum_steps,
         )
         with closing(batches):
-            for window, share in zip(windows, shares, strict=True):
-                yield Update(window, list(islice(batches, len(share))))
+            for global_batch, share in zip(global_batches, shares, strict=True):
+                yield Update(global_batch, list(islice(batches, len(share))))

@@ -11,8 +11,8 @@ from unittest.mock import patch
 import paddle
 from paddle import nn
 
-from trainer.core.errors import Interrupted, UserError
-from trainer.doctor.trial import StopAfter, Trial
+from ..core.errors import Interrupted, UserError
+from .trial import StopAfter, Trial
 
 _VIT = {"type": "vit_tiny", "args": {"width": 64, "depth": 2, "heads": 2, "patch_size": 4}}
 # At this size the first maps' pooling windows overlap, which is where an order of adding shows.

@@ -8,19 +8,19 @@ from typing import Any
 
 import numpy as np
 
-from trainer.core.errors import UserError
-from trainer.data.loader import Update
-from trainer.data.pack import Pack
-from trainer.doctor.trial import Trial
-from trainer.runtime.cuda import UnsupportedPrecision
-from trainer.runtime.device import on_gpu
-from trainer.runtime.team import Team
-from trainer.training.feed import build_feed
-from trainer.training.job import Job
-from trainer.training.objective import Objective
-from trainer.training.state import TrainState
-from trainer.training.step import Requests, Stepper
-from trainer.training.train import start_model
+from ..core.errors import UserError
+from ..data.loader import Update
+from ..pack.reader import Pack
+from ..runtime.cuda import UnsupportedPrecision
+from ..runtime.device import on_gpu
+from ..runtime.process_group import ProcessGroup
+from ..training.feed import build_feed
+from ..training.job import Job
+from ..training.objective import Objective
+from ..training.state import TrainState
+from ..training.step import Requests, Stepper
+from ..training.train import start_model
+from .trial import Trial
 
 _WARM_UP, _TIMED = 3, 10  # updates; in the first ones cuDNN chooses its algorithms
 
@@ -85,11 +85,11 @@ def images_per_second(job: Job) -> float | None:
     card, network = start_model(job, pack)
     if job.train.amp.channels_last and network.layout != "NHWC":
         return None
-    feed = build_feed(job.train, card, network, pack, 0, Team())
+    feed = build_feed(job.train, card, network, pack, 0, ProcessGroup())
     state = TrainState(network, job.train, [])
     state.train_mode()
     objective = Objective(job.train.loss, pack.space, pack.labels)
-    stepper = Stepper(state, feed.model, objective, pack.labels, job.train, Team())
+    stepper = Stepper(state, feed.model, objective, pack.labels, job.train, ProcessGroup())
     rows = np.resize(pack.rows("train"), job.train.batch_size)
     update = Update(rows, [feed.make_batch(0, rows)])
     return len(rows) / _seconds(lambda: stepper.step(update, update, job.train.peak_lr, Requests()))

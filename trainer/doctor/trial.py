@@ -11,14 +11,14 @@ from unittest.mock import patch
 import numpy as np
 from PIL import Image
 
-from trainer.ingest.config import DataParams
-from trainer.ingest.prepare import prepare
-from trainer.models.config import ModelParams
-from trainer.models.tensors import Tensors, read_tensors
-from trainer.runtime.config import RuntimeParams
-from trainer.runtime.stopping import StopRequest
-from trainer.training.config import TrainParams
-from trainer.training.job import Job, run_job
+from ..ingest.config import DataParams
+from ..ingest.prepare import prepare
+from ..models.config import ModelParams
+from ..models.tensors import Tensors, read_tensors
+from ..runtime.config import RuntimeParams
+from ..runtime.stopping import StopRequest
+from ..training.config import TrainParams
+from ..training.job import Job, run_job
 
 DATA: dict[str, Any] = {
     "labels": "labels.csv",

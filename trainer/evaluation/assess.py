@@ -7,24 +7,24 @@ from typing import Any
 
 import numpy as np
 
-from trainer.core.errors import UserError, listed
-from trainer.core.files import write_json
-from trainer.core.labels import LabelSpace
-from trainer.core.predictions import Predictions
-from trainer.data.pack import Pack
-from trainer.evaluation.bootstrap import FEW_UNITS, draw, interval, rare_attributes, units_of
-from trainer.evaluation.calibration import calibration
-from trainer.evaluation.config import EvaluateParams
-from trainer.evaluation.decisions import Decisions
-from trainer.evaluation.outputs import write_confusion, write_eval, write_release
-from trainer.evaluation.postprocess import Postprocess
-from trainer.evaluation.preconditions import check_against_data
-from trainer.evaluation.tuning import Scored, decide
-from trainer.models.card import Card
-from trainer.scoring.attributes import unscorable
-from trainer.scoring.custom import CustomMetrics
-from trainer.scoring.headline import headline
-from trainer.scoring.outcome import outcome_of, plain_loss, to_probabilities
+from ..core.errors import UserError, listed
+from ..core.files import write_json
+from ..core.labels import LabelSpace
+from ..decisions.postprocess import Postprocess
+from ..decisions.rules import Decisions
+from ..intervals.bootstrap import FEW_CLUSTERS, clusters_of, draw, interval, rare_attributes
+from ..models.card import Card
+from ..pack.reader import Pack
+from ..scoring.attributes import unscorable
+from ..scoring.custom import CustomMetrics
+from ..scoring.headline import headline
+from ..scoring.outcome import outcome_of, plain_loss, to_probabilities
+from ..scoring.predictions import Predictions
+from .calibration import calibration
+from .config import EvaluateParams
+from .outputs import write_confusion, write_eval, write_release
+from .preconditions import check_against_data
+from .tuning import Scored, decide
 
 DATA, MODEL = Path("artifacts/data"), Path("artifacts/model")
 
@@ -99,13 +99,13 @@ def _metrics(
 
 
 def _details(predictions: Predictions, params: EvaluateParams) -> dict[str, Any]:
-    outcome, units = outcome_of(predictions), units_of(predictions.groups)
-    (draws,) = draw([outcome], units, params.resamples, params.seed)
+    outcome, clusters = outcome_of(predictions), clusters_of(predictions.groups)
+    (draws,) = draw([outcome], clusters, params.resamples, params.seed)
     plain = to_probabilities(predictions.space, predictions.logits)
     adjusted = not np.array_equal(plain, predictions.probabilities)
     return {
-        "units": int(units.max()) + 1,
-        "few_units": bool(units.max() + 1 < FEW_UNITS),
+        "units": int(clusters.max()) + 1,
+        "few_units": bool(clusters.max() + 1 < FEW_CLUSTERS),
         "rare_attributes": rare_attributes(outcome),
         "intervals": {name: interval(shares) for name, shares in draws.items()},
         "calibration": calibration(predictions),

@@ -4,10 +4,10 @@ from typing import Any
 
 import numpy as np
 
-from trainer.core.labels import UNKNOWN
-from trainer.core.predictions import Predictions
-from trainer.evaluation.decisions import terms
-from trainer.scoring.ratios import percent
+from ..core.labels import UNKNOWN
+from ..decisions.rules import terms
+from ..scoring.predictions import Predictions
+from ..scoring.ratios import percent
 
 BINS = 15
 

@@ -4,8 +4,8 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from trainer.core.params import Count, MetricPart, Part, Positive, Section, Seed, Share
-from trainer.runtime.config import DeviceName
+from ..core.params import Count, MetricPart, Part, Positive, Section, Seed, Share
+from ..runtime.config import DeviceName
 
 
 class EvaluateAmp(Section):

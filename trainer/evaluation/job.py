@@ -2,18 +2,18 @@
 
 import numpy as np
 
-from trainer.core.errors import UserError
-from trainer.data.pack import Pack
-from trainer.evaluation.assess import DATA, MODEL, assess
-from trainer.evaluation.config import EvaluateParams
-from trainer.runtime.config import AmpParams, RuntimeParams
-from trainer.runtime.cuda import forbid_tf32
-from trainer.runtime.startup import load_paddle
+from ..core.errors import UserError
+from ..pack.reader import Pack
+from ..runtime.config import AmpParams, RuntimeParams
+from ..runtime.cuda import forbid_tf32
+from ..runtime.startup import load_paddle
+from .assess import DATA, MODEL, assess
+from .config import EvaluateParams
 
 
 def run_evaluation(params: EvaluateParams, runtime: RuntimeParams) -> None:
     load_paddle()
-    from trainer.runtime.reservation import using_free_device
+    from ..runtime.reservation import using_free_device
 
     forbid_tf32()
     with using_free_device(params.device, "evaluate.device"):
@@ -21,9 +21,9 @@ def run_evaluation(params: EvaluateParams, runtime: RuntimeParams) -> None:
 
 
 def _evaluate(params: EvaluateParams, runtime: RuntimeParams) -> None:
-    from trainer.models.store import load_model
-    from trainer.runtime.device import on_gpu, set_repeatable
-    from trainer.runtime.saved import pack_logits
+    from ..inference.saved import pack_logits
+    from ..models.store import load_model
+    from ..runtime.device import on_gpu, set_repeatable
 
     set_repeatable(True)
     if params.amp.level != "O0" and not on_gpu():

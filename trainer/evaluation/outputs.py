@@ -6,13 +6,13 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from trainer.core.files import atomic_folder, write_csv, write_json
-from trainer.core.predictions import Predictions, write_predictions
-from trainer.evaluation.decisions import Decisions
-from trainer.models.card import Card, write_card
-from trainer.scoring.attributes import ATTRIBUTE_COLUMNS, attribute_table, count
-from trainer.scoring.classes import CLASS_COLUMNS, class_table, confusion
-from trainer.scoring.outcome import Outcome, outcome_of
+from ..core.files import atomic_folder, write_csv, write_json
+from ..decisions.rules import Decisions
+from ..models.card import Card, write_card
+from ..scoring.attributes import ATTRIBUTE_COLUMNS, attribute_table, count
+from ..scoring.classes import CLASS_COLUMNS, class_table, confusion
+from ..scoring.outcome import Outcome, outcome_of
+from ..scoring.predictions import Predictions, write_predictions
 
 DETAILS_VERSION = 1
 

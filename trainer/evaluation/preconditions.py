@@ -1,8 +1,8 @@
 """What the `evaluate` params need of the data. Light, because it is asked before training too."""
 
-from trainer.core.errors import UserError, nearest
-from trainer.data.pack import Pack
-from trainer.evaluation.config import EvaluateParams
+from ..core.errors import UserError, nearest
+from ..pack.reader import Pack
+from .config import EvaluateParams
 
 
 def require_val(params: EvaluateParams, val_images: int) -> None:

@@ -5,13 +5,13 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from trainer.core.errors import listed
-from trainer.core.labels import UNKNOWN, LabelSpace, Span
-from trainer.evaluation.config import EvaluateParams
-from trainer.evaluation.decisions import DEFAULT_THRESHOLD, Decisions, binary_outputs, terms
-from trainer.evaluation.postprocess import Postprocess
-from trainer.evaluation.preconditions import require_val
-from trainer.scoring.outcome import plain_loss
+from ..core.errors import listed
+from ..core.labels import UNKNOWN, LabelSpace, Span
+from ..decisions.postprocess import Postprocess
+from ..decisions.rules import DEFAULT_THRESHOLD, Decisions, binary_outputs, terms
+from ..scoring.outcome import plain_loss
+from .config import EvaluateParams
+from .preconditions import require_val
 
 _TEMPERATURE_RANGE = (0.05, 20.0)
 

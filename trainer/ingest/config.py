@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field, model_validator
 
-from trainer.core.params import Count, Part, Section, Seed, ShareBelowOne, refuse
+from ..core.params import Count, Part, Section, Seed, ShareBelowOne, refuse
 
 Name = Annotated[str, Field(min_length=1)]
 Format = Literal["auto", "csv", "xlsx", "jsonl", "parquet", "paddleclas", "pa100k", "celeba"]

@@ -4,11 +4,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from trainer.core.labels import LabelSpace
-from trainer.core.pack_format import NO_GROUP
-from trainer.ingest.duplicates import Copies, firsts
-from trainer.ingest.labelling import narrowed
-from trainer.ingest.listing import Entry
+from ..core.labels import LabelSpace
+from ..pack.pack_format import NO_GROUP
+from .duplicates import Copies, firsts
+from .labels.columns import narrowed
+from .listing import Entry
 
 
 @dataclass(frozen=True)

@@ -9,20 +9,21 @@ from pathlib import Path
 from statistics import median_low
 from typing import Any
 
-from trainer.core.errors import UserError, listed
-from trainer.ingest import cells, tags
-from trainer.ingest.audit import Audit
-from trainer.ingest.config import DataParams
-from trainer.ingest.decode import BadImage, decode
-from trainer.ingest.folders import list_folders
-from trainer.ingest.layout import LIST_FORMATS, is_row_number
-from trainer.ingest.listing import Listing
-from trainer.ingest.locate import BadRow, Locator
-from trainer.ingest.rows import list_tables
-from trainer.ingest.sources import split_in_name
-from trainer.ingest.table import Table
-from trainer.ingest.tables import TABLE_SUFFIXES, read_table
-from trainer.ingest.walk import Tree, walk
+from ..core.errors import UserError, listed
+from ..images.decode import BadImage, decode
+from ..images.walk import Tree, walk
+from ..tables import cells
+from ..tables.read import TABLE_SUFFIXES, read_table
+from ..tables.table import Table
+from .config import DataParams
+from .findings import Audit
+from .labels import tags
+from .labels.folders import list_folders
+from .labels.from_tables import list_tables
+from .labels.layout import LIST_FORMATS, is_row_number
+from .labels.locate import BadRow, Locator
+from .labels.sources import split_in_name
+from .listing import Listing
 
 _IMAGE = ("image", "file_name", "file", "path", "image_path", "image_id", "img", "id")
 _CLASS = ("label", "class", "class_name", "category", "target", "species", "labels")

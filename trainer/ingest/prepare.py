@@ -4,23 +4,23 @@ from pathlib import Path
 
 import numpy as np
 
-from trainer.core.errors import UserError, listed
-from trainer.core.files import atomic_folder, write_json
-from trainer.core.labels import UNKNOWN, LabelSpace
-from trainer.core.pack_format import SPLITS
-from trainer.ingest.audit import Audit
-from trainer.ingest.checks import check_dataset, without_dropped, without_look_alikes
-from trainer.ingest.config import DataParams
-from trainer.ingest.dataset import Dataset
-from trainer.ingest.duplicates import find_copies
-from trainer.ingest.folders import list_folders
-from trainer.ingest.labelling import Labelling, read_labels
-from trainer.ingest.listing import Listing
-from trainer.ingest.rows import list_tables
-from trainer.ingest.sides import choose_sides, take_split_folders
-from trainer.ingest.sources import label_names
-from trainer.ingest.walk import walk
-from trainer.ingest.writer import PackWriter
+from ..core.errors import UserError, listed
+from ..core.files import atomic_folder, write_json
+from ..core.labels import UNKNOWN, LabelSpace
+from ..images.walk import walk
+from ..pack.pack_format import SPLITS
+from .audit.dataset_checks import check_dataset, without_dropped, without_look_alikes
+from .config import DataParams
+from .dataset import Dataset
+from .duplicates import find_copies
+from .findings import Audit
+from .labels.columns import Labelling, read_labels
+from .labels.folders import list_folders
+from .labels.from_tables import list_tables
+from .labels.sources import label_names
+from .listing import Listing
+from .packing import PackWriter
+from .split.assign import choose_splits, take_split_folders
 
 
 def prepare(params: DataParams, out: Path, metrics: Path) -> None:
@@ -41,11 +41,11 @@ def prepare(params: DataParams, out: Path, metrics: Path) -> None:
         data = Dataset(rows, entries, labelling.space, labelling.labels[rows], copies)
         data = without_dropped(without_look_alikes(data, audit), params, audit)
         _check_learnable(data, audit)
-        sides, origin = choose_sides(data, params.split, listing.split_source)
-        check_dataset(data, sides, params, audit)
-        writer.finish(data.rows, data.space, data.labels, sides, data.groups())
+        splits, origin = choose_splits(data, params.split, listing.split_source)
+        check_dataset(data, splits, params, audit)
+        writer.finish(data.rows, data.space, data.labels, splits, data.groups())
         audit.write(folder / "audit.csv")
-    counts = {split: int((sides == side).sum()) for side, split in enumerate(SPLITS)}
+    counts = {split: int((splits == side).sum()) for side, split in enumerate(SPLITS)}
     counts["skipped"] = audit.count("bad", "dropped")
     found = audit.counts()
     copied = {f"{kind}s": found.pop(kind, 0) for kind in ("duplicate", "near_duplicate")}

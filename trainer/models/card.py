@@ -4,10 +4,10 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
-from trainer.core.errors import UserError
-from trainer.core.files import read_versioned, write_json
-from trainer.core.labels import LabelSpace
-from trainer.data.view import View
+from ..core.errors import UserError
+from ..core.files import read_versioned, write_json
+from ..core.labels import LabelSpace
+from .preprocessing import Preprocessing
 
 VERSION = 1
 CARD_FILE = "model.json"
@@ -29,7 +29,7 @@ class Architecture:
 class Card:
     architecture: Architecture
     space: LabelSpace
-    view: View
+    preprocessing: Preprocessing
     pack: dict[str, Any]  # how prepare shrank and stored the images
     origin: dict[str, Any] = field(default_factory=dict)  # of the starting weights
     frozen: bool = False  # whether the whole backbone kept its starting weights
@@ -41,7 +41,7 @@ def write_card(folder: Path, card: Card) -> None:
         "format_version": VERSION,
         "architecture": asdict(card.architecture),
         "labels": card.space.to_json(),
-        "view": asdict(card.view),
+        "view": asdict(card.preprocessing),
         "pack": card.pack,
         "origin": card.origin,
         "frozen": card.frozen,
@@ -57,7 +57,7 @@ def read_card(folder: Path) -> Card:
         return Card(
             Architecture(shape["type"], shape["args"], tuple(shape["mean"]), tuple(shape["std"])),
             LabelSpace.from_json(about["labels"]),
-            View(**about["view"]),
+            Preprocessing(**about["view"]),
             about["pack"],
             about["origin"],
             about["frozen"],

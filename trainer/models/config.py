@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field, create_model, model_validator
 
-from trainer.core.params import Count, Part, Positive, Section, Share, ShareBelowOne, Whole, refuse
+from ..core.params import Count, Part, Positive, Section, Share, ShareBelowOne, Whole, refuse
 
 WEIGHTS_FOLDER = "data/weights"
 RESNET_DEPTHS = (18, 34, 50, 101)

@@ -5,8 +5,8 @@ Paddle's filters have one shape in both layouts, so weights and checkpoints do n
 
 from paddle import nn
 
-from trainer.models import vision
-from trainer.models.convnet import ConvNet
+from .backbones import vision
+from .backbones.convnet import ConvNet
 
 # A user's backbone may index or join its maps by axis, so only these exact types are switched.
 _CONVNETS = (

@@ -8,10 +8,10 @@ import numpy as np
 import paddle
 from paddle import nn
 
-from trainer.core.errors import UserError
-from trainer.models.backbones import build_backbone
-from trainer.models.card import Card
-from trainer.models.layout import set_channels_last, suits_channels_last
+from ..core.errors import UserError
+from .backbones.registry import build_backbone
+from .card import Card
+from .layout import set_channels_last, suits_channels_last
 
 
 class Network(nn.Layer):
@@ -23,7 +23,7 @@ class Network(nn.Layer):
         for name, value in (("gain", 1 / (255 * std)), ("shift", -mean / std)):
             self.register_buffer(name, paddle.to_tensor(value, "float32"), persistable=False)
         self.layout = "NCHW"
-        size = (card.view.height, card.view.width)
+        size = (card.preprocessing.height, card.preprocessing.width)
         with _zeros() if blank else nullcontext():
             self.backbone = build_backbone(card.architecture, size)
         self.eval()

@@ -8,15 +8,15 @@ import numpy as np
 import paddle
 from paddle import nn
 
-from trainer.core.errors import UserError, listed
-from trainer.core.files import atomic_folder, write_text
-from trainer.core.labels import LabelSpace
-from trainer.core.yaml12 import dump_yaml
-from trainer.models.card import PARAMS_FILE, WEIGHTS_FILE, Card, read_card, write_card
-from trainer.models.network import Network
-from trainer.models.pretrained import Start
-from trainer.models.tensors import Tensors, read_tensors, write_tensors
-from trainer.models.trust import check_backbone
+from ..core.errors import UserError, listed
+from ..core.files import atomic_folder, write_text
+from ..core.labels import LabelSpace
+from ..core.yaml12 import dump_yaml
+from .card import PARAMS_FILE, WEIGHTS_FILE, Card, read_card, write_card
+from .network import Network
+from .pretrained.find import PretrainedWeights
+from .tensors import Tensors, read_tensors, write_tensors
+from .trust import check_backbone
 
 
 def load_strictly(layer: nn.Layer, tensors: Mapping[str, np.ndarray], source: str) -> None:
@@ -39,16 +39,16 @@ def load_strictly(layer: nn.Layer, tensors: Mapping[str, np.ndarray], source: st
         tensor.set_value(np.asarray(tensors[name], dtype, order="C"))
 
 
-def start_network(card: Card, start: Start, seed: int) -> Network:
+def start_network(card: Card, pretrained: PretrainedWeights, seed: int) -> Network:
     """The network as training begins."""
     paddle.seed(seed)
     # Optimizer state is keyed by Paddle's generated names, which count up through a process.
     with paddle.utils.unique_name.guard():
-        network = Network(card, blank=start.backbone is not None)
-    if start.backbone is not None:
-        load_strictly(network.backbone, start.backbone, start.origin["pretrained"])
-    if start.head is not None:
-        _carry_head(network.head, card.space, start.head, start.head_space)
+        network = Network(card, blank=pretrained.backbone is not None)
+    if pretrained.backbone is not None:
+        load_strictly(network.backbone, pretrained.backbone, pretrained.origin["pretrained"])
+    if pretrained.head is not None:
+        _carry_head(network.head, card.space, pretrained.head, pretrained.head_space)
     return network
 
 

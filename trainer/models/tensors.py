@@ -7,7 +7,7 @@ import numpy as np
 from safetensors import SafetensorError, deserialize, safe_open
 from safetensors.numpy import load_file, save
 
-from trainer.core.errors import UserError
+from ..core.errors import UserError
 
 Tensors = dict[str, np.ndarray]
 _TYPES = {

@@ -2,10 +2,10 @@
 
 from pathlib import Path
 
-from trainer.core.errors import UserError
-from trainer.core.params import read_params
-from trainer.core.plugins import is_plugin, load_plugin
-from trainer.models.card import Architecture
+from ..core.errors import UserError
+from ..core.params import read_params
+from ..core.plugins import is_plugin, load_plugin
+from .card import Architecture
 
 
 def check_backbone(architecture: Architecture, folder: Path) -> None:

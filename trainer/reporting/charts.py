@@ -5,12 +5,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from trainer.core.labels import UNKNOWN
-from trainer.reporting.drawing import COLOURS, FAINT, GREY, Chart, Line, epoch_chart, percent_chart
-from trainer.reporting.overview import TERMS, title_of
-from trainer.reporting.results import Results
-from trainer.scoring.attributes import precision_recall
-from trainer.scoring.outcome import Outcome
+from ..core.labels import UNKNOWN
+from ..scoring.attributes import precision_recall
+from ..scoring.outcome import Outcome
+from .drawing import COLOURS, FAINT, GREY, Chart, Line, epoch_chart, percent_chart
+from .overview import TERMS, title_of
+from .results import Results
 
 _SOURCES = {"train": ("train", GREY), "val": ("val", COLOURS[0]), "ema": ("val, EMA", COLOURS[1])}
 _FAINT_CURVES = 40

@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from trainer.core.params import Section
+from ..core.params import Section
 
 
 class ReportParams(Section):

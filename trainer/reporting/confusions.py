@@ -4,8 +4,8 @@ from collections import Counter
 from dataclasses import dataclass
 from typing import Any
 
-from trainer.scoring.classes import class_table, confusion
-from trainer.scoring.outcome import Outcome
+from ..scoring.classes import class_table, confusion
+from ..scoring.outcome import Outcome
 
 _WHOLE_UP_TO = 32  # classes
 _SHOWN_BEYOND = 24

@@ -3,12 +3,12 @@
 from pathlib import Path
 from typing import Any
 
-from trainer.core.files import atomic_folder, write_text
-from trainer.reporting.config import ReportParams
-from trainer.reporting.overview import score_rows
-from trainer.reporting.page import render_page
-from trainer.reporting.results import read_results
-from trainer.reporting.summary import render_summary
+from ..core.files import atomic_folder, write_text
+from .config import ReportParams
+from .overview import score_rows
+from .page import render_page
+from .results import read_results
+from .summary import render_summary
 
 
 def write_report(params: ReportParams, sections: dict[str, Any]) -> None:

@@ -7,10 +7,10 @@ from dataclasses import dataclass
 import numpy as np
 from PIL import Image
 
-from trainer.core.labels import UNKNOWN, Attribute, Span
-from trainer.core.predictions import Predictions
-from trainer.data.pack import Pack
-from trainer.reporting.settings import without_folders
+from ..core.labels import UNKNOWN, Attribute, Span
+from ..pack.reader import Pack
+from ..scoring.predictions import Predictions
+from .settings import without_folders
 
 _SIDE = 160  # pixels; about 8 kB a photo
 

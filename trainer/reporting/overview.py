@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from trainer.core.labels import UNKNOWN
-from trainer.reporting.results import Results
-from trainer.reporting.settings import without_folders
-from trainer.scoring.headline import headline
-from trainer.scoring.outcome import judge
-from trainer.scoring.ratios import ratio
+from ..core.labels import UNKNOWN
+from ..scoring.headline import headline
+from ..scoring.outcome import judge
+from ..scoring.ratios import ratio
+from .results import Results
+from .settings import without_folders
 
 TERMS = {"label": "Class", "binary": "Binary attributes", "many_valued": "Many-valued attributes"}
 _TITLES = {

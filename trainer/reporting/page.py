@@ -8,10 +8,10 @@ from typing import Any
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from markupsafe import Markup
 
-from trainer.reporting import charts, confusions, mistakes, overview, settings
-from trainer.reporting.config import ReportParams
-from trainer.reporting.results import Results
-from trainer.scoring.attributes import attribute_table, averages
+from ..scoring.attributes import attribute_table, averages
+from . import charts, confusions, mistakes, overview, settings
+from .config import ReportParams
+from .results import Results
 
 _TEMPLATES = Path(__file__).with_name("templates")
 

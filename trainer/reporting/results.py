@@ -7,12 +7,12 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from trainer.core.errors import UserError
-from trainer.core.files import from_cell, read_versioned
-from trainer.core.predictions import Predictions, read_predictions
-from trainer.core.yaml12 import read_yaml
-from trainer.data.pack import Pack
-from trainer.scoring.outcome import Outcome, outcome_of
+from ..core.errors import UserError
+from ..core.files import from_cell, read_versioned
+from ..core.yaml12 import read_yaml
+from ..pack.reader import Pack
+from ..scoring.outcome import Outcome, outcome_of
+from ..scoring.predictions import Predictions, read_predictions
 
 _DETAILS_VERSION = 1
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import PurePosixPath, PureWindowsPath
 from typing import Any
 
-from trainer.core.params import flatten
+from ..core.params import flatten
 
 _SEVERITIES = ("bad", "warning", "dropped", "note")
 _EXAMPLES = 25

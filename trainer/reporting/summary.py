@@ -3,11 +3,11 @@
 import re
 from typing import Any
 
-from trainer.core.errors import listed
-from trainer.reporting import overview
-from trainer.reporting.results import Results
-from trainer.scoring.attributes import attribute_table
-from trainer.scoring.classes import class_table
+from ..core.errors import listed
+from ..scoring.attributes import attribute_table
+from ..scoring.classes import class_table
+from . import overview
+from .results import Results
 
 _WEAKEST = 3
 

@@ -1,1 +1,1 @@
-"""The device, precision, processes and the one inference loop."""
+"""The device, precision, start-up and fingerprints."""

@@ -3,9 +3,9 @@
 import paddle
 from paddle import nn
 
-from trainer.core.errors import UserError
-from trainer.runtime.config import AmpParams
-from trainer.runtime.precision import uses_amp
+from ..core.errors import UserError
+from .config import AmpParams
+from .precision import uses_amp
 
 
 def check_compilable(amp: AmpParams, syncs_batch_norm: bool) -> None:

@@ -5,7 +5,7 @@ import os
 import sys
 from typing import Any
 
-from trainer.core.errors import UserError
+from ..core.errors import UserError
 
 KIND = "gpu"  # Paddle's name for a CUDA device
 _LEAST_CAPABILITY = {"float16": 7, "bfloat16": 8}

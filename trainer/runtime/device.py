@@ -8,9 +8,9 @@ import numpy as np
 import paddle
 from paddle.nn import functional as F
 
-from trainer.core.errors import UserError
-from trainer.runtime import cuda
-from trainer.runtime.config import DeviceName
+from ..core.errors import UserError
+from . import cuda
+from .config import DeviceName
 
 _repeatable = False  # process-wide, like the flags of Paddle's that it goes with
 

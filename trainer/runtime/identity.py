@@ -4,9 +4,9 @@ import os
 import platform
 from pathlib import Path
 
-from trainer.core.files import file_digest, value_digest
-from trainer.core.plugins import stage_dependencies
-from trainer.runtime import cuda
+from ..core.files import file_digest, value_digest
+from ..core.plugins import stage_dependencies
+from . import cuda
 
 _PACKAGES = ("core", "scoring", "data", "models", "runtime", "training")
 
@@ -32,7 +32,7 @@ def machine_kind() -> dict[str, str]:
     """What can change the last bits of Paddle's arithmetic."""
     import paddle
 
-    from trainer.runtime.device import describe_device, on_cuda
+    from .device import describe_device, on_cuda
 
     cpuinfo = Path("/proc/cpuinfo")
     lines = cpuinfo.read_text().splitlines() if cpuinfo.exists() else []

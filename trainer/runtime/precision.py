@@ -5,9 +5,9 @@ from typing import Any
 
 import paddle
 
-from trainer.runtime import cuda
-from trainer.runtime.config import AmpParams
-from trainer.runtime.device import is_repeatable, on_cuda, on_gpu
+from . import cuda
+from .config import AmpParams
+from .device import is_repeatable, on_cuda, on_gpu
 
 FLOAT32 = AmpParams()
 

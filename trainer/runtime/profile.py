@@ -6,7 +6,7 @@ from pathlib import Path
 
 import paddle
 
-from trainer.runtime.device import gpu_count, on_cuda
+from .device import gpu_count, on_cuda
 
 _TRACED = (3, 8)  # from and to which update of this process; the first ones are warming up
 

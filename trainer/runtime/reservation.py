@@ -12,10 +12,10 @@ from contextlib import ExitStack, contextmanager, suppress
 
 from filelock import BaseFileLock, FileLock, Timeout
 
-from trainer.core.errors import UserError
-from trainer.runtime import cuda
-from trainer.runtime.config import DeviceName, runs_folder
-from trainer.runtime.device import allowed_gpus, using
+from ..core.errors import UserError
+from . import cuda
+from .config import DeviceName, runs_folder
+from .device import allowed_gpus, using
 
 _POLL_SECONDS = 0.2
 

@@ -8,9 +8,9 @@ import threading
 import warnings
 from importlib.metadata import PackageNotFoundError, version
 
-from trainer.core.console import core_count
-from trainer.runtime.cpu import tune_cpu
-from trainer.runtime.cuda import tune_allocator
+from ..core.console import core_count
+from .cpu import tune_cpu
+from .cuda import tune_allocator
 
 
 def load_paddle(threads: int | None = None) -> None:

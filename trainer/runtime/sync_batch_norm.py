@@ -13,9 +13,9 @@ from typing import Any
 import paddle
 from paddle import nn
 
-from trainer.models.network import without_amp
-from trainer.runtime.device import on_gpu
-from trainer.runtime.team import Team
+from ..models.network import without_amp
+from .device import on_gpu
+from .process_group import ProcessGroup
 
 _BATCH_NORMS = (nn.BatchNorm1D, nn.BatchNorm2D, nn.BatchNorm3D)
 
@@ -28,19 +28,19 @@ class _AllReduce(paddle.autograd.PyLayer):
     """A sum over the processes. Every process's loss depends on it, so its grads add up too."""
 
     @staticmethod
-    def forward(context: Any, values: paddle.Tensor, team: Team) -> paddle.Tensor:
-        context.team = team
-        return team.add(values.clone())
+    def forward(context: Any, values: paddle.Tensor, group: ProcessGroup) -> paddle.Tensor:
+        context.group = group
+        return group.all_reduce(values.clone())
 
     @staticmethod
     def backward(context: Any, grad: paddle.Tensor) -> paddle.Tensor:
-        return context.team.add(grad.clone())
+        return context.group.all_reduce(grad.clone())
 
 
 class SyncBatchNorm:
-    def __init__(self, model: nn.Layer, team: Team) -> None:
+    def __init__(self, model: nn.Layer, group: ProcessGroup) -> None:
         """Takes over the training pass of the model's BatchNorm layers, and keeps their tensors."""
-        self._team = team
+        self._group = group
         self._weight = 1.0  # of this process's images
         for layer in model.sublayers():
             if isinstance(layer, _BATCH_NORMS):
@@ -76,7 +76,7 @@ class SyncBatchNorm:
         axes = [axis for axis in range(values.ndim) if axis != channels]
         count = paddle.full([values.shape[channels]], math.prod(values.shape[a] for a in axes))
         own = paddle.stack([values.sum(axes), values.square().sum(axes), count])
-        sums, squares, count = _AllReduce.apply(own * self._weight, self._team).unbind()
+        sums, squares, count = _AllReduce.apply(own * self._weight, self._group).unbind()
         mean = sums / count
         return mean, (squares / count - mean.square()).clip(min=0)
 

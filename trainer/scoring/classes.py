@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from trainer.core.labels import UNKNOWN
-from trainer.scoring.outcome import Outcome
-from trainer.scoring.ratios import harmonic_mean, percent, ratio
+from ..core.labels import UNKNOWN
+from .outcome import Outcome
+from .ratios import harmonic_mean, percent, ratio
 
 CLASS_COLUMNS = ("class", "support", "predicted", "precision", "recall", "f1")
 

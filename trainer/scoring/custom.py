@@ -4,11 +4,11 @@ import math
 import reprlib
 from collections.abc import Mapping
 
-from trainer.core.errors import UserError
-from trainer.core.params import MetricPart
-from trainer.core.plugins import bind_plugin
-from trainer.scoring.headline import SCORES
-from trainer.scoring.outcome import Outcome
+from ..core.errors import UserError
+from ..core.params import MetricPart
+from ..core.plugins import bind_plugin
+from .headline import SCORES
+from .outcome import Outcome
 
 
 class CustomMetrics:

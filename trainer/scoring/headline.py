@@ -1,8 +1,8 @@
 """The scores of one split, as metrics/eval.json and each training epoch give them."""
 
-from trainer.scoring.attributes import attribute_scores
-from trainer.scoring.classes import class_scores
-from trainer.scoring.outcome import Outcome
+from .attributes import attribute_scores
+from .classes import class_scores
+from .outcome import Outcome
 
 SCORES = ("acc1", "acc5", "ma", "map", "attr_accuracy", "attr_precision", "attr_recall", "attr_f1")
 

@@ -5,10 +5,10 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from trainer.core.labels import UNKNOWN, LabelSpace
+from ..core.labels import UNKNOWN, LabelSpace
 
 if TYPE_CHECKING:  # training has no use for pyarrow
-    from trainer.core.predictions import Predictions
+    from .predictions import Predictions
 
 
 @dataclass(frozen=True)

@@ -1,1 +1,1 @@
-"""Putting a model to use: predict, score, export and board."""
+"""Putting a model to use: predicting and exporting."""

@@ -8,14 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from trainer.core.errors import UserError, listed
-from trainer.core.files import atomic_file, read_versioned, write_json
-from trainer.evaluation.decisions import Decisions
-from trainer.models.card import Card
-from trainer.models.store import load_model
-from trainer.runtime.device import using
-from trainer.runtime.inference import infer
-from trainer.serving import graph
+from ..core.errors import UserError, listed
+from ..core.files import atomic_file, read_versioned, write_json
+from ..decisions.rules import Decisions
+from ..inference.loop import infer
+from ..models.card import Card
+from ..models.store import load_model
+from ..runtime.device import using
+from . import graph
 
 VERSION = 1
 ABOUT_FILE = "export.json"
@@ -62,7 +62,7 @@ def _check_free(out: Path) -> None:
 
 
 def _about(card: Card, kind: str, files: list[str]) -> dict[str, Any]:
-    space, view = card.space, card.view
+    space, preprocessing = card.space, card.preprocessing
     return {
         "format_version": VERSION,
         "format": kind,
@@ -70,10 +70,10 @@ def _about(card: Card, kind: str, files: list[str]) -> dict[str, Any]:
         "input": {
             "name": graph.INPUT,
             "dtype": "uint8",
-            "shape": [None, view.height, view.width, 3],
+            "shape": [None, preprocessing.height, preprocessing.width, 3],
             "channels": "RGB",
             "pack": card.pack,
-            "view": asdict(view),
+            "view": asdict(preprocessing),
         },
         "outputs": [*space.classes, *space.attribute_names],
         "labels": space.to_json(),

@@ -15,10 +15,10 @@ import paddle
 from paddle import nn
 from paddle.nn import functional
 
-from trainer.core.errors import UserError
-from trainer.evaluation.decisions import Decisions
-from trainer.models.card import Card
-from trainer.models.network import Network
+from ..core.errors import UserError
+from ..decisions.rules import Decisions
+from ..models.card import Card
+from ..models.network import Network
 
 INPUT = "images"
 OUTPUT = "probabilities"
@@ -123,7 +123,9 @@ def _save(card: Card, network: Network, folder: Path) -> tuple[Path, Path]:
     """The graph's file and its weights' file."""
     deployed = _Deployed(card, network)
     deployed.eval()
-    spec = paddle.static.InputSpec([None, card.view.height, card.view.width, 3], "uint8", INPUT)
+    spec = paddle.static.InputSpec(
+        [None, card.preprocessing.height, card.preprocessing.width, 3], "uint8", INPUT
+    )
     with _held_output("Paddle could not turn the model into a static graph."):
         paddle.jit.save(deployed, str(folder / _STEM), input_spec=[spec])
     (folder / f"{_STEM}.pdiparams.info").unlink(missing_ok=True)  # a pickle, and not needed

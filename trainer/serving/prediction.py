@@ -5,8 +5,8 @@ from itertools import compress
 
 import numpy as np
 
-from trainer.core.labels import LabelSpace
-from trainer.scoring.outcome import find_attributes
+from ..core.labels import LabelSpace
+from ..scoring.outcome import find_attributes
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -8,17 +8,17 @@ from typing import get_args
 
 import numpy as np
 
-from trainer.core.console import core_count
-from trainer.core.errors import UserError
-from trainer.core.threads import ordered_map
-from trainer.evaluation.decisions import Decisions, binary_outputs
-from trainer.ingest.decode import BadImage
-from trainer.models.card import read_card
-from trainer.runtime.config import DeviceName
-from trainer.runtime.cuda import forbid_tf32
-from trainer.runtime.startup import load_paddle
-from trainer.serving.images import Source, model_input
-from trainer.serving.prediction import Prediction, decide
+from ..core.console import core_count
+from ..core.errors import UserError
+from ..core.threads import ordered_map
+from ..decisions.rules import Decisions, binary_outputs
+from ..images.decode import BadImage
+from ..models.card import read_card
+from ..runtime.config import DeviceName
+from ..runtime.cuda import forbid_tf32
+from ..runtime.startup import load_paddle
+from .inputs import Source, model_input
+from .prediction import Prediction, decide
 
 
 class Predictor:
@@ -38,9 +38,9 @@ class Predictor:
         self._card = read_card(self._folder)
         self._decisions = Decisions.of(self._card)
         load_paddle()
-        from trainer.models.store import load_model
-        from trainer.runtime.device import choose_device, using
-        from trainer.runtime.fast_layers import speed_up
+        from ..cpu_kernels.fast_layers import speed_up
+        from ..models.store import load_model
+        from ..runtime.device import choose_device, using
 
         self._device = choose_device(device, "The device option")
         if self._device != "cpu":
@@ -91,8 +91,8 @@ class Predictor:
             yield from (next(made) if isinstance(item, tuple) else item for item in batch)
 
     def _run(self, batch: list[tuple[str | None, np.ndarray]]) -> list[Prediction]:
-        from trainer.runtime.device import using
-        from trainer.runtime.inference import infer
+        from ..inference.loop import infer
+        from ..runtime.device import using
 
         with using(self._device):
             [logits] = infer(self._network, [np.stack([pixels for _, pixels in batch])])

@@ -5,8 +5,8 @@ from typing import Annotated, Literal
 
 from pydantic import Field, model_validator
 
-from trainer.core.errors import nearest
-from trainer.core.params import (
+from ..core.errors import nearest
+from ..core.params import (
     Count,
     MetricPart,
     NonNegative,
@@ -18,10 +18,10 @@ from trainer.core.params import (
     Whole,
     refuse,
 )
-from trainer.core.plugins import is_plugin
-from trainer.data.config import AugmentParams
-from trainer.runtime.config import AmpParams, DeviceName
-from trainer.scoring.headline import SCORES
+from ..core.plugins import is_plugin
+from ..data.config import AugmentParams
+from ..runtime.config import AmpParams, DeviceName
+from ..scoring.headline import SCORES
 
 Factor = Annotated[float, Field(gt=0, lt=1)]
 

@@ -7,16 +7,16 @@ import numpy as np
 import paddle
 from paddle import nn
 
-from trainer.data.loader import Batch, MakeBatch, augmented_batches
-from trainer.data.pack import Pack
-from trainer.models.card import Card
-from trainer.models.network import Network
-from trainer.runtime.features import frozen_features
-from trainer.runtime.inference import infer, pack_batches
-from trainer.runtime.precision import FLOAT32
-from trainer.runtime.team import Team
-from trainer.training.config import TrainParams
-from trainer.training.validation import ValLogits
+from ..data.loader import Batch, MakeBatch, augmented_batches
+from ..inference.features import frozen_features
+from ..inference.loop import infer, pack_batches
+from ..models.card import Card
+from ..models.network import Network
+from ..pack.reader import Pack
+from ..runtime.precision import FLOAT32
+from ..runtime.process_group import ProcessGroup
+from .config import TrainParams
+from .validation import ValLogits
 
 
 @dataclass(frozen=True)
@@ -47,14 +47,14 @@ class _FromFeatures(nn.Layer):
 
 
 def build_feed(
-    params: TrainParams, card: Card, network: Network, pack: Pack, workers: int, team: Team
+    params: TrainParams, card: Card, network: Network, pack: Pack, workers: int, group: ProcessGroup
 ) -> Feed:
     """Collective."""
     train, val = pack.rows("train"), pack.rows("val")
     val_amp = params.amp if params.amp.validation else FLOAT32
     if card.frozen and not params.augment.is_random:
         splits = {"train": params.amp, "val": val_amp}
-        features = frozen_features(card, network, pack, splits, params.batch_size, workers, team)
+        features = frozen_features(card, network, pack, splits, params.batch_size, workers, group)
 
         def feature_batch(epoch: int, rows: np.ndarray) -> Batch:
             return Batch(features["train"][np.searchsorted(train, rows)], pack.labels[rows])
@@ -65,8 +65,8 @@ def build_feed(
         return Feed(_FromFeatures(network.head), [], feature_batch, head_logits, workers=0)
 
     def image_logits(parts: list[np.ndarray]) -> Iterator[np.ndarray]:
-        batches = pack_batches(pack, card.view, (val[part] for part in parts), workers)
+        batches = pack_batches(pack, card.preprocessing, (val[part] for part in parts), workers)
         return infer(network, batches, val_amp)
 
-    make = augmented_batches(pack, card.view, params.augment, params.seed)
+    make = augmented_batches(pack, card.preprocessing, params.augment, params.seed)
     return Feed(_FromImages(network), list(network.aux_names), make, image_logits, workers)

@@ -6,16 +6,16 @@ from contextlib import closing, nullcontext
 from dataclasses import dataclass
 from itertools import chain, pairwise
 
-from trainer.core.errors import Interrupted
-from trainer.data.loader import Loader
-from trainer.training.config import TrainParams
-from trainer.training.keeper import Keeper
-from trainer.training.monitor import Monitor
-from trainer.training.schedule import Schedule
-from trainer.training.state import TrainState
-from trainer.training.step import Requests, Stepper
-from trainer.training.tally import Tally
-from trainer.training.validation import Validator
+from ..core.errors import Interrupted
+from ..data.loader import Loader
+from .checkpointer import Checkpointer
+from .config import TrainParams
+from .logs.monitor import Monitor
+from .meter import Meter
+from .optim.schedule import Schedule
+from .state import TrainState
+from .step import Requests, Stepper
+from .validation import Validator
 
 
 @dataclass(frozen=True)
@@ -27,9 +27,9 @@ class Run:
     loader: Loader
     schedule: Schedule
     stepper: Stepper
-    tally: Tally
+    meter: Meter
     validator: Validator | None  # None with an empty val split
-    keeper: Keeper
+    checkpointer: Checkpointer
     monitor: Monitor
     should_stop: Callable[[], bool]
     after_update: Callable[[], None]
@@ -42,7 +42,7 @@ def fit(run: Run) -> None:
         _train_epoch(run)
         scores = _validate(run)
         _close_epoch(run, scores)
-        run.keeper.save()
+        run.checkpointer.save()
     if progress.epoch < run.params.epochs:
         run.monitor.log.say(f"Stopping early: no new best in {run.params.early_stopping} epochs.")
 
@@ -56,28 +56,28 @@ def _train_epoch(run: Run) -> None:
         for update, upcoming in pairwise(chain(updates, [None])):
             assert update
             waited = time.perf_counter() - asked
-            rate = _rate(run, progress.position)
-            asks = Requests(stop=run.should_stop(), checkpoint=run.keeper.is_due())
+            lr = _lr(run, progress.position)
+            asks = Requests(stop=run.should_stop(), checkpoint=run.checkpointer.is_due())
             detail = run.monitor.wants_detail(progress)
-            result = run.stepper.step(update, upcoming, rate, asks, detail)
-            run.tally.add(progress, update, result)
-            run.monitor.updated(progress, update, result, rate, waited)
+            result = run.stepper.step(update, upcoming, lr, asks, detail)
+            run.meter.add(progress, update, result)
+            run.monitor.updated(progress, update, result, lr, waited)
             run.after_update()
             if result.requests.stop:
                 raise _stop(run)
             if result.requests.checkpoint:
-                run.keeper.save()
+                run.checkpointer.save()
             asked = time.perf_counter()
 
 
-def _rate(run: Run, position: int) -> float:
+def _lr(run: Run, position: int) -> float:
     progress = run.state.progress
-    epoch = progress.epoch + position / run.loader.order.updates_per_epoch
+    epoch = progress.epoch + position / run.loader.sampler.updates_per_epoch
     if run.validator is None:
-        return run.schedule.rate(epoch)
+        return run.schedule.lr(epoch)
     losses = [row["val_loss"] for row in progress.history]
     scores = [row["val_score"] * run.validator.sign for row in progress.history]
-    return run.schedule.rate(epoch, losses, scores)
+    return run.schedule.lr(epoch, losses, scores)
 
 
 def _validate(run: Run) -> dict[str, dict[str, float]]:
@@ -99,8 +99,8 @@ def _validate(run: Run) -> dict[str, dict[str, float]]:
 def _close_epoch(run: Run, scores: dict[str, dict[str, float]]) -> None:
     """Add the epoch to the history, and keep its weights if they are the best so far."""
     state, progress = run.state, run.state.progress
-    row = {"epoch": progress.epoch + 1, "lr": float(f"{_rate(run, progress.position - 1):.6g}")}
-    row |= run.tally.close_epoch(progress)
+    row = {"epoch": progress.epoch + 1, "lr": float(f"{_lr(run, progress.position - 1):.6g}")}
+    row |= run.meter.close_epoch(progress)
     progress.epoch, progress.position = progress.epoch + 1, 0
     for kind, metrics in scores.items():
         assert run.validator
@@ -109,8 +109,8 @@ def _close_epoch(run: Run, scores: dict[str, dict[str, float]]) -> None:
         row |= {f"{prefix}_{key}": value for key, value in ({"score": score} | metrics).items()}
         if progress.best is None or rank(metrics) > rank(progress.best["val"]):
             progress.best = {"epoch": progress.epoch, "weights": kind, "val": metrics}
-            chosen = state.ema.values if state.ema and kind == "ema" else state.fused.values
-            state.best = state.fused.split(chosen)
+            chosen = state.ema.values if state.ema and kind == "ema" else state.flat.values
+            state.best = state.flat.split(chosen)
     progress.history.append(row)
     run.monitor.epoch_ended(row, is_best=progress.stale_epochs == 0)
 
@@ -121,7 +121,7 @@ def _out_of_patience(run: Run) -> bool:
 
 
 def _stop(run: Run) -> Interrupted:
-    run.keeper.save()
+    run.checkpointer.save()
     return Interrupted(
         f"Stopped after update {run.state.progress.update}, with a checkpoint. "
         "Run the same command again to carry on."

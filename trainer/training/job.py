@@ -5,15 +5,15 @@ import math
 from dataclasses import dataclass
 from pathlib import Path
 
-from trainer.core.console import core_count
-from trainer.core.errors import UserError
-from trainer.models.config import ModelParams
-from trainer.models.pretrained import find_start
-from trainer.runtime.config import RuntimeParams
-from trainer.runtime.startup import load_paddle
-from trainer.runtime.stopping import StopRequest
-from trainer.runtime.supervisor import supervise
-from trainer.training.config import TrainParams
+from ..core.console import core_count
+from ..core.errors import UserError
+from ..distributed.supervisor import supervise
+from ..models.config import ModelParams
+from ..models.pretrained.find import find_pretrained
+from ..runtime.config import RuntimeParams
+from ..runtime.startup import load_paddle
+from ..runtime.stopping import StopRequest
+from .config import TrainParams
 
 
 @dataclass(frozen=True)
@@ -56,14 +56,14 @@ def run_job(job: Job, stop: StopRequest | None = None) -> None:
         )
     if job.train.processes > 1:
         if job.model.pretrained and not job.model.local_weights:
-            find_start(job.model)  # downloads once, for all processes
+            find_pretrained(job.model)  # downloads once, for all processes
         supervise("trainer.training.worker", job.to_json(), job.local_processes, job.runtime)
         return
     stop = stop or StopRequest()
     load_paddle(job.threads)
-    from trainer.runtime.reservation import using_free_device
-    from trainer.runtime.team import Team
-    from trainer.training.train import train
+    from ..runtime.process_group import ProcessGroup
+    from ..runtime.reservation import using_free_device
+    from .train import train
 
     with using_free_device(job.train.device, "train.device"):
-        train(job, Team(), stop)
+        train(job, ProcessGroup(), stop)

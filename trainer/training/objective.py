@@ -7,14 +7,14 @@ from functools import partial
 import numpy as np
 import paddle
 
-from trainer.core.errors import UserError, listed
-from trainer.core.labels import UNKNOWN, LabelSpace, Span
-from trainer.core.plugins import bind_plugin, is_plugin
-from trainer.data.loader import Batch
-from trainer.runtime.device import upload
-from trainer.scoring.ratios import ratio
-from trainer.training.config import LossParams, Term
-from trainer.training.losses import BINARY_LOSSES, SOFTMAX_LOSSES, LabelCounts, Loss
+from ..core.errors import UserError, listed
+from ..core.labels import UNKNOWN, LabelSpace, Span
+from ..core.plugins import bind_plugin, is_plugin
+from ..data.loader import Batch
+from ..runtime.device import upload
+from ..scoring.ratios import ratio
+from .config import LossParams, Term
+from .losses import BINARY_LOSSES, SOFTMAX_LOSSES, LabelCounts, Loss
 
 
 @dataclass(frozen=True)

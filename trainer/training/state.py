@@ -5,17 +5,17 @@ from typing import Any
 
 import paddle
 
-from trainer.core.errors import UserError, listed
-from trainer.models.network import Network
-from trainer.models.store import weights_of
-from trainer.models.tensors import Tensors
-from trainer.runtime.device import upload
-from trainer.runtime.precision import LossScaler
-from trainer.training.checkpoint import Snapshot
-from trainer.training.config import TrainParams
-from trainer.training.ema import Ema
-from trainer.training.fused import Fused
-from trainer.training.optimizer import build_optimizer, group_parameters
+from ..core.errors import UserError, listed
+from ..models.network import Network
+from ..models.store import weights_of
+from ..models.tensors import Tensors
+from ..runtime.device import upload
+from ..runtime.precision import LossScaler
+from .checkpoint.store import Snapshot
+from .config import TrainParams
+from .optim.ema import Ema
+from .optim.flat_parameters import FlatParameters
+from .optim.optimizer import build_optimizer, group_parameters
 
 
 @dataclass
@@ -57,11 +57,11 @@ class TrainState:
         buffers = dict(named for key, named in others.items() if key not in fixed)
         statistics = {name: t for name, t in buffers.items() if t.dtype == paddle.float32}
         self._constants = {name: t.numpy() for name, t in buffers.items() if name not in statistics}
-        self.fused = Fused([group.parameters for group in groups], statistics)
+        self.flat = FlatParameters([group.parameters for group in groups], statistics)
         self.groups = [list(group.parameters) for group in groups]
-        self.optimizer = build_optimizer(params.optimizer, groups, self.fused)
+        self.optimizer = build_optimizer(params.optimizer, groups, self.flat)
         self.scaler = LossScaler(params.amp)
-        self.ema = Ema(self.fused.values, params.ema) if params.ema else None
+        self.ema = Ema(self.flat.values, params.ema) if params.ema else None
         self.best: Tensors = {}
         self._restored_moments: Tensors = {}
         self.progress = Progress()
@@ -75,7 +75,7 @@ class TrainState:
     def chosen_weights(self) -> Tensors:
         """Put the best weights, if there are any, into the network, and give all of its own."""
         if self.best:
-            paddle.assign(upload(self.fused.join(self.best)), self.fused.values)
+            paddle.assign(upload(self.flat.join(self.best)), self.flat.values)
         return weights_of(self.network)
 
     def _check_constants(self) -> None:
@@ -91,10 +91,10 @@ class TrainState:
         self._check_constants()
         moments = {key: value.numpy() for key, value in self.optimizer.state_dict().items()}
         tensors = {
-            "model": self.fused.split(self.fused.values),
+            "model": self.flat.split(self.flat.values),
             # Until its first step, Paddle 2.6's optimizer does not give back what it was given.
             "optimizer": moments or self._restored_moments,
-            "ema": self.fused.split(self.ema.values) if self.ema else {},
+            "ema": self.flat.split(self.ema.values) if self.ema else {},
             "best": self.best,
         }
         about = {
@@ -111,9 +111,9 @@ class TrainState:
                 "train.resume_from: that run grouped its parameters differently. Put back its "
                 "train.optimizer settings."
             )
-        paddle.assign(upload(self.fused.join(tensors["model"])), self.fused.values)
+        paddle.assign(upload(self.flat.join(tensors["model"])), self.flat.values)
         if self.ema:
-            self.ema.values = upload(self.fused.join(tensors.get("ema", tensors["model"])))
+            self.ema.values = upload(self.flat.join(tensors.get("ema", tensors["model"])))
         self._restored_moments = tensors.get("optimizer", {})
         self.optimizer.set_state_dict(
             {key: paddle.to_tensor(value) for key, value in self._restored_moments.items()}

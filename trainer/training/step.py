@@ -8,18 +8,18 @@ import numpy as np
 import paddle
 from paddle import nn
 
-from trainer.core.errors import UserError
-from trainer.core.labels import UNKNOWN
-from trainer.data.loader import Batch, Update
-from trainer.data.order import Purpose, random_for
-from trainer.runtime.device import Prefetch, upload
-from trainer.runtime.flat import flat_norm
-from trainer.runtime.precision import autocast
-from trainer.runtime.sync_batch_norm import SyncBatchNorm, syncs_batch_norm
-from trainer.runtime.team import Team
-from trainer.training.config import TrainParams
-from trainer.training.objective import Objective
-from trainer.training.state import TrainState
+from ..core.errors import UserError
+from ..core.labels import UNKNOWN
+from ..cpu_kernels.flat import flat_norm
+from ..data.loader import Batch, Update
+from ..data.sampler import Purpose, random_for
+from ..runtime.device import Prefetch, upload
+from ..runtime.precision import autocast
+from ..runtime.process_group import ProcessGroup
+from ..runtime.sync_batch_norm import SyncBatchNorm, syncs_batch_norm
+from .config import TrainParams
+from .objective import Objective
+from .state import TrainState
 
 _MOST_SKIPS_IN_A_ROW = 100
 
@@ -61,17 +61,17 @@ class Stepper:
         objective: Objective,
         labels: np.ndarray,
         params: TrainParams,
-        team: Team,
+        group: ProcessGroup,
     ) -> None:
         """`model` maps a batch's inputs to a list of logits. `state` holds its parameters.
 
         `labels` are those of the whole pack.
         """
-        self._state, self._objective, self._params, self._team = state, objective, params, team
+        self._state, self._objective, self._params, self._group = state, objective, params, group
         self._labels = labels
-        syncs = syncs_batch_norm(params.sync_batch_norm, team.size)
-        self._sync = SyncBatchNorm(model, team) if syncs else None
-        self._model = team.wrap(model)
+        syncs = syncs_batch_norm(params.sync_batch_norm, group.world_size)
+        self._sync = SyncBatchNorm(model, group) if syncs else None
+        self._model = group.wrap(model)
         self._next: _Staged | None = None
         self._checked = False
         self._flags = {
@@ -83,19 +83,19 @@ class Stepper:
         self,
         update: Update,
         upcoming: Update | None,
-        rate: float,
+        lr: float,
         asks: Requests,
         detail: bool = False,
     ) -> StepResult:
         """`upcoming` is uploaded while `update` runs; `detail` asks for `gradient_means`."""
-        state, fused = self._state, self._state.fused
+        state, flat = self._state, self._state.flat
         staged = self._next if self._next and self._next.update is update else self._stage(update)
         labelled = staged.labelled
         terms, logits = self._accumulate(staged)
         shared = self._exchange([terms, self._flags[asks]])
         scaling = state.scaler.unscale(state.optimizer)
-        norm = flat_norm(fused.gradients)
-        means = [p.grad.abs().mean().reshape([1]) for p in fused.trained.values()] if detail else []
+        norm = flat_norm(flat.gradients)
+        means = [p.grad.abs().mean().reshape([1]) for p in flat.trained.values()] if detail else []
         self._next = self._stage(upcoming) if upcoming else None
         # The update's one wait for the device: all that the host needs comes in one array.
         fetched = paddle.concat([*shared, scaling, norm, *means, *logits]).numpy()
@@ -103,13 +103,13 @@ class Stepper:
         scalars, logit_values = rest[: 5 + len(means)].tolist(), rest[5 + len(means) :]
         stop, checkpoint, overflowed, loss_scale, gradient_norm, *mean_values = scalars
         self._check(term_values, gradient_norm, bool(overflowed))
-        self._apply(rate, gradient_norm, bool(overflowed))
+        self._apply(lr, gradient_norm, bool(overflowed))
         return StepResult(
             terms=term_values,
             labelled=labelled,
             logits=logit_values,
             gradient_norm=gradient_norm,
-            gradient_means=dict(zip(fused.trained, mean_values, strict=False)),
+            gradient_means=dict(zip(flat.trained, mean_values, strict=False)),
             loss_scale=loss_scale,
             skipped=bool(overflowed),
             requests=Requests(stop > 0, checkpoint > 0),
@@ -123,58 +123,58 @@ class Stepper:
 
     def _accumulate(self, staged: _Staged) -> tuple[paddle.Tensor, list[paddle.Tensor]]:
         """Add up the passes' gradients. Gives this process's part of the terms, and its logits."""
-        state, team = self._state, self._team
+        state, group = self._state, self._group
         # Dropout follows from the update's number, so a resume needs no generator's state.
-        chance = random_for(Purpose.NETWORK, self._params.seed, state.progress.update, team.rank)
-        paddle.seed(int(chance.integers(1, 2**31)))
+        rng = random_for(Purpose.NETWORK, self._params.seed, state.progress.update, group.rank)
+        paddle.seed(int(rng.integers(1, 2**31)))
         parts, logits = [], []
         for number, batch in enumerate(staged.update.batches):
             inputs, targets = staged.uploads[number].tensors()
-            with team.passing(self._model, last=number == len(staged.uploads) - 1):
+            with group.micro_batch(self._model, last=number == len(staged.uploads) - 1):
                 if len(batch.labels):
-                    terms, outputs = self._pass(inputs, targets)
+                    terms, outputs = self._forward_backward(inputs, targets)
                     logits.append(outputs.astype("float32").flatten())
                 else:
-                    terms = self._empty_pass(inputs, targets)
+                    terms = self._empty_micro_batch(inputs, targets)
             parts.append(terms)
-        team.average(state.fused.gradients)
+        group.average(state.flat.gradients)
         if not self._checked:
-            state.fused.check_views()
+            state.flat.check_views()
             self._checked = True
         return sum(parts[1:], parts[0]), logits
 
-    def _pass(
+    def _forward_backward(
         self, inputs: paddle.Tensor, targets: paddle.Tensor
     ) -> tuple[paddle.Tensor, paddle.Tensor]:
         with autocast(self._params.amp):
             outputs = self._model(inputs)
         if self._params.to_static:
-            self._state.fused.reattach_gradients()
+            self._state.flat.reattach_gradients()
         terms = self._objective.terms(outputs, targets)
         # Processes average their gradients, and these parts are meant to be added.
-        self._state.scaler.scale(self._objective.combine(terms) * self._team.size).backward()
+        self._state.scaler.scale(self._objective.combine(terms) * self._group.world_size).backward()
         return terms.detach(), outputs[0].detach()
 
-    def _empty_pass(self, blanks: paddle.Tensor, targets: paddle.Tensor) -> paddle.Tensor:
+    def _empty_micro_batch(self, blanks: paddle.Tensor, targets: paddle.Tensor) -> paddle.Tensor:
         """A pass that leaves no trace of its images in BatchNorm's statistics."""
         if self._sync:
             with self._sync.leaving_out():
-                return self._pass(blanks, targets)[0]
-        statistics = self._state.fused.statistics
+                return self._forward_backward(blanks, targets)[0]
+        statistics = self._state.flat.statistics
         before = None if statistics is None else statistics.clone()
-        terms, _ = self._pass(blanks, targets)
+        terms, _ = self._forward_backward(blanks, targets)
         if before is not None:
             paddle.assign(before, statistics)
         return terms
 
     def _exchange(self, sums: list[paddle.Tensor]) -> list[paddle.Tensor]:
         """Add `sums` over the processes, and average their BatchNorm statistics, in one message."""
-        statistics = self._state.fused.statistics
-        if self._team.size == 1:
+        statistics = self._state.flat.statistics
+        if self._group.world_size == 1:
             return sums  # unjoined, which spares the host an operation
         if statistics is None:
-            return [self._team.add(paddle.concat(sums))]
-        total = self._team.add(paddle.concat([*sums, statistics / self._team.size]))
+            return [self._group.all_reduce(paddle.concat(sums))]
+        total = self._group.all_reduce(paddle.concat([*sums, statistics / self._group.world_size]))
         added, averaged = paddle.split(total, [-1, statistics.shape[0]])
         paddle.assign(averaged, statistics)
         return [added]
@@ -198,17 +198,17 @@ class Stepper:
                 "Lower train.amp.loss_scale, or use train.amp.dtype: bfloat16."
             )
 
-    def _apply(self, rate: float, gradient_norm: float, overflowed: bool) -> None:
+    def _apply(self, lr: float, gradient_norm: float, overflowed: bool) -> None:
         state, progress, limit = self._state, self._state.progress, self._params.clip_norm
         if limit and not overflowed and gradient_norm > limit:
-            state.fused.gradients.scale_(limit / gradient_norm)
-        state.optimizer.set_lr(rate)
+            state.flat.gradients.scale_(limit / gradient_norm)
+        state.optimizer.set_lr(lr)
         # The optimizer names its state at its first step; the guard makes those names repeat.
         with paddle.utils.unique_name.guard():
             state.scaler.step(state.optimizer, overflowed)
         if state.ema and not overflowed:
             state.ema.update(progress.update - progress.skipped)
-        state.fused.gradients.zero_()
+        state.flat.gradients.zero_()
         progress.update += 1
         progress.position += 1
         progress.skipped += overflowed

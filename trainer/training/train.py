@@ -8,46 +8,46 @@ from typing import Any
 
 import numpy as np
 
-from trainer.core.errors import Interrupted, UserError
-from trainer.core.files import value_digest
-from trainer.core.pack_format import SPLITS
-from trainer.core.params import flatten
-from trainer.core.yaml12 import dump_yaml
-from trainer.data.loader import Loader
-from trainer.data.order import Order
-from trainer.data.pack import Pack
-from trainer.data.view import View
-from trainer.models.backbones import frozen_layers
-from trainer.models.card import Card
-from trainer.models.network import Network
-from trainer.models.pretrained import find_start
-from trainer.models.store import start_network
-from trainer.runtime.compiling import check_compilable, compile_model
-from trainer.runtime.config import runs_folder
-from trainer.runtime.device import describe_device, on_gpu, out_of_memory_advice, set_repeatable
-from trainer.runtime.fast_layers import speed_up
-from trainer.runtime.identity import machine_kind
-from trainer.runtime.precision import uses_amp
-from trainer.runtime.profile import profiling
-from trainer.runtime.stopping import StopRequest
-from trainer.runtime.sync_batch_norm import syncs_batch_norm
-from trainer.runtime.team import Team
-from trainer.training.checkpoint import Checkpoints, Snapshot
-from trainer.training.events import Events
-from trainer.training.feed import build_feed
-from trainer.training.fit import Run, fit
-from trainer.training.job import Job
-from trainer.training.keeper import Keeper
-from trainer.training.monitor import Log, Monitor, Plan
-from trainer.training.objective import Objective
-from trainer.training.results import write_results
-from trainer.training.resume import fingerprint, named_checkpoint, starting_point
-from trainer.training.runs import claim_run, mark_finished, thin_runs
-from trainer.training.schedule import Schedule
-from trainer.training.state import TrainState
-from trainer.training.step import Stepper
-from trainer.training.tally import Tally
-from trainer.training.validation import Validator
+from ..core.errors import Interrupted, UserError
+from ..core.files import value_digest
+from ..core.params import flatten
+from ..core.yaml12 import dump_yaml
+from ..cpu_kernels.fast_layers import speed_up
+from ..data.loader import Loader
+from ..data.sampler import Sampler
+from ..models.backbones.registry import frozen_layers
+from ..models.card import Card
+from ..models.network import Network
+from ..models.preprocessing import Preprocessing
+from ..models.pretrained.find import find_pretrained
+from ..models.store import start_network
+from ..pack.pack_format import SPLITS
+from ..pack.reader import Pack
+from ..runtime.compiling import check_compilable, compile_model
+from ..runtime.config import runs_folder
+from ..runtime.device import describe_device, on_gpu, out_of_memory_advice, set_repeatable
+from ..runtime.identity import machine_kind
+from ..runtime.precision import uses_amp
+from ..runtime.process_group import ProcessGroup
+from ..runtime.profile import profiling
+from ..runtime.stopping import StopRequest
+from ..runtime.sync_batch_norm import syncs_batch_norm
+from .checkpoint.resume import fingerprint, named_checkpoint, starting_point
+from .checkpoint.runs import claim_run, mark_finished, thin_runs
+from .checkpoint.store import Checkpoints, Snapshot
+from .checkpointer import Checkpointer
+from .feed import build_feed
+from .fit import Run, fit
+from .job import Job
+from .logs.events import Events
+from .logs.monitor import Log, Monitor, Plan
+from .meter import Meter
+from .objective import Objective
+from .optim.schedule import Schedule
+from .outputs import write_results
+from .state import TrainState
+from .step import Stepper
+from .validation import Validator
 
 
 @dataclass(frozen=True)
@@ -55,7 +55,7 @@ class _Setting:
     """What a run is made from."""
 
     job: Job
-    team: Team
+    group: ProcessGroup
     pack: Pack
     card: Card
     inputs: dict[str, Any]  # the params, and digests of the data and the starting weights
@@ -63,7 +63,7 @@ class _Setting:
     log: Log
 
 
-def train(job: Job, team: Team, stop: StopRequest) -> None:
+def train(job: Job, group: ProcessGroup, stop: StopRequest) -> None:
     """Collective. Paddle is loaded, and its current device is this process's."""
     pack = Pack(job.data)
     _check_data(job, pack)
@@ -73,18 +73,18 @@ def train(job: Job, team: Team, stop: StopRequest) -> None:
         "data": pack.digest,
         "weights": value_digest([card.origin, asdict(card.architecture)]),
     }
-    _check_same_inputs(inputs, team)
+    _check_same_inputs(inputs, group)
     with ExitStack() as stack:
         folder, log, snapshot = None, Log(None), None
-        if team.leads:
+        if group.is_main:
             named = named_checkpoint(job.train.resume_from)
             folder = stack.enter_context(claim_run(runs_folder(), fingerprint(inputs, named)))
             thin_runs(runs_folder(), job.runtime.keep_runs, spare=named)
             log = _open_log(job, card, pack, folder, params)
             snapshot = starting_point(folder, named, inputs, log.say)
-        setting = _Setting(job, team, pack, card, inputs, folder, log)
+        setting = _Setting(job, group, pack, card, inputs, folder, log)
         try:
-            run = _assemble(setting, network, _shared(snapshot, team), stop, stack)
+            run = _assemble(setting, network, _shared(snapshot, group), stop, stack)
             with stop.deferred():
                 fit(run)
         except MemoryError:
@@ -106,12 +106,17 @@ def start_model(job: Job, pack: Pack) -> tuple[Card, Network]:
     set_repeatable(params.deterministic)
     if params.to_static:
         check_compilable(params.amp, syncs_batch_norm(params.sync_batch_norm, params.processes))
-    start, model = find_start(job.model), job.model
-    view = View(model.image_size[0], model.image_size[1], model.center_crop)
+    pretrained, model = find_pretrained(job.model), job.model
+    preprocessing = Preprocessing(model.image_size[0], model.image_size[1], model.center_crop)
     card = Card(
-        start.architecture, pack.space, view, pack.settings, start.origin, model.freeze is True
+        pretrained.architecture,
+        pack.space,
+        preprocessing,
+        pack.settings,
+        pretrained.origin,
+        model.freeze is True,
     )
-    network = start_network(card, start, params.seed)
+    network = start_network(card, pretrained, params.seed)
     if params.amp.channels_last and uses_amp(params.amp):
         network.prefer_channels_last(params.deterministic)
     if not params.to_static:
@@ -131,11 +136,11 @@ def _check_data(job: Job, pack: Pack) -> None:
             raise UserError(f"{key} needs a val split, and it is empty. Raise data.split.val.")
 
 
-def _check_same_inputs(inputs: dict[str, Any], team: Team) -> None:
+def _check_same_inputs(inputs: dict[str, Any], group: ProcessGroup) -> None:
     """Each machine has its own copy of the project, and the copies must agree."""
-    if team.size > 1:
+    if group.world_size > 1:
         own = fingerprint(inputs, None).encode()
-        if team.add_arrays(np.array([team.share(own) != own], np.int64))[0]:
+        if group.all_reduce_array(np.array([group.broadcast(own) != own], np.int64))[0]:
             raise UserError(
                 "The machines differ in params, data, code or starting weights. Check out the "
                 "same commit on each, and run `dvc repro prepare` there."
@@ -160,11 +165,11 @@ def _open_log(job: Job, card: Card, pack: Pack, folder: Path, params: dict[str, 
     return log
 
 
-def _shared(snapshot: Snapshot | None, team: Team) -> Snapshot | None:
+def _shared(snapshot: Snapshot | None, group: ProcessGroup) -> Snapshot | None:
     """The leader's snapshot. Other machines need not see its disk."""
-    if team.size == 1:
+    if group.world_size == 1:
         return snapshot
-    data = team.share(snapshot.to_bytes() if snapshot else b"")
+    data = group.broadcast(snapshot.to_bytes() if snapshot else b"")
     return Snapshot.from_bytes(data) if data else None
 
 
@@ -175,40 +180,42 @@ def _assemble(
     stop: StopRequest,
     stack: ExitStack,
 ) -> Run:
-    job, team, pack, folder = setting.job, setting.team, setting.pack, setting.folder
+    job, group, pack, folder = setting.job, setting.group, setting.pack, setting.folder
     params, rows, val = job.train, pack.rows("train"), pack.rows("val")
     workers = job.runtime.loader_threads(on_gpu(), job.local_processes)
-    feed = build_feed(params, setting.card, network, pack, workers, team)
+    feed = build_feed(params, setting.card, network, pack, workers, group)
     state = TrainState(network, params, frozen_layers(network, job.model.freeze))
     if snapshot:
         state.restore(snapshot)
     objective = Objective(params.loss, pack.space, pack.labels[rows], feed.aux_names)
-    order = Order(rows, params.seed, params.batch_size, params.accum_steps, team.size)
+    sampler = Sampler(rows, params.seed, params.batch_size, params.accum_steps, group.world_size)
     model = compile_model(feed.model) if params.to_static else feed.model
     validator = None
     if len(val):
-        validator = Validator(params, pack.space, pack.labels[val], feed.val_logits, team)
+        validator = Validator(params, pack.space, pack.labels[val], feed.val_logits, group)
     plan = Plan(
         params.epochs,
-        order.updates_per_epoch,
+        sampler.updates_per_epoch,
         objective.names,
         params.optimizer.backbone_lr_scale,
         job.runtime.log_every,
     )
     events = _open_events(setting, snapshot, validator)
     monitor = Monitor(plan, setting.log, events and stack.enter_context(closing(events)))
-    tally = Tally(pack.space, objective, team)
+    meter = Meter(pack.space, objective, group)
     checkpoints, seconds = Checkpoints(folder) if folder else None, job.runtime.checkpoint_seconds
     trace = folder / "trace.json" if folder and job.runtime.profile else None
     return Run(
         params=params,
         state=state,
-        loader=Loader(order, feed.make_batch, team.rank, feed.workers),
+        loader=Loader(sampler, feed.make_batch, group.rank, feed.workers),
         schedule=Schedule(params),
-        stepper=Stepper(state, model, objective, pack.labels, params, team),
-        tally=tally,
+        stepper=Stepper(state, model, objective, pack.labels, params, group),
+        meter=meter,
         validator=validator,
-        keeper=Keeper(checkpoints, seconds, setting.inputs, state, tally, monitor, team),
+        checkpointer=Checkpointer(
+            checkpoints, seconds, setting.inputs, state, meter, monitor, group
+        ),
         monitor=monitor,
         should_stop=stop.is_set,
         after_update=stack.enter_context(profiling(trace, setting.log.say)),

@@ -4,16 +4,16 @@ from collections.abc import Callable, Iterator, Mapping
 
 import numpy as np
 
-from trainer.core.errors import UserError, listed
-from trainer.core.labels import LabelSpace
-from trainer.core.params import MetricPart
-from trainer.core.plugins import is_plugin
-from trainer.runtime.inference import chunks
-from trainer.runtime.team import Team
-from trainer.scoring.custom import CustomMetrics
-from trainer.scoring.headline import headline
-from trainer.scoring.outcome import judge, plain_loss, to_probabilities
-from trainer.training.config import TrainParams
+from ..core.errors import UserError, listed
+from ..core.labels import LabelSpace
+from ..core.params import MetricPart
+from ..core.plugins import is_plugin
+from ..inference.loop import chunks
+from ..runtime.process_group import ProcessGroup
+from ..scoring.custom import CustomMetrics
+from ..scoring.headline import headline
+from ..scoring.outcome import judge, plain_loss, to_probabilities
+from .config import TrainParams
 
 # From batches of positions in the val split to their logits, under the network's present weights.
 ValLogits = Callable[[list[np.ndarray]], Iterator[np.ndarray]]
@@ -26,10 +26,10 @@ class Validator:
         space: LabelSpace,
         labels: np.ndarray,
         logits: ValLogits,
-        team: Team,
+        group: ProcessGroup,
     ) -> None:
         """`labels` are the val split's. The test split never comes here."""
-        self._space, self._labels, self._logits, self._team = space, labels, logits, team
+        self._space, self._labels, self._logits, self._group = space, labels, logits, group
         self._batch_size = params.batch_size
         parts, chosen = dict(params.metrics), params.select_by
         if is_plugin(chosen):
@@ -61,15 +61,17 @@ class Validator:
         """Collective. The metrics, or None if any process was asked to stop meanwhile."""
         # Each process fills in its own batches, so the sum holds every image exactly once.
         logits = np.zeros((len(self._labels), self._space.width), np.float32)
-        mine = chunks(np.arange(len(logits)), self._batch_size)[self._team.rank :: self._team.size]
+        mine = chunks(np.arange(len(logits)), self._batch_size)[
+            self._group.rank :: self._group.world_size
+        ]
         stopped = False
         for positions, values in zip(mine, self._logits(mine), strict=True):
             logits[positions] = values
             if stopped := should_stop():
                 break
-        if self._team.add_arrays(np.array([stopped], np.int64))[0]:
+        if self._group.all_reduce_array(np.array([stopped], np.int64))[0]:
             return None
-        logits = self._team.add_arrays(logits)
+        logits = self._group.all_reduce_array(logits)
         if not np.isfinite(logits).all():
             raise UserError("The model's outputs on val are not finite. Lower train.lr.")
         outcome = judge(self._space, self._labels, to_probabilities(self._space, logits))

@@ -1,0 +1,229 @@
+import json
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import dvc.api
+import numpy as np
+import pytest
+from click.testing import CliRunner
+from PIL import Image
+
+import oarlock
+from trainer.cli.main import main
+from trainer.core.yaml12 import read_yaml
+from trainer.pipeline.check import checked_params
+from trainer.project import upgrade as _upgrade
+from trainer.project.carried import carried_names
+from trainer.project.plan import image_size
+
+ROOT = Path(__file__).parents[2]
+
+
+@pytest.fixture(autouse=True)
+def a_newcomers_machine(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", [*sys.path])
+    for name in [name for name in os.environ if name.startswith("GIT_")]:
+        monkeypatch.delenv(name)
+    monkeypatch.setenv("GIT_CONFIG_GLOBAL", os.devnull)
+    monkeypatch.setenv("GIT_CONFIG_NOSYSTEM", "1")
+
+
+def run(*args, ok=True):
+    result = CliRunner().invoke(main, args, catch_exceptions=False)
+    assert (result.exit_code == 0) == ok, result.output
+    return result.output
+
+
+def git(folder, *args):
+    return subprocess.check_output(["git", "-C", folder, *args], text=True)
+
+
+def photos(folder, size, names):
+    rng = np.random.default_rng(0)
+    for name in names:
+        Path(folder, name).parent.mkdir(parents=True, exist_ok=True)
+        Image.fromarray(rng.integers(0, 256, (*size, 3), np.uint8)).save(Path(folder, name))
+
+
+def contents(folder):
+    return {file: file.read_bytes() for file in Path(folder).rglob("*") if file.is_file()}
+
+
+CLASS_FOLDERS = [f"{kind}/{n}.png" for kind in ("cat", "dog") for n in range(6)]
+
+
+def test_help_imports_nothing_heavy_and_the_public_names_are_these():
+    command = [sys.executable, "-X", "importtime", "-m", "oarlock", "--help"]
+    result = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, check=True)
+    assert "predict" in result.stdout
+    assert not any(name in result.stderr for name in ("paddle", "numpy", "dvc"))
+    assert [n for n in dir(oarlock) if n in oarlock.__all__] == sorted(
+        ["Prediction", "Predictor", "UserError", "__version__"]
+    )
+
+
+def test_a_new_project_is_committed_with_no_git_identity_and_has_what_dvc_needs():
+    assert "dvc repro" in run("init", "p")
+    assert git("p", "status", "--porcelain") == ""
+    tracked = git("p", "ls-files").split()
+    for stage in read_yaml(Path("p/dvc.yaml"))["stages"].values():
+        for dep in (d for d in stage["deps"] if not d.startswith(("$", "artifacts", "metrics"))):
+            assert any(name.startswith(dep) for name in tracked), dep
+    assert Path("p/params.yaml").read_bytes() == (ROOT / "params.yaml").read_bytes()
+    assert "oarlock upgrade" in run("init", "p", ok=False)
+
+
+def test_inside_a_project_the_command_runs_that_projects_code():
+    run("init", "p")
+    Path("p/trainer/serving/score_command.py").write_text(
+        "import click\nscore = click.Command('score', callback=lambda: print('edited'))"
+    )
+    command, env = (
+        [sys.executable, "-m", "oarlock", "score"],
+        os.environ | {"PYTHONPATH": str(ROOT)},
+    )
+    assert subprocess.check_output(command, cwd="p/plugins", env=env, text=True) == "edited\n"
+
+
+def test_in_an_existing_repository_no_file_and_no_history_changes():
+    git(".", "init", "-q", "mine")
+    for name in (".gitignore", "README.md", "docs/install.md"):
+        Path("mine", name).parent.mkdir(exist_ok=True)
+        Path("mine", name).write_text("data/\n")
+    before = contents("mine")
+    assert "staged" in run("init", "mine")
+    assert contents("mine").items() >= before.items()
+    assert git("mine", "rev-list", "--all") == ""
+    assert "data/sample/labels.parquet" in git("mine", "ls-files")
+    assert git("mine", "check-ignore", "runs/a", "trainer/core/__pycache__/a.pyc").count("\n") == 2
+    run("init", "mine/sub")
+    assert not Path("mine/sub/.git").exists()
+
+
+@pytest.mark.parametrize(
+    ("args", "message"),
+    [
+        (["taken"], "already has params.yaml"),
+        (["p", "--recipe", "finetun"], "Did you mean 'finetune'"),
+        (["p", "--data", "absent"], "does not exist"),
+        (["photos/p", "--data", "photos"], "within its data"),
+        ([".", "--data", "data"], "needs data/ for files of its own"),
+    ],
+)
+def test_a_refusal_writes_nothing(args, message):
+    photos("photos", (8, 8), CLASS_FOLDERS)
+    photos("data", (8, 8), CLASS_FOLDERS)
+    Path("taken").mkdir()
+    Path("taken/params.yaml").write_text("mine")
+    before = contents(".")
+    assert message in run("init", *args, ok=False)
+    assert contents(".") == before
+
+
+def test_class_folders_outside_the_project_get_an_absolute_path_and_keep_the_comments():
+    photos("my photos: #1", (20, 20), CLASS_FOLDERS)
+    assert "Recipe: convnet" in run("init", "p", "--data", "my photos: #1")
+    params = checked_params(Path("p/params.yaml"))
+    assert params.data.path == str(Path("my photos: #1").resolve())
+    assert (params.data.labels, params.data.attributes) == (None, [])
+    assert params.model.image_size == [20, 20]
+    assert dvc.api.params_show("params.yaml", repo="p")["data"]["path"] == params.data.path
+    comments = [
+        line.partition(" # ")[2] for line in (ROOT / "params.yaml").read_text().splitlines()
+    ]
+    assert all(comment in Path("p/params.yaml").read_text() for comment in comments)
+
+
+def test_a_table_inside_the_project_is_tracked_by_dvc_and_its_columns_are_found():
+    photos("p/shop", (140, 70), [f"{n}.jpg" for n in range(12)])
+    rows = [f"{n}.jpg,{('shoe', 'bag')[n % 2]},{n % 3 == 0}" for n in range(12)]
+    Path("p/shop/items.csv").write_text("\n".join(["file,category,no", *rows]))
+    assert "huggingface.co" in run("init", "p", "--data", "p/shop")
+    params = checked_params(Path("p/params.yaml"))
+    assert (params.data.path, params.data.image, params.data.label) == ("shop", "file", "category")
+    assert (params.data.attributes, params.model.image_size) == (["no"], [140, 70])
+    assert "shop.dvc" in git("p", "ls-files")
+    assert git("p", "status", "--porcelain") == ""
+
+
+@pytest.mark.parametrize("recipe", ["finetune", "probe", "mae", "par"])
+def test_every_recipe_starts_on_the_sample(recipe):
+    run("init", "p", "--recipe", recipe)
+    params = checked_params(Path("p/params.yaml"))
+    assert params.data == checked_params(ROOT / "params.yaml").data
+    assert params.train == checked_params(ROOT / f"recipes/{recipe}.yaml").train
+
+
+def test_the_image_size_keeps_a_long_shape_and_never_grows_much():
+    assert image_size((3000, 4000), 224, 14) == [224, 224]
+    assert image_size((512, 128), 96, 16) == [192, 48]
+    assert image_size((64, 64), 224, 16) == [64, 64]
+
+
+@pytest.fixture
+def newer(tmp_path, monkeypatch):
+    """A copy of the carried files, to be changed as a later release would."""
+    run("init", "p")
+    for name in carried_names(ROOT):
+        (tmp_path / "newer" / name).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copy(ROOT / name, tmp_path / "newer" / name)
+    monkeypatch.setattr(_upgrade, "carried_root", lambda: tmp_path / "newer")
+    monkeypatch.chdir("p")
+    return tmp_path / "newer"
+
+
+def append(file, text):
+    file.write_text(file.read_text() + text)
+
+
+def test_upgrade_replaces_only_what_the_user_has_not_edited(newer):
+    for name in ("stages/train.py", "stages/report.py", "stages/evaluate.py"):
+        append(newer / name, "# newer\n")
+    for name in ("stages/report.py", "dvc.yaml"):
+        append(Path(name), "# mine\n")
+    Path("stages/evaluate.py").unlink()
+    (newer / "trainer/extra.py").write_text("")
+    (newer / "recipes/mae.yaml").unlink()
+    before = contents(".")
+    assert "Updated: stages/train.py" in run("upgrade", "--dry-run")
+    assert contents(".") == before
+    for printed in (run("upgrade"), run("upgrade")):
+        unchanged, behind = printed.split("Merge from")
+        assert "  dvc.yaml" in unchanged
+        assert "  stages/evaluate.py\n  stages/report.py" in behind
+    assert sorted(git(".", "status", "--porcelain").splitlines()) == [
+        " D recipes/mae.yaml",
+        " D stages/evaluate.py",
+        " M .oarlock.json",
+        " M dvc.yaml",
+        " M stages/report.py",
+        " M stages/train.py",
+        "?? trainer/extra.py",
+    ]
+    assert Path("stages/train.py").read_text().endswith("# newer\n")
+    assert Path("stages/report.py").read_bytes() == before[Path("stages/report.py")]
+
+
+def test_upgrade_adds_new_keys_and_changes_no_value_in_force(newer):
+    text = (
+        "data:\n  path: photos  # mine\ntrain:\n  lr: 1e-05\n  optimizer: {type: SGD, args: {}}\n"
+    )
+    Path("params.yaml").write_text(text)
+    before = checked_params()
+    assert "data.attributes" in run("upgrade")
+    assert checked_params() == before
+    after = read_yaml(Path("params.yaml"))
+    assert list(after["train"]) == list(read_yaml(ROOT / "params.yaml")["train"])
+    assert (after["data"]["attributes"], after["train"]["optimizer"]["args"]) == ([], {})
+    assert all(note in Path("params.yaml").read_text() for note in ("# mine", "# height, width"))
+    assert "Nothing to change" in run("upgrade")
+
+
+def test_upgrade_never_goes_back_a_version(newer):
+    record = json.loads(Path(".oarlock.json").read_bytes())
+    Path(".oarlock.json").write_text(json.dumps(record | {"oarlock": "99.0.0"}))
+    assert "Install the newer one" in run("upgrade", ok=False)

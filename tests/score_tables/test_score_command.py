@@ -1,0 +1,110 @@
+import json
+from pathlib import Path
+
+import pytest
+from click.testing import CliRunner
+from hypothesis import given
+from hypothesis import strategies as st
+
+from trainer.cli.score import score
+from trainer.core.errors import UserError
+from trainer.score_tables.matching import pair_images
+
+
+@pytest.fixture
+def run(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+    def scored(labels, predictions, *options):
+        Path("labels.csv").write_text(labels.replace(" ", "\n"))
+        Path("given.csv").write_text(predictions.replace(" ", "\n"))
+        args = ["labels.csv", "given.csv", *options]
+        result = CliRunner().invoke(score, args, catch_exceptions=False)
+        return result.stderr if result.exit_code else json.loads(result.stdout)
+
+    return scored
+
+
+@pytest.mark.parametrize(
+    "labels",
+    [
+        "image,x,y,z a,1,0,1 b,1,1,0 c,0,1,0 d,0,0,0",
+        "image,z,X,y a,yes,yes,no b,no,yes,yes c,no,no,yes d,no,no,no",
+        "image,tags a,x|z b,x|y c,y d,",
+    ],
+)
+def test_the_worked_example_in_any_row_and_column_order(run, labels):
+    given = "image,z,x,y d,.27,.05,.12 c,.73,.27,.88 b,.12,.55,.73 a,.57,.88,.27"
+    wanted = {"n": 4, "ma": 94.4444, "attr_accuracy": 62.5, "attr_recall": 75, "attr_f1": 68.1818}
+    assert run(labels, given).items() >= wanted.items()
+    assert run(labels, given, "--threshold", "0.9")["ma"] == 50
+
+
+def test_unknown_cells_and_other_splits_count_nowhere(run):
+    labels = "image,hat,split a,1,test b,0,test c,-1,test d,,test e,0,train"
+    scores = run(labels, "image,hat a,.9 b,.1 c,.9 d,.1 e,.9")
+    assert (scores["n"], scores["ma"], scores["attr_precision"]) == (4, 100, 50)
+
+
+def test_chosen_names_are_scored_and_a_class_never_predicted_is_a_miss(run):
+    labels = "id,kind,colour 1,cat,Red 2,dog,Red 3,eel,Blue 4,fox,Blue"
+    given = "image,label,colour p/1.jpg,Cat,Red p/2.jpg,dog,Blue p/3.jpg,gnu,Blue p/4.jpg,hen,Blue"
+    scores = run(labels, given, "--image", "id", "--label", "kind")
+    assert (scores["acc1"], scores["ma"]) == (50, 75)
+    assert "acc5" not in scores
+
+
+def test_probabilities_under_a_yes_no_label_are_not_taken_for_class_names(run):
+    assert run("image,label a,1 b,0 c,1", "image,label a,1.0 b,0.2 c,0.7")["ma"] == 100
+    assert run("image,label a,7.5 b,8", "image,label a,7.5 b,7.5")["acc1"] == 50
+
+
+def test_minus_one_is_never_guessed(run):
+    tables = "image,hat a,1 b,-1", "image,hat a,.9 b,.1"
+    assert "--minus-one" in run(*tables)
+    assert run(*tables, "--minus-one", "absent")["ma"] == 100
+
+
+def test_a_missing_prediction_stops_unless_it_is_allowed(run):
+    tables = "image,hat a,1 b,0 c,1", "image,hat a,.9 b,.1"
+    assert "1 of 3 images have no prediction: c" in run(*tables)
+    assert run(*tables, "--skip-missing")["n"] == 2
+
+
+@pytest.mark.parametrize(
+    ("labels", "given", "message"),
+    [
+        ("image,hat a,1 b,0", "image,hat a,2.5 b,-1", "given.csv line 2: '2.5' under 'hat'"),
+        ("image,hat a,1 b,0", "image,hat a,.5 b,nan", "line 3"),
+        ("image,hat a,1 b,0", "image,hat a,.5 b,", "line 3"),
+        ("image,hat a,1 b,maybe", "image,hat a,.9 b,.1", "labels.csv line 3: 'maybe'"),
+        ("image,hat a,1 b,0", "image,hat a,.9 a,.2 b,.1", "fits 2 predictions"),
+        ("image,hat a,1 b,0", "image,cap a,.9 b,.1", "Nothing can be scored"),
+        ("image,hat a,1 b,0", "image,hat c,.9 d,.1", "share no image"),
+        ("image,label a,cat b,dog", "image,label a,cat b,", "line 3: the prediction for"),
+        ("image,label a,0 b,1", "image,label a,cat b,dog", "Use the same names"),
+    ],
+)
+def test_tables_that_would_be_misread_are_refused(run, labels, given, message):
+    assert message in run(labels, given)
+
+
+PATHS = [f"{folder}/{name}" for folder in ("a", "b", "ba") for name in ("1", "11", "1.1", "a")]
+NAMES = st.lists(st.sampled_from(PATHS), min_size=1, unique=True)
+
+
+@given(
+    NAMES, st.sampled_from(["", "./", "/data/x/", "..\\"]), st.sampled_from(["", ".jpg"]), st.data()
+)
+def test_each_label_finds_its_own_prediction_wherever_predict_ran(names, folder, suffix, data):
+    order = data.draw(st.permutations(names))
+    pairs = pair_images([name + suffix for name in names], [f"{folder}{n}.jpg" for n in order])
+    assert [order[position] for position in pairs] == names
+
+
+def test_a_doubtful_pair_is_refused():
+    with pytest.raises(UserError, match="fits 2 predictions"):
+        pair_images(["1"], ["cat/1.jpg", "dog/1.jpg"])
+    with pytest.raises(UserError, match="fits both"):
+        pair_images(["cat/1.jpg", "dog/1.jpg"], ["1.jpg"])
+    assert pair_images(["cat/1.jpg", "2.jpg"], ["dog/1.jpg", "12.jpg"]) == [None, None]

@@ -1,0 +1,91 @@
+"""Small data sets made on the spot, and a way to see what prepare made of them."""
+
+import csv
+import io
+import json
+from dataclasses import dataclass
+
+import numpy as np
+from PIL import Image
+
+from trainer.ingest.config import DataParams
+from trainer.ingest.prepare import prepare
+from trainer.pack.pack_format import SPLITS
+from trainer.pack.reader import Pack
+
+
+def picture(seed, size=(12, 12)):
+    """Smooth, like a photo, and unlike any other seed's."""
+    noise = np.random.default_rng(seed).integers(0, 256, (5, 5, 3), np.uint8)
+    return Image.fromarray(noise).resize(size, Image.Resampling.BICUBIC)
+
+
+def encoded(image, form="PNG", **options):
+    file = io.BytesIO()
+    image.save(file, form, **options)
+    return file.getvalue()
+
+
+def write_images(root, names, first_seed=0):
+    for seed, name in enumerate(names, first_seed):
+        (root / name).parent.mkdir(parents=True, exist_ok=True)
+        (root / name).write_bytes(encoded(picture(seed)))
+
+
+def as_csv(rows, **dialect):
+    text = io.StringIO()
+    csv.writer(text, **{"lineterminator": "\n", **dialect}).writerows(rows)
+    return text.getvalue()
+
+
+@dataclass
+class Packed:
+    pack: Pack
+    metrics: dict
+    audit: list
+
+    @property
+    def labels(self):
+        """image: {"label" or an attribute's name: its value, or None where unknown}."""
+        space = self.pack.space
+        columns = [("label", space.classes), *((a.name, a.values) for a in space.attributes)]
+        return {
+            image: {
+                name: None if code < 0 else values[code] if values else code
+                for (name, values), code in zip(columns, row, strict=True)
+                if name != "label" or values
+            }
+            for image, row in zip(self.pack.names, self.pack.labels.tolist(), strict=True)
+        }
+
+    @property
+    def splits(self):
+        sides = (SPLITS[side] for side in self.pack.index["split"])
+        return dict(zip(self.pack.names, sides, strict=True))
+
+    def column(self, name):
+        return [row[name] for row in self.labels.values()]
+
+    def found(self, finding, column="image"):
+        return [row[column] for row in self.audit if row["finding"] == finding]
+
+
+def read_audit(root):
+    with (root.parent / "pack/audit.csv").open(newline="", encoding="utf-8") as file:
+        return list(csv.DictReader(file))
+
+
+def packed(root, **params):
+    out, metrics = root.parent / "pack", root.parent / "data.json"
+    prepare(DataParams.model_validate({"path": str(root), **params}), out, metrics)
+    return Packed(Pack(out), json.loads(metrics.read_text()), read_audit(root))
+
+
+def packed_columns(root, columns, **params):
+    """Prepare a CSV of these columns, with an image made for each row."""
+    names = [f"{n}.png" for n in range(len(next(iter(columns.values()))))]
+    write_images(root, names)
+    rows = zip(names, *columns.values(), strict=True)
+    (root / "t.csv").write_text(as_csv([["image", *columns], *rows]), encoding="utf-8")
+    label = "label" if "label" in columns else None
+    return packed(root, **{"labels": "t.csv", "label": label, "attributes": "all", **params})

@@ -1,0 +1,83 @@
+"""A project folder as prepare and train leave it, made from arrays."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+
+from trainer.core.labels import Attribute, LabelSpace
+from trainer.evaluation.assess import assess
+from trainer.evaluation.config import EvaluateParams
+from trainer.models.card import Architecture, Card, write_card
+from trainer.models.preprocessing import Preprocessing
+from trainer.pack import pack_format
+from trainer.pack.reader import Pack
+from trainer.scoring.outcome import to_probabilities
+from trainer.scoring.predictions import Predictions
+
+SIDE = 12
+MIXED = LabelSpace(
+    ("ant", "bee", "cat", "dog", "eel", "fox"),
+    (Attribute("hat"), Attribute("colour", ("Red", "Green", "Blue")), Attribute("bag")),
+)
+
+
+def made_labels(space, images, rng, unknown=0.1):
+    sizes = [len(space.classes), *(len(a.values) or 2 for a in space.attributes)]
+    labels = np.stack([rng.integers(0, s, images) if s else [-1] * images for s in sizes], axis=1)
+    labels[:, 1:][rng.random((images, len(sizes) - 1)) < unknown] = -1
+    return labels.astype(np.int32)
+
+
+def made_logits(space, labels, rng, skill=2.0):
+    """Noise, with a push towards the truth."""
+    classes = labels[:, [0]] == np.arange(len(space.classes))
+    push = np.concatenate([classes, space.attribute_truth(labels) == 1], axis=1)
+    return (skill * (push - 0.5) + rng.normal(size=push.shape)).astype(np.float32)
+
+
+def write_pack(space, labels, splits, names=None, groups=-1):
+    """artifacts/data under the current folder. `splits` gives each image's, as 0, 1 or 2."""
+    folder, images, size = Path("artifacts/data"), len(labels), SIDE * SIDE * 3
+    folder.mkdir(parents=True, exist_ok=True)
+    index = np.zeros(images, pack_format.INDEX)
+    index["offset"], index["length"] = np.arange(images) * size, size
+    index["height"] = index["width"] = SIDE
+    index["split"], index["group"] = splits, groups
+    np.save(folder / "index.npy", index)
+    np.save(folder / "labels.npy", labels)
+    (folder / "images.bin").write_bytes(np.random.default_rng(0).bytes(images * size))
+    (folder / "names.json").write_text(json.dumps(names or [f"{i}.jpg" for i in range(images)]))
+    about = {"format_version": 1, "labels": space.to_json(), "digest": "made"}
+    (folder / "pack.json").write_text(json.dumps(about | {"pack": {"size": SIDE, "format": "raw"}}))
+    return Pack(folder)
+
+
+def made_card(space):
+    return Card(
+        Architecture("convnet", {"widths": [4], "batch_norm": True, "dropout": 0.0}),
+        space,
+        Preprocessing(SIDE, SIDE),
+        {},
+    )
+
+
+def evaluate(space, labels, logits, splits, names=None, groups=-1, **params):
+    """Run the stage on these logits in the current folder. Gives metrics/eval.json."""
+    pack, card = write_pack(space, labels, splits, names, groups), made_card(space)
+    Path("artifacts/model").mkdir(exist_ok=True)
+    write_card(Path("artifacts/model"), card)
+    assess(EvaluateParams.model_validate(params), card, pack, lambda s: logits[pack.rows(s)])
+    return json.loads(Path("metrics/eval.json").read_bytes())
+
+
+def made_predictions(space, labels, logits, groups=None, names=None):
+    return Predictions(
+        space,
+        names or [f"{i:05}.jpg" for i in range(len(labels))],
+        np.full(len(labels), -1, np.int32) if groups is None else groups,
+        labels,
+        logits,
+        to_probabilities(space, logits),
+        np.full(len(space.attribute_names), 0.5),
+    )

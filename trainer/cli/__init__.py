@@ -1,0 +1,1 @@
+"""Every command: parsing and printing only."""

@@ -1,0 +1,1 @@
+"""Fast stand-ins for Paddle's slow CPU kernels."""

@@ -1,0 +1,83 @@
+"""How a model's logits become probabilities and decisions. It ships in model.json. No Paddle."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from ..core.errors import UserError
+from ..core.files import check_version
+from ..core.labels import LabelSpace, Span
+from ..models.card import CARD_FILE, Card
+from ..scoring.outcome import to_probabilities
+from .postprocess import Postprocess
+
+VERSION = 1
+DEFAULT_THRESHOLD = 0.5
+
+
+def terms(space: LabelSpace) -> dict[str, list[Span]]:
+    """The outputs of each kind that the space has, under the names of `train.loss`."""
+    kinds = {"label": space.class_spans, "binary": space.binary, "many_valued": space.many_valued}
+    return {term: spans for term, spans in kinds.items() if spans}
+
+
+def binary_outputs(space: LabelSpace) -> dict[str, int]:
+    """Each binary attribute's position among the attribute outputs."""
+    positions = (span.start - len(space.classes) for span in space.binary)
+    return {space.attribute_names[i]: i for i in positions}
+
+
+@dataclass(frozen=True)
+class Decisions:
+    thresholds: np.ndarray  # float64 [attribute outputs]; unused for many-valued attributes
+    temperature: Mapping[str, float] = field(default_factory=dict)  # by term; 1 where absent
+    postprocess: Postprocess | None = None
+
+    @staticmethod
+    def of(card: Card) -> "Decisions":
+        """What evaluate recorded, or the defaults for a folder that comes straight from train."""
+        thresholds = np.full(len(card.space.attribute_names), DEFAULT_THRESHOLD)
+        if card.decisions is None:
+            return Decisions(thresholds)
+        try:
+            about = card.decisions
+            check_version(about["format_version"], VERSION, f"`decisions` in {CARD_FILE}")
+            for name, position in binary_outputs(card.space).items():
+                thresholds[position] = about["thresholds"][name]
+            temperature = {term: float(about["temperature"][term]) for term in terms(card.space)}
+            if not ((thresholds >= 0) & (thresholds <= 1)).all():
+                raise ValueError("a threshold is not from 0 to 1")
+            if not all(0 < value < np.inf for value in temperature.values()):
+                raise ValueError("a temperature is not above 0")
+            part = about["postprocess"]
+            place = f"{CARD_FILE}: decisions.postprocess"
+            postprocess = part and Postprocess(part["type"], dict(part["args"]), place)
+        except (KeyError, TypeError, ValueError) as error:
+            raise UserError(
+                f"`decisions` in {CARD_FILE} is damaged ({error!r}). Copy artifacts/release again."
+            ) from None
+        return Decisions(thresholds, temperature, postprocess)
+
+    def to_json(self, space: LabelSpace) -> dict[str, Any]:
+        part = self.postprocess
+        return {
+            "format_version": VERSION,
+            "thresholds": {n: float(self.thresholds[i]) for n, i in binary_outputs(space).items()},
+            "temperature": {term: self.temperature.get(term, 1.0) for term in terms(space)},
+            "postprocess": part and {"type": part.name, "args": part.args},
+        }
+
+    def scaled(self, space: LabelSpace, logits: np.ndarray) -> np.ndarray:
+        """float64 [images, outputs]: the logits over their temperatures."""
+        divisors = np.ones(space.width)
+        for term, spans in terms(space).items():
+            for span in spans:
+                divisors[span.start : span.stop] = self.temperature.get(term, 1.0)
+        return logits / divisors
+
+    def probabilities(self, space: LabelSpace, logits: np.ndarray) -> np.ndarray:
+        """float64 [images, outputs], with the temperature and the post-process applied."""
+        result = to_probabilities(space, self.scaled(space, logits))
+        return self.postprocess(space, result) if self.postprocess else result

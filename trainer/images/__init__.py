@@ -1,0 +1,1 @@
+"""Finding and decoding photos. No Paddle."""

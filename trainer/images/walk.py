@@ -1,0 +1,67 @@
+"""Listing the files under data.path."""
+
+import os
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from ..core.errors import UserError
+from .decode import IMAGE_SUFFIXES
+
+_CLUTTER = frozenset(
+    {"__macosx", "__pycache__", "@eadir", "$recycle.bin", "thumbs.db", "desktop.ini"}
+)
+# Listed as images, so that the audit says that they cannot be read.
+_OTHER_IMAGES = frozenset({".heic", ".heif", ".avif", ".jxl", ".jp2", ".ppm", ".pgm", ".dcm"})
+
+
+@dataclass(frozen=True)
+class Tree:
+    """Paths are relative to `root`, with forward slashes. Hidden files are left out."""
+
+    root: Path
+    images: list[str] = field(default_factory=list)
+    others: list[str] = field(default_factory=list)
+    links: list[str] = field(default_factory=list)  # folders that are links out of `root`
+
+    def link_above(self, name: str) -> str | None:
+        return next((link for link in self.links if name.startswith(f"{link}/")), None)
+
+
+def walk(root: Path) -> Tree:
+    if not root.is_dir():
+        mend = "Name its folder here, and the file in data.labels." if root.exists() else ""
+        raise UserError(f"data.path: {root} is not a folder. {mend}".strip())
+    tree, real_root = Tree(root), root.resolve()
+    # Each with the real folders that lead to it.
+    folders: list[tuple[str, tuple[Path, ...]]] = [("", (real_root,))]
+    while folders:
+        prefix, above = folders.pop()
+        with os.scandir(root / prefix) as entries:
+            for entry in entries:
+                if entry.name.startswith((".", "~$")) or entry.name.lower() in _CLUTTER:
+                    continue
+                name = prefix + entry.name
+                if not (Path(entry) if entry.is_symlink() else entry).is_dir():
+                    suffix = name[name.rfind(".") :].strip().lower()
+                    is_image = suffix in IMAGE_SUFFIXES or suffix in _OTHER_IMAGES
+                    (tree.images if is_image else tree.others).append(name)
+                    continue
+                real = Path(entry.path).resolve()
+                if any(folder.is_relative_to(real) for folder in above):
+                    continue  # a link that leads in a circle
+                if entry.is_symlink() and not real.is_relative_to(real_root):
+                    tree.links.append(name)
+                folders.append((f"{name}/", (*above, real)))
+    for names in (tree.images, tree.others, tree.links):
+        names.sort()
+    return tree
+
+
+def refuse_link(tree: Tree, name: str) -> None:
+    """DVC does not look behind a linked folder, so a change there would rerun nothing."""
+    if link := tree.link_above(name):
+        raise UserError(
+            f"{tree.root / link} is a link to a folder outside data.path, where DVC sees no "
+            "change. Point data.path at a real folder that holds all the data; or set "
+            "data.follow_links: true, and run `dvc repro -f prepare` after each change there."
+        )

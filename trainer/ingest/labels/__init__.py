@@ -1,0 +1,1 @@
+"""From folders or rows to images and their labels."""

@@ -1,0 +1,171 @@
+"""From the rows of label tables to a listing."""
+
+import hashlib
+import posixpath
+import zlib
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from ...core import limits
+from ...core.errors import UserError, listed
+from ...images.walk import Tree, refuse_link
+from ...tables import cells
+from ...tables.table import Row
+from ..config import DataParams
+from ..findings import Audit
+from ..listing import Column, Entry, Listing
+from .layout import Layout, find_layout
+from .locate import BadRow, Locator
+from .sources import Source, open_sources, within
+from .tags import list_as_text
+
+
+@dataclass(frozen=True)
+class _Part:
+    """One table, and the checksums of the embedded images that were taken from it, by row."""
+
+    source: Source
+    layout: Layout
+    checksums: dict[int, int]
+
+
+def list_tables(tree: Tree, params: DataParams, audit: Audit) -> Listing:
+    parts = _matched(
+        [_Part(s, find_layout(s.table, params), {}) for s in open_sources(tree, params)]
+    )
+    first = parts[0]
+    classes = None if first.layout.label is None else Column(params.label or "label")
+    listing = Listing(tree.root, classes, [Column(name) for name in first.layout.attributes])
+    listing.format = first.source.table.format
+    listing.embedded = lambda: _embedded(parts)
+    if any(part.layout.split is not None for part in parts):
+        listing.split_source = f"the column '{params.split.column}'"
+    elif first.source.split:
+        listing.split_source = "the label files"
+    folder = params.image_folder and within(tree.root, params.image_folder, "data.image_folder")
+    if folder and not (tree.root / folder).is_dir():
+        raise UserError(f"data.image_folder: there is no folder {folder} in {tree.root}.")
+    locator = Locator(tree, None if folder == "." else folder)
+    for part in parts:
+        listing.notes += part.source.table.notes
+        _add_rows(listing, part, locator, audit)
+    used = {entry.file for entry in listing.entries if entry.file}
+    for name in sorted(used) if tree.links and not params.follow_links else ():
+        refuse_link(tree, name)
+    for name in tree.images if used else ():
+        if name not in used:
+            audit.add("unused_image", "note", name, "", "no usable row names it")
+    return listing
+
+
+def _matched(parts: list[_Part]) -> list[_Part]:
+    """The parts, with each one's attributes in the first one's order."""
+    first = parts[0]
+    order = list(map(cells.column_key, first.layout.attributes))
+    matched = []
+    for part in parts:
+        own = {cells.column_key(n): (n, p) for n, p in part.layout.attributes.items()}
+        both = [*first.layout.attributes, *part.layout.attributes]
+        odd = [name for name in both if cells.column_key(name) in set(order) ^ set(own)]
+        if (part.layout.label is None) != (first.layout.label is None):
+            odd.append("the class")
+        if (part.layout.split is None) != (first.layout.split is None) and not part.source.split:
+            odd.append("the split")
+        if odd:
+            raise UserError(
+                f"{first.source.table.path} and {part.source.table.path} differ in their columns: "
+                f"only one has {listed(odd)}. Give both the same, or list data.attributes."
+            )
+        layout = replace(part.layout, attributes=dict(own[key] for key in order))
+        matched.append(replace(part, layout=layout))
+    return matched
+
+
+def _add_rows(listing: Listing, part: _Part, locator: Locator, audit: Audit) -> None:
+    source, layout = part.source, part.layout
+    columns = [*([listing.classes] if listing.classes else []), *listing.attributes]
+    positions = [*([] if layout.label is None else [layout.label]), *layout.attributes.values()]
+    for number, row in enumerate(source.table.rows()):
+        place = f"{source.name} {source.table.unit} {row.line}"
+        written, data = _image(row, layout)
+        try:
+            if row.fault:
+                raise BadRow("ragged_row", row.fault)
+            split = (
+                source.split if layout.split is None else _split(row.cells[layout.split], source)
+            )
+            texts = [_label(row.cells[position]) for position in positions]
+            if data is None and not written:
+                raise BadRow("missing_file", "the image's cell is blank")
+            beside = posixpath.dirname(source.name)
+            file = locator.find(written, beside, split) if data is None else None
+        except BadRow as problem:
+            audit.add(problem.args[0], "bad", written, place, problem.args[1])
+            continue
+        if data is not None:
+            part.checksums[number] = zlib.crc32(data)
+            written = _embedded_name(written, data)
+        group = "" if layout.group is None else row.cells[layout.group]
+        group = "" if cells.is_unknown(group) else cells.key(group)
+        name = listing.unique(cells.text(file or written))
+        listing.entries.append(Entry(name, place, file, split, group))
+        for column, text in zip(columns, texts, strict=True):
+            column.append(text)
+        if len(listing.entries) * len(columns) > limits.LABEL_CELLS:
+            raise UserError(f"{place}: the limit is {limits.LABEL_CELLS:,} label cells.")
+
+
+def _image(row: Row, layout: Layout) -> tuple[str, bytes | None]:
+    """The name in a row's image cell, and the bytes if it holds them."""
+    cell = row.cells[layout.image] if layout.image < len(row.cells) else None
+    if isinstance(cell, dict):
+        data = cell.get("bytes")
+        return cells.text(cell.get("path")), data if isinstance(data, bytes) else None
+    return ("", bytes(cell)) if isinstance(cell, bytes | bytearray) else (cells.text(cell), None)
+
+
+def _embedded_name(written: str, data: bytes) -> str:
+    """Not the row's number, which changes when rows are added."""
+    path = written.replace("\\", "/")
+    if path.startswith(("/", "..")) or ":" in path:
+        path = posixpath.basename(path)
+    return path or hashlib.sha256(data).hexdigest()[:16]
+
+
+def _split(cell: object, source: Source) -> str:
+    split = cells.split_name(cell) if cells.text(cell) else source.split
+    if split is None:
+        raise BadRow(
+            "bad_split",
+            f"its split is '{cells.text(cell)[:60]}'; mend it, or set data.split.column to null",
+        )
+    return split
+
+
+def _label(cell: object) -> str:
+    if isinstance(cell, dict):
+        raise BadRow("bad_label", "a label's cell holds a mapping; give each key its own column")
+    if isinstance(cell, np.ndarray):
+        cell = cell.tolist()
+    text = list_as_text(cell) if isinstance(cell, list | tuple | set) else cells.text(cell)
+    if len(text) > limits.CELL_CHARACTERS:
+        raise BadRow(
+            "bad_label", f"a cell is over the limit of {limits.CELL_CHARACTERS:,} characters"
+        )
+    return text
+
+
+def _embedded(parts: list[_Part]) -> Iterator[bytes]:
+    for part in parts:
+        rows = enumerate(part.source.table.rows())
+        for wanted, checksum in part.checksums.items():
+            row = next((row for number, row in rows if number == wanted), None)
+            data = _image(row, part.layout)[1] if row else None
+            if data is None or zlib.crc32(data) != checksum:
+                raise UserError(
+                    f"{part.source.table.path} gave other images when it was read again. It must "
+                    "give the same rows in the same order each time."
+                )
+            yield data

@@ -1,0 +1,59 @@
+"""Which split each image goes to: the one that the data gives, else a made one."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from ...core.errors import UserError, listed
+from ...pack.pack_format import NO_GROUP, SPLITS
+from ..config import SplitParams
+from ..dataset import Dataset
+from ..duplicates import firsts, joined
+from ..labels.locate import split_folder
+from ..listing import Listing
+from .stratified import TEST, TRAIN, VAL, make_split
+
+
+def take_split_folders(listing: Listing) -> None:
+    """Where nothing else gives a split and all images lie in split folders, those give it."""
+    if listing.split_source:
+        return
+    splits = [split_folder(entry.file or "") for entry in listing.entries]
+    found = set(splits)
+    if "train" not in found or len(found - {None}) < 2:
+        return
+    if None in found:
+        listing.notes.append("Not every image lies in a split folder, so those are ignored.")
+        return
+    listing.entries = [replace(e, split=s) for e, s in zip(listing.entries, splits, strict=True)]
+    listing.split_source = "the images' folders"
+
+
+def choose_splits(data: Dataset, params: SplitParams, source: str) -> tuple[np.ndarray, str]:
+    """Each image's position in SPLITS, and a sentence on where that came from."""
+    splits = np.array([SPLITS.index(entry.split or "train") for entry in data.entries], np.int32)
+    given = set(splits.tolist())
+    if TRAIN not in given:
+        raise UserError(
+            f"No usable image is in train: {source} put them in {listed(SPLITS[s] for s in given)}."
+            " Add training images, or set data.split.column to null to have a split made."
+        )
+    if VAL in given:
+        return splits, f"The split is given by {source}."
+    shares = (params.val, 0.0 if TEST in given else params.test)
+    clusters, free = _clusters(data), splits == TRAIN
+    keys = [entry.group or entry.name for entry in data.entries if entry.split != "test"]
+    splits[free] = make_split(data.labels[free], clusters[free], keys, shares, params.seed)
+    if TEST in given:
+        return splits, f"The split is given by {source}" + "; val is cut from train" * bool(
+            params.val
+        ) + "."
+    by_group = f", by '{params.group}'" if params.group else ""
+    return splits, f"The split is made with seed {params.seed}{by_group}."
+
+
+def _clusters(data: Dataset) -> np.ndarray:
+    """Images share a unit when they are copies or in one group."""
+    groups = data.groups()
+    grouped = np.flatnonzero(groups != NO_GROUP)
+    return joined(data.copies.near, np.stack([grouped, firsts(groups)[grouped]], axis=1))

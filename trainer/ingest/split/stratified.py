@@ -1,0 +1,119 @@
+"""A seeded split that is stratified, keeps groups whole, and hardly moves as images are added.
+
+Images that must stay together form a unit, and a hash of its name gives each unit a fixed place
+in a queue. Labels are served in turn, the rarest first: each takes what it still lacks for test
+from the front of the queue, and for val from the back. A new image moves only a unit at such a cut.
+"""
+
+import hashlib
+from collections.abc import Sequence
+
+import numpy as np
+
+from ...core.labels import UNKNOWN
+
+TRAIN, VAL, TEST = range(3)
+OPEN = -1
+_FEW_CLUSTERS = 5  # from this many on, a label gets at least one unit in each split
+
+
+def make_split(
+    labels: np.ndarray,
+    clusters: np.ndarray,
+    keys: Sequence[str],
+    shares: tuple[float, float],
+    seed: int,
+) -> np.ndarray:
+    """A split for each image. `units` numbers them, `keys` names them; shares are (val, test)."""
+    clusters = np.unique(clusters, return_inverse=True)[1]
+    places = _places(clusters, keys, seed)
+    splits = np.full(len(places), OPEN, np.int32)
+    for rows in _strata(labels):
+        members, weights = np.unique(clusters[rows], return_counts=True)
+        order = np.argsort(places[members], kind="stable")
+        if len(members) < _FEW_CLUSTERS:
+            _draw(splits, members[order], places, shares)
+        else:
+            _serve(splits, members[order], weights[order], shares)
+    _fill_empty(splits, clusters, labels[:, 0], places, shares)
+    return splits[clusters]
+
+
+def _places(clusters: np.ndarray, keys: Sequence[str], seed: int) -> np.ndarray:
+    """Each unit's place in the queue, from 0 to 1."""
+    first: dict[int, str] = {}
+    for cluster, key in zip(clusters.tolist(), keys, strict=True):
+        first[cluster] = min(key, first.get(cluster, key))
+    digests = (hashlib.sha256(f"{seed}:{first[cluster]}".encode()) for cluster in range(len(first)))
+    return np.frombuffer(b"".join(digest.digest()[:8] for digest in digests), ">u8") / 2.0**64
+
+
+def _strata(labels: np.ndarray) -> list[np.ndarray]:
+    """The rows of each label in its turn: classes and rare values, common values, then all."""
+    first = _by_value(labels[:, 0])
+    later: list[np.ndarray] = []
+    for column in labels.T[1:]:
+        for rows in sorted(_by_value(column), key=len)[:-1]:  # the commonest gets what is left
+            is_rare = len(rows) < max(20, 0.05 * len(labels))
+            (first if is_rare else later).append(rows.copy())
+    return [*sorted(first, key=len), *sorted(later, key=len), np.arange(len(labels))]
+
+
+def _by_value(column: np.ndarray) -> list[np.ndarray]:
+    order = np.argsort(column, kind="stable").astype(np.int32)
+    order = order[column[order] != UNKNOWN]
+    return np.split(order, np.flatnonzero(np.diff(column[order])) + 1) if len(order) else []
+
+
+def _draw(
+    splits: np.ndarray, queue: np.ndarray, places: np.ndarray, shares: tuple[float, float]
+) -> None:
+    """Too few units to divide: their places decide, since rounding would err alike for all."""
+    free = queue[splits[queue] == OPEN]
+    splits[free] = TRAIN
+    splits[free[places[free] < shares[1]]] = TEST
+    splits[free[places[free] > 1 - shares[0]]] = VAL
+    if len(free) and TRAIN not in splits[queue]:
+        splits[free[0]] = TRAIN
+
+
+def _serve(
+    splits: np.ndarray, queue: np.ndarray, weights: np.ndarray, shares: tuple[float, float]
+) -> None:
+    """Decide the open units of one label. Train always keeps one of them."""
+    total = int(weights.sum())
+    for split, share, step in ((TEST, shares[1], 1), (VAL, shares[0], -1)):
+        now = splits[queue]
+        have = int(weights[now == split].sum())
+        free = np.flatnonzero(now == OPEN)[::step]
+        spare = len(free) - (0 if (now == TRAIN).any() else 1)
+        lack = share * total - have
+        for position in free.tolist() if share else ():
+            if spare <= 0 or (have and lack < 0.5):
+                break
+            weight = int(weights[position])
+            if weight <= 2 * lack or (not have and 2 * weight < total):
+                splits[queue[position]] = split
+                have, lack, spare = have + weight, lack - weight, spare - 1
+    splits[queue[splits[queue] == OPEN]] = TRAIN
+
+
+def _fill_empty(
+    splits: np.ndarray,
+    clusters: np.ndarray,
+    classes: np.ndarray,
+    places: np.ndarray,
+    shares: tuple[float, float],
+) -> None:
+    """A few large groups can leave a split empty: give it the smallest that train can spare."""
+    by_size = np.lexsort((places, np.bincount(clusters)))
+    for split, share in ((TEST, shares[1]), (VAL, shares[0])):
+        if share * len(clusters) < 0.5 or split in splits:
+            continue
+        in_train = splits[clusters] == TRAIN
+        for cluster in by_size[splits[by_size] == TRAIN]:
+            if np.isin(
+                classes[clusters == cluster], classes[in_train & (clusters != cluster)]
+            ).all():
+                splits[cluster] = split
+                break

@@ -1,0 +1,1 @@
+"""Confidence intervals of scores. No Paddle."""

@@ -1,0 +1,167 @@
+"""Percentile bootstrap intervals for the headline scores.
+
+A resample is a column of weights: how often each unit (an image, or a group of images) was drawn.
+Every score is a function of weighted sums, so one matrix product scores many resamples. The
+products are sparse, which also keeps them clear of BLAS and so of its thread count.
+"""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+from scipy import sparse
+
+from ..core.labels import UNKNOWN
+from ..pack.pack_format import NO_GROUP
+from ..scoring.attributes import Counts, cell_kinds, count, image_scores
+from ..scoring.classes import true_rank
+from ..scoring.headline import headline
+from ..scoring.outcome import Outcome
+from ..scoring.ratios import harmonic_mean, percent, ratio
+
+Draws = dict[str, np.ndarray]  # by score: its share in each resample, NaN where it does not exist
+FEW_CLUSTERS = 30  # below this, a percentile interval is too narrow to trust
+_FEW_CELLS = 10
+_BLOCK = 16
+_RESAMPLES_AT_ONCE = 64  # more would no longer fit the processor's cache
+
+
+def clusters_of(groups: np.ndarray) -> np.ndarray:
+    """[images]: each image's unit, numbered from 0 in order of first appearance."""
+    keys = np.where(groups == NO_GROUP, -1 - np.arange(len(groups)), groups)
+    _, first, inverse = np.unique(keys, return_index=True, return_inverse=True)
+    return np.argsort(np.argsort(first))[inverse]
+
+
+def draw(
+    outcomes: Sequence[Outcome], clusters: np.ndarray, resamples: int, seed: int
+) -> list[Draws]:
+    """Each outcome's scores on the very same resamples, which is what pairs them."""
+    scorers = [WeightedScores(outcome, clusters) for outcome in outcomes]
+    parts = [[score(w) for score in scorers] for w in _weights(clusters.max() + 1, resamples, seed)]
+    result = []
+    for scorer, own in zip(scorers, zip(*parts, strict=True), strict=True):
+        draws = {name: np.concatenate([part[name] for part in own]) for name in own[0]}
+        if "map" in draws:
+            # A positive drawn twice counts towards its own precision, so AP runs high in
+            # resamples: with rare attributes, by enough to leave the score outside its interval.
+            bias = draws["map"].mean() - scorer.scores["map"] / 100
+            draws["map"] = np.clip(draws["map"] - bias, 0, 1)
+        result.append(draws)
+    return result
+
+
+def rare_attributes(outcome: Outcome) -> int:
+    """How many attributes count in mA with too few positives or negatives to resample."""
+    counts = count(outcome)
+    fewer = np.minimum(counts.tp + counts.fn, counts.tn + counts.fp)
+    return int((counts.scorable & (fewer < _FEW_CELLS)).sum())
+
+
+def interval(shares: np.ndarray) -> dict[str, float]:
+    """The middle 95%, as percentages."""
+    low, high = np.nanquantile(shares, [0.025, 0.975])
+    return {"low": percent(low) + 0.0, "high": percent(high) + 0.0}  # the sum turns -0.0 into 0.0
+
+
+def _weights(clusters: int, resamples: int, seed: int) -> Iterator[np.ndarray]:
+    # RandomState's stream is the same in every NumPy version; Generator's is not promised to be.
+    random = np.random.RandomState(seed)
+    for start in range(0, resamples, _RESAMPLES_AT_ONCE):
+        size = min(_RESAMPLES_AT_ONCE, resamples - start)
+        drawn = random.randint(clusters, size=(size, clusters)) * size + np.arange(size)[:, None]
+        yield (
+            np.bincount(drawn.ravel(), minlength=clusters * size)
+            .reshape(clusters, size)
+            .astype(float)
+        )
+
+
+class WeightedScores:
+    """`headline(outcome)`, as shares, for weights of [units, resamples]."""
+
+    def __init__(self, outcome: Outcome, clusters: np.ndarray) -> None:
+        self.scores, self._clusters = headline(outcome), clusters
+        images = np.arange(len(clusters))
+        self._members = sparse.csr_matrix((np.ones(len(clusters)), (images, clusters)))
+        if "acc1" in self.scores:
+            known, rank = outcome.label != UNKNOWN, true_rank(outcome)
+            self._classes = self._by_cluster(
+                np.stack([known, known & (rank < 1), known & (rank < 5)])
+            )
+        if "attr_f1" in self.scores:
+            labelled = (outcome.truth != UNKNOWN).any(axis=1)
+            self._images = self._by_cluster(np.vstack([labelled, image_scores(outcome)]))
+        if "ma" in self.scores:
+            kept = np.flatnonzero(count(outcome).scorable)
+            self._kinds = [self._by_cluster(kind.T[kept]) for kind in cell_kinds(outcome)]
+            self._ranks = [
+                self._ranked(outcome.truth[:, i], outcome.probability[:, i]) for i in kept
+            ]
+            _, self._whole = self._by_attribute(np.ones((clusters.max() + 1, 1)))
+
+    def __call__(self, weights: np.ndarray) -> Draws:
+        scores = {}
+        if "acc1" in self.scores:
+            known, *hits = self._classes @ weights
+            scores["acc1"], scores["acc5"] = _mean(np.array(hits), known)
+        if "attr_f1" in self.scores:
+            labelled, *sums = self._images @ weights
+            accuracy, precision, recall = _mean(np.array(sums), labelled)
+            scores |= {"attr_accuracy": accuracy, "attr_precision": precision}
+            scores |= {"attr_recall": recall, "attr_f1": harmonic_mean(precision, recall)}
+        if "ma" in self.scores:
+            # A resample may miss a rare attribute's every positive. The attribute then keeps its
+            # own score: leaving it out would raise the mean, since rare ones are the weak ones.
+            scorable, each = self._by_attribute(weights)
+            scores["ma"], scores["map"] = np.where(scorable, each, self._whole).mean(axis=1)
+        return {name: scores[name] for name in self.scores}
+
+    def _by_attribute(self, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Whether each attribute is scorable, [attributes, resamples], and its mA and AP."""
+        counts = Counts(*(kind @ weights for kind in self._kinds))
+        narrow = weights.astype(np.float32)  # counts are exact in it up to 16 million
+        precisions = [_ap(ranked, narrow) for ranked in self._ranks]
+        return counts.scorable, np.array([counts.balanced_accuracy, precisions])
+
+    def _by_cluster(self, facts: np.ndarray) -> sparse.csr_matrix:
+        """[facts, images] summed into [facts, units]."""
+        return sparse.csr_matrix(facts) @ self._members
+
+    def _ranked(self, truth: np.ndarray, probability: np.ndarray) -> list[sparse.csr_matrix]:
+        """The positives, and all known cells, as [steps, units].
+
+        A step is a probability at which recall rises, highest first. Empty ones pad the end.
+        """
+        steps = np.unique(-probability[truth == 1])
+        step = np.searchsorted(steps, -probability)
+        shape = (len(steps) + -len(steps) % _BLOCK, self._members.shape[1])
+        sides = (side & (step < len(steps)) for side in (truth == 1, truth != UNKNOWN))
+        return [
+            sparse.csr_matrix(
+                (rows[rows].astype("float32"), (step[rows], self._clusters[rows])), shape
+            )
+            for rows in sides
+        ]
+
+
+def _ap(ranked: list[sparse.csr_matrix], weights: np.ndarray) -> np.ndarray:
+    gained, added = (matrix @ weights for matrix in ranked)
+    hits, found = _running_sum(gained.copy()), _running_sum(added)
+    gained *= hits
+    gained /= np.maximum(found, 1, out=found)
+    return ratio(gained.sum(axis=0, dtype=np.float64), hits[-1])
+
+
+def _running_sum(rows: np.ndarray) -> np.ndarray:
+    """np.cumsum down the rows, in place. That adds one number at a time, several times slower."""
+    if len(rows) <= 4 * _BLOCK:
+        return np.cumsum(rows, axis=0, out=rows)
+    blocks = rows.reshape(-1, _BLOCK, rows.shape[1])
+    for i in range(1, _BLOCK):
+        blocks[:, i] += blocks[:, i - 1]
+    blocks[1:] += np.cumsum(blocks[:-1, -1:], axis=0)
+    return rows
+
+
+def _mean(total: np.ndarray, divisor: np.ndarray) -> np.ndarray:
+    return np.where(divisor > 0, ratio(total, divisor), np.nan)

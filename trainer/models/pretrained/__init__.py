@@ -1,0 +1,1 @@
+"""Finding pretrained weights, and converting them. No Paddle."""

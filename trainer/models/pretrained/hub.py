@@ -1,0 +1,57 @@
+"""A model's files from the Hugging Face hub. What is in its cache costs no network. No Paddle."""
+
+from pathlib import Path
+
+from ...core.errors import UserError
+from ..config import WEIGHTS_FOLDER
+from .hub_config import CONFIG_FILE, PIXELS_FILE, TENSORS_FILE, read_config
+
+
+def fetch(name: str, revision: str | None) -> Path:
+    """The folder that holds the model's files. Its name is their commit."""
+    folder = _fetch_file(name, CONFIG_FILE, revision)
+    if folder is not None:
+        # The rest are asked for by commit, so that a branch that moves cannot mix two versions.
+        if "model_type" in read_config(folder / CONFIG_FILE):
+            _fetch_file(name, PIXELS_FILE, folder.name)
+        if _fetch_file(name, TENSORS_FILE, folder.name):
+            return folder
+    raise UserError(
+        f"model.pretrained: {name} has no {TENSORS_FILE if folder else CONFIG_FILE}. Choose a "
+        "model that has one; PyTorch's .bin and .pth files are pickles, and are never read."
+    )
+
+
+def _fetch_file(name: str, file: str, revision: str | None) -> Path | None:
+    """The folder in which the file now lies, or None where the hub says that there is none."""
+    from huggingface_hub import errors, hf_hub_download, try_to_load_from_cache
+
+    try:
+        cached = try_to_load_from_cache(name, file, revision=revision)
+        if cached is not None:
+            return Path(cached).parent if isinstance(cached, str) else None
+        print(f"Downloading {file} of {name} from huggingface.co", flush=True)
+        return Path(hf_hub_download(name, file, revision=revision)).parent
+    except errors.RevisionNotFoundError:
+        raise UserError(f"model.revision: {name} has no revision '{revision}'.") from None
+    except (errors.RepositoryNotFoundError, errors.HFValidationError):
+        raise UserError(
+            f"model.pretrained: the hub has no model '{name}' that you may read. Check the name; "
+            "for a private or gated one, run `hf auth login`."
+        ) from None
+    except Exception as error:  # the hub's client passes on whatever its HTTP library raises
+        local = isinstance(error, errors.LocalEntryNotFoundError)
+        if isinstance(error, errors.EntryNotFoundError) and not local:
+            return None
+        if isinstance(error, OSError) and error.filename:
+            raise
+        folder = f"{WEIGHTS_FOLDER}/{name.split('/')[-1]}"
+        pinned = f" --revision {revision}" if revision else ""
+        raise UserError(
+            f"model.pretrained: cannot download {file} of {name} from huggingface.co. Check the "
+            f"name{', the revision' if revision else ''} and the network. To work offline, run "
+            "this where there is a network:\n"
+            f"  hf download {name}{pinned} --include '*.json' --include {TENSORS_FILE} "
+            f"--local-dir {folder}\n"
+            f"Copy that folder into the project, and set model.pretrained: {folder}"
+        ) from None

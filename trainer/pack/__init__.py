@@ -1,0 +1,1 @@
+"""The packed data set: its format, read and written. No Paddle."""

@@ -1,0 +1,51 @@
+"""Reading a packed data set through a memory map."""
+
+import json
+from functools import cached_property
+from pathlib import Path
+
+import cv2
+import numpy as np
+
+from ..core.errors import UserError
+from ..core.files import read_versioned
+from ..core.labels import LabelSpace
+from . import pack_format
+
+
+class Pack:
+    """Images by number, with their labels. Threads may share one."""
+
+    def __init__(self, folder: Path) -> None:
+        about = read_versioned(folder / "pack.json", "packed data set", pack_format.VERSION)
+        self.folder = folder
+        self.space = LabelSpace.from_json(about["labels"])
+        self.settings: dict[str, object] = about["pack"]  # predict repeats what these did
+        self.digest: str = about["digest"]
+        self.index: np.ndarray = np.load(folder / "index.npy")
+        self.labels: np.ndarray = np.load(folder / "labels.npy")
+        end = (self.index["offset"] + self.index["length"]).max()
+        if (folder / "images.bin").stat().st_size < end:
+            raise UserError(f"{folder}/images.bin is cut short. Run `dvc repro -f prepare`.")
+        self._bytes = np.asarray(np.memmap(folder / "images.bin", np.uint8, mode="r"))
+
+    @cached_property
+    def names(self) -> list[str]:
+        return list(json.loads((self.folder / "names.json").read_bytes()))
+
+    def rows(self, split: str) -> np.ndarray:
+        return np.flatnonzero(self.index["split"] == pack_format.SPLITS.index(split))
+
+    def image(self, row: int) -> np.ndarray:
+        """uint8 RGB [height, width, 3]. It may be a view of the file, and then is read-only."""
+        offset, length, height, width = self.index.item(row)[:4]
+        data = self._bytes[offset : offset + length]
+        if self.settings["format"] == "raw":
+            return data.reshape(height, width, 3)
+        pixels = cv2.imdecode(data, cv2.IMREAD_COLOR_RGB)
+        if pixels is None:
+            raise UserError(
+                f"{self.folder}: the packed image {self.names[row]} is damaged. "
+                "Run `dvc repro -f prepare`."
+            )
+        return pixels

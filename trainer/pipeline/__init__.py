@@ -1,0 +1,1 @@
+"""The four stages, and what each checks before it starts."""

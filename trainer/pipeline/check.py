@@ -1,0 +1,88 @@
+"""Checks all of params.yaml, so that a slip in a late section does not wait for training to end.
+
+Every stage calls this first. It is no stage's dependency, and it must not load Paddle.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from ..core.errors import UserError, nearest
+from ..core.params import Section, parse_section, read_params
+from ..core.plugin_sources import check_plugin
+from ..core.plugins import is_plugin
+from ..evaluation.config import EvaluateParams
+from ..ingest.config import DataParams
+from ..models.config import ModelParams
+from ..reporting.config import ReportParams
+from ..runtime.config import RuntimeParams
+from ..training.config import TrainParams
+
+SCHEMAS: dict[str, type[Section]] = {
+    "data": DataParams,
+    "model": ModelParams,
+    "train": TrainParams,
+    "evaluate": EvaluateParams,
+    "report": ReportParams,
+    "runtime": RuntimeParams,
+}
+# The stages that run a section's plug-ins. evaluate builds the backbone too.
+_RUN_BY = {
+    "data": ["prepare"],
+    "model": ["train", "evaluate"],
+    "train": ["train"],
+    "evaluate": ["evaluate"],
+    "report": ["report"],
+}
+
+
+@dataclass(frozen=True)
+class Params:
+    data: DataParams
+    model: ModelParams
+    train: TrainParams
+    evaluate: EvaluateParams
+    report: ReportParams
+    runtime: RuntimeParams
+
+
+def checked_params(path: Path = Path("params.yaml")) -> Params:
+    """All sections, or one error that lists every fault."""
+    raw = read_params(path)
+    faults = [
+        f"params.yaml: {name}: no such section. {nearest(str(name), SCHEMAS)}"
+        for name in raw
+        if name not in SCHEMAS
+    ]
+    sections: dict[str, Any] = {}
+    for name, schema in SCHEMAS.items():
+        try:
+            sections[name] = parse_section(raw, name, schema)
+            for key, plugin in _plugins(sections[name], name):
+                for stage in _RUN_BY[name]:
+                    check_plugin(plugin, f"params.yaml: {key}", stage, path.parent)
+        except UserError as error:
+            faults.append(str(error))
+    if faults:
+        raise UserError("\n".join(faults))
+    return Params(**sections)
+
+
+def check_ahead(params: Params, data: Path) -> None:
+    """Once the data is packed: what evaluate would refuse only after training."""
+    from ..evaluation.preconditions import check_against_data
+    from ..pack.reader import Pack
+
+    check_against_data(params.evaluate, Pack(data))
+
+
+def _plugins(value: object, key: str) -> Iterator[tuple[str, str]]:
+    """Each `module:callable` in a section, with its key."""
+    if isinstance(value, str):
+        if key.endswith((".type", ".select_by")) and is_plugin(value):
+            yield key, value
+    elif isinstance(value, Section | dict | list):
+        for name, item in enumerate(value) if isinstance(value, list) else dict(value).items():
+            if name != "args":
+                yield from _plugins(item, f"{key}.{name}")

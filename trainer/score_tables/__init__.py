@@ -1,0 +1,1 @@
+"""`oarlock score`: any system's predictions against labels. No Paddle."""

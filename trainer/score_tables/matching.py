@@ -1,0 +1,54 @@
+"""Pairing a label table's rows with a prediction table's, by image."""
+
+import posixpath
+from collections import defaultdict
+from collections.abc import Sequence
+
+from ..core.errors import UserError, listed
+from ..images.decode import IMAGE_SUFFIXES
+
+
+def pair_images(labelled: Sequence[str], predicted: Sequence[str]) -> list[int | None]:
+    """For each labelled name, the position of its prediction.
+
+    predict writes a path as it was given, while a label table has the end of that path, or only a
+    file's stem. So either name may be the end of the other. A doubtful match is refused.
+    """
+    whole, ends = defaultdict[str, list[int]](list), defaultdict[str, list[int]](list)
+    stems = defaultdict[str, list[int]](list)
+    for position, name in enumerate(predicted):
+        tails = _tails(name)
+        whole[tails[0]].append(position)
+        for tail in tails:
+            ends[tail].append(position)
+            stems[_stem(tail)].append(position)
+    pairs: list[int | None] = []
+    owners: dict[int, str] = {}
+    for name in labelled:
+        tails = _tails(name)
+        tries = [(index, tails[0]) for index in (whole, ends, stems)]
+        tries += [(whole, key) for tail in tails for key in (tail, _stem(tail))]
+        fits = next((index[key] for index, key in tries if key in index), [])
+        if len(fits) > 1:
+            raise UserError(
+                f"The labelled image '{name}' fits {len(fits):,} predictions: "
+                f"{listed((predicted[i] for i in fits), 3)}. Keep one, or give longer paths."
+            )
+        if fits and owners.setdefault(fits[0], tails[0]) != tails[0]:
+            raise UserError(
+                f"The prediction for '{predicted[fits[0]]}' fits both '{owners[fits[0]]}' and "
+                f"'{name}'. Give longer paths."
+            )
+        pairs.append(fits[0] if fits else None)
+    return pairs
+
+
+def _tails(name: str) -> list[str]:
+    """`a/b/c` gives `a/b/c`, `b/c` and `c`."""
+    parts = posixpath.normpath(name.replace("\\", "/")).split("/")
+    return ["/".join(parts[start:]) for start in range(len(parts))]
+
+
+def _stem(name: str) -> str:
+    stem, suffix = posixpath.splitext(name)
+    return stem if suffix.lower() in IMAGE_SUFFIXES else name

@@ -1,0 +1,66 @@
+"""A table held in memory for score, and its cells as names or probabilities."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+
+from ..core.errors import UserError
+from ..core.files import from_cell
+from ..ingest.labels.tags import list_as_text
+from ..tables import cells
+from ..tables.read import read_table
+from ..tables.table import Row, Table
+
+
+@dataclass(frozen=True)
+class Sheet:
+    table: Table
+    rows: list[Row]
+
+    @staticmethod
+    def read(path: Path, image: str, skip_ragged: bool = False) -> "Sheet":
+        table = read_table(path, (image,))
+        table = replace(table, columns=tuple(map(from_cell, table.columns)))
+        rows = list(table.rows())
+        if not skip_ragged and (row := next((row for row in rows if row.fault), None)):
+            raise UserError(f"{table.place(row.line)}: {row.fault}. Mend that row.")
+        return Sheet(table, [row for row in rows if not row.fault])
+
+    def only(self, positions: Iterable[int]) -> "Sheet":
+        return Sheet(self.table, [self.rows[position] for position in positions])
+
+    def cells(self, column: int) -> list[object]:
+        return [row.cells[column] for row in self.rows]
+
+    def texts(self, column: int) -> list[str]:
+        return [_text(cell) for cell in self.cells(column)]
+
+    def probabilities(self, column: int) -> np.ndarray:
+        """float64 [rows]."""
+        numbers = np.array([probability(cell) for cell in self.cells(column)], np.float64)
+        for row in (self.rows[i] for i in np.flatnonzero(~((numbers >= 0) & (numbers <= 1)))):
+            raise UserError(
+                f"{self.table.place(row.line)}: '{cells.text(row.cells[column])[:40]}' under "
+                f"'{self.table.columns[column]}' is not a probability from 0 to 1. "
+                "Turn logits and percentages into probabilities first."
+            )
+        return numbers
+
+
+def probability(cell: object) -> float:
+    """A number, or 1 and 0 for yes and no. NaN for anything else."""
+    try:
+        return float(cells.text(cell).replace(",", "."))
+    except ValueError:
+        answer = cells.yes_no(cell)
+        return np.nan if answer is None else float(answer)
+
+
+def _text(cell: object) -> str:
+    if isinstance(cell, dict):  # an embedded image, with its name
+        cell = cell.get("path")
+    if isinstance(cell, np.ndarray):
+        cell = cell.tolist()
+    return list_as_text(cell) if isinstance(cell, list | tuple) else from_cell(cells.text(cell))

@@ -1,0 +1,84 @@
+"""Finding the user's images, and making a model's input from one. No Paddle."""
+
+import io
+import os
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+from ..core.errors import UserError, listed
+from ..images.decode import IMAGE_SUFFIXES, as_packed
+from ..models.card import Card
+
+Source = str | os.PathLike[str] | bytes | np.ndarray
+
+
+def model_input(card: Card, source: Source) -> np.ndarray:
+    """uint8 RGB [height, width, 3], by the very steps of prepare and evaluate."""
+    if isinstance(source, np.ndarray):
+        source = _as_file(source)
+    if not isinstance(source, str | os.PathLike | bytes):
+        raise TypeError(f"An image is a path, bytes or an array, not {type(source).__name__}.")
+    return card.preprocessing(
+        as_packed(source if isinstance(source, bytes) else Path(source), card.pack)
+    )
+
+
+def _as_file(pixels: np.ndarray) -> bytes:
+    if pixels.dtype != np.uint8 or pixels.ndim != 3 or pixels.shape[2] != 3 or not pixels.size:
+        raise UserError(
+            f"An array must be uint8 RGB of [height, width, 3]; this one is {pixels.dtype} "
+            f"of {list(pixels.shape)}."
+        )
+    file = io.BytesIO()
+    Image.fromarray(pixels).save(file, "BMP")
+    return file.getvalue()
+
+
+@dataclass
+class Found:
+    images: list[str] = field(default_factory=list)  # each starts with the path as given
+    others: list[str] = field(default_factory=list)  # files in folders, not named as images
+    closed: list[str] = field(default_factory=list)  # a line for each folder that did not open
+
+
+def find_images(paths: Iterable[str]) -> Found:
+    """Each file given, and the images under each folder given, once, in a fixed order."""
+    found, paths = Found(), list(paths)
+    if absent := [path for path in paths if not (path and Path(path).exists())]:
+        raise UserError(f"There is no such file or folder: {listed(map(repr, absent))}.")
+    for path in paths:
+        if not Path(path).is_dir():
+            found.images.append(path)
+            continue
+        for name in _files_under(path, frozenset(), found.closed):
+            is_image = Path(name).suffix.lower() in IMAGE_SUFFIXES
+            (found.images if is_image else found.others).append(name)
+    found.images = list(dict.fromkeys(found.images))
+    if not found.images:
+        kinds = ", ".join(sorted(IMAGE_SUFFIXES))
+        raise UserError(
+            "\n".join([f"{listed(paths)}: no image is there ({kinds}).", *found.closed])
+        )
+    return found
+
+
+def _files_under(folder: str, above: frozenset[Path], closed: list[str]) -> Iterator[str]:
+    real = Path(folder).resolve()
+    if real in above:  # a link back to a folder that holds it
+        return
+    try:
+        entries = sorted(os.scandir(folder), key=lambda entry: entry.name)
+    except OSError as error:
+        closed.append(f"{folder}: {error.strerror}.")
+        return
+    for entry in entries:
+        if entry.name.startswith(".") or entry.name == "__MACOSX":
+            continue
+        if Path(entry.path).is_dir():
+            yield from _files_under(entry.path, above | {real}, closed)
+        else:
+            yield entry.path

@@ -1,0 +1,1 @@
+"""A label file of any format, as rows. No Paddle."""

@@ -1,0 +1,151 @@
+"""Label lists with no full header: PaddleClas's two kinds, and CelebA's."""
+
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from itertools import islice
+from pathlib import Path
+
+from ..core.errors import UserError
+from ..images.decode import IMAGE_SUFFIXES
+from . import cells
+from .table import HEAD_ROWS, Row, Table
+from .textfile import TextFile, open_text
+
+_NUMBER = r"[+\-\u2212]?\d+(?:\.\d+)?(?:[eE][+\-]\d\d)?"
+_NUMBERS = re.compile(rf"{_NUMBER}(?:,{_NUMBER})*,?")
+_FILE = re.compile("|".join(map(re.escape, sorted(IMAGE_SUFFIXES))), re.IGNORECASE)
+_PARTITION = "list_eval_partition.txt"
+
+
+def list_format(file: TextFile) -> str | None:
+    """`celeba` or `paddleclas`, where the first lines look like one."""
+    head = list(islice(file.numbered(), HEAD_ROWS))
+    if _celeba_header(head):
+        return "celeba"
+    pairs = [_path_and_labels(line) for _, line in head]
+    if not head or 2 * sum(map(bool, pairs)) < len(head):
+        return None
+    # A header makes it a TSV. A title, a comment or a damaged first row does not.
+    above = [line for _, line in head[: [bool(pair) for pair in pairs].index(True)]]
+    if any("\t" in line and not _is_file(line.partition("\t")[0]) for line in above):
+        return None
+    return "paddleclas"
+
+
+def _is_file(path: str) -> bool:
+    return path[path.rfind(".") :].strip().lower() in IMAGE_SUFFIXES
+
+
+def read_paddleclas(file: TextFile, names: Sequence[str] | None) -> Table:
+    """`path class` or `path 0,1,-1`. `names` names the attributes of the second kind."""
+    head = list(islice(file.numbered(), HEAD_ROWS))
+    pairs = {line: pair for line, words in head if (pair := _path_and_labels(words))}
+    widths = Counter(len(labels) for _, labels in pairs.values()).most_common(1)
+    if not widths:
+        raise UserError(f"{file.path} has no line such as 'a.jpg 3' or 'a.jpg<tab>0,1,-1'.")
+    width = widths[0][0]
+    if width > 1 and names is not None and len(names) != width:
+        raise UserError(f"data.names gives {len(names)} names; {file.path} has {width} attributes.")
+    columns = ["label"] if width == 1 else names or [f"attribute_{n}" for n in range(width)]
+
+    titles = [line for line, words in head if line < min(pairs) and not _FILE.search(words)]
+    notes = (*file.notes, *(f"{file.path.name} line {line} is a title." for line in titles[:3]))
+
+    def rows() -> Iterator[Row]:
+        for line, words in file.numbered():
+            pair = _path_and_labels(words)
+            if pair is None:
+                if line not in titles and words.strip(",;") and not words.startswith("#"):
+                    yield Row(line, [words], "expected a path, a space or a tab, and numbers")
+            elif len(pair[1]) != width:
+                yield Row(line, [pair[0]], f"{len(pair[1])} labels where other lines have {width}")
+            else:
+                yield Row(line, [pair[0], *pair[1]])
+
+    return Table(file.path, "paddleclas", ("image", *columns), rows, notes=notes)
+
+
+def _path_and_labels(line: str) -> tuple[str, list[str]] | None:
+    words = line.rsplit(None, 1)
+    if len(words) < 2:
+        return None
+    path, labels = words
+    if path.endswith(",") and "\t" in line:  # a space after each comma
+        path, _, labels = line.rpartition("\t")
+        path, labels = path.strip(), labels.replace(" ", "")
+    if not path or "\t" in path or path[-1] in ",;|":
+        return None
+    path = path.strip('"')
+    is_file = _is_file(path)
+    is_id = not re.search(r"[,;|\s]", path) or ("/" in path and not re.search("[,;|]", path))
+    if _NUMBERS.fullmatch(labels) and (is_file or is_id):
+        return path, labels.rstrip(",").split(",")
+    return (path, [labels]) if is_file and not re.search("[,;|]", path + labels) else None
+
+
+def read_celeba(file: TextFile) -> Table:
+    """The count on the first line is ignored: people cut these files and leave it."""
+    header = _celeba_header(list(islice(file.numbered(), HEAD_ROWS)))
+    if header is None:
+        raise UserError(
+            f"{file.path} is not laid out as CelebA's list: a count, a line of attribute names, "
+            "then a file name and one number an attribute on each line."
+        )
+    header_line, names = header
+    partition = _partition(file.path)
+
+    def rows() -> Iterator[Row]:
+        for line, words in file.numbered():
+            if line <= header_line:
+                continue
+            record = words.rsplit(None, len(names))
+            if not _fits(record, len(names)):
+                yield Row(line, record, f"expected a file name and {len(names)} numbers")
+            elif partition:
+                yield Row(line, [*record, partition.get(record[0].rpartition(".")[0])])
+            else:
+                yield Row(line, record)
+
+    if not partition:
+        return Table(file.path, "celeba", ("image", *names), rows, notes=file.notes)
+    notes = (*file.notes, f"The column 'split' comes from {_PARTITION}.")
+    return Table(file.path, "celeba", ("image", *names, "split"), rows, notes=notes)
+
+
+def _celeba_header(head: list[tuple[int, str]]) -> tuple[int, list[str]] | None:
+    for position, (line, words) in enumerate(head[:10]):
+        names = words.split()
+        counted = position > 0 and head[position - 1][1].isdigit()
+        if any(map(_NUMBERS.fullmatch, names)) or (len(names) < 2 and not counted):
+            continue
+        below = [row.rsplit(None, len(names)) for _, row in head[position + 1 :]]
+        fitting = [row for row in below if _fits(row, len(names))]
+        # With a space in each path, a TSV's rows would fit too; but tabs give it away.
+        is_tsv = "\t" in words and all(
+            row.count("\t") == words.count("\t") for _, row in head[position + 1 : position + 4]
+        )
+        if below and 2 * len(fitting) > len(below) and not is_tsv:
+            return line, list(map(cells.text, names))
+    return None
+
+
+def _fits(record: list[str], width: int) -> bool:
+    """A name and `width` numbers. A number too many would be left at the end of the name."""
+    return (
+        len(record) == width + 1
+        and not re.search(r"\s[+\-]?[01]$|[,;|]$", record[0])
+        and all(_NUMBERS.fullmatch(cell) and "," not in cell for cell in record[1:])
+    )
+
+
+def _partition(path: Path) -> dict[str, str]:
+    """stem: split, from CelebA's own partition file where it lies in its usual place."""
+    places = [path.with_name(_PARTITION)]
+    if path.parent.name == "Anno":
+        places.append(path.parent.with_name("Eval") / _PARTITION)
+    splits = {"0": "train", "1": "val", "2": "test"}
+    for place in filter(Path.is_file, places):
+        pairs = (line.rsplit(None, 1) for _, line in open_text(place).numbered())
+        return {pair[0].rpartition(".")[0]: splits.get(pair[-1], pair[-1]) for pair in pairs}
+    return {}

@@ -1,0 +1,88 @@
+"""Tables whose rows are mappings: JSON Lines, and what a user's own reader yields."""
+
+import inspect
+import json
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from functools import lru_cache
+from pathlib import Path
+
+from ..core import limits
+from ..core.errors import UserError
+from ..core.params import Part
+from ..core.plugins import load_plugin
+from . import cells
+from .table import Row, Table
+from .textfile import TextFile
+
+_Items = Callable[[], Iterator[tuple[int, Mapping[object, object] | str]]]  # text is a fault
+_column_key = lru_cache(maxsize=limits.COLUMNS)(cells.column_key)
+
+
+def read_json_lines(file: TextFile) -> Table:
+    def items() -> Iterator[tuple[int, Mapping[object, object] | str]]:
+        for line, words in file.numbered():
+            try:
+                item = json.loads(words, object_pairs_hook=_without_repeats)
+            except (ValueError, RecursionError) as error:
+                yield line, f"not valid JSON ({getattr(error, 'msg', error)})"
+            else:
+                yield line, item if isinstance(item, dict) else "not a JSON object"
+
+    columns = _columns(file.path, items)
+    if not columns:
+        raise UserError(f"{file.path} is not JSON Lines, which has one whole {{...}} on each line.")
+    return Table(file.path, "jsonl", columns, lambda: _rows(columns, items), notes=file.notes)
+
+
+def read_with_plugin(reader: Part, folder: Path) -> Table:
+    read = load_plugin(reader.type, "data.reader.type")
+    try:
+        inspect.signature(read).bind(folder, **reader.args)
+    except TypeError as error:
+        raise UserError(
+            f"data.reader.args: {reader.type} is called as read(folder, **args): {error}."
+        ) from None
+
+    def items() -> Iterator[tuple[int, Mapping[object, object] | str]]:
+        found = read(folder, **reader.args)
+        for number, item in enumerate(found if isinstance(found, Iterable) else [found], 1):
+            if not isinstance(item, Mapping):
+                raise UserError(
+                    f"data.reader: {reader.type} gave {type(item).__name__} as row {number}. "
+                    "It must yield one dict an image, such as {'image': 'a.jpg', 'label': 'cat'}."
+                )
+            yield number, item
+
+    columns = _columns(Path(reader.type), items)
+    if not columns:
+        raise UserError(f"data.reader: {reader.type} gave no rows for {folder}.")
+    return Table(Path(reader.type), "reader", columns, lambda: _rows(columns, items), "row")
+
+
+def _without_repeats(pairs: list[tuple[str, object]]) -> dict[str, object]:
+    item = dict(pairs)
+    if len(item) < len(pairs):
+        raise ValueError("a key is repeated")
+    return item
+
+
+def _columns(path: Path, items: _Items) -> tuple[str, ...]:
+    """Every key that any row has."""
+    columns: dict[str, str] = {}
+    for line, item in items():
+        for name in () if isinstance(item, str) else item:
+            columns.setdefault(_column_key(name), cells.text(name))
+        if len(columns) > limits.COLUMNS:
+            raise UserError(f"{path} has over {limits.COLUMNS:,} keys, the limit, by row {line}.")
+    return tuple(columns.values())
+
+
+def _rows(columns: tuple[str, ...], items: _Items) -> Iterator[Row]:
+    keys = [_column_key(name) for name in columns]
+    for line, item in items():
+        if isinstance(item, str):
+            yield Row(line, (), item)
+            continue
+        by_key = {_column_key(name): cell for name, cell in item.items()}
+        fault = "two keys differ only in case or spacing" if len(by_key) < len(item) else None
+        yield Row(line, [by_key.get(key) for key in keys], fault)

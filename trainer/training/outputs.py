@@ -1,0 +1,33 @@
+"""The train stage's outputs."""
+
+from typing import Any
+
+from ..core.files import write_csv, write_json
+from ..models.card import Card
+from ..models.store import save_model
+from .job import Job
+from .state import TrainState
+
+
+def write_results(job: Job, card: Card, state: TrainState, params: dict[str, Any]) -> str:
+    """Save the chosen weights, or with no val split the last ones. Gives a line that says so."""
+    progress = state.progress
+    best = progress.best or {"epoch": progress.epoch, "weights": "raw"}
+    save_model(job.out, card, state.chosen_weights(), params)
+    metrics = {
+        "epochs": progress.epoch,
+        "updates": progress.update,
+        "skipped_updates": progress.skipped,
+        "best_epoch": best["epoch"],
+        "weights": best["weights"],
+        "train_loss": progress.history[-1]["train_loss"],
+    }
+    write_json(
+        job.metrics / "train.json", metrics | ({"val": best["val"]} if progress.best else {})
+    )
+    # dvc.yaml plots val_loss and val_score, so those columns stand even where they are blank.
+    keys = [key for row in progress.history for key in row]
+    columns = list(dict.fromkeys([*keys, "val_score", "val_loss"]))
+    write_csv(job.metrics / "plots" / "history.csv", columns, progress.history)
+    why = "the best on val" if progress.best else "the last, as there is no val split"
+    return f"Saved the {best['weights']} weights of epoch {best['epoch']}, {why}, in {job.out}."
