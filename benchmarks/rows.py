@@ -25,7 +25,7 @@ from benchmarks.contest import (
 from benchmarks.contest import target_line as target
 from benchmarks.photos import TABLE, Photo, lay_out
 from benchmarks.processes import ROOT, Project, ask, run_python
-from trainer.core.console import core_count
+from trainer.core.threads import core_count
 from trainer.core.yaml12 import read_yaml
 from trainer.models.pretrained.hub import fetch
 

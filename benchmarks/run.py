@@ -15,8 +15,8 @@ from benchmarks.contest import line
 from benchmarks.photos import found_photos, made_photos
 from benchmarks.processes import ask, peers_python, run_python
 from benchmarks.rows import NEED_PEERS, ROWS, Bench
-from trainer.core.console import core_count
 from trainer.core.errors import plain_errors
+from trainer.core.threads import core_count
 
 _FOLDER = click.Path(exists=True, file_okay=False, path_type=Path)
 _FILE = click.Path(exists=True, dir_okay=False, path_type=Path)

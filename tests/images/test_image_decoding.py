@@ -1,3 +1,4 @@
+import io
 import struct
 import zlib
 
@@ -6,7 +7,8 @@ import pytest
 from PIL import Image, ImageCms
 
 from tests.support.made_data import encoded, packed, picture
-from trainer.images.decode import BadImage, as_packed, decode
+from trainer.images.decode import BadImage, decode, shrunk
+from trainer.pack.codec import as_packed
 
 UPRIGHT = np.array(picture(0, (96, 64)))
 # What a camera stores for each EXIF orientation, from the standard's table.
@@ -34,7 +36,7 @@ def test_each_orientation_comes_out_upright(tmp_path, form, orientation):
     exif[0x0112] = orientation
     Image.fromarray(STORED[orientation]).save(tmp_path / "a", form, exif=exif)
     assert distance(decode(tmp_path / "a"), UPRIGHT) < 5
-    small = as_packed(tmp_path / "a", {"size": 16, "format": "raw"})
+    small = shrunk(tmp_path / "a", 16)
     assert distance(small, Image.fromarray(UPRIGHT).resize((24, 16))) < 5
 
 
@@ -104,5 +106,16 @@ def test_predict_gets_exactly_the_packs_pixels(tmp_path, form):
     pack = packed(root, pack={"size": 20, "format": form}).pack
     assert [pack.image(row).shape for row in range(2)] == [(20, 30, 3), (40, 9, 3)]
     for row, name in enumerate(pack.names):
-        assert np.array_equal(as_packed(root / name, pack.settings), pack.image(row))
+        pixels = shrunk(root / name, pack.settings["size"])
+        assert np.array_equal(as_packed(pixels, pack.settings), pack.image(row))
     assert distance(pack.image(0), picture(0, (30, 20))) < 12
+
+
+def test_pillows_size_limit_stays_the_hosts_and_does_not_hold_back_a_photo(monkeypatch):
+    monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", 100)
+    pixels = np.arange(30 * 20 * 3, dtype=np.uint8).reshape(30, 20, 3)
+    for kind in ("PNG", "TIFF"):
+        file = io.BytesIO()
+        Image.fromarray(pixels).save(file, kind)
+        assert np.array_equal(decode(file.getvalue()), pixels)
+        assert Image.MAX_IMAGE_PIXELS == 100

@@ -64,7 +64,7 @@ def test_a_saved_non_square_model_gives_the_same_logits(kind, args, tmp_path):
     again, loaded = load_model(tmp_path / "model")
     assert again == card
     assert np.array_equal(loaded(pixels()).numpy(), network(pixels()).numpy())
-    frozen = {id(p) for layer in frozen_layers(loaded, 1) for p in layer.parameters()}
+    frozen = {id(p) for layer in frozen_layers(loaded.backbone, 1) for p in layer.parameters()}
     order = [id(p) in frozen for p in loaded.backbone.parameters()]
     assert order[0] and not order[-1] and order == sorted(order, reverse=True)
 

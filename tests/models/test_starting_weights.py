@@ -215,6 +215,18 @@ def test_with_no_network_the_error_says_how_to_work_offline(hub_cache):
         begin(pretrained="owner/made", revision="v1")
 
 
+def test_a_failed_download_names_the_mirror_and_the_cause(hub_cache, monkeypatch, capsys):
+    def refused(*args, **kwargs):
+        raise huggingface_hub.errors.LocalEntryNotFoundError("") from OSError("bad certificate")
+
+    monkeypatch.setattr("huggingface_hub.constants.ENDPOINT", "https://me:secret@mirror.invalid")
+    monkeypatch.setattr(huggingface_hub, "hf_hub_download", refused)
+    with pytest.raises(UserError, match=r"from mirror\.invalid \(OSError: bad certificate\)"):
+        begin(pretrained="owner/other")
+    assert capsys.readouterr().out == "Downloading config.json of owner/other from mirror.invalid\n"
+
+
 def test_finding_weights_and_checking_params_load_no_paddle():
-    code = "import sys, trainer.pipeline.check, trainer.models.pretrained.find; sys.exit('paddle' in sys.modules)"
+    modules = "trainer.pipeline.check, trainer.models.pretrained.find"
+    code = f"import sys, {modules}; sys.exit('paddle' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code], cwd=ROOT).returncode == 0

@@ -10,7 +10,8 @@ import psutil
 from click.testing import CliRunner
 from visualdl import LogWriter
 
-from trainer.cli.board import board, named_logs
+from trainer.cli.board import board
+from trainer.serving.board import named_logs
 
 
 def write_run(runs, folder, name):

@@ -8,9 +8,9 @@ from dataclasses import dataclass
 import numpy as np
 from PIL import Image
 
+from trainer.core.splits import SPLITS
 from trainer.ingest.config import DataParams
 from trainer.ingest.prepare import prepare
-from trainer.pack.pack_format import SPLITS
 from trainer.pack.reader import Pack
 
 

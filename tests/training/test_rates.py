@@ -27,7 +27,7 @@ def state_of(optimizer, model="vit_tiny", args=VIT, freeze=False):
         Card(start.architecture, LabelSpace(("a", "b")), Preprocessing(8, 8), {}), start, 0
     )
     params = TrainParams(lr=1, optimizer=optimizer)
-    return TrainState(network, params, frozen_layers(network, freeze))
+    return TrainState(network, params, frozen_layers(network.backbone, freeze))
 
 
 def moves(state, gradient, steps=1):

@@ -2,23 +2,16 @@
 
 import sys
 from pathlib import Path
-from typing import TypeVar
 
 import click
 import numpy as np
-import pyarrow.parquet as pq
 
-from ..core.errors import UserError, plain_errors
+from ..core.errors import plain_errors
 from ..decisions.rules import Decisions
-from ..models.card import Card, read_card
-from ..pack.reader import Pack
+from ..models.card import read_card
 from ..runtime.startup import load_paddle
-from ..serving.inputs import find_images, model_input
+from ..serving.trial_images import trial_images
 from .predict import note_default_decisions
-
-T = TypeVar("T")
-_TRIAL_IMAGES = 16
-_SAMPLE = Path(__file__).parents[2] / "data/sample/labels.parquet"
 
 
 @click.command()
@@ -44,7 +37,7 @@ def export(model: Path, kind: str, out: Path, images: tuple[str, ...]) -> None:
             "Apply it to the output.",
             file=sys.stderr,
         )
-    source, inputs = _trial_images(model, card, images)
+    source, inputs = trial_images(model, card, images)
     load_paddle()
     from ..serving.export import export_model
 
@@ -53,23 +46,3 @@ def export(model: Path, kind: str, out: Path, images: tuple[str, ...]) -> None:
         f"Wrote {out}. Checked on {len(inputs)} of the images in {source}: "
         f"probabilities are within {difference:.1e} of the trained model's."
     )
-
-
-def _trial_images(model: Path, card: Card, paths: tuple[str, ...]) -> tuple[str, list[np.ndarray]]:
-    if paths:
-        names = _spread(find_images(paths).images)
-        return ", ".join(paths), [model_input(card, name) for name in names]
-    for folder in (model.parent / "data", Path("artifacts/data")):
-        if (folder / "pack.json").is_file():
-            pack = Pack(folder)
-            rows = _spread(list(range(len(pack.index))))
-            return str(folder), [card.preprocessing(pack.image(row)) for row in rows]
-    if not _SAMPLE.is_file():
-        raise UserError("The export must be checked on real images. Name some with --images PATH.")
-    cells = _spread(pq.read_table(_SAMPLE, columns=["image"])["image"].to_pylist())
-    files = [cell["bytes"] if isinstance(cell, dict) else cell for cell in cells]
-    return "Oarlock's sample", [model_input(card, file) for file in files]
-
-
-def _spread(items: list[T]) -> list[T]:
-    return items[:: max(1, len(items) // _TRIAL_IMAGES)][:_TRIAL_IMAGES]

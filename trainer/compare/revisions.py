@@ -9,6 +9,7 @@ from typing import Any
 
 from ..core.errors import UserError, listed, nearest
 from ..core.params import flatten
+from ..core.places import find_project
 from ..core.yaml12 import load_yaml
 from ..scoring.headline import headline
 from ..scoring.outcome import outcome_of
@@ -34,7 +35,9 @@ def load_run(name: str) -> Run:
     """Params come from dvc.lock, which holds the ones that made the predictions."""
     if not name:  # an unset shell variable; DVC would take it for the workspace
         raise UserError("A run's name is empty. Give an experiment, a git revision or `workspace`.")
-    root = _project()
+    root = find_project()
+    if root is None or not (root / ".dvc").is_dir():
+        raise UserError("This is not a DVC project. Run `oarlock compare` in the project's folder.")
     files = _from_workspace(root) if name == WORKSPACE else _from_revision(root, name)
     lock = files.get("dvc.lock")
     stages = (load_yaml(lock, f"dvc.lock of '{name}'") or {}).get("stages", {}) if lock else {}
@@ -79,13 +82,6 @@ def _stale(name: str, used: dict[str, Any], text: bytes | None) -> list[str]:
     keys = [key for key in differing(used, written) if key in used]
     stale = f"The results of '{name}' are older than its params.yaml ({listed(keys)})."
     return [f"{stale} `dvc repro` brings them up to date."] if keys else []
-
-
-def _project() -> Path:
-    for folder in (Path.cwd(), *Path.cwd().parents):
-        if (folder / ".dvc").is_dir():
-            return folder
-    raise UserError("This is not a DVC project. Run `oarlock compare` in the project's folder.")
 
 
 def _from_workspace(root: Path) -> dict[str, bytes]:

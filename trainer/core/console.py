@@ -1,6 +1,5 @@
 """Progress: a bar on a terminal, and an occasional plain line elsewhere."""
 
-import os
 import sys
 import time
 from collections.abc import Iterable, Iterator
@@ -11,13 +10,6 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 _SECONDS_BETWEEN_LINES = 10
-
-
-def core_count() -> int:
-    """The cores that this process may use."""
-    if hasattr(os, "sched_getaffinity"):
-        return len(os.sched_getaffinity(0))
-    return os.cpu_count() or 1
 
 
 def progress_bar() -> "Progress":

@@ -4,8 +4,12 @@ import difflib
 import errno
 import signal
 import sys
+import traceback
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from pathlib import Path
+
+from .places import is_installed
 
 
 class UserError(Exception):
@@ -49,9 +53,20 @@ def explain(error: BaseException) -> str | None:
     if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
         place = f" while writing {error.filename}" if error.filename else ""
         return f"The disk is full{place}. Free some space and run the same command again."
-    if isinstance(error, OSError) and error.filename:
+    if isinstance(error, OSError) and error.filename and not _through_users_code(error):
         return f"{error.filename}: {error.strerror}."
     return None
+
+
+def _through_users_code(error: BaseException) -> bool:
+    """Whether it came out of a plug-in, whose author needs the traceback."""
+    ours = (__name__.partition(".")[0], "__main__")
+    return any(
+        Path(frame.f_code.co_filename).is_file()
+        and not is_installed(Path(frame.f_code.co_filename))
+        and frame.f_globals.get("__name__", "").partition(".")[0] not in ours
+        for frame, _ in traceback.walk_tb(error.__traceback__)
+    )
 
 
 @contextmanager

@@ -7,72 +7,91 @@ import json
 import os
 import re
 import shutil
+import uuid
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
+from filelock import FileLock
+
 from .errors import UserError
 
+_DRAFT, _LOCK = ".draft", ".lock.draft"
+_CLUTTER = frozenset(
+    {"__macosx", "__pycache__", "@eadir", "$recycle.bin", "thumbs.db", "desktop.ini"}
+)
 _FORMULA = re.compile(r"'*[=+\-@\t\r]")
+
+
+def is_clutter(name: str) -> bool:
+    """Whether a file or folder is hidden, or was left by an editor, a system or Python."""
+    return name.startswith((".", "~$")) or name.endswith(("~", ".swp")) or name.lower() in _CLUTTER
+
+
+def files_under(path: Path) -> list[Path]:
+    """The file `path`, or the files in that folder, without clutter."""
+    inside = (f for f in path.rglob("*") if not any(map(is_clutter, f.relative_to(path).parts)))
+    return sorted(file for file in (path, *inside) if file.is_file())
 
 
 @contextmanager
 def atomic_file(path: Path) -> Iterator[Path]:
     """Yield a path to write, which replaces `path` if the block succeeds."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    draft = _draft(path)
-    try:
+    with _draft(path) as draft:
         yield draft
         _flush(draft)
         draft.replace(path)
-    except OSError as error:
-        if error.filename in (None, str(draft)):
-            error.filename = str(path)
-        raise
-    finally:
-        draft.unlink(missing_ok=True)
 
 
 @contextmanager
 def atomic_folder(path: Path) -> Iterator[Path]:
     """Yield an empty folder to fill, which replaces `path` if the block succeeds."""
-    draft = _draft(path)
-    draft.mkdir(parents=True)
-    try:
+    with _draft(path) as draft:
+        draft.mkdir()
         yield draft
-        for file in draft.iterdir():
+        for file in files_under(draft):
             _flush(file)
         shutil.rmtree(path, ignore_errors=True)
         draft.rename(path)
         _flush(path.parent)
+
+
+@contextmanager
+def _draft(path: Path) -> Iterator[Path]:
+    """An unused name beside `path`, with a lock that the kernel drops when this process ends.
+
+    The lock is how a killed writer's draft is told from a live one's: a process number would mean
+    nothing to another container.
+    """
+    path.parent.mkdir(parents=True, exist_ok=True)
+    for lock in path.parent.glob(f".*{_LOCK}"):
+        with suppress(OSError):  # filelock's Timeout is one: its writer lives
+            with FileLock(lock, timeout=0):
+                _remove(lock.with_name(lock.name.removesuffix(_LOCK) + _DRAFT))
+            lock.unlink()
+    stem = f".{path.name[:40]}.{uuid.uuid4().hex[:12]}"
+    draft, lock = path.with_name(stem + _DRAFT), path.with_name(stem + _LOCK)
+    try:
+        with FileLock(lock):
+            try:
+                yield draft
+            finally:
+                _remove(draft)
     except OSError as error:
-        error.filename = error.filename or str(path)
+        if error.filename is None or str(error.filename) in (str(draft), str(lock)):
+            error.filename = str(path)
         raise
     finally:
-        shutil.rmtree(draft, ignore_errors=True)
+        with suppress(OSError):
+            lock.unlink()
 
 
-def _draft(path: Path) -> Path:
-    """A name beside `path` for this process alone. Drafts of killed processes are removed."""
-    for old in path.parent.glob(".*.draft"):
-        owner = old.name.split(".")[-2]
-        if owner.isdigit() and not _alive(int(owner)):
-            if old.is_dir():
-                shutil.rmtree(old, ignore_errors=True)
-            else:
-                old.unlink(missing_ok=True)
-    draft = path.with_name(f".{path.name}.{os.getpid()}.draft")
-    shutil.rmtree(draft, ignore_errors=True)  # in containers, process numbers repeat
-    return draft
-
-
-def _alive(pid: int) -> bool:
-    try:
-        os.kill(pid, 0)
-    except (ProcessLookupError, PermissionError) as error:
-        return isinstance(error, PermissionError)
-    return True
+def _remove(path: Path) -> None:
+    if path.is_dir():
+        shutil.rmtree(path, ignore_errors=True)
+    else:
+        path.unlink(missing_ok=True)
 
 
 def _flush(path: Path) -> None:

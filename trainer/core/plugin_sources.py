@@ -7,7 +7,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from .errors import UserError, nearest
-from .plugins import is_installed, stage_dependencies
+from .places import is_installed
+from .plugins import stage_dependencies
 
 
 def check_plugin(name: str, key: str, stage: str, root: Path = Path()) -> None:
@@ -43,6 +44,8 @@ def check_plugin(name: str, key: str, stage: str, root: Path = Path()) -> None:
 def _files(module: str, root: Path) -> list[Path] | None:
     """The files that importing `module` runs, its own last. [] if installed; None if absent."""
     top, *rest = module.split(".")
+    if top == "oarlock":  # in a clone too, it counts as installed
+        return []
     found = _entry(root / top)
     if found is None or found.is_dir():  # a folder with no __init__.py yields to any real module
         spec = importlib.util.find_spec(top) if top not in sys.builtin_module_names else None

@@ -3,15 +3,14 @@
 import importlib
 import inspect
 import re
-import site
 import sys
-import sysconfig
 from collections.abc import Callable, Mapping
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 from .errors import UserError, nearest
+from .places import is_installed
 from .yaml12 import read_yaml
 
 
@@ -55,15 +54,26 @@ def bind_plugin(name: str, args: Mapping[str, Any], key: str, *passed: str) -> C
     return partial(found, **args)
 
 
+def is_projects_own(name: str, key: str) -> bool:
+    """Whether `name` is a callable defined under this project's plugins/.
+
+    A model folder may come from anyone, and names code to run. Importing a module already runs
+    it, so its place is checked first. What it merely imports, such as os.system, is not its own.
+    """
+    path = Path(*name.split(":")[0].split("."))
+    if not (is_plugin(name) and path.parts[0] == "plugins"):
+        return False
+    if not (path.with_suffix(".py").is_file() or path.is_dir()):
+        return False
+    home = inspect.getmodule(load_plugin(name, key))
+    if not (home and home.__name__.startswith("plugins.") and home.__file__):
+        return False
+    return not is_installed(Path(home.__file__))
+
+
 def stage_dependencies(stage: str, root: Path = Path()) -> list[Path]:
     """The fixed paths on which dvc.yaml makes `stage` depend; none outside a project."""
     if not (root / "dvc.yaml").is_file():
         return []
     deps = read_yaml(root / "dvc.yaml").get("stages", {}).get(stage, {}).get("deps", [])
     return [root / dep for dep in deps if "${" not in dep]
-
-
-def is_installed(path: Path) -> bool:
-    """Whether a module's file belongs to Python or to an installed package."""
-    roots = [sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages()]
-    return any(path.resolve().is_relative_to(Path(root).resolve()) for root in roots)

@@ -1,4 +1,4 @@
-"""Mapping over threads, in order and with bounded memory."""
+"""How many threads to use, and mapping over them in order and with bounded memory."""
 
 from collections import deque
 from collections.abc import Callable, Generator, Iterable
@@ -27,3 +27,10 @@ def ordered_map(
             yield pending.popleft().result()
     finally:
         pool.shutdown(cancel_futures=True)
+
+
+def core_count() -> int:
+    """The cores that this process may use, by its affinity and its container's CPU quota."""
+    from loky import cpu_count  # slow to import
+
+    return int(cpu_count())

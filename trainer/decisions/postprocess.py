@@ -1,36 +1,24 @@
 """A user's post-process: `callable(probabilities, space, **args)` gives new probabilities."""
 
-import inspect
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from ..core.errors import UserError
 from ..core.labels import LabelSpace
-from ..core.plugins import bind_plugin, is_installed, is_plugin, load_plugin
-
-_PACKAGE = "plugins."
+from ..core.plugins import bind_plugin, is_projects_own
 
 
 class Postprocess:
     def __init__(self, name: str, args: dict[str, Any], place: str) -> None:
         """`place` is where `name` was written, for messages."""
         self.name, self.args, self._place = name, args, place
-        # A model folder may come from a stranger, and it chooses the callable and its arguments.
-        # Importing a module already runs it, so the name is checked first.
-        refusal = UserError(
-            f"{place}: '{name}' is not the project's own code. A post-process must be defined "
-            "under plugins/evaluate/, as in plugins.evaluate.mine:function."
-        )
-        if not (is_plugin(name) and name.startswith(_PACKAGE)):
-            raise refusal
-        # A module's names include all that it imports.
-        home = inspect.getmodule(load_plugin(name, f"{place}.type"))
-        if not (home and home.__name__.startswith(_PACKAGE) and home.__file__):
-            raise refusal
-        if is_installed(Path(home.__file__)):
-            raise refusal
+        if not is_projects_own(name, f"{place}.type"):
+            raise UserError(
+                f"{place}: '{name}' is not the project's own code. A post-process must be defined "
+                "under plugins/evaluate/, as in plugins.evaluate.mine:function. Run this in the "
+                "folder that holds plugins/."
+            )
         self._callable = bind_plugin(name, args, place, "probabilities", "space")
 
     def __call__(self, space: LabelSpace, probabilities: np.ndarray) -> np.ndarray:

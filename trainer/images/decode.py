@@ -2,14 +2,11 @@
 
 import io
 import threading
-import warnings
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, nullcontext, suppress
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from functools import lru_cache
 from pathlib import Path
-from typing import Any
 
-import cv2
 import numpy as np
 from PIL import Image, ImageCms, UnidentifiedImageError
 
@@ -31,10 +28,7 @@ _TURNS = {
     8: Image.Transpose.ROTATE_90,
 }
 _HUGE_PIXELS = 30_000_000
-_one_huge_image = threading.Lock()  # or memory would grow with the number of cores
-
-Image.MAX_IMAGE_PIXELS = limits.IMAGE_PIXELS
-warnings.filterwarnings("ignore", module=r"PIL\.")  # damaged metadata; the pixels are what counts
+_one_huge_image = threading.RLock()  # or memory would grow with the number of cores
 
 
 class BadImage(UserError):
@@ -48,23 +42,6 @@ class BadImage(UserError):
 def decode(source: Path | bytes) -> np.ndarray:
     """uint8 RGB [height, width, 3], upright, with anything transparent laid over white."""
     return shrunk(source, None)
-
-
-def as_packed(source: Path | bytes, pack: Mapping[str, Any]) -> np.ndarray:
-    """The pixels that this image would have in a pack with these settings."""
-    pixels = shrunk(source, pack["size"])
-    if pack["format"] == "raw":
-        return pixels
-    data = np.frombuffer(stored(pixels, pack), np.uint8)
-    return np.asarray(cv2.imdecode(data, cv2.IMREAD_COLOR_RGB))
-
-
-def stored(pixels: np.ndarray, pack: Mapping[str, Any]) -> bytes:
-    """The bytes that a pack holds for these pixels."""
-    if pack["format"] == "raw":
-        return pixels.tobytes()
-    bgr = cv2.cvtColor(pixels, cv2.COLOR_RGB2BGR)
-    return cv2.imencode(".jpg", bgr, [cv2.IMWRITE_JPEG_QUALITY, pack["quality"]])[1].tobytes()
 
 
 def shrunk(source: Path | bytes, short_side: int | None) -> np.ndarray:
@@ -108,7 +85,7 @@ def _opened(source: Path | bytes) -> Iterator[Image.Image]:
         if size == 0:
             raise BadImage(source, "the file is empty")
         file = source if isinstance(source, Path) else io.BytesIO(source)
-        with Image.open(file, formats=_FORMATS) as image:
+        with _within_our_limit(file) as image:
             if image.width * image.height > limits.IMAGE_PIXELS:
                 raise BadImage(source, too_large)
             yield image
@@ -125,6 +102,20 @@ def _opened(source: Path | bytes) -> Iterator[Image.Image]:
     except Exception as error:  # Pillow's decoders raise many kinds on a damaged file
         cause = error.strerror if isinstance(error, OSError) else None
         raise BadImage(source, cause or f"it is damaged ({error})") from None
+
+
+@contextmanager
+def _within_our_limit(file: Path | io.BytesIO) -> Iterator[Image.Image]:
+    """Pillow's size limit belongs to the host program. It is lifted only for an image above it."""
+    with ExitStack() as stack:
+        try:
+            image = Image.open(file, formats=_FORMATS)
+        except (Image.DecompressionBombError, Image.DecompressionBombWarning):
+            stack.enter_context(_one_huge_image)
+            stack.callback(setattr, Image, "MAX_IMAGE_PIXELS", Image.MAX_IMAGE_PIXELS)
+            Image.MAX_IMAGE_PIXELS = limits.IMAGE_PIXELS
+            image = Image.open(file, formats=_FORMATS)
+        yield stack.enter_context(image)
 
 
 def _turn(image: Image.Image) -> Image.Transpose | None:

@@ -1,15 +1,14 @@
-"""Listing the files under data.path."""
+"""Listing the images and other files under a folder."""
 
 import os
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from ..core.errors import UserError
+from ..core.files import is_clutter
 from .decode import IMAGE_SUFFIXES
 
-_CLUTTER = frozenset(
-    {"__macosx", "__pycache__", "@eadir", "$recycle.bin", "thumbs.db", "desktop.ini"}
-)
 # Listed as images, so that the audit says that they cannot be read.
 _OTHER_IMAGES = frozenset({".heic", ".heif", ".avif", ".jxl", ".jp2", ".ppm", ".pgm", ".dcm"})
 
@@ -27,18 +26,25 @@ class Tree:
         return next((link for link in self.links if name.startswith(f"{link}/")), None)
 
 
-def walk(root: Path) -> Tree:
-    if not root.is_dir():
-        mend = "Name its folder here, and the file in data.labels." if root.exists() else ""
-        raise UserError(f"data.path: {root} is not a folder. {mend}".strip())
+def _fail(error: OSError) -> None:
+    raise error
+
+
+def walk(root: Path, on_closed: Callable[[OSError], None] = _fail) -> Tree:
+    """`on_closed` is told of each folder that does not open."""
     tree, real_root = Tree(root), root.resolve()
     # Each with the real folders that lead to it.
     folders: list[tuple[str, tuple[Path, ...]]] = [("", (real_root,))]
     while folders:
         prefix, above = folders.pop()
-        with os.scandir(root / prefix) as entries:
+        try:
+            entries = os.scandir(root / prefix)
+        except OSError as error:
+            on_closed(error)
+            continue
+        with entries:
             for entry in entries:
-                if entry.name.startswith((".", "~$")) or entry.name.lower() in _CLUTTER:
+                if is_clutter(entry.name):
                     continue
                 name = prefix + entry.name
                 if not (Path(entry) if entry.is_symlink() else entry).is_dir():

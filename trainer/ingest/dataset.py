@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ..core.labels import LabelSpace
-from ..pack.pack_format import NO_GROUP
+from ..core.splits import NO_GROUP
 from .duplicates import Copies, firsts
 from .labels.columns import narrowed
 from .listing import Entry

@@ -7,8 +7,9 @@ import numpy as np
 from ..core.errors import UserError, listed
 from ..core.files import atomic_folder, write_json
 from ..core.labels import UNKNOWN, LabelSpace
+from ..core.splits import SPLITS
 from ..images.walk import walk
-from ..pack.pack_format import SPLITS
+from ..pack.writer import PackWriter
 from .audit.dataset_checks import check_dataset, without_dropped, without_look_alikes
 from .config import DataParams
 from .dataset import Dataset
@@ -19,7 +20,7 @@ from .labels.folders import list_folders
 from .labels.from_tables import list_tables
 from .labels.sources import label_names
 from .listing import Listing
-from .packing import PackWriter
+from .packing import Packer
 from .split.assign import choose_splits, take_split_folders
 
 
@@ -30,12 +31,13 @@ def prepare(params: DataParams, out: Path, metrics: Path) -> None:
     audit = Audit()
     listing, labelling = _read(params, audit)
     with atomic_folder(out) as folder:
-        writer = PackWriter(folder, params.pack.model_dump(), listing)
-        rows = _usable_rows(listing, labelling, writer, audit)
+        writer = PackWriter(folder, params.pack.model_dump(), len(listing.entries))
+        packer = Packer(writer, listing)
+        rows = _usable_rows(listing, labelling, packer, audit)
         if not len(rows) or (params.bad_rows == "stop" and audit.count("bad")):
             raise _bad_rows(audit, len(rows), out / "audit.csv")
         copies = find_copies(
-            writer.digests[rows], writer.thumbnails[rows], lambda n: writer.image(rows[n])
+            packer.digests[rows], packer.thumbnails[rows], lambda n: writer.image(rows[n])
         )
         entries = [listing.entries[row] for row in rows]
         data = Dataset(rows, entries, labelling.space, labelling.labels[rows], copies)
@@ -43,7 +45,8 @@ def prepare(params: DataParams, out: Path, metrics: Path) -> None:
         _check_learnable(data, audit)
         splits, origin = choose_splits(data, params.split, listing.split_source)
         check_dataset(data, splits, params, audit)
-        writer.finish(data.rows, data.space, data.labels, splits, data.groups())
+        names = [entry.name for entry in data.entries]
+        writer.finish(data.rows, names, data.space, data.labels, splits, data.groups())
         audit.write(folder / "audit.csv")
     counts = {split: int((splits == side).sum()) for side, split in enumerate(SPLITS)}
     counts["skipped"] = audit.count("bad", "dropped")
@@ -56,7 +59,11 @@ def prepare(params: DataParams, out: Path, metrics: Path) -> None:
 
 def _read(params: DataParams, audit: Audit) -> tuple[Listing, Labelling]:
     """All that needs no image decoded, so that a slip in the labels is told at once."""
-    tree = walk(Path(params.path))
+    root = Path(params.path)
+    if not root.is_dir():
+        mend = "Name its folder here, and the file in data.labels." if root.exists() else ""
+        raise UserError(f"data.path: {root} is not a folder. {mend}".strip())
+    tree = walk(root)
     read = list_tables if params.labels or params.reader else list_folders
     listing = read(tree, params, audit)
     take_split_folders(listing)
@@ -70,9 +77,9 @@ def _read(params: DataParams, audit: Audit) -> tuple[Listing, Labelling]:
 
 
 def _usable_rows(
-    listing: Listing, labelling: Labelling, writer: PackWriter, audit: Audit
+    listing: Listing, labelling: Labelling, packer: Packer, audit: Audit
 ) -> np.ndarray:
-    failed = writer.write_images() if listing.entries else {}
+    failed = packer.write_images() if listing.entries else {}
     usable = np.ones(len(listing.entries), bool)
     for finding, faults in (("unreadable_file", failed), ("bad_label", labelling.faults)):
         for row, detail in sorted(faults.items()):

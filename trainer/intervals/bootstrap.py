@@ -11,7 +11,7 @@ import numpy as np
 from scipy import sparse
 
 from ..core.labels import UNKNOWN
-from ..pack.pack_format import NO_GROUP
+from ..core.splits import NO_GROUP
 from ..scoring.attributes import Counts, cell_kinds, count, image_scores
 from ..scoring.classes import true_rank
 from ..scoring.headline import headline

@@ -5,9 +5,6 @@ from dataclasses import dataclass
 import cv2
 import numpy as np
 
-# Loader threads already use the cores; OpenCV's own pool would only fight them.
-cv2.setNumThreads(0)
-
 
 @dataclass(frozen=True)
 class Preprocessing:

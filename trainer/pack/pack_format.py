@@ -3,15 +3,13 @@
 pack.json   format version, label space, pack settings, and a digest of the other files
 images.bin  each image's RGB pixels, or its JPEG, one after another
 index.npy   one INDEX record an image
-labels.npy  the label matrix of `trainer.core.labels`
+labels.npy  the label matrix of `core.labels`
 names.json  each image's name, unique in the pack
 """
 
 import numpy as np
 
 VERSION = 1
-SPLITS = ("train", "val", "test")
-NO_GROUP = -1
 
 INDEX = np.dtype(
     [

@@ -4,13 +4,13 @@ import json
 from functools import cached_property
 from pathlib import Path
 
-import cv2
 import numpy as np
 
 from ..core.errors import UserError
 from ..core.files import read_versioned
 from ..core.labels import LabelSpace
-from . import pack_format
+from ..core.splits import SPLITS
+from . import codec, pack_format
 
 
 class Pack:
@@ -34,18 +34,15 @@ class Pack:
         return list(json.loads((self.folder / "names.json").read_bytes()))
 
     def rows(self, split: str) -> np.ndarray:
-        return np.flatnonzero(self.index["split"] == pack_format.SPLITS.index(split))
+        return np.flatnonzero(self.index["split"] == SPLITS.index(split))
 
     def image(self, row: int) -> np.ndarray:
         """uint8 RGB [height, width, 3]. It may be a view of the file, and then is read-only."""
         offset, length, height, width = self.index.item(row)[:4]
-        data = self._bytes[offset : offset + length]
-        if self.settings["format"] == "raw":
-            return data.reshape(height, width, 3)
-        pixels = cv2.imdecode(data, cv2.IMREAD_COLOR_RGB)
-        if pixels is None:
+        try:
+            return codec.decode(self._bytes[offset : offset + length], height, width, self.settings)
+        except ValueError:
             raise UserError(
                 f"{self.folder}: the packed image {self.names[row]} is damaged. "
                 "Run `dvc repro -f prepare`."
-            )
-        return pixels
+            ) from None

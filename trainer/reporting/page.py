@@ -13,12 +13,14 @@ from . import charts, confusions, mistakes, overview, settings
 from .config import ReportParams
 from .results import Results
 
-_TEMPLATES = Path(__file__).with_name("templates")
+# A project's own template takes the place of ours.
+_TEMPLATES = (Path("plugins/report/templates"), Path(__file__).with_name("templates"))
 
 
 def render_page(results: Results, scores: list[overview.Score], params: ReportParams) -> str:
+    loader = FileSystemLoader(_TEMPLATES)
     environment = Environment(
-        loader=FileSystemLoader(_TEMPLATES),
+        loader=loader,
         autoescape=True,
         undefined=StrictUndefined,
         trim_blocks=True,
@@ -26,7 +28,7 @@ def render_page(results: Results, scores: list[overview.Score], params: ReportPa
         keep_trailing_newline=True,
     )
     environment.filters["thousands"] = "{:,}".format
-    script, style = ((_TEMPLATES / name).read_text("utf-8") for name in ("page.js", "page.css"))
+    script, style = (loader.get_source(environment, name)[0] for name in ("page.js", "page.css"))
     return environment.get_template("page.html").render(
         title=params.title,
         style=Markup(style),

@@ -6,8 +6,8 @@ from typing import Annotated, Literal
 
 from pydantic import Field, model_validator
 
-from ..core.console import core_count
 from ..core.params import Count, Positive, Section, Whole, refuse
+from ..core.threads import core_count
 
 DeviceName = Literal["auto", "cpu", "gpu"]
 

@@ -8,7 +8,7 @@ import threading
 import warnings
 from importlib.metadata import PackageNotFoundError, version
 
-from ..core.console import core_count
+from ..core.threads import core_count
 from .cpu import tune_cpu
 from .cuda import tune_allocator
 

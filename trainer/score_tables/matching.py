@@ -1,11 +1,49 @@
 """Pairing a label table's rows with a prediction table's, by image."""
 
 import posixpath
+import sys
 from collections import defaultdict
 from collections.abc import Sequence
 
 from ..core.errors import UserError, listed
 from ..images.decode import IMAGE_SUFFIXES
+from ..tables import cells
+from .sheet import Sheet
+
+
+def one_split(sheet: Sheet, split: str | None) -> Sheet:
+    if split == "all" or (split is None and sheet.table.find("split") is None):
+        return sheet
+    names = [cells.split_name(cell) for cell in sheet.cells(sheet.table.column("split", "--split"))]
+    if split is None and "test" not in names:
+        return sheet
+    if split is None and set(names) != {"test"}:
+        print("Scoring the test split; --split chooses another.", file=sys.stderr)
+    return sheet.only(row for row, name in enumerate(names) if name == (split or "test"))
+
+
+def paired(truth: Sheet, given: Sheet, image: str, skip_missing: bool) -> tuple[Sheet, Sheet]:
+    names = truth.texts(truth.table.column(image, "--image"))
+    own = given.table.find(image)
+    predicted = given.texts(given.table.column("image", "PREDICTIONS") if own is None else own)
+    if not names:
+        raise UserError(f"{truth.table.path} has no row to score. Check --split.")
+    pairs = pair_images(names, predicted)
+    missing = [name for name, pair in zip(names, pairs, strict=True) if pair is None]
+    if len(missing) == len(names):
+        raise UserError(
+            f"The tables share no image. {truth.table.path} has {listed(names, 2)}; "
+            f"{given.table.path} has {listed(predicted, 2) or 'none'}. Check --split and --image."
+        )
+    if missing:
+        fact = (
+            f"{len(missing):,} of {len(names):,} images have no prediction: {listed(missing, 3)}."
+        )
+        if not skip_missing:
+            raise UserError(f"{fact} Predict them, or add --skip-missing to score the rest.")
+        print(fact, file=sys.stderr)
+    kept = {row: pair for row, pair in enumerate(pairs) if pair is not None}
+    return truth.only(kept), given.only(kept.values())
 
 
 def pair_images(labelled: Sequence[str], predicted: Sequence[str]) -> list[int | None]:

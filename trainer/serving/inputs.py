@@ -2,7 +2,7 @@
 
 import io
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -10,8 +10,10 @@ import numpy as np
 from PIL import Image
 
 from ..core.errors import UserError, listed
-from ..images.decode import IMAGE_SUFFIXES, as_packed
+from ..images.decode import IMAGE_SUFFIXES, shrunk
+from ..images.walk import walk
 from ..models.card import Card
+from ..pack.codec import as_packed
 
 Source = str | os.PathLike[str] | bytes | np.ndarray
 
@@ -22,9 +24,8 @@ def model_input(card: Card, source: Source) -> np.ndarray:
         source = _as_file(source)
     if not isinstance(source, str | os.PathLike | bytes):
         raise TypeError(f"An image is a path, bytes or an array, not {type(source).__name__}.")
-    return card.preprocessing(
-        as_packed(source if isinstance(source, bytes) else Path(source), card.pack)
-    )
+    pixels = shrunk(source if isinstance(source, bytes) else Path(source), card.pack["size"])
+    return card.preprocessing(as_packed(pixels, card.pack))
 
 
 def _as_file(pixels: np.ndarray) -> bytes:
@@ -54,9 +55,10 @@ def find_images(paths: Iterable[str]) -> Found:
         if not Path(path).is_dir():
             found.images.append(path)
             continue
-        for name in _files_under(path, frozenset(), found.closed):
-            is_image = Path(name).suffix.lower() in IMAGE_SUFFIXES
-            (found.images if is_image else found.others).append(name)
+        tree = walk(Path(path), lambda e: found.closed.append(f"{e.filename}: {e.strerror}."))
+        for names, kept in ((tree.images, found.images), (tree.others, found.others)):
+            ordered = sorted(name.split("/") for name in names)
+            kept += [os.path.join(path, *parts) for parts in ordered]  # noqa: PTH118
     found.images = list(dict.fromkeys(found.images))
     if not found.images:
         kinds = ", ".join(sorted(IMAGE_SUFFIXES))
@@ -64,21 +66,3 @@ def find_images(paths: Iterable[str]) -> Found:
             "\n".join([f"{listed(paths)}: no image is there ({kinds}).", *found.closed])
         )
     return found
-
-
-def _files_under(folder: str, above: frozenset[Path], closed: list[str]) -> Iterator[str]:
-    real = Path(folder).resolve()
-    if real in above:  # a link back to a folder that holds it
-        return
-    try:
-        entries = sorted(os.scandir(folder), key=lambda entry: entry.name)
-    except OSError as error:
-        closed.append(f"{folder}: {error.strerror}.")
-        return
-    for entry in entries:
-        if entry.name.startswith(".") or entry.name == "__MACOSX":
-            continue
-        if Path(entry.path).is_dir():
-            yield from _files_under(entry.path, above | {real}, closed)
-        else:
-            yield entry.path

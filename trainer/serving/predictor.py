@@ -8,9 +8,8 @@ from typing import get_args
 
 import numpy as np
 
-from ..core.console import core_count
 from ..core.errors import UserError
-from ..core.threads import ordered_map
+from ..core.threads import core_count, ordered_map
 from ..decisions.rules import Decisions, binary_outputs
 from ..images.decode import BadImage
 from ..models.card import read_card

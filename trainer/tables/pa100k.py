@@ -14,7 +14,7 @@ import numpy as np
 
 from ..core import limits
 from ..core.errors import UserError
-from ..pack.pack_format import SPLITS
+from ..core.splits import SPLITS
 from . import cells
 from .table import Row, Table
 

@@ -5,8 +5,8 @@ import math
 from dataclasses import dataclass
 from pathlib import Path
 
-from ..core.console import core_count
 from ..core.errors import UserError
+from ..core.threads import core_count
 from ..distributed.supervisor import supervise
 from ..models.config import ModelParams
 from ..models.pretrained.find import find_pretrained

@@ -11,6 +11,7 @@ import numpy as np
 from ..core.errors import Interrupted, UserError
 from ..core.files import value_digest
 from ..core.params import flatten
+from ..core.splits import SPLITS
 from ..core.yaml12 import dump_yaml
 from ..cpu_kernels.fast_layers import speed_up
 from ..data.loader import Loader
@@ -21,7 +22,6 @@ from ..models.network import Network
 from ..models.preprocessing import Preprocessing
 from ..models.pretrained.find import find_pretrained
 from ..models.store import start_network
-from ..pack.pack_format import SPLITS
 from ..pack.reader import Pack
 from ..runtime.compiling import check_compilable, compile_model
 from ..runtime.config import runs_folder
@@ -184,7 +184,7 @@ def _assemble(
     params, rows, val = job.train, pack.rows("train"), pack.rows("val")
     workers = job.runtime.loader_threads(on_gpu(), job.local_processes)
     feed = build_feed(params, setting.card, network, pack, workers, group)
-    state = TrainState(network, params, frozen_layers(network, job.model.freeze))
+    state = TrainState(network, params, frozen_layers(network.backbone, job.model.freeze))
     if snapshot:
         state.restore(snapshot)
     objective = Objective(params.loss, pack.space, pack.labels[rows], feed.aux_names)

@@ -6,7 +6,7 @@ import numpy as np
 
 from ...core.errors import listed
 from ...core.labels import UNKNOWN
-from ...pack.pack_format import SPLITS
+from ...core.splits import SPLITS
 from ..config import DataParams
 from ..dataset import Dataset
 from ..duplicates import Copies

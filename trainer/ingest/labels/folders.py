@@ -77,7 +77,9 @@ def _has_split_folders(tree: Tree, by_top: dict[str, _Folders]) -> bool:
 def _check(tree: Tree, params: DataParams, classes: set[str]) -> None:
     if len(classes) < 2 or all(map(cells.split_name, classes)):
         tables = [name for name in tree.others if PurePosixPath(name).suffix in TABLE_SUFFIXES]
-        mend = f" If {listed(tables, 3)} holds the labels, name it in data.labels." * bool(tables)
+        mend = (
+            f" If {listed(tables, 3)} holds the labels, name it in data.labels." if tables else ""
+        )
         raise UserError(
             f"data.path: {tree.root} does not hold two or more class folders of images, such as "
             f"cat/1.jpg or train/cat/1.jpg.{mend}"

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from ...core.errors import UserError, listed
-from ...pack.pack_format import NO_GROUP, SPLITS
+from ...core.splits import NO_GROUP, SPLITS
 from ..config import SplitParams
 from ..dataset import Dataset
 from ..duplicates import firsts, joined
@@ -45,9 +45,8 @@ def choose_splits(data: Dataset, params: SplitParams, source: str) -> tuple[np.n
     keys = [entry.group or entry.name for entry in data.entries if entry.split != "test"]
     splits[free] = make_split(data.labels[free], clusters[free], keys, shares, params.seed)
     if TEST in given:
-        return splits, f"The split is given by {source}" + "; val is cut from train" * bool(
-            params.val
-        ) + "."
+        cut = "; val is cut from train" if params.val else ""
+        return splits, f"The split is given by {source}{cut}."
     by_group = f", by '{params.group}'" if params.group else ""
     return splits, f"The split is made with seed {params.seed}{by_group}."
 

@@ -4,8 +4,6 @@ A backbone maps normalised [images, 3, height, width] to [images, features]. Its
 order of the forward pass, are what `model.freeze` and layer-wise rate decay count.
 """
 
-from typing import TYPE_CHECKING
-
 from paddle import nn
 
 from ...core.errors import UserError
@@ -15,9 +13,6 @@ from ..config import RESNET_DEPTHS, TRANSFORMERS
 from . import vision
 from .convnet import ConvNet
 from .vit import ViT
-
-if TYPE_CHECKING:
-    from ..network import Network
 
 _RESNETS = {f"resnet{depth}": depth for depth in RESNET_DEPTHS}
 _SIZED = {"convnet": ConvNet, **dict.fromkeys(TRANSFORMERS, ViT)}
@@ -65,13 +60,13 @@ def layers_by_depth(backbone: nn.Layer, key: str) -> list[list[nn.Layer]]:
     return [stem, *([block] for block in blocks)]
 
 
-def frozen_layers(network: "Network", freeze: bool | int) -> list[nn.Layer]:
+def frozen_layers(backbone: nn.Layer, freeze: bool | int) -> list[nn.Layer]:
     """The layers that `model.freeze` holds still: none, all, or the stem and the first blocks."""
     if freeze is True:
-        return [network.backbone]
+        return [backbone]
     if not freeze:
         return []
-    depths = layers_by_depth(network.backbone, "model.freeze")
+    depths = layers_by_depth(backbone, "model.freeze")
     if freeze >= len(depths):
         raise UserError(
             f"model.freeze: {freeze} is more than the backbone's {len(depths) - 1} blocks. "

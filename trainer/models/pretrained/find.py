@@ -57,8 +57,8 @@ def _weights_file(path: Path) -> Path:
     fault = "holds no weights that Oarlock reads" if path.exists() else "does not exist"
     raise UserError(
         f"model.pretrained: {path} {fault}. Name a .safetensors or .pdparams file, a folder with "
-        f"{hub_config.TENSORS_FILE}, or a copy of a model folder. PyTorch's .bin and .pth files are "
-        "pickles, and are never read."
+        f"{hub_config.TENSORS_FILE}, or a copy of a model folder. PyTorch's .bin and .pth files "
+        "are pickles, and are never read."
     )
 
 

@@ -1,10 +1,18 @@
 """A model's files from the Hugging Face hub. What is in its cache costs no network. No Paddle."""
 
 from pathlib import Path
+from urllib.parse import urlsplit
 
 from ...core.errors import UserError
 from ..config import WEIGHTS_FOLDER
 from .hub_config import CONFIG_FILE, PIXELS_FILE, TENSORS_FILE, read_config
+
+
+def hub_host() -> str:
+    """huggingface.co, or the mirror in HF_ENDPOINT."""
+    from huggingface_hub import constants
+
+    return urlsplit(constants.ENDPOINT).hostname or constants.ENDPOINT
 
 
 def fetch(name: str, revision: str | None) -> Path:
@@ -30,14 +38,14 @@ def _fetch_file(name: str, file: str, revision: str | None) -> Path | None:
         cached = try_to_load_from_cache(name, file, revision=revision)
         if cached is not None:
             return Path(cached).parent if isinstance(cached, str) else None
-        print(f"Downloading {file} of {name} from huggingface.co", flush=True)
+        print(f"Downloading {file} of {name} from {hub_host()}", flush=True)
         return Path(hf_hub_download(name, file, revision=revision)).parent
     except errors.RevisionNotFoundError:
         raise UserError(f"model.revision: {name} has no revision '{revision}'.") from None
     except (errors.RepositoryNotFoundError, errors.HFValidationError):
         raise UserError(
-            f"model.pretrained: the hub has no model '{name}' that you may read. Check the name; "
-            "for a private or gated one, run `hf auth login`."
+            f"model.pretrained: {hub_host()} has no model '{name}' that you may read. "
+            "Check the name; for a private or gated one, run `hf auth login`."
         ) from None
     except Exception as error:  # the hub's client passes on whatever its HTTP library raises
         local = isinstance(error, errors.LocalEntryNotFoundError)
@@ -48,10 +56,17 @@ def _fetch_file(name: str, file: str, revision: str | None) -> Path | None:
         folder = f"{WEIGHTS_FOLDER}/{name.split('/')[-1]}"
         pinned = f" --revision {revision}" if revision else ""
         raise UserError(
-            f"model.pretrained: cannot download {file} of {name} from huggingface.co. Check the "
-            f"name{', the revision' if revision else ''} and the network. To work offline, run "
-            "this where there is a network:\n"
+            f"model.pretrained: cannot download {file} of {name} from {hub_host()} "
+            f"({_cause(error)}). Check the name{', the revision' if revision else ''} and the "
+            "network; HF_ENDPOINT names a mirror. To work offline, run this where there is a "
+            "network:\n"
             f"  hf download {name}{pinned} --include '*.json' --include {TENSORS_FILE} "
             f"--local-dir {folder}\n"
             f"Copy that folder into the project, and set model.pretrained: {folder}"
         ) from None
+
+
+def _cause(error: BaseException) -> str:
+    """The client wraps what went wrong in an error that says only that the file is not cached."""
+    error = error.__cause__ or error
+    return f"{type(error).__name__}: {' '.join(str(error).split())[:200]}"

@@ -1,15 +1,15 @@
 """Run folders under runs/: which one a run gets, and how old ones are thinned."""
 
-import fcntl
 import json
 import os
 import shutil
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from itertools import count
 from pathlib import Path
-from typing import IO
+
+from filelock import FileLock, Timeout
 
 from ...core.files import write_json
 
@@ -24,9 +24,7 @@ def claim_run(runs: Path, fingerprint: str, patience: float = _PATIENCE_SECONDS)
     for number in count(1):
         folder = runs / f"{fingerprint[:12]}-{number}"
         folder.mkdir(parents=True, exist_ok=True)
-        with (folder / "lock").open("a") as lock:
-            while not (held := _try_lock(lock)) and time.monotonic() < deadline:
-                time.sleep(0.1)
+        with _locked(folder, deadline - time.monotonic()) as held:
             if held and not _finished(folder):
                 name = os.environ.get("DVC_EXP_NAME", "workspace")
                 write_json(folder / "run.json", {"name": name, "finished": False})
@@ -51,18 +49,22 @@ def thin_runs(runs: Path, keep: int, spare: Path | None = None) -> None:
         for folder in [run for run in holders if _finished(run) == finished][keep:]:
             if spare and spare.resolve().is_relative_to(folder.resolve()):
                 continue
-            with (folder / "lock").open("a") as lock:
-                if _try_lock(lock):
+            with _locked(folder, 0) as held:
+                if held:
                     shutil.rmtree(folder / "checkpoints", ignore_errors=True)
 
 
-def _try_lock(file: IO[str]) -> bool:
-    """The kernel drops this lock when its holder ends, however it ends."""
-    try:
-        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except BlockingIOError:
-        return False
-    return True
+@contextmanager
+def _locked(folder: Path, seconds: float) -> Iterator[bool]:
+    """Whether the run's lock was had. The kernel drops it when its holder ends, however it ends."""
+    with ExitStack() as stack:
+        try:
+            stack.enter_context(FileLock(folder / "lock", timeout=max(seconds, 0)))
+        except Timeout:
+            held = False
+        else:
+            held = True
+        yield held
 
 
 def _finished(folder: Path) -> bool:

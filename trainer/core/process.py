@@ -1,0 +1,11 @@
+"""Settings of a whole process. Stages and commands make them; a `Predictor` is a guest."""
+
+import os
+import warnings
+
+
+def own_the_process() -> None:
+    os.environ.setdefault("DVC_NO_ANALYTICS", "1")
+    # Loader threads already use the cores; OpenCV's own pool would only fight them.
+    os.environ.setdefault("OPENCV_FOR_THREADS_NUM", "1")
+    warnings.filterwarnings("ignore", module=r"PIL\.")  # damaged metadata, and large images
