@@ -4,7 +4,11 @@ stages:
     deps:
       - ${data.path}
       - stages/prepare.py
+      - trainer/pipeline/prepare.py
       - trainer/core
+      - trainer/images
+      - trainer/pack
+      - trainer/tables
       - trainer/ingest
       - plugins/prepare
     params: [data]
@@ -18,11 +22,16 @@ stages:
       - artifacts/data
       - data/weights
       - stages/train.py
+      - trainer/pipeline/train.py
       - trainer/core
-      - trainer/scoring
-      - trainer/data
       - trainer/models
+      - trainer/pack
       - trainer/runtime
+      - trainer/scoring
+      - trainer/cpu_kernels
+      - trainer/data
+      - trainer/distributed
+      - trainer/inference
       - trainer/training
       - plugins/train
     params: [model, train]
@@ -38,11 +47,17 @@ stages:
       - artifacts/data
       - artifacts/model
       - stages/evaluate.py
+      - trainer/pipeline/evaluate.py
       - trainer/core
-      - trainer/scoring
-      - trainer/data
       - trainer/models
+      - trainer/pack
       - trainer/runtime
+      - trainer/scoring
+      - trainer/cpu_kernels
+      - trainer/data
+      - trainer/decisions
+      - trainer/intervals
+      - trainer/inference
       - trainer/evaluation
       - plugins/train
       - plugins/evaluate
@@ -64,10 +79,12 @@ stages:
       - metrics/eval.json
       - metrics/plots/history.csv
       - stages/report.py
+      - trainer/pipeline/report.py
       - trainer/core
+      - trainer/pack
       - trainer/scoring
-      - trainer/data
       - trainer/reporting
+      - plugins/report
     params: [data, evaluate, report]
     outs:
       - artifacts/report

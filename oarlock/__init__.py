@@ -10,11 +10,12 @@ if TYPE_CHECKING:
     from trainer.core.errors import UserError
     from trainer.serving.prediction import Prediction
     from trainer.serving.predictor import Predictor
+    from trainer.version import __version__
 
-__version__ = "0.1.0"
 __all__ = ["Prediction", "Predictor", "UserError", "__version__"]
 
 _HOMES = {
+    "__version__": "version",
     "Prediction": "serving.prediction",
     "Predictor": "serving.predictor",
     "UserError": "core.errors",

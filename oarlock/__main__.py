@@ -1,5 +1,11 @@
-"""`python -m oarlock` is the `oarlock` command."""
+"""The `oarlock` command, which is also `python -m oarlock`."""
 
-from trainer.cli.main import main
+from importlib import import_module
 
-main(prog_name="oarlock")
+
+def main() -> None:
+    import_module("oarlock._trainer.cli.main").main(prog_name="oarlock")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,8 +1,12 @@
+import subprocess
+import sys
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from trainer.core.files import as_cell, atomic_file, atomic_folder, from_cell
+from tests.support.projects import ROOT
+from trainer.core.files import as_cell, atomic_file, atomic_folder, from_cell, write_text
 from trainer.runtime.cpu import mkl_level
 
 
@@ -25,6 +29,28 @@ def test_a_failed_write_leaves_the_old_content_and_no_draft(tmp_path):
         (folder / "file").write_text("new")
         raise RuntimeError
     assert [path.read_text() for path in tmp_path.rglob("*") if path.is_file()] == ["old", "old"]
+
+
+WRITER = """
+import pathlib, sys
+from trainer.core.files import atomic_file
+with atomic_file(pathlib.Path(sys.argv[1])) as draft:
+    draft.write_text("half")
+    print(draft, flush=True)
+    input()
+"""
+
+
+def test_only_the_draft_of_a_writer_that_has_died_is_removed(tmp_path):
+    (tmp_path / ".theirs.4000000.draft").write_text("another program's")
+    command, pipe = [sys.executable, "-c", WRITER, tmp_path / "a"], subprocess.PIPE
+    with subprocess.Popen(command, cwd=ROOT, stdin=pipe, stdout=pipe, text=True) as writer:
+        draft = tmp_path / writer.stdout.readline().strip()
+        write_text(tmp_path / "b", "")
+        assert draft.read_text() == "half"
+        writer.kill()
+    write_text(tmp_path / "b", "")
+    assert sorted(path.name for path in tmp_path.iterdir()) == [".theirs.4000000.draft", "b"]
 
 
 @pytest.mark.parametrize(

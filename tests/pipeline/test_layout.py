@@ -1,69 +1,64 @@
-"""dvc.yaml against the real imports, and the direction of those imports."""
+"""dvc.yaml and the manual against the real imports. import-linter holds their direction."""
 
-import ast
+import re
 import subprocess
 import sys
-from pathlib import Path
 
+import grimp
 import pytest
 
+from tests.support.projects import ROOT
 from trainer.core.yaml12 import read_yaml
 
-ROOT = Path(__file__).parents[2]
 STAGES = read_yaml(ROOT / "dvc.yaml")["stages"]
-LAYERS = [
-    {"core"},
-    {"scoring"},
-    {"data", "models", "runtime"},
-    {"ingest", "training", "evaluation", "reporting", "serving"},
-    {"doctor"},
-]
 
 
-def imported(file):
-    """The modules that a file imports, wherever in it."""
-    for node in ast.walk(ast.parse(file.read_text())):
-        if isinstance(node, ast.Import):
-            yield from (alias.name for alias in node.names)
-        elif isinstance(node, ast.ImportFrom):
-            yield from (node.module, *(f"{node.module}.{alias.name}" for alias in node.names))
-
-
-def reachable(file, seen):
-    for name in imported(file):
-        path = ROOT / f"{name.replace('.', '/')}.py"
-        if name not in seen and name != "trainer.pipeline.check":
-            seen.add(name)
-            if path.is_file():
-                reachable(path, seen)
-    return seen
-
-
-def packages(names):
-    return {name.split(".")[1] for name in names if name.startswith("trainer.")}
+@pytest.fixture(scope="module")
+def imports():
+    graph = grimp.build_graph("trainer", include_external_packages=True, cache_dir=None)
+    graph.remove_module("trainer.pipeline.check")  # it can only refuse, and changes no output
+    return graph
 
 
 @pytest.mark.parametrize("stage", STAGES)
-def test_a_stage_depends_on_exactly_the_packages_that_it_imports(stage):
+def test_a_stage_depends_on_exactly_the_packages_that_it_imports(stage, imports):
+    reached = imports.find_upstream_modules(f"trainer.pipeline.{stage}")
+    packages = {"/".join(name.split(".")[:2]) for name in reached if name.startswith("trainer.")}
     deps = STAGES[stage]["deps"]
-    listed = {dep.split("/")[1] for dep in deps if dep.startswith("trainer/")}
-    assert listed == packages(reachable(ROOT / "stages" / f"{stage}.py", set()))
+    listed = {dep for dep in deps if dep.startswith("trainer/")}
+    assert listed == packages | {f"trainer/pipeline/{stage}.py"}
     assert f"stages/{stage}.py" in deps
-    assert "stages/check.py" not in deps
     assert "runtime" not in STAGES[stage]["params"]
 
 
-def test_imports_point_one_way():
-    height = {package: level for level, layer in enumerate(LAYERS) for package in layer}
-    for file in ROOT.glob("trainer/*/**/*.py"):
-        own = file.relative_to(ROOT).parts[1]
-        assert all(height[other] <= height[own] for other in packages(imported(file))), file
+@pytest.mark.parametrize("stage", ["prepare", "evaluate", "report"])
+def test_only_train_depends_on_the_distributed_code_and_none_on_a_command(stage):
+    assert not {"trainer/distributed", "trainer/cli", "trainer/compare"} & set(
+        STAGES[stage]["deps"]
+    )
 
 
-@pytest.mark.parametrize("package", ["core", "scoring", "ingest", "data", "reporting"])
-def test_light_packages_never_reach_paddle(package):
-    for file in ROOT.glob(f"trainer/{package}/**/*.py"):
-        assert "paddle" not in reachable(file, set()), file
+def test_packages_that_say_no_paddle_never_reach_it(imports):
+    light = [f.parent for f in ROOT.glob("trainer/**/__init__.py") if "No Paddle" in f.read_text()]
+    assert {"core", "ingest", "reporting", "compare"} < {folder.name for folder in light}
+    for folder in light:
+        package = ".".join(folder.relative_to(ROOT).parts)
+        assert "paddle" not in imports.find_upstream_modules(package, as_package=True), package
+
+
+def test_the_manual_draws_the_layers_that_import_linter_holds():
+    contract = re.search(r"layers = \[(.*?)\]", (ROOT / "pyproject.toml").read_text(), re.DOTALL)
+    layers = [line.split(" | ") for line in re.findall(r'"(.*)"', contract[1])]
+    drawn = (ROOT / "docs/architecture.md").read_text().split("```")[1]
+    assert [line.split() for line in drawn.strip().splitlines()] == layers
+
+
+def test_every_library_that_is_imported_is_declared(imports):
+    declared = (ROOT / "pyproject.toml").read_text().lower().replace("-", "_")
+    other_names = {"cv2": "opencv", "PIL": "pillow", "yaml": "pyyaml"}
+    for name in imports.modules - sys.stdlib_module_names:
+        if not name.startswith("trainer"):
+            assert f'"{other_names.get(name, name)}' in declared, name
 
 
 def test_a_python_without_the_packages_is_told_to_activate_the_environment():

@@ -12,7 +12,8 @@ from pathlib import Path
 
 import pytest
 
-from trainer.core.errors import UserError
+from trainer.core.errors import UserError, plain_errors
+from trainer.core.plugins import load_plugin
 from trainer.core.yaml12 import dump_yaml, load_yaml
 from trainer.doctor.trial import DATA, make_photos
 from trainer.models.card import Architecture, read_card, write_card
@@ -61,7 +62,7 @@ def check(**sections):
 
 
 def test_the_documented_example_runs_under_dvc_and_an_edit_reruns_training():
-    for folder in ("trainer", "stages"):
+    for folder in ("oarlock", "trainer", "stages"):
         shutil.copytree(ROOT / folder, folder)
     make_photos(Path("photos"))
     params = load_yaml(block("yaml"), "the example") | {"data": DATA | {"path": "photos"}}
@@ -191,3 +192,9 @@ def test_an_installed_backbone_loads_where_params_name_it(trial):
     folder = trial(model, epochs=1).run().folder / "model"
     check(model=model)
     assert list(load_model(folder)[1].head.weight.shape) == [3 * 12 * 8, 7]
+
+
+def test_a_plug_ins_own_missing_file_keeps_its_traceback():
+    write({"plugins/train/mine.py": "def f(): open('absent.txt')"})
+    with pytest.raises(FileNotFoundError), plain_errors():
+        load_plugin("plugins.train.mine:f", "model")()

@@ -6,10 +6,10 @@ import shutil
 
 import pytest
 
-from tests.support.projects import ROOT, STAGES, commit, edit, ran, run
+from tests.support.projects import ROOT, STAGES, append, commit, edit, ran, run
 from trainer.doctor.trial import DATA, MODEL, TRAIN, make_photos
 
-CARRIED = ["stages", "trainer", "plugins", "data/weights"]
+CARRIED = ["oarlock", "stages", "trainer", "plugins", "data/weights"]
 CARRIED_FILES = ["dvc.yaml", ".dvc/config", ".dvc/.gitignore", ".gitignore", ".dvcignore"]
 
 
@@ -44,6 +44,31 @@ def test_only_what_changed_runs_and_earlier_params_come_from_the_run_cache(proje
     with (project / "trainer/reporting/config.py").open("a") as file:
         file.write("# edited\n")
     assert ran(run(project, "dvc", "repro")) == ["report"]
+    for name in ("compare/text.py", "cli/predict.py", "distributed/watchdog.py"):
+        append(project / "trainer" / name, "# edited\n")
+    assert ran(run(project, "dvc", "repro")) == ["train"]
+
+
+def test_a_clone_runs_its_own_trainer_and_its_own_report_template(project):
+    append(project / "trainer/reporting/job.py", "print('my trainer')\n")
+    (project / "plugins/report/templates").mkdir()
+    (project / "plugins/report/templates/page.css").write_text("body { color: teal }")
+    assert "my trainer" in run(project, "dvc", "repro")
+    assert "color: teal" in (project / "artifacts/report/index.html").read_text()
+
+
+def test_local_weights_stay_out_of_git_and_reach_a_queue_once_dvc_has_them(project):
+    shutil.copytree(project / "artifacts/release", project / "data/weights/old")
+    (project / "data/weights/old/.cache").mkdir()
+    (project / "data/weights/old/.cache/lock").touch()
+    change = ("-S", "model.pretrained=data/weights/old", "-S", "train.epochs=1")
+    mend = "Run `dvc add data/weights/old`"
+    assert mend in run(project, "dvc", "exp", "run", "--temp", *change, check=False)
+    run(project, "dvc", "add", "data/weights/old")
+    assert "nfiles: 3" in (project / "data/weights/old.dvc").read_text()
+    commit(project, "Add weights")
+    assert "dvc add" not in run(project, "dvc", "exp", "run", "--temp", *change)
+    assert "safetensors" not in run(project, "git", "log", "--all", "--name-only")
 
 
 def test_an_experiment_shows_in_metrics_and_plots_and_can_be_undone(project):

@@ -1,21 +1,27 @@
+import errno
 import json
 import os
 import shutil
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import dvc.api
 import numpy as np
+import paddle
 import pytest
 from click.testing import CliRunner
 from PIL import Image
 
 import oarlock
+from tests.support import projects
+from tests.support.projects import append, contents
 from trainer.cli.main import main
+from trainer.core.files import atomic_file
 from trainer.core.yaml12 import read_yaml
 from trainer.pipeline.check import checked_params
-from trainer.project import upgrade as _upgrade
+from trainer.project import requirements
 from trainer.project.carried import carried_names
 from trainer.project.plan import image_size
 
@@ -49,10 +55,6 @@ def photos(folder, size, names):
         Image.fromarray(rng.integers(0, 256, (*size, 3), np.uint8)).save(Path(folder, name))
 
 
-def contents(folder):
-    return {file: file.read_bytes() for file in Path(folder).rglob("*") if file.is_file()}
-
-
 CLASS_FOLDERS = [f"{kind}/{n}.png" for kind in ("cat", "dog") for n in range(6)]
 
 
@@ -77,21 +79,50 @@ def test_a_new_project_is_committed_with_no_git_identity_and_has_what_dvc_needs(
     assert "oarlock upgrade" in run("init", "p", ok=False)
 
 
-def test_inside_a_project_the_command_runs_that_projects_code():
+def test_a_new_project_holds_little_python_and_pins_what_decides_the_bytes():
     run("init", "p")
-    Path("p/trainer/serving/score_command.py").write_text(
-        "import click\nscore = click.Command('score', callback=lambda: print('edited'))"
-    )
-    command, env = (
-        [sys.executable, "-m", "oarlock", "score"],
-        os.environ | {"PYTHONPATH": str(ROOT)},
-    )
-    assert subprocess.check_output(command, cwd="p/plugins", env=env, text=True) == "edited\n"
+    assert sum(len(file.read_text().splitlines()) for file in Path("p").rglob("*.py")) < 100
+    pins = Path("p/requirements.txt").read_text().splitlines()
+    assert {f"numpy=={np.__version__}", f"paddlepaddle=={paddle.__version__}"} <= {
+        line.replace("-gpu", "") for line in pins
+    }
+    assert pins[1].startswith("oarlock @ file://")
+
+
+@pytest.mark.parametrize(
+    ("origin", "line"),
+    [
+        ({"url": "file:///w/o.whl", "archive_info": {}}, "oarlock @ file:///w/o.whl"),
+        (
+            {"url": "https://git.invalid/o.git", "vcs_info": {"vcs": "git", "commit_id": "abc"}},
+            "oarlock @ git+https://git.invalid/o.git@abc",
+        ),
+        (None, "# oarlock "),
+    ],
+)
+def test_requirements_name_the_source_that_pip_recorded_and_never_an_index(
+    origin, line, monkeypatch
+):
+    found = SimpleNamespace(version="2.0", read_text=lambda _: origin and json.dumps(origin))
+    monkeypatch.setattr(requirements, "distribution", lambda _: found)
+    (text,) = requirements.requirements_file(Path()).values()
+    assert text.decode().splitlines()[1].startswith(line)
+
+
+def test_a_stage_refuses_other_installed_code_until_the_project_is_upgraded():
+    run("init", "p")
+    Path("p/.oarlock/report.sha256").write_text("0" * 64)
+    stage = (sys.executable, "-m", "stages.report")
+    refusal = projects.run("p", *stage, check=False)
+    assert "pip install -r requirements.txt" in refusal
+    assert "oarlock upgrade" in refusal
+    assert projects.run("p", "oarlock", "upgrade").startswith("Updated: .oarlock/report.sha256\n")
+    assert "is missing. Run `dvc repro`" in projects.run("p", *stage, check=False)
 
 
 def test_in_an_existing_repository_no_file_and_no_history_changes():
     git(".", "init", "-q", "mine")
-    for name in (".gitignore", "README.md", "docs/install.md"):
+    for name in (".gitignore", "README.md", "requirements.txt", "docs/install.md"):
         Path("mine", name).parent.mkdir(exist_ok=True)
         Path("mine", name).write_text("data/\n")
     before = contents("mine")
@@ -99,7 +130,8 @@ def test_in_an_existing_repository_no_file_and_no_history_changes():
     assert contents("mine").items() >= before.items()
     assert git("mine", "rev-list", "--all") == ""
     assert "data/sample/labels.parquet" in git("mine", "ls-files")
-    assert git("mine", "check-ignore", "runs/a", "trainer/core/__pycache__/a.pyc").count("\n") == 2
+    assert git("mine", "check-ignore", "runs/a", "plugins/train/__pycache__/a.pyc").count("\n") == 2
+    assert "numpy==" in Path("mine/requirements-oarlock.txt").read_text()
     run("init", "mine/sub")
     assert not Path("mine/sub/.git").exists()
 
@@ -171,41 +203,65 @@ def newer(tmp_path, monkeypatch):
     for name in carried_names(ROOT):
         (tmp_path / "newer" / name).parent.mkdir(parents=True, exist_ok=True)
         shutil.copy(ROOT / name, tmp_path / "newer" / name)
-    monkeypatch.setattr(_upgrade, "carried_root", lambda: tmp_path / "newer")
+    for module in ("core.code", "project.template", "project.upgrade"):
+        monkeypatch.setattr(f"trainer.{module}.ROOT", tmp_path / "newer")
     monkeypatch.chdir("p")
     return tmp_path / "newer"
 
 
-def append(file, text):
-    file.write_text(file.read_text() + text)
-
-
 def test_upgrade_replaces_only_what_the_user_has_not_edited(newer):
-    for name in ("stages/train.py", "stages/report.py", "stages/evaluate.py"):
+    for name in ("stages/train.py", "stages/report.py", "trainer/reporting/page.py"):
         append(newer / name, "# newer\n")
-    for name in ("stages/report.py", "dvc.yaml"):
-        append(Path(name), "# mine\n")
-    Path("stages/evaluate.py").unlink()
-    (newer / "trainer/extra.py").write_text("")
+    for name in ("stages/report.py", "requirements.txt"):
+        append(Path(name), "mine\n")
+    (newer / "recipes/extra.yaml").write_text("")
     (newer / "recipes/mae.yaml").unlink()
     before = contents(".")
-    assert "Updated: stages/train.py" in run("upgrade", "--dry-run")
+    assert "stages/train.py" in run("upgrade", "--dry-run")
     assert contents(".") == before
-    for printed in (run("upgrade"), run("upgrade")):
-        unchanged, behind = printed.split("Merge from")
-        assert "  dvc.yaml" in unchanged
-        assert "  stages/evaluate.py\n  stages/report.py" in behind
+    assert "this version changes them: stages/report.py\n" in run("upgrade")
     assert sorted(git(".", "status", "--porcelain").splitlines()) == [
         " D recipes/mae.yaml",
-        " D stages/evaluate.py",
-        " M .oarlock.json",
-        " M dvc.yaml",
+        " M .oarlock/project.json",
+        " M .oarlock/report.sha256",
+        " M requirements.txt",
         " M stages/report.py",
         " M stages/train.py",
-        "?? trainer/extra.py",
+        "?? recipes/extra.yaml",
     ]
     assert Path("stages/train.py").read_text().endswith("# newer\n")
-    assert Path("stages/report.py").read_bytes() == before[Path("stages/report.py")]
+    for name in ("stages/report.py", "requirements.txt"):
+        assert Path(name).read_bytes() == before[Path(name)]
+
+
+def test_upgrade_adds_new_dependencies_to_an_edited_pipeline_and_keeps_the_edits(newer):
+    for file, dep in ((Path("dvc.yaml"), "lib  # mine"), (newer / "dvc.yaml", "newer")):
+        line = "      - plugins/prepare\n"
+        file.write_text(file.read_text().replace(line, f"{line}      - {dep}\n"))
+    run("upgrade")
+    assert read_yaml(Path("dvc.yaml"))["stages"]["prepare"]["deps"][-2:] == ["lib", "newer"]
+    assert "# mine" in Path("dvc.yaml").read_text()
+
+
+@pytest.mark.parametrize("fault", ["params", "disk"])
+def test_a_failed_upgrade_changes_nothing(newer, monkeypatch, fault):
+    for name in ("recipes/par.yaml", "stages/train.py"):
+        append(newer / name, "# newer\n")
+    (newer / "plugins/more").mkdir()
+    (newer / "plugins/more/__init__.py").touch()
+    if fault == "params":
+        append(Path("params.yaml"), "trian: {}\n")
+    else:
+
+        def full(path):
+            if path.name == "train.py":
+                raise OSError(errno.ENOSPC, "full")
+            return atomic_file(path)
+
+        monkeypatch.setattr("trainer.project.changes.atomic_file", full)
+    before = contents(".")
+    assert ("trian" if fault == "params" else "disk is full") in run("upgrade", ok=False)
+    assert contents(".") == before
 
 
 def test_upgrade_adds_new_keys_and_changes_no_value_in_force(newer):
@@ -224,6 +280,6 @@ def test_upgrade_adds_new_keys_and_changes_no_value_in_force(newer):
 
 
 def test_upgrade_never_goes_back_a_version(newer):
-    record = json.loads(Path(".oarlock.json").read_bytes())
-    Path(".oarlock.json").write_text(json.dumps(record | {"oarlock": "99.0.0"}))
+    record = json.loads(Path(".oarlock/project.json").read_bytes())
+    Path(".oarlock/project.json").write_text(json.dumps(record | {"oarlock": "99.0.0"}))
     assert "Install the newer one" in run("upgrade", ok=False)

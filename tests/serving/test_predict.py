@@ -11,6 +11,7 @@ from click.testing import CliRunner
 from PIL import Image
 
 from tests.support.made_model import write_images, write_model
+from tests.support.projects import environment
 from trainer.cli.predict import predict
 from trainer.cli.score import score
 from trainer.core.errors import UserError
@@ -22,6 +23,7 @@ from trainer.ingest.prepare import prepare
 from trainer.runtime.config import RuntimeParams
 from trainer.scoring.outcome import outcome_of
 from trainer.scoring.predictions import read_predictions
+from trainer.serving.inputs import find_images
 from trainer.serving.prediction_table import found_names
 from trainer.serving.predictor import Predictor
 
@@ -169,3 +171,35 @@ except oarlock.UserError:
     env = os.environ | {"PYTHONPATH": str(Path(__file__).parents[2]), "PYTHONUTF8": "1"}
     printed = subprocess.check_output([sys.executable, "-c", program], env=env, encoding="utf-8")
     assert printed == f"mine {Predictor('model').predict(images[0]).label}\n"
+
+
+HOST = """
+import builtins, os, cv2, PIL.Image
+def settings():
+    names = ("OMP_NUM_THREADS", "MKL_NUM_THREADS")
+    return [*map(os.getenv, names), cv2.getNumThreads(), PIL.Image.MAX_IMAGE_PIXELS]
+cv2.setNumThreads(3)
+before = settings()
+import oarlock
+predictor = oarlock.Predictor("model")
+predictor.predict("photos/00.jpg")
+assert settings() == before, (settings(), before)
+assert predictor.predict.__builtins__["__import__"] is builtins.__import__
+"""
+
+
+@pytest.mark.parametrize("threads", [{}, {"OMP_NUM_THREADS": "3"}])
+def test_a_predictor_leaves_its_hosts_settings_and_ignores_the_working_folders_code(
+    images, threads
+):
+    for name in ("dvc.yaml", "stages/check.py", "trainer/core/pack_format.py"):
+        Path(name).parent.mkdir(parents=True, exist_ok=True)
+        Path(name).write_text("raise SystemExit(1)")
+    env = {name: value for name, value in environment().items() if "_THREADS" not in name}
+    subprocess.run([sys.executable, "-c", HOST], env=env | threads, check=True)
+
+
+def test_predict_passes_over_the_thumbnails_that_prepare_does(images):
+    Path("photos/@eaDir").mkdir()
+    Path("photos/@eaDir/thumb.jpg").write_bytes(images[0].read_bytes())
+    assert find_images(["photos"]).images == [str(Path("photos", file.name)) for file in images]

@@ -8,7 +8,18 @@ import sys
 
 import pytest
 
-from tests.support.projects import ROOT, STAGES, append, commit, edit, environment, ran, run
+from tests.support.internals import read_yaml
+from tests.support.projects import (
+    ROOT,
+    STAGES,
+    append,
+    commit,
+    contents,
+    edit,
+    environment,
+    ran,
+    run,
+)
 from trainer.doctor.trial import DATA, MODEL, TRAIN, make_photos
 
 RELEASE = "c418eea"
@@ -56,7 +67,7 @@ def said(project, *arguments):
 
 def use_every_command(project, photos):
     """Gives, for each command, whether the project's edited code ran."""
-    edit(project, "train", lr=0.02)
+    edit(project, "train", lr=1.5 * read_yaml(project / "params.yaml")["train"]["lr"])
     assert "train" in ran(run(project, "dvc", "repro"))
     assert json.loads(run(project, "dvc", "status", "--json")) == {}
     scores = json.loads((project / "metrics/eval.json").read_text())["test"]
@@ -87,9 +98,45 @@ def use_every_command(project, photos):
     return {MARK in errors for _, errors in outputs.values()}
 
 
-def test_a_clean_project_works_as_it_is(clean, trained):
+def test_a_clean_project_works_before_and_after_its_upgrade(clean, trained):
+    assert use_every_command(clean, trained.parent / "photos") == {False}
+    (clean / "trainer/core/.errors.py.swp").touch()
+    run(clean, "oarlock", "upgrade")
+    assert not [*clean.glob("trainer/**/*.py*c"), *clean.glob("trainer/**/*.py")]
+    assert "Nothing to change" in run(clean, "oarlock", "upgrade")
     assert use_every_command(clean, trained.parent / "photos") == {False}
 
 
-def test_an_edited_project_goes_on_running_its_own_copy(edited, trained):
+def test_an_edited_project_is_not_upgraded_and_goes_on_running_its_own_copy(edited, trained):
+    before = contents(edited)
+    assert "  trainer/core/errors.py was edited" in run(edited, "oarlock", "upgrade", check=False)
+    assert contents(edited) == before
     assert use_every_command(edited, trained.parent / "photos") == {True}
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("trainer/models/mine.py", ""),
+        ("plugins/train/mine.py", "from trainer.models.vit import ViT\n"),
+        ("stages/mine.py", "from stages.check import checked_params\n"),
+    ],
+)
+def test_what_still_needs_the_copy_is_named(clean, name, text):
+    (clean / name).write_text(text)
+    assert f"  {name} " in run(clean, "oarlock", "upgrade", check=False)
+
+
+def test_an_upgrade_keeps_a_users_dependency_and_a_killed_one_is_finished(clean, trained):
+    text = (clean / "dvc.yaml").read_text()
+    (clean / "dvc.yaml").write_text(text.replace("- plugins/train", "- lib\n      - plugins/train"))
+    run(clean, "oarlock", "upgrade")
+    deps = read_yaml(clean / "dvc.yaml")["stages"]["train"]["deps"]
+    assert {"lib", ".oarlock/train.sha256"} < set(deps)
+    assert not any(dep.startswith("trainer") for dep in deps)
+    whole = contents(clean)
+    shutil.copytree(trained / "trainer/models", clean / "trainer/models")
+    for name in (".oarlock.json", "stages/train.py"):
+        shutil.copy(trained / name, clean / name)
+    run(clean, "oarlock", "upgrade")
+    assert contents(clean) == whole

@@ -1,25 +1,24 @@
 """The `oarlock` command. A subcommand's code is imported only when it is asked for."""
 
 import importlib
-import os
-import sys
-from typing import Any
 
 import click
 
-from oarlock import __version__
-from oarlock._places import carried_root, code_root
+from ..core.errors import plain_errors
+from ..core.places import ROOT
+from ..core.process import own_the_process
+from ..version import __version__
 
-# name: (the module that has a click command of that name, its line in --help)
+# Each is the click command of that name, in the module of that name here.
 COMMANDS = {
-    "init": ("trainer.project.create", "Start a project, on the sample or on your own data."),
-    "compare": ("trainer.cli.compare", "Say whether two runs really differ."),
-    "predict": ("trainer.cli.predict", "Label image files with a model."),
-    "score": ("trainer.cli.score", "Score a table of predictions against labels."),
-    "export": ("trainer.cli.export", "Write a Paddle or ONNX model, and check it."),
-    "board": ("trainer.cli.board", "Show all runs in VisualDL."),
-    "doctor": ("trainer.cli.doctor", "Try this machine's device."),
-    "upgrade": ("trainer.project.upgrade", "Bring the project's code up to this version."),
+    "init": "Start a project, on the sample or on your own data.",
+    "compare": "Say whether two runs really differ.",
+    "predict": "Label image files with a model.",
+    "score": "Score a table of predictions against labels.",
+    "export": "Write a Paddle or ONNX model, and check it.",
+    "board": "Show all runs in VisualDL.",
+    "doctor": "Try this machine's device.",
+    "upgrade": "Move the project to the installed version.",
 }
 
 
@@ -29,29 +28,19 @@ class _Commands(click.Group):
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         with formatter.section("Commands"):
-            formatter.write_dl([(name, line) for name, (_, line) in COMMANDS.items()])
+            formatter.write_dl(list(COMMANDS.items()))
+        formatter.write(f"\nThe manual is in {ROOT / 'docs'}\n")
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        from ..project.first_release import edited_command
+
         if cmd_name not in COMMANDS:
             return None
-        module, _ = COMMANDS[cmd_name]
-        # What writes a project must not run on the code that it may be about to replace.
-        own = module.startswith("oarlock.")
-        root = carried_root() if own else code_root()
-        if not own and not root.joinpath(*module.split(".")).with_suffix(".py").is_file():
-            raise click.ClickException(
-                f"The project in {root} has no code for `{cmd_name}`. Run `oarlock upgrade`."
-            )
-        sys.path.insert(0, str(root))
-        from ..core.errors import plain_errors
-
+        own_the_process()
         ctx.with_resource(plain_errors())
-        command: click.Command = getattr(importlib.import_module(module), cmd_name)
+        module = edited_command(cmd_name) or importlib.import_module(f".{cmd_name}", __package__)
+        command: click.Command = getattr(module, cmd_name)
         return command
-
-    def main(self, *args: Any, **kwargs: Any) -> Any:
-        os.environ.setdefault("DVC_NO_ANALYTICS", "1")
-        return super().main(*args, **kwargs)
 
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})

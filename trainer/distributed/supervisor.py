@@ -53,7 +53,8 @@ def supervise(module: str, payload: str, count: int, runtime: RuntimeParams) -> 
 
 
 def _start(command: list[str], variables: dict[str, str], folder: Path) -> Process:
-    path = filter(None, [str(Path(__file__).parents[2]), os.getenv("PYTHONPATH")])
+    top = sys.modules[__name__.partition(".")[0]]  # the workers must import this very code
+    path = filter(None, [str(Path(top.__path__[0]).parent), os.getenv("PYTHONPATH")])
     environment = variables | {
         FOLDER_VARIABLE: str(folder),
         PARENT_VARIABLE: str(os.getpid()),

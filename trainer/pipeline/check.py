@@ -18,6 +18,7 @@ from ..models.config import ModelParams
 from ..reporting.config import ReportParams
 from ..runtime.config import RuntimeParams
 from ..training.config import TrainParams
+from .tracking import check_under_dvc
 
 SCHEMAS: dict[str, type[Section]] = {
     "data": DataParams,
@@ -70,11 +71,13 @@ def checked_params(path: Path = Path("params.yaml")) -> Params:
 
 
 def check_ahead(params: Params, data: Path) -> None:
-    """Once the data is packed: what evaluate would refuse only after training."""
+    """Once the data is packed: what evaluate would refuse only after training, and the like."""
     from ..evaluation.preconditions import check_against_data
     from ..pack.reader import Pack
 
     check_against_data(params.evaluate, Pack(data))
+    if params.model.pretrained and params.model.local_weights:
+        check_under_dvc(Path(params.model.pretrained), "model.pretrained")
 
 
 def _plugins(value: object, key: str) -> Iterator[tuple[str, str]]:

@@ -6,13 +6,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from oarlock._places import carried_root
-
 from ..core.errors import UserError, nearest
+from ..core.places import ROOT
 from ..core.yaml12 import load_yaml, read_yaml
 from ..ingest.guess import Guess, guess_data
-from .carried import CARRIED_FOLDERS, OUTPUT_FOLDERS
+from ..models.pretrained.hub import hub_host
 from .params_text import with_values
+from .template import OWN_FOLDERS
 
 _TINY_SIDE = 40  # pixels; pretrained backbones were made for much more
 _FEW_ROWS = 1_000
@@ -28,9 +28,8 @@ class Plan:
 
 
 def plan_params(project: Path, data: Path | None, recipe: str | None) -> Plan:
-    root = carried_root()
-    recipes = {"convnet": root / "params.yaml"}
-    recipes |= {file.stem: file for file in sorted(root.glob("recipes/*.yaml"))}
+    recipes = {"convnet": ROOT / "params.yaml"}
+    recipes |= {file.stem: file for file in sorted(ROOT.glob("recipes/*.yaml"))}
     recipe = recipe and Path(recipe).name.removesuffix(".yaml")
     if recipe is not None and recipe not in recipes:
         raise UserError(f"--recipe: there is no recipe '{recipe}'. {nearest(recipe, recipes)}")
@@ -74,7 +73,7 @@ def _checked(data: Path, project: Path) -> Path:
         raise UserError(f"--data: DVC would expand the '${{' in {data}. Rename the folder.")
     if data.is_relative_to(project):
         inside = data.relative_to(project)
-        own = [Path(name) for name in (*OUTPUT_FOLDERS, *CARRIED_FOLDERS, "data/weights")]
+        own = [Path(name) for name in OWN_FOLDERS]
         if any(inside.is_relative_to(folder) or folder.is_relative_to(inside) for folder in own):
             raise UserError(
                 f"--data: the project needs {inside}/ for files of its own. Move the data to a "
@@ -121,7 +120,8 @@ def image_size(typical: tuple[int, int], side: int, step: int) -> list[int]:
 
 def _download(text: str) -> list[str]:
     weights = load_yaml(text, "params.yaml")["model"]["pretrained"]
-    line = (
-        f"The first run downloads {weights} from huggingface.co; --recipe convnet needs no network."
-    )
-    return [line] if weights else []
+    if not weights:
+        return []
+    return [
+        f"The first run downloads {weights} from {hub_host()}; --recipe convnet needs no network."
+    ]

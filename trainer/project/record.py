@@ -1,18 +1,21 @@
-""".oarlock.json: what was written into a project, so that upgrade can tell what was edited."""
+"""What Oarlock wrote into a project, so that upgrade can tell what was edited since.
 
-import hashlib
+Version 1 was .oarlock.json, in a project with its own copy of trainer/.
+"""
+
+import json
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from oarlock import __version__
-
+from ..core.code import text_digest
 from ..core.errors import UserError
-from ..core.files import read_versioned, write_json
+from ..core.files import read_versioned
+from ..version import __version__
 
-RECORD_FILE = ".oarlock.json"
-_VERSION = 1
-# These belong to the user from the start: upgrade never replaces them.
-SETTINGS = ("params.yaml", ".gitignore", ".dvcignore", ".dvc/config", ".dvc/.gitignore")
+RECORD_FILE = ".oarlock/project.json"
+FIRST_RECORD_FILE = ".oarlock.json"
+_VERSION = 2
 
 
 @dataclass(frozen=True)
@@ -21,26 +24,28 @@ class Record:
     digests: dict[str, str]  # of each file as Oarlock made it, by its path in the project
 
 
-def digest(file: Path) -> str:
-    # git's autocrlf changes line endings, which is no edit.
-    return hashlib.sha256(file.read_bytes().replace(b"\r\n", b"\n")).hexdigest()
+def has_record(project: Path) -> bool:
+    return any((project / name).is_file() for name in (RECORD_FILE, FIRST_RECORD_FILE))
 
 
-def write_record(project: Path, digests: dict[str, str]) -> None:
-    files = {name: digests[name] for name in sorted(digests) if name not in SETTINGS}
-    about = {"format_version": _VERSION, "oarlock": __version__, "files": files}
-    write_json(project / RECORD_FILE, about)
+def current_digest(file: Path) -> str | None:
+    return text_digest(file.read_bytes()) if file.is_file() else None
 
 
-def read_record(project: Path) -> Record:
-    path = project / RECORD_FILE
-    about = read_versioned(path, "project", _VERSION)
+def record_bytes(files: Mapping[str, bytes]) -> bytes:
+    digests = {name: text_digest(files[name]) for name in sorted(files)}
+    about = {"format_version": _VERSION, "oarlock": __version__, "files": digests}
+    return f"{json.dumps(about, indent=2)}\n".encode()
+
+
+def read_record(project: Path, name: str) -> Record:
+    about = read_versioned(project / name, "project", _VERSION)
     try:
         record = Record(str(about["oarlock"]), dict(about["files"]))
-        if any(Path(name).is_absolute() or ".." in Path(name).parts for name in record.digests):
+        if any(Path(file).is_absolute() or ".." in Path(file).parts for file in record.digests):
             raise ValueError
     except (KeyError, TypeError, ValueError):
         raise UserError(
-            f"{path} is damaged. Restore it with `git checkout {RECORD_FILE}`."
+            f"{project / name} is damaged. Restore it with `git checkout {name}`."
         ) from None
     return record

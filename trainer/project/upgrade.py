@@ -1,119 +1,113 @@
-"""oarlock upgrade: a project's pipeline code, brought up to the installed version."""
+"""Moving a project to the installed version. The whole change is worked out before any is made."""
 
-import json
 import re
-import subprocess
-import sys
-from collections import defaultdict
+from dataclasses import dataclass
 from pathlib import Path
 
-import click
+from packaging.version import Version
 
-from oarlock import __version__
-from oarlock._places import carried_root
-
-from ..core.errors import UserError, listed, plain_errors
-from ..core.files import atomic_file, write_text
-from .carried import carried_names
-from .params_text import with_new_keys
-from .record import RECORD_FILE, SETTINGS, digest, read_record, write_record
-
-# Run in the project, because the user may have edited its schemas.
-_PARAMS_IN_FORCE = """
-import json
+from ..core.code import source_files, text_digest
+from ..core.errors import UserError
+from ..core.places import ROOT
 from ..pipeline.check import checked_params
-from ..core.errors import plain_errors
-with plain_errors():
-    print(json.dumps({k: v.model_dump(mode="json") for k, v in vars(checked_params()).items()}))
-"""
+from ..version import __version__
+from .first_release import code_edits
+from .params_text import with_new_keys
+from .pipeline_text import merged_pipeline
+from .record import FIRST_RECORD_FILE, RECORD_FILE, current_digest, read_record, record_bytes
+from .requirements import requirements_file
+from .template import maintained_files
+
+_IMPORTS_COPY = re.compile(rb"^\s*(from|import)\s+(trainer|stages\.check)\b", re.MULTILINE)
+_NAMES_COPY = re.compile(rb"^[^#\n]*(?<![\w./-])trainer[./]", re.MULTILINE)
 
 
-@click.command()
-@click.option("--dry-run", is_flag=True, help="Say which files would change, and change nothing.")
-@plain_errors()
-def upgrade(dry_run: bool) -> None:
-    """Bring the project's pipeline code up to the installed version. Files that you edited stay."""
-    project, root = _project(), carried_root()
-    record = read_record(project)
-    if _numbers(record.version) > _numbers(__version__):
-        raise UserError(
-            f"The project has Oarlock {record.version}, and {__version__} is installed. "
-            "Install the newer one."
-        )
-    new = {name: digest(root / name) for name in carried_names(root) if name not in SETTINGS}
-    fates = defaultdict(list)
-    for name in sorted({*new, *record.digests}):
-        fates[_fate(project / name, record.digests.get(name), new.get(name))].append(name)
-    if not dry_run:
-        for name in fates["Added"] + fates["Updated"]:
-            with atomic_file(project / name) as draft:
-                draft.write_bytes((root / name).read_bytes())
-        for name in fates["Removed"]:
-            (project / name).unlink()
-        # An edited file keeps its old digest, so it is named until it is merged or restored.
-        behind = {name: record.digests.get(name, "") for name in fates["behind"] if name in new}
-        write_record(project, new | behind)
-    _report(fates, root)
-    if dry_run:
-        print("Nothing was changed.")
-        return
-    added = _add_params(project, root)
-    if added or any(fates[fate] for fate in ("Added", "Updated", "Removed")):
-        print(f"The project now has Oarlock {__version__}. See `git diff`, then run `dvc repro`.")
-    else:
-        print(f"Nothing to change for Oarlock {__version__}.")
+@dataclass(frozen=True)
+class Upgrade:
+    changes: dict[str, bytes | None]  # by path in the project; None removes the file
+    kept: list[str]  # edited files that this version would have changed
+    new_keys: list[str]  # of params.yaml
 
 
-def _project() -> Path:
-    for folder in (Path.cwd(), *Path.cwd().parents):
-        if (folder / RECORD_FILE).is_file():
-            return folder
-    raise UserError(
-        f"There is no {RECORD_FILE} here or above. Run this in a project that `oarlock init` "
-        "wrote; a clone of Oarlock itself is updated with `git pull`."
-    )
+def plan_upgrade(project: Path) -> Upgrade:
+    written, new = _written(project), maintained_files()
+    wanted: dict[str, bytes | None] = {}
+    kept = []
+    for name in sorted({*new, *written}):
+        own = current_digest(project / name)
+        digest = text_digest(new[name]) if name in new else None
+        if name.startswith(".oarlock/") or (own == written.get(name) and _is_plain(project / name)):
+            wanted[name] = new.get(name)
+        elif name == "dvc.yaml":
+            text = merged_pipeline((project / name).read_text("utf-8"), new[name].decode())
+            wanted[name] = text.encode()
+        elif digest not in (own, written.get(name)):
+            kept.append(name)
+    params, new_keys = _with_new_params(project)
+    wanted |= {"params.yaml": params, **requirements_file(project)}
+    if not (project / RECORD_FILE).is_file():
+        _check_convertible(project, wanted)
+    # The new record comes first and the old one goes last, so a killed conversion can be finished.
+    ordered = {RECORD_FILE: record_bytes(new)} if (project / FIRST_RECORD_FILE).is_file() else {}
+    everything = ordered | wanted | {RECORD_FILE: record_bytes(new), FIRST_RECORD_FILE: None}
+    changes = {name: one for name, one in everything.items() if _differs(project / name, one)}
+    return Upgrade(changes, kept, new_keys)
 
 
-def _numbers(version: str) -> list[int]:
-    return [int(part) for part in re.findall(r"\d+", version)[:3]]
+def _written(project: Path) -> dict[str, str]:
+    """The digest of each file as Oarlock last wrote it."""
+    digests: dict[str, str] = {}  # the older record wins: while it is there, its files may be
+    for name in (RECORD_FILE, FIRST_RECORD_FILE):
+        if (project / name).is_file():
+            record = read_record(project, name)
+            if Version(record.version) > Version(__version__):
+                raise UserError(
+                    f"The project has Oarlock {record.version}, and {__version__} is installed. "
+                    "Install the newer one."
+                )
+            digests |= record.digests
+    # The first release recorded the sample, which is data, and may be in use.
+    return {name: one for name, one in digests.items() if not name.startswith("data/sample/")}
 
 
-def _fate(file: Path, old: str | None, new: str | None) -> str:
-    """What becomes of a file, given its digests when it was written and in this version."""
-    own = digest(file) if file.is_file() else None
-    if own == new:
-        return "same"
-    if own == old and not file.is_symlink() and not file.is_dir():
-        return "Removed" if new is None else "Added" if old is None else "Updated"
-    return "edited" if old == new else "behind"
+def _is_plain(file: Path) -> bool:
+    return not file.is_symlink() and not file.is_dir()
 
 
-def _report(fates: dict[str, list[str]], root: Path) -> None:
-    for fate in ("Added", "Updated", "Removed"):
-        if fates[fate]:
-            print(f"{fate}: {listed(fates[fate], 10)}")
-    if fates["edited"]:
-        print("Left as you edited them; this version does not change them:")
-        print("\n".join(f"  {name}" for name in fates["edited"]))
-    if fates["behind"]:
-        print(f"Left as you edited them, though this version changes them. Merge from {root}:")
-        for name in fates["behind"]:
-            print(f"  {name}" + ("" if (root / name).exists() else " (no longer part of Oarlock)"))
+def _differs(file: Path, content: bytes | None) -> bool:
+    return current_digest(file) != (None if content is None else text_digest(content))
 
 
-def _add_params(project: Path, root: Path) -> bool:
+def _with_new_params(project: Path) -> tuple[bytes, list[str]]:
     """`dvc exp run -S` refuses a key that params.yaml lacks, so new keys are written into it."""
-    command = [sys.executable, "-B", "-c", _PARAMS_IN_FORCE]
-    result = subprocess.run(command, cwd=project, capture_output=True, text=True)
-    if result.returncode:
-        reason = "\n".join(result.stderr.replace("Error: params", "params").splitlines()[-10:])
+    file = project / "params.yaml"
+    try:
+        sections = vars(checked_params(file))
+    except UserError as error:
+        raise UserError(f"{error}\nNothing was changed. Mend that, and upgrade again.") from None
+    in_force = {name: section.model_dump(mode="json") for name, section in sections.items()}
+    template = (ROOT / "params.yaml").read_text("utf-8")
+    text, added = with_new_keys(file.read_text("utf-8"), template, in_force)
+    return text.encode(), added
+
+
+def _check_convertible(project: Path, wanted: dict[str, bytes | None]) -> None:
+    """A first-release project loses its copy of trainer/, so nothing may still need that."""
+    edits = code_edits(project)
+    faults = [f"{name} was edited, added or deleted" for name in edits]
+    code = [*project.glob("*.py"), *source_files(project / "plugins")]
+    for file in [*code, *source_files(project / "stages")]:
+        name = file.relative_to(project).as_posix()
+        if name not in wanted and name not in edits and _IMPORTS_COPY.search(file.read_bytes()):
+            faults.append(f"{name} imports the project's copy of Oarlock")
+    for name in ("dvc.yaml", "params.yaml"):
+        if _NAMES_COPY.search(wanted[name] or b""):
+            faults.append(f"{name} names something in trainer/")
+    if faults:
         raise UserError(
-            f"The files are in place, but the project cannot read its params:\n{reason}\n"
-            "Mend that and run `oarlock upgrade` again, to add any new keys."
+            "A project now uses the installed package, and this one needs its own trainer/:\n"
+            + "".join(f"  {fault}\n" for fault in faults)
+            + "Nothing was changed, and the project goes on working as it is. To upgrade, move "
+            "your changes into plugins/ (report templates into plugins/report/templates/), put "
+            "those files back as `oarlock init` wrote them, and run this again."
         )
-    own, template = ((folder / "params.yaml").read_text("utf-8") for folder in (project, root))
-    text, added = with_new_keys(own, template, json.loads(result.stdout))
-    if added:
-        write_text(project / "params.yaml", text)
-        print(f"New in params.yaml, at their defaults: {', '.join(added)}")
-    return bool(added)

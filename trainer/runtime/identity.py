@@ -4,28 +4,24 @@ import os
 import platform
 from pathlib import Path
 
-from ..core.files import file_digest, value_digest
+from ..core.code import stage_digest
+from ..core.files import file_digest, files_under, value_digest
 from ..core.plugins import stage_dependencies
 from . import cuda
 
-_PACKAGES = ("core", "scoring", "data", "models", "runtime", "training")
+# The data and the weights have digests of their own.
+_NOT_CODE = ("artifacts", "data/weights", "trainer", ".oarlock")
 
 
 def code_digest() -> str:
     """Of train's own code, and of whatever else dvc.yaml makes it depend on, such as plug-ins."""
-    trainer = Path(__file__).parents[1]
-    roots = {f"trainer/{package}": trainer / package for package in _PACKAGES}
-    for path in stage_dependencies("train"):
-        # The data and the weights have digests of their own.
-        if not path.is_relative_to("artifacts") and not path.is_relative_to("data/weights"):
-            roots.setdefault(path.as_posix(), path)
     files = {
-        f"{name}/{file.relative_to(root).as_posix()}": file_digest(file)
-        for name, root in roots.items()
-        for file in (root, *root.rglob("*"))
-        if file.is_file() and "__pycache__" not in file.parts
+        file.as_posix(): file_digest(file)
+        for path in stage_dependencies("train")
+        if not any(map(path.is_relative_to, _NOT_CODE))
+        for file in files_under(path)
     }
-    return value_digest(files)
+    return value_digest([stage_digest("train"), files])
 
 
 def machine_kind() -> dict[str, str]:

@@ -57,7 +57,7 @@ def run_job(job: Job, stop: StopRequest | None = None) -> None:
     if job.train.processes > 1:
         if job.model.pretrained and not job.model.local_weights:
             find_pretrained(job.model)  # downloads once, for all processes
-        supervise("trainer.training.worker", job.to_json(), job.local_processes, job.runtime)
+        supervise(f"{__package__}.worker", job.to_json(), job.local_processes, job.runtime)
         return
     stop = stop or StopRequest()
     load_paddle(job.threads)

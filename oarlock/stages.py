@@ -1,0 +1,10 @@
+"""What the files in a project's stages/ call."""
+
+from importlib import import_module
+
+__all__ = ["run"]
+
+
+def run(stage: str) -> None:
+    """Run prepare, train, evaluate or report, as a command, in the working folder's project."""
+    import_module("oarlock._trainer.cli.stage").stage_command(stage)()

@@ -1,0 +1,35 @@
+"""`python -m stages.NAME`."""
+
+import importlib
+from pathlib import Path
+
+import click
+
+from ..core.code import digest_file, stage_digest
+from ..core.errors import UserError, plain_errors
+from ..core.process import own_the_process
+
+
+def stage_command(stage: str) -> click.Command:
+    @click.command(help=f"Run the {stage} stage of dvc.yaml, with the params in params.yaml.")
+    @plain_errors()
+    def command() -> None:
+        own_the_process()
+        _check_installed(stage)
+        from ..pipeline.check import checked_params
+
+        params = checked_params()
+        importlib.import_module(f"..pipeline.{stage}", __package__).run(params)
+
+    return command
+
+
+def _check_installed(stage: str) -> None:
+    """DVC records the digest, and must not record it beside what other code made."""
+    file = Path(digest_file(stage))
+    if file.is_file() and file.read_text("utf-8").strip() != stage_digest(stage):
+        raise UserError(
+            f"The installed Oarlock has other code for {stage} than this project was made with "
+            f"({file}). To keep the project's, run `pip install -r requirements.txt`. To move "
+            "the project to the installed one, run `oarlock upgrade`."
+        )
