@@ -20,7 +20,8 @@ from trainer.pack.reader import Pack
 from trainer.pipeline.check import checked_params
 from trainer.runtime.startup import load_paddle
 from trainer.runtime.stopping import StopRequest
-from trainer.training.job import Job, run_job
+from trainer.training.job import Job
+from trainer.training.launch import run_job
 
 _TURN = 6  # updates of the loop, and then as many bare steps
 

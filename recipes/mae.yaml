@@ -46,12 +46,12 @@ model:                      # read by train
 train:
   seed: 0                   # of weights, order, augmentation and dropout
   epochs: 100               # passes over the train split
-  batch_size: 32            # for one process and one pass
+  batch_size: 32            # the micro-batch of one process
   accum_steps: 32           # keep batch_size * accum_steps * processes at 1024
   device: auto              # or cpu, gpu
   processes: 1              # GPUs, or CPU processes
   threads: auto             # CPU threads a process; auto shares out the cores
-  lr: null                  # exactly one of lr and base_lr is set
+  lr: null                  # the peak learning rate; exactly one of lr and base_lr is set
   base_lr: 0.0005           # lr = base_lr * batch_size * accum_steps * processes / 256
   optimizer:
     type: AdamW             # or Adam, Momentum, SGD
@@ -70,11 +70,11 @@ train:
   augment:                  # applied in this order
     resized_crop: 0.08      # the least share of the area in a random crop
     pad_crop: 0             # pixels of random shift
-    flip: 0.5               # chance of a mirror image
+    flip: 0.5               # probability of a horizontal flip
     rand_augment: 9         # RandAugment's magnitude, up to 10
     color_jitter: 0.0       # brightness, contrast and saturation vary by this share
     custom: []              # your own steps: [{type: module:callable, args: {}}]
-    erase: 0.25             # chance of a box of noise
+    erase: 0.25             # probability of random erasing
     mixup: 0.8              # alpha; 0 for none
     cutmix: 1.0             # alpha; with both set, each takes half of the pairs
   amp:                      # on a GPU; a CPU runs in float32
@@ -104,7 +104,7 @@ evaluate:
   metrics: {}               # your own, by name: {type: module:callable, args: {}}
   postprocess: null         # your own change to the probabilities: {type: module:callable, args: {}}
   device: auto              # or cpu, gpu
-  batch_size: 64            # images in a pass
+  batch_size: 64            # images in a forward pass
   amp: {level: O0, dtype: float16}   # on a GPU; O0 is float32
 
 report:

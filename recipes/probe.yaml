@@ -45,12 +45,12 @@ model:                      # read by train
 train:
   seed: 0                   # of weights, order, augmentation and dropout
   epochs: 20                # passes over the train split
-  batch_size: 64            # for one process and one pass
-  accum_steps: 1            # passes in an update
+  batch_size: 64            # the micro-batch of one process
+  accum_steps: 1            # gradient accumulation: micro-batches in an update
   device: auto              # or cpu, gpu
   processes: 1              # GPUs, or CPU processes
   threads: auto             # CPU threads a process; auto shares out the cores
-  lr: 0.0015                # exactly one of lr and base_lr is set
+  lr: 0.0015                # the peak learning rate; exactly one of lr and base_lr is set
   base_lr: null             # lr = base_lr * batch_size * accum_steps * processes / 256
   optimizer:
     type: AdamW             # or Adam, Momentum, SGD
@@ -73,7 +73,7 @@ train:
     rand_augment: 0         # RandAugment's magnitude, up to 10
     color_jitter: 0.0       # brightness, contrast and saturation vary by this share
     custom: []              # your own steps: [{type: module:callable, args: {}}]
-    erase: 0.0              # chance of a box of noise
+    erase: 0.0              # probability of random erasing
     mixup: 0.0              # alpha; 0 for none
     cutmix: 0.0             # alpha; with both set, each takes half of the pairs
   amp:                      # on a GPU; a CPU runs in float32
@@ -103,7 +103,7 @@ evaluate:
   metrics: {}               # your own, by name: {type: module:callable, args: {}}
   postprocess: null         # your own change to the probabilities: {type: module:callable, args: {}}
   device: auto              # or cpu, gpu
-  batch_size: 64            # images in a pass
+  batch_size: 64            # images in a forward pass
   amp: {level: O0, dtype: float16}   # on a GPU; O0 is float32
 
 report:

@@ -179,6 +179,12 @@ def test_a_users_metric_picks_the_epoch(trial):
     assert len(set(found)) > 1
 
 
+def test_a_users_metric_named_score_leaves_the_score_that_drives_the_schedule_alone(trial):
+    part = {"type": f"{__name__}:fewest_found", "args": {"scale": -1}}
+    for row in trial(metrics={"score": part}, select_by="acc1", ema=None).run().history():
+        assert row["val_metrics_score"] < 0 < row["val_score"] == row["val_acc1"]
+
+
 def test_the_log_and_the_events_hold_what_the_manual_says(trial):
     run = trial(runtime={"log_every": 1}).run()
     log = (run_folder(run) / "train.log").read_text()

@@ -1,4 +1,4 @@
-"""Random changes to one uint8 RGB image. All chance comes from the generator passed in."""
+"""Random changes to one uint8 RGB image. All randomness comes from the generator passed in."""
 
 import math
 from collections.abc import Callable

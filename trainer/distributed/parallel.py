@@ -1,4 +1,4 @@
-"""A team of several processes, on Paddle's distributed engine: NCCL for GPUs, gloo for CPUs."""
+"""A process group, on Paddle's distributed engine: NCCL for GPUs, gloo for CPUs."""
 
 from contextlib import AbstractContextManager, nullcontext
 

@@ -1,4 +1,4 @@
-"""Starting a team of processes, and ending all of them when one fails. No Paddle."""
+"""Starting the training processes, and ending all of them when one fails. No Paddle."""
 
 import os
 import signal

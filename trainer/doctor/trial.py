@@ -18,7 +18,8 @@ from ..models.tensors import Tensors, read_tensors
 from ..runtime.config import RuntimeParams
 from ..runtime.stopping import StopRequest
 from ..training.config import TrainParams
-from ..training.job import Job, run_job
+from ..training.job import Job
+from ..training.launch import run_job
 
 DATA: dict[str, Any] = {
     "labels": "labels.csv",

@@ -1,6 +1,7 @@
 """train: artifacts/data to artifacts/model."""
 
-from ..training.job import Job, run_job
+from ..training.job import Job
+from ..training.launch import run_job
 from .check import Params, check_ahead
 
 

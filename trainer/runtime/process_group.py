@@ -15,11 +15,11 @@ class ProcessGroup:
 
     @property
     def is_main(self) -> bool:
-        """Only the leader writes."""
+        """Only the main process writes."""
         return self.rank == 0
 
     def wrap(self, model: nn.Layer) -> nn.Layer:
-        """The model to run training passes through."""
+        """The model to run micro-batches through."""
         return model
 
     def micro_batch(self, model: nn.Layer, last: bool) -> AbstractContextManager[object]:
@@ -27,7 +27,7 @@ class ProcessGroup:
         return nullcontext()
 
     def average(self, gradients: paddle.Tensor) -> None:
-        """Average the fused gradients in place, if `passing` has not done so."""
+        """Average the flat gradients in place, if `micro_batch` has not done so."""
 
     def barrier(self) -> None:
         """Return once every member has come here."""
@@ -41,5 +41,5 @@ class ProcessGroup:
         return array
 
     def broadcast(self, data: bytes) -> bytes:
-        """The leader's `data`, for every member."""
+        """The main process's `data`, for every member."""
         return data

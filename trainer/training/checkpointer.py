@@ -14,7 +14,7 @@ from .state import TrainState
 
 @dataclass
 class Checkpointer:
-    checkpoints: Checkpoints | None  # only the leader has them
+    checkpoints: Checkpoints | None  # only the main process has them
     seconds: float
     inputs: dict[str, Any]  # what `resume_from` compares
     state: TrainState
@@ -27,8 +27,8 @@ class Checkpointer:
         return self.checkpoints is not None and time.monotonic() - self._last >= self.seconds
 
     def save(self) -> None:
-        """Collective. All processes hold the same state, so the leader's stands for all."""
-        self.meter.gather(self.state.progress)
+        """Collective. All processes hold the same state, so only the main one writes."""
+        self.meter.gather()
         if self.checkpoints:
             snapshot = self.state.snapshot()
             extra = {"inputs": self.inputs, "events_bytes": self.monitor.events_length()}

@@ -37,13 +37,12 @@ class Run:
 
 def fit(run: Run) -> None:
     """Train from wherever `run.state` stands to the end."""
-    progress = run.state.progress
-    while progress.epoch < run.params.epochs and not _out_of_patience(run):
+    while run.state.progress.epoch < run.params.epochs and not _out_of_patience(run):
         _train_epoch(run)
         scores = _validate(run)
         _close_epoch(run, scores)
         run.checkpointer.save()
-    if progress.epoch < run.params.epochs:
+    if run.state.progress.epoch < run.params.epochs:
         run.monitor.log.say(f"Stopping early: no new best in {run.params.early_stopping} epochs.")
 
 
@@ -60,7 +59,8 @@ def _train_epoch(run: Run) -> None:
             asks = Requests(stop=run.should_stop(), checkpoint=run.checkpointer.is_due())
             detail = run.monitor.wants_detail(progress)
             result = run.stepper.step(update, upcoming, lr, asks, detail)
-            run.meter.add(progress, update, result)
+            progress = run.state.progress = progress.after_update(result.skipped)
+            run.meter.add(update, result)
             run.monitor.updated(progress, update, result, lr, waited)
             run.after_update()
             if result.requests.stop:
@@ -100,19 +100,19 @@ def _close_epoch(run: Run, scores: dict[str, dict[str, float]]) -> None:
     """Add the epoch to the history, and keep its weights if they are the best so far."""
     state, progress = run.state, run.state.progress
     row = {"epoch": progress.epoch + 1, "lr": float(f"{_lr(run, progress.position - 1):.6g}")}
-    row |= run.meter.close_epoch(progress)
-    progress.epoch, progress.position = progress.epoch + 1, 0
+    row |= run.meter.close_epoch()
+    best = progress.best
     for kind, metrics in scores.items():
         assert run.validator
-        score, rank = run.validator.score(metrics), run.validator.rank
-        prefix = "ema" if kind == "ema" else "val"
-        row |= {f"{prefix}_{key}": value for key, value in ({"score": score} | metrics).items()}
-        if progress.best is None or rank(metrics) > rank(progress.best["val"]):
-            progress.best = {"epoch": progress.epoch, "weights": kind, "val": metrics}
-            chosen = state.ema.values if state.ema and kind == "ema" else state.flat.values
-            state.best = state.flat.split(chosen)
-    progress.history.append(row)
-    run.monitor.epoch_ended(row, is_best=progress.stale_epochs == 0)
+        prefix, rank = "ema" if kind == "ema" else "val", run.validator.rank
+        row[f"{prefix}_score"] = run.validator.score(metrics)
+        # That column drives the plateau schedule, so a user's metric of its name gets another.
+        row |= {f"{prefix}_{'metrics_score' if k == 'score' else k}": v for k, v in metrics.items()}
+        if best is None or rank(metrics) > rank(best["val"]):
+            best = {"epoch": progress.epoch + 1, "weights": kind, "val": metrics}
+            state.keep_as_best(averaged=kind == "ema")
+    state.progress = progress.after_epoch(row, best)
+    run.monitor.epoch_ended(row, is_best=state.progress.stale_epochs == 0)
 
 
 def _out_of_patience(run: Run) -> bool:

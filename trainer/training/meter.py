@@ -9,28 +9,34 @@ from ..scoring.attributes import Counts, count
 from ..scoring.outcome import judge
 from ..scoring.ratios import percent, ratio
 from .objective import Objective
-from .state import Progress
 from .step import StepResult
 
 _UPDATES_COUNTED_AT_ONCE = 32
 
 
 class Meter:
-    """The sums live in `Progress.sums`, so that a checkpoint holds them.
+    """`sums` is the state's own dict, so that a checkpoint holds it.
 
     Loss terms arrive already added over the processes. Hits are counted by each process alone
     until `gather`; they are whole numbers, so it does not matter when that is.
     """
 
-    def __init__(self, space: LabelSpace, objective: Objective, group: ProcessGroup) -> None:
+    def __init__(
+        self,
+        space: LabelSpace,
+        objective: Objective,
+        group: ProcessGroup,
+        sums: dict[str, list[float]],
+    ) -> None:
+        self._sums = sums
         self._space, self._objective, self._group = space, objective, group
         self._hits = np.zeros(2 + 4 * len(space.attribute_names), np.int64)
         self._labels: list[np.ndarray] = []
         self._logits: list[np.ndarray] = []
 
-    def add(self, progress: Progress, update: Update, result: StepResult) -> None:
-        _add(progress, "loss", result.terms.astype(np.float64) * result.labelled)
-        _add(progress, "labelled", result.labelled)
+    def add(self, update: Update, result: StepResult) -> None:
+        self._add("loss", result.terms.astype(np.float64) * result.labelled)
+        self._add("labelled", result.labelled)
         self._labels += [batch.labels for batch in update.batches]
         self._logits.append(result.logits)
         if len(self._logits) == _UPDATES_COUNTED_AT_ONCE:
@@ -47,16 +53,17 @@ class Meter:
         self._hits += np.r_[right.sum(), known.sum(), cells.tp, cells.fn, cells.fp, cells.tn]
         self._labels, self._logits = [], []
 
-    def gather(self, progress: Progress) -> None:
+    def gather(self) -> None:
         """Collective."""
         self._count()
-        _add(progress, "hits", self._group.all_reduce_array(self._hits))
+        self._add("hits", self._group.all_reduce_array(self._hits))
         self._hits[:] = 0
 
-    def close_epoch(self, progress: Progress) -> dict[str, float]:
+    def close_epoch(self) -> dict[str, float]:
         """Collective. The epoch's columns of the history, from augmented images as they passed."""
-        self.gather(progress)
-        sums, progress.sums = progress.sums, {}
+        self.gather()
+        sums = dict(self._sums)
+        self._sums.clear()
         terms = ratio(sums["loss"], sums["labelled"])
         row = {"train_loss": round(float((terms * self._objective.weights).sum()), 6)}
         for name, value in zip(self._objective.names, terms.tolist(), strict=True):
@@ -69,6 +76,5 @@ class Meter:
             row["train_ma"] = percent(counts.ma)
         return row
 
-
-def _add(progress: Progress, key: str, values: np.ndarray) -> None:
-    progress.sums[key] = (values + progress.sums.get(key, 0)).tolist()
+    def _add(self, key: str, values: np.ndarray) -> None:
+        self._sums[key] = (values + self._sums.get(key, 0)).tolist()

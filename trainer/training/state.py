@@ -1,7 +1,6 @@
 """Everything that a resume needs."""
 
-from dataclasses import asdict, dataclass, field
-from typing import Any
+from dataclasses import asdict
 
 import paddle
 
@@ -16,29 +15,7 @@ from .config import TrainParams
 from .optim.ema import Ema
 from .optim.flat_parameters import FlatParameters
 from .optim.optimizer import build_optimizer, group_parameters
-
-
-@dataclass
-class Progress:
-    """The part of the state that is not tensors.
-
-    The data position and all random state follow from the seed, `epoch`, `position` and `update`;
-    the learning rate, from those and `history`.
-    """
-
-    epoch: int = 0  # finished epochs
-    position: int = 0  # updates done in the current epoch
-    update: int = 0  # updates done in all, skipped ones included
-    skipped: int = 0  # by the loss scaler
-    skipped_in_a_row: int = 0
-    sums: dict[str, list[float]] = field(default_factory=dict)  # over the current epoch
-    history: list[dict[str, float]] = field(default_factory=list)  # a row for each epoch
-    best: dict[str, Any] | None = None  # its epoch, weights (raw or ema) and val metrics
-
-    @property
-    def stale_epochs(self) -> int | None:
-        """Epochs since the best one; None before there is one."""
-        return self.epoch - self.best["epoch"] if self.best else None
+from .progress import Progress
 
 
 class TrainState:
@@ -65,12 +42,16 @@ class TrainState:
         self.best: Tensors = {}
         self._restored_moments: Tensors = {}
         self.progress = Progress()
+        self.epoch_sums: dict[str, list[float]] = {}  # the meter's
 
     def train_mode(self) -> None:
         self.network.train()
         for layer in self._frozen:
             for part in layer.sublayers(include_self=True):
                 part.training = False  # `eval()` would also switch Paddle's global mode
+
+    def keep_as_best(self, averaged: bool) -> None:
+        self.best = self.flat.split(self.ema.values if self.ema and averaged else self.flat.values)
 
     def chosen_weights(self) -> Tensors:
         """Put the best weights, if there are any, into the network, and give all of its own."""
@@ -98,7 +79,7 @@ class TrainState:
             "best": self.best,
         }
         about = {
-            "progress": asdict(self.progress),
+            "progress": asdict(self.progress) | {"sums": dict(self.epoch_sums)},
             "scaler": self.scaler.state(),
             "groups": self.groups,
         }
@@ -120,4 +101,6 @@ class TrainState:
         )
         self.scaler.restore(snapshot.about["scaler"])
         self.best = tensors.get("best", {})
-        self.progress = Progress(**snapshot.about["progress"])
+        progress = dict(snapshot.about["progress"])
+        self.epoch_sums = dict(progress.pop("sums"))
+        self.progress = Progress(**progress)

@@ -1,4 +1,4 @@
-"""One update: its passes, one exchange between processes, one wait for the device, one step."""
+"""One update: its micro-batches, one all-reduce, one wait for the device, one step."""
 
 import itertools
 import math
@@ -122,7 +122,7 @@ class Stepper:
         return _Staged(update, labelled, uploads)
 
     def _accumulate(self, staged: _Staged) -> tuple[paddle.Tensor, list[paddle.Tensor]]:
-        """Add up the passes' gradients. Gives this process's part of the terms, and its logits."""
+        """Add up the gradients. Gives this process's part of the terms, and its logits."""
         state, group = self._state, self._group
         # Dropout follows from the update's number, so a resume needs no generator's state.
         rng = random_for(Purpose.NETWORK, self._params.seed, state.progress.update, group.rank)
@@ -156,7 +156,7 @@ class Stepper:
         return terms.detach(), outputs[0].detach()
 
     def _empty_micro_batch(self, blanks: paddle.Tensor, targets: paddle.Tensor) -> paddle.Tensor:
-        """A pass that leaves no trace of its images in BatchNorm's statistics."""
+        """A micro-batch that leaves no trace of its images in BatchNorm's statistics."""
         if self._sync:
             with self._sync.leaving_out():
                 return self._forward_backward(blanks, targets)[0]
@@ -209,10 +209,6 @@ class Stepper:
         if state.ema and not overflowed:
             state.ema.update(progress.update - progress.skipped)
         state.flat.gradients.zero_()
-        progress.update += 1
-        progress.position += 1
-        progress.skipped += overflowed
-        progress.skipped_in_a_row = progress.skipped_in_a_row + 1 if overflowed else 0
 
 
 def _blanks(empty: Batch) -> Batch:

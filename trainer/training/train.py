@@ -59,7 +59,7 @@ class _Setting:
     pack: Pack
     card: Card
     inputs: dict[str, Any]  # the params, and digests of the data and the starting weights
-    folder: Path | None  # under runs/; only the leader has one
+    folder: Path | None  # under runs/; only the main process has one
     log: Log
 
 
@@ -166,7 +166,7 @@ def _open_log(job: Job, card: Card, pack: Pack, folder: Path, params: dict[str, 
 
 
 def _shared(snapshot: Snapshot | None, group: ProcessGroup) -> Snapshot | None:
-    """The leader's snapshot. Other machines need not see its disk."""
+    """The main process's snapshot. Other machines need not see its disk."""
     if group.world_size == 1:
         return snapshot
     data = group.broadcast(snapshot.to_bytes() if snapshot else b"")
@@ -202,7 +202,7 @@ def _assemble(
     )
     events = _open_events(setting, snapshot, validator)
     monitor = Monitor(plan, setting.log, events and stack.enter_context(closing(events)))
-    meter = Meter(pack.space, objective, group)
+    meter = Meter(pack.space, objective, group, state.epoch_sums)
     checkpoints, seconds = Checkpoints(folder) if folder else None, job.runtime.checkpoint_seconds
     trace = folder / "trace.json" if folder and job.runtime.profile else None
     return Run(

@@ -33,7 +33,10 @@ class Validator:
         self._batch_size = params.batch_size
         parts, chosen = dict(params.metrics), params.select_by
         if is_plugin(chosen):
-            parts["selected"], chosen = MetricPart(type=chosen), "selected"
+            name = "selected"
+            while name in parts:
+                name += "_"
+            parts[name], chosen = MetricPart(type=chosen), name
         self._custom = CustomMetrics(parts, "train.metrics")
         possible = ["loss", *headline(judge(space, labels, np.zeros((len(labels), space.width))))]
         self.selected = [chosen]

@@ -78,7 +78,7 @@ class Block(nn.Layer):
         return tokens + self._dropped(self.ls2(self.fc2(F.gelu(self.fc1(self.norm2(tokens))))))
 
     def _dropped(self, branch: paddle.Tensor) -> paddle.Tensor:
-        """Drop-path: in training, some images skip the whole branch."""
+        """Stochastic depth: in training, some images skip the whole branch."""
         if self.training and self._drop_path > 0:
             branch = branch * F.dropout(paddle.ones_like(branch[:, :1, :1]), self._drop_path)
         return branch
@@ -100,7 +100,7 @@ class ViT(nn.Layer):
         pool: str,
         drop_path: float,
     ) -> None:
-        """`drop_path` is the last block's chance; it rises evenly from 0 at the first."""
+        """`drop_path` is the last block's drop rate; it rises evenly from 0 at the first."""
         super().__init__()
         self._pool = pool
         self.embed = Embedding((size[0] // patch_size, size[1] // patch_size), width, patch_size)

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from ...core.console import progress_bar
 from ...data.loader import Update
-from ..state import Progress
+from ..progress import Progress
 from ..step import StepResult
 from .events import Events
 
@@ -59,7 +59,7 @@ class _Pace:
 
 
 class Monitor:
-    """Only the leader has `events`; the other processes' monitors show nothing."""
+    """Only the main process has `events`; the other processes' monitors show nothing."""
 
     def __init__(self, plan: Plan, log: Log, events: Events | None) -> None:
         self._plan, self.log, self._events = plan, log, events
