@@ -103,8 +103,8 @@ def _bare_steps(job: Job) -> Callable[[int], None]:
         for _ in range(count):
             paddle.nn.functional.cross_entropy(network(images), labels).backward()
             state.optimizer.step()
-            state.flat.gradients.zero_()
-        state.flat.gradients._slice(0, 1).numpy()  # waits for a GPU
+            state.parameters.zero_grads()
+        network.head.bias.sum().numpy()  # waits for a GPU
 
     return steps
 

@@ -86,6 +86,7 @@ train:
   ema: 0.99                 # decay of the weights' moving average, or null
   clip_norm: null           # limit on the global gradient norm; null or 0 for none
   to_static: false          # compile the training pass
+  fast_paths: true          # false takes Paddle's own layers and optimizer
   deterministic: true       # on a GPU, use repeatable cuDNN algorithms
   sync_batch_norm: false    # on GPUs, normalise over all processes' images
   early_stopping: null      # stop after this many epochs with no new best

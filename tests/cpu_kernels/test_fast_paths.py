@@ -10,11 +10,14 @@ from hypothesis import strategies as st
 from paddle import nn
 from paddle.nn import functional as F
 
+from trainer.core.errors import Interrupted
 from trainer.cpu_kernels import fast_layers, flat
 from trainer.cpu_kernels.fast_layers import speed_up
 from trainer.cpu_kernels.winograd import convolve
+from trainer.doctor.trial import StopAfter
 from trainer.models.backbones.vision import ResNet
 from trainer.models.backbones.vit import Attention
+from trainer.models.store import load_model
 
 
 @pytest.fixture(autouse=True)
@@ -200,3 +203,24 @@ def test_the_moving_average_and_the_norm_follow_their_formulas():
     assert_close([values.numpy()], [0.75 * start + 0.25 * goal], 1e-6)
     exact = np.linalg.norm(goal.astype(np.float64))
     assert flat.flat_norm(paddle.to_tensor(goal)).tolist() == [pytest.approx(exact, rel=1e-5)]
+
+
+@pytest.mark.parametrize("more", [{}, {"processes": 2, "batch_size": 4}], ids=["one", "two"])
+def test_a_run_with_the_fast_paths_off_gives_the_same_losses(trial, more):
+    # Wide enough for the fast convolution, and with a clipping that bites.
+    model, train = {"args": {"widths": [32, 32, 32]}}, {"clip_norm": 0.5, "lr": 0.001, "epochs": 2}
+    fast, plain = (trial(model, fast_paths=on, **train | more).run() for on in (True, False))
+    for ours, theirs in zip(fast.history(), plain.history(), strict=True):
+        for key in ("train_loss", "val_loss", "ema_loss"):
+            assert ours[key] == pytest.approx(theirs[key], abs=1e-3)
+
+
+def test_with_the_fast_paths_off_none_is_taken_and_a_run_still_resumes(trial, monkeypatch):
+    monkeypatch.setattr(fast_layers, "_TWINS", None)
+    monkeypatch.setattr(flat, "_as_array", None)
+    monkeypatch.setattr(paddle.Tensor, "_share_buffer_to", None)
+    whole, broken = trial(fast_paths=False).run(), trial(fast_paths=False)
+    with pytest.raises(Interrupted):
+        broken.run(StopAfter(3))
+    assert broken.run().outputs() == whole.outputs()
+    speed_up(load_model(whole.folder / "model")[1])

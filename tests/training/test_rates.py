@@ -32,13 +32,15 @@ def state_of(optimizer, model="vit_tiny", args=VIT, freeze=False):
 
 def moves(state, gradient, steps=1):
     """How far each parameter falls from 1, at a rate of 0.1 and one gradient throughout."""
-    paddle.assign(paddle.ones_like(state.flat.values), state.flat.values)
+    paddle.assign(paddle.ones_like(state.parameters.values), state.parameters.values)
     for _ in range(steps):
-        paddle.assign(paddle.full_like(state.flat.gradients, gradient), state.flat.gradients)
+        paddle.assign(
+            paddle.full_like(state.parameters.gradients, gradient), state.parameters.gradients
+        )
         state.optimizer.set_lr(0.1)
         state.optimizer.step()
     weights = weights_of(state.network)
-    return {name: 1 - float(weights[name].mean()) for name in state.flat.trained}
+    return {name: 1 - float(weights[name].mean()) for name in state.parameters.trained}
 
 
 def vit_depth(name):
@@ -117,7 +119,7 @@ def test_frozen_layers_keep_weights_and_statistics_while_the_rest_learn(model, a
 
 def test_reading_a_training_networks_weights_costs_one_copy_of_them():
     state = state_of({}, args=VIT | {"width": 64, "depth": 12})
-    paddle.assign(paddle.ones_like(state.flat.values), state.flat.values)
+    paddle.assign(paddle.ones_like(state.parameters.values), state.parameters.values)
     before = psutil.Process().memory_info().rss
     weights = weights_of(state.network)
     assert psutil.Process().memory_info().rss - before < 10 * sum(

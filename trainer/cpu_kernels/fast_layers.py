@@ -20,7 +20,7 @@ _LEAST_PIXELS = 128
 
 def speed_up(network: nn.Layer) -> None:
     """On a CPU, switch the layers that gain to their fast twins. Traced graphs stay plain."""
-    if on_gpu():
+    if on_gpu() or not getattr(network, "fast_paths", True):
         return
     for layer in network.sublayers(include_self=True):
         # A subclass may have a forward pass of its own, so only the exact types are switched.

@@ -76,7 +76,7 @@ def _key(card: Card, network: Network, pack: Pack) -> str:
     weights = hashlib.sha256()
     for tensor in network.backbone.state_dict().values():
         weights.update(tensor.numpy().tobytes())
-    shape = [asdict(card.architecture), asdict(card.preprocessing)]
+    shape = [asdict(card.architecture), asdict(card.preprocessing), network.fast_paths]
     return value_digest([pack.digest, weights.hexdigest(), shape, code_digest(), machine_kind()])[
         :16
     ]

@@ -15,6 +15,8 @@ from .layout import set_channels_last, suits_channels_last
 
 
 class Network(nn.Layer):
+    fast_paths = True  # whether its layers may be switched to their fast twins
+
     def __init__(self, card: Card, blank: bool = False) -> None:
         """`blank` leaves the backbone at zero, which is quick, for weights to be loaded over it."""
         super().__init__()

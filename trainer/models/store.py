@@ -11,7 +11,8 @@ from paddle import nn
 from ..core.errors import UserError, listed
 from ..core.files import atomic_folder, write_text
 from ..core.labels import LabelSpace
-from ..core.yaml12 import dump_yaml
+from ..core.params import flatten
+from ..core.yaml12 import dump_yaml, read_yaml
 from .card import PARAMS_FILE, WEIGHTS_FILE, Card, read_card, write_card
 from .network import Network
 from .pretrained.find import PretrainedWeights
@@ -88,5 +89,7 @@ def load_model(folder: Path) -> tuple[Card, Network]:
     check_backbone(card.architecture, folder)
     network = Network(card, blank=True)
     load_strictly(network, read_tensors(folder / WEIGHTS_FILE), str(folder / WEIGHTS_FILE))
+    params = read_yaml(folder / PARAMS_FILE) if (folder / PARAMS_FILE).is_file() else None
+    network.fast_paths = flatten(params or {}).get("train.fast_paths", True)
     network.eval()
     return card, network

@@ -143,6 +143,7 @@ class TrainParams(Section):
     ema: ShareBelowOne | None = None
     clip_norm: NonNegative | None = None
     to_static: bool = False
+    fast_paths: bool = True
     deterministic: bool = True
     sync_batch_norm: bool = False
     early_stopping: Count | None = None

@@ -15,6 +15,7 @@ from .config import TrainParams
 from .optim.ema import Ema
 from .optim.flat_parameters import FlatParameters
 from .optim.optimizer import build_optimizer, group_parameters
+from .optim.parameters import Parameters
 from .progress import Progress
 
 
@@ -34,11 +35,12 @@ class TrainState:
         buffers = dict(named for key, named in others.items() if key not in fixed)
         statistics = {name: t for name, t in buffers.items() if t.dtype == paddle.float32}
         self._constants = {name: t.numpy() for name, t in buffers.items() if name not in statistics}
-        self.flat = FlatParameters([group.parameters for group in groups], statistics)
+        kind = FlatParameters if params.fast_paths else Parameters
+        self.parameters = kind([group.parameters for group in groups], statistics)
         self.groups = [list(group.parameters) for group in groups]
-        self.optimizer = build_optimizer(params.optimizer, groups, self.flat)
+        self.optimizer = build_optimizer(params.optimizer, groups, self.parameters)
         self.scaler = LossScaler(params.amp)
-        self.ema = Ema(self.flat.values, params.ema) if params.ema else None
+        self.ema = Ema(self.parameters, params.ema) if params.ema else None
         self.best: Tensors = {}
         self._restored_moments: Tensors = {}
         self.progress = Progress()
@@ -51,12 +53,14 @@ class TrainState:
                 part.training = False  # `eval()` would also switch Paddle's global mode
 
     def keep_as_best(self, averaged: bool) -> None:
-        self.best = self.flat.split(self.ema.values if self.ema and averaged else self.flat.values)
+        self.best = self.parameters.split(
+            self.ema.values if self.ema and averaged else self.parameters.read()
+        )
 
     def chosen_weights(self) -> Tensors:
         """Put the best weights, if there are any, into the network, and give all of its own."""
         if self.best:
-            paddle.assign(upload(self.flat.join(self.best)), self.flat.values)
+            self.parameters.write(upload(self.parameters.join(self.best)))
         return weights_of(self.network)
 
     def _check_constants(self) -> None:
@@ -72,10 +76,10 @@ class TrainState:
         self._check_constants()
         moments = {key: value.numpy() for key, value in self.optimizer.state_dict().items()}
         tensors = {
-            "model": self.flat.split(self.flat.values),
+            "model": self.parameters.split(self.parameters.read()),
             # Until its first step, Paddle 2.6's optimizer does not give back what it was given.
             "optimizer": moments or self._restored_moments,
-            "ema": self.flat.split(self.ema.values) if self.ema else {},
+            "ema": self.parameters.split(self.ema.values) if self.ema else {},
             "best": self.best,
         }
         about = {
@@ -92,9 +96,9 @@ class TrainState:
                 "train.resume_from: that run grouped its parameters differently. Put back its "
                 "train.optimizer settings."
             )
-        paddle.assign(upload(self.flat.join(tensors["model"])), self.flat.values)
+        self.parameters.write(upload(self.parameters.join(tensors["model"])))
         if self.ema:
-            self.ema.values = upload(self.flat.join(tensors.get("ema", tensors["model"])))
+            self.ema.values = upload(self.parameters.join(tensors.get("ema", tensors["model"])))
         self._restored_moments = tensors.get("optimizer", {})
         self.optimizer.set_state_dict(
             {key: paddle.to_tensor(value) for key, value in self._restored_moments.items()}

@@ -10,7 +10,6 @@ from paddle import nn
 
 from ..core.errors import UserError
 from ..core.labels import UNKNOWN
-from ..cpu_kernels.flat import flat_norm
 from ..data.loader import Batch, Update
 from ..data.sampler import Purpose, random_for
 from ..runtime.device import Prefetch, upload
@@ -88,14 +87,14 @@ class Stepper:
         detail: bool = False,
     ) -> StepResult:
         """`upcoming` is uploaded while `update` runs; `detail` asks for `gradient_means`."""
-        state, flat = self._state, self._state.flat
+        state, parameters = self._state, self._state.parameters
         staged = self._next if self._next and self._next.update is update else self._stage(update)
         labelled = staged.labelled
         terms, logits = self._accumulate(staged)
         shared = self._exchange([terms, self._flags[asks]])
         scaling = state.scaler.unscale(state.optimizer)
-        norm = flat_norm(flat.gradients)
-        means = [p.grad.abs().mean().reshape([1]) for p in flat.trained.values()] if detail else []
+        norm = parameters.grad_norm()
+        means = [_mean_grad(p) for p in parameters.trained.values()] if detail else []
         self._next = self._stage(upcoming) if upcoming else None
         # The update's one wait for the device: all that the host needs comes in one array.
         fetched = paddle.concat([*shared, scaling, norm, *means, *logits]).numpy()
@@ -109,7 +108,7 @@ class Stepper:
             labelled=labelled,
             logits=logit_values,
             gradient_norm=gradient_norm,
-            gradient_means=dict(zip(flat.trained, mean_values, strict=False)),
+            gradient_means=dict(zip(parameters.trained, mean_values, strict=False)),
             loss_scale=loss_scale,
             skipped=bool(overflowed),
             requests=Requests(stop > 0, checkpoint > 0),
@@ -137,9 +136,9 @@ class Stepper:
                 else:
                     terms = self._empty_micro_batch(inputs, targets)
             parts.append(terms)
-        group.average(state.flat.gradients)
+        state.parameters.average_grads(group)
         if not self._checked:
-            state.flat.check_views()
+            state.parameters.check()
             self._checked = True
         return sum(parts[1:], parts[0]), logits
 
@@ -149,7 +148,7 @@ class Stepper:
         with autocast(self._params.amp):
             outputs = self._model(inputs)
         if self._params.to_static:
-            self._state.flat.reattach_gradients()
+            self._state.parameters.after_compiling()
         terms = self._objective.terms(outputs, targets)
         # Processes average their gradients, and these parts are meant to be added.
         self._state.scaler.scale(self._objective.combine(terms) * self._group.world_size).backward()
@@ -160,23 +159,23 @@ class Stepper:
         if self._sync:
             with self._sync.leaving_out():
                 return self._forward_backward(blanks, targets)[0]
-        statistics = self._state.flat.statistics
+        statistics = self._state.parameters.read_statistics()
         before = None if statistics is None else statistics.clone()
         terms, _ = self._forward_backward(blanks, targets)
         if before is not None:
-            paddle.assign(before, statistics)
+            self._state.parameters.write_statistics(before)
         return terms
 
     def _exchange(self, sums: list[paddle.Tensor]) -> list[paddle.Tensor]:
         """Add `sums` over the processes, and average their BatchNorm statistics, in one message."""
-        statistics = self._state.flat.statistics
+        statistics = self._state.parameters.read_statistics()
         if self._group.world_size == 1:
             return sums  # unjoined, which spares the host an operation
         if statistics is None:
             return [self._group.all_reduce(paddle.concat(sums))]
         total = self._group.all_reduce(paddle.concat([*sums, statistics / self._group.world_size]))
         added, averaged = paddle.split(total, [-1, statistics.shape[0]])
-        paddle.assign(averaged, statistics)
+        self._state.parameters.write_statistics(averaged)
         return [added]
 
     def _check(self, terms: np.ndarray, gradient_norm: float, overflowed: bool) -> None:
@@ -201,14 +200,18 @@ class Stepper:
     def _apply(self, lr: float, gradient_norm: float, overflowed: bool) -> None:
         state, progress, limit = self._state, self._state.progress, self._params.clip_norm
         if limit and not overflowed and gradient_norm > limit:
-            state.flat.gradients.scale_(limit / gradient_norm)
+            state.parameters.scale_grads(limit / gradient_norm)
         state.optimizer.set_lr(lr)
         # The optimizer names its state at its first step; the guard makes those names repeat.
         with paddle.utils.unique_name.guard():
             state.scaler.step(state.optimizer, overflowed)
         if state.ema and not overflowed:
             state.ema.update(progress.update - progress.skipped)
-        state.flat.gradients.zero_()
+        state.parameters.zero_grads()
+
+
+def _mean_grad(parameter: paddle.Tensor) -> paddle.Tensor:
+    return paddle.zeros([1]) if parameter.grad is None else parameter.grad.abs().mean().reshape([1])
 
 
 def _blanks(empty: Batch) -> Batch:

@@ -117,6 +117,7 @@ def start_model(job: Job, pack: Pack) -> tuple[Card, Network]:
         model.freeze is True,
     )
     network = start_network(card, pretrained, params.seed)
+    network.fast_paths = params.fast_paths
     if params.amp.channels_last and uses_amp(params.amp):
         network.prefer_channels_last(params.deterministic)
     if not params.to_static:

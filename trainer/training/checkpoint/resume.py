@@ -20,6 +20,7 @@ _FIXED = (
     "train.accum_steps",
     "train.processes",
     "train.optimizer.type",
+    "train.fast_paths",
     "train.select_by",
 )
 
@@ -63,7 +64,7 @@ def starting_point(
 
 
 def _check_continues(snapshot: Snapshot, inputs: dict[str, Any]) -> None:
-    before, now = flatten(snapshot.about["inputs"]), flatten(inputs)
+    before, now = {"train.fast_paths": True} | flatten(snapshot.about["inputs"]), flatten(inputs)
     changed = [
         key if key in ("data", "weights") else f"{key} (was {before[key]!r})"
         for key in before

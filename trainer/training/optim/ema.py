@@ -3,29 +3,26 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-import paddle
-
-from ...cpu_kernels.flat import move_towards
+from .parameters import Parameters
 
 
 class Ema:
-    def __init__(self, live: paddle.Tensor, decay: float) -> None:
-        """`live` is the network's fused buffer."""
+    def __init__(self, live: Parameters, decay: float) -> None:
         self._live, self._decay = live, decay
-        self.values = live.clone()
+        self.values = live.read().clone()
 
     def update(self, applied: int) -> None:
         """`applied` counts the updates before this one that were not skipped."""
         # The decay grows to its setting, so that a short run's average is not its initial weights.
         decay = min(self._decay, (1 + applied) / (10 + applied))
-        move_towards(self.values, self._live, 1 - decay)
+        self._live.blend_into(self.values, 1 - decay)
 
     @contextmanager
     def swapped_in(self) -> Iterator[None]:
         """Let the network run on the averaged weights."""
-        raw = self._live.clone()
-        paddle.assign(self.values, self._live)
+        raw = self._live.read().clone()
+        self._live.write(self.values)
         try:
             yield
         finally:
-            paddle.assign(raw, self._live)
+            self._live.write(raw)

@@ -5,35 +5,22 @@ optimizer then cost a few operations an update, however many tensors the network
 calls are those that Paddle's own sharded optimizer uses to the same end.
 """
 
-import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
-import numpy as np
 import paddle
 
 from ...core.errors import UserError, listed
-from ...models.tensors import Tensors
+from ...cpu_kernels.flat import flat_norm, move_towards
 from ...runtime.device import upload
+from ...runtime.process_group import ProcessGroup
+from .parameters import Named, Parameters
 
-_ALIGN = 64  # floats: 256 bytes, the alignment of Paddle's own GPU allocations
 
+class FlatParameters(Parameters):
+    _align = 64  # floats: 256 bytes, the alignment of Paddle's own GPU allocations
 
-class FlatParameters:
-    def __init__(
-        self, groups: Sequence[Mapping[str, paddle.Tensor]], statistics: Mapping[str, paddle.Tensor]
-    ) -> None:
-        """`groups` are the trained parameters; `statistics` change in the forward pass."""
-        self.trained = {name: tensor for group in groups for name, tensor in group.items()}
-        self._tensors = self.trained | dict(statistics)
-        self._places: dict[str, tuple[int, int]] = {}
-        self._bounds = [0]
-        for group in (*groups, statistics):
-            end = self._bounds[-1]
-            for name, tensor in group.items():
-                size = math.prod(tensor.shape)
-                self._places[name] = (end, end + size)
-                end += math.ceil(size / _ALIGN) * _ALIGN
-            self._bounds.append(end)
+    def __init__(self, groups: Sequence[Named], statistics: Named) -> None:
+        super().__init__(groups, statistics)
         self.values = upload(self.join({name: t.numpy() for name, t in self._tensors.items()}))
         self.gradients = paddle.zeros([self._bounds[-2]])
         self.statistics = self.values._slice(*self._bounds[-2:]) if statistics else None
@@ -47,7 +34,34 @@ class FlatParameters:
             gradient.get_tensor()._set_dims(list(tensor.shape))
             tensor._copy_gradient_from(gradient)
 
-    def reattach_gradients(self) -> None:
+    def read(self) -> paddle.Tensor:
+        return self.values
+
+    def write(self, flat: paddle.Tensor) -> None:
+        paddle.assign(flat, self.values)
+
+    def read_statistics(self) -> paddle.Tensor | None:
+        return self.statistics
+
+    def write_statistics(self, flat: paddle.Tensor) -> None:
+        paddle.assign(flat, self.statistics)
+
+    def blend_into(self, average: paddle.Tensor, share: float) -> None:
+        move_towards(average, self.values, share)
+
+    def grad_norm(self) -> paddle.Tensor:
+        return flat_norm(self.gradients)
+
+    def average_grads(self, group: ProcessGroup) -> None:
+        group.average(self.gradients)
+
+    def scale_grads(self, factor: float) -> None:
+        self.gradients.scale_(factor)
+
+    def zero_grads(self) -> None:
+        self.gradients.zero_()
+
+    def after_compiling(self) -> None:
         """to_static drops the gradients' memory each time that it compiles for a new shape."""
         for name, tensor in self.trained.items():
             if tensor.grad is None or not tensor.grad._is_shared_buffer_with(self.gradients):
@@ -63,22 +77,7 @@ class FlatParameters:
         self._attach(parameter, start, stop)
         return parameter
 
-    def split(self, flat: paddle.Tensor) -> Tensors:
-        """A buffer laid out like `values`, as named arrays on the host."""
-        array = flat.numpy()
-        return {
-            name: array[start:stop].reshape(tuple(self._tensors[name].shape))
-            for name, (start, stop) in self._places.items()
-        }
-
-    def join(self, tensors: Mapping[str, np.ndarray]) -> np.ndarray:
-        """The inverse of `split`."""
-        flat = np.zeros(self._bounds[-1], np.float32)
-        for name, (start, stop) in self._places.items():
-            flat[start:stop] = tensors[name].ravel()
-        return flat
-
-    def check_views(self) -> None:
+    def check(self) -> None:
         """A tensor that left the buffer would silently stop learning, so make sure none has."""
         loose = [
             name
@@ -89,5 +88,6 @@ class FlatParameters:
         if loose:
             raise UserError(
                 f"These tensors were replaced during a training pass: {listed(loose)}. A backbone "
-                "must change its parameters and buffers in place, and have dense gradients."
+                "must change its parameters and buffers in place, and have dense gradients. "
+                "train.fast_paths: false lifts that."
             )

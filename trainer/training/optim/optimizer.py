@@ -13,6 +13,7 @@ from ...models.backbones.registry import layers_by_depth
 from ...models.network import Network
 from ..config import OptimizerParams
 from .flat_parameters import FlatParameters
+from .parameters import Parameters
 
 _NEVER_DECAYS = re.compile(r"(cls|class)_token|pos(ition)?_embed")
 
@@ -50,13 +51,14 @@ def _depth_scales(backbone: paddle.nn.Layer, decay: float) -> dict[int, float]:
 
 
 def build_optimizer(
-    params: OptimizerParams, groups: list[Group], flat: FlatParameters
+    params: OptimizerParams, groups: list[Group], parameters: Parameters
 ) -> paddle.optimizer.Optimizer:
     args, own = params.full_args, is_plugin(params.type)
+    # A user's optimizer may work tensor by tensor, as LAMB does, so it gets the real ones.
+    flat = parameters if isinstance(parameters, FlatParameters) and not own else None
     described: list[dict[str, Any]] = [
         {
-            # A user's optimizer may work tensor by tensor, as LAMB does, so it gets the real ones.
-            "params": list(group.parameters.values()) if own else [flat.group_parameter(index)],
+            "params": [flat.group_parameter(index)] if flat else list(group.parameters.values()),
             "learning_rate": group.lr_scale,  # to Paddle, a group's rate is a multiplier
         }
         for index, group in enumerate(groups)
@@ -69,9 +71,9 @@ def build_optimizer(
             entry["weight_decay"] = float(decay) if group.decays else 0.0
     args |= {"learning_rate": 0.0, "parameters": described}
     if not own:
-        return getattr(flat_kernels if params.type == "AdamW" else paddle.optimizer, params.type)(
-            **args
-        )
+        return getattr(
+            flat_kernels if flat and params.type == "AdamW" else paddle.optimizer, params.type
+        )(**args)
     optimizer = bind_plugin(params.type, args, "train.optimizer")()
     if not isinstance(optimizer, paddle.optimizer.Optimizer):
         raise UserError(
