@@ -1,5 +1,5 @@
 # make          install into .venv, and run the pipeline
-# make test     run the tests         make lint   run ruff and mypy
+# make test     run the tests         make lint   run ruff, mypy and import-linter
 # make bench    run the benchmarks    make pins   bring constraints*.txt in line with pyproject.toml
 #
 # PADDLE=cpu|gpu|gpu-2.6.2 picks the PaddlePaddle build. See docs/install.md for the rest.
@@ -56,6 +56,7 @@ lint: install-dev
 	"$(BIN)/ruff" check .
 	"$(BIN)/ruff" format --check .
 	"$(BIN)/mypy"
+	"$(BIN)/lint-imports" --no-cache
 
 bench: install-dev
 	"$(BIN)/python" -m benchmarks.run $(BENCH_ARGS)

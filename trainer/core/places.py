@@ -1,5 +1,6 @@
 """Where Oarlock's own files are, and where the user's project is."""
 
+import os
 import site
 import sysconfig
 from pathlib import Path
@@ -12,6 +13,11 @@ def find_project() -> Path | None:
     """The project that holds the working folder."""
     here = Path.cwd()
     return next((f for f in (here, *here.parents) if (f / "dvc.yaml").is_file()), None)
+
+
+def real_project() -> Path:
+    """The real project. Under `dvc exp run --temp` or `--queue` the stage runs in a copy of it."""
+    return Path(os.environ.get("DVC_ROOT", "."))
 
 
 def is_installed(path: Path) -> bool:

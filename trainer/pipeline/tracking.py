@@ -1,10 +1,10 @@
 """Whether files under data/weights/, which git ignores, will reach a queue and a remote."""
 
-import os
 import shlex
 from pathlib import Path
 
 from ..core.errors import UserError
+from ..core.places import real_project
 from ..models.config import WEIGHTS_FOLDER
 
 
@@ -16,7 +16,7 @@ def check_under_dvc(path: Path, key: str) -> None:
         return
     name = shlex.quote(top.as_posix())
     mend = f"Run `dvc add {name}`, and commit {name}.dvc."
-    if not path.exists() and (Path(os.environ.get("DVC_ROOT", ".")) / path).exists():
+    if not path.exists() and (real_project() / path).exists():
         raise UserError(f"{key}: {path} is not under DVC, so this experiment lacks it. {mend}")
     if path.exists():
         print(f"{path} is not under DVC, so queued experiments and remotes will lack it. {mend}")

@@ -1,12 +1,12 @@
 """The schema of the `runtime` section, and of the params that choose device and precision."""
 
-import os
 from pathlib import Path
 from typing import Annotated, Literal
 
 from pydantic import Field, model_validator
 
 from ..core.params import Count, Positive, Section, Whole, refuse
+from ..core.places import real_project
 from ..core.threads import core_count
 
 DeviceName = Literal["auto", "cpu", "gpu"]
@@ -47,10 +47,5 @@ class RuntimeParams(Section):
         return max(1, min(8, core_count() // processes - 1)) if on_gpu else 1
 
 
-def project_root() -> Path:
-    """The real project. Under `dvc exp run --temp` or `--queue` the stage runs in a copy of it."""
-    return Path(os.environ.get("DVC_ROOT", "."))
-
-
 def runs_folder() -> Path:
-    return project_root() / "runs"
+    return real_project() / "runs"

@@ -38,6 +38,20 @@ def load_paddle(threads: int | None = None) -> None:
         signal.signal(signal.SIGTERM, before)  # Paddle's own handler reports SIGTERM as a crash
 
 
+def load_paddle_as_guest() -> None:
+    """In someone else's program, whose thread settings are followed and left as they were."""
+    before = {name: os.environ.get(name) for name in ("OMP_NUM_THREADS", "MKL_NUM_THREADS")}
+    asked = before["OMP_NUM_THREADS"] or ""
+    try:
+        load_paddle(int(asked) if asked.isdigit() else None)
+    finally:
+        for name, value in before.items():
+            if value is None:
+                os.environ.pop(name, None)
+            else:
+                os.environ[name] = value
+
+
 def _is_paddle_2() -> bool:
     for package in ("paddlepaddle-gpu", "paddlepaddle"):
         try:

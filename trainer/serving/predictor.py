@@ -15,7 +15,7 @@ from ..images.decode import BadImage
 from ..models.card import read_card
 from ..runtime.config import DeviceName
 from ..runtime.cuda import forbid_tf32
-from ..runtime.startup import load_paddle
+from ..runtime.startup import load_paddle_as_guest
 from .inputs import Source, model_input
 from .prediction import Prediction, decide
 
@@ -36,7 +36,7 @@ class Predictor:
         self._folder, self._batch_size = Path(model), batch_size
         self._card = read_card(self._folder)
         self._decisions = Decisions.of(self._card)
-        load_paddle()
+        load_paddle_as_guest()
         from ..cpu_kernels.fast_layers import speed_up
         from ..models.store import load_model
         from ..runtime.device import choose_device, using

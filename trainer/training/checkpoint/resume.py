@@ -7,7 +7,7 @@ from typing import Any
 from ...core.errors import UserError
 from ...core.files import file_digest, value_digest
 from ...core.params import flatten
-from ...runtime.config import project_root
+from ...core.places import real_project
 from ...runtime.identity import code_digest
 from .store import Checkpoints, Snapshot, read_checkpoint
 
@@ -29,7 +29,7 @@ def named_checkpoint(resume_from: str | None) -> Path | None:
     """The checkpoint folder that `train.resume_from` means: itself, or a run's newest."""
     if resume_from is None:
         return None
-    path = project_root() / resume_from
+    path = real_project() / resume_from
     for folder in (path, *sorted(path.glob("checkpoints/[0-9]*"), reverse=True)):
         if (folder / "state.json").is_file():
             return folder
