@@ -12,10 +12,10 @@ from ..core.errors import UserError
 from ..core.labels import UNKNOWN
 from ..data.loader import Batch, Update
 from ..data.sampler import Purpose, random_for
+from ..distributed.sync_batch_norm import SyncBatchNorm, syncs_batch_norm
 from ..runtime.device import Prefetch, upload
 from ..runtime.precision import autocast
 from ..runtime.process_group import ProcessGroup
-from ..runtime.sync_batch_norm import SyncBatchNorm, syncs_batch_norm
 from .config import TrainParams
 from .objective import Objective
 from .state import TrainState

@@ -16,6 +16,7 @@ from ..core.yaml12 import dump_yaml
 from ..cpu_kernels.fast_layers import speed_up
 from ..data.loader import Loader
 from ..data.sampler import Sampler
+from ..distributed.sync_batch_norm import syncs_batch_norm
 from ..models.backbones.registry import frozen_layers
 from ..models.card import Card
 from ..models.network import Network
@@ -31,7 +32,6 @@ from ..runtime.precision import uses_amp
 from ..runtime.process_group import ProcessGroup
 from ..runtime.profile import profiling
 from ..runtime.stopping import StopRequest
-from ..runtime.sync_batch_norm import syncs_batch_norm
 from .checkpoint.resume import fingerprint, named_checkpoint, starting_point
 from .checkpoint.runs import claim_run, mark_finished, thin_runs
 from .checkpoint.store import Checkpoints, Snapshot

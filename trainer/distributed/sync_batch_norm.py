@@ -14,8 +14,8 @@ import paddle
 from paddle import nn
 
 from ..models.network import without_amp
-from .device import on_gpu
-from .process_group import ProcessGroup
+from ..runtime.device import on_gpu
+from ..runtime.process_group import ProcessGroup
 
 _BATCH_NORMS = (nn.BatchNorm1D, nn.BatchNorm2D, nn.BatchNorm3D)
 
