@@ -125,4 +125,4 @@ def test_impossible_sizes_are_refused():
     with pytest.raises(UserError, match="smaller than one patch of 16"):
         build("vit_tiny", {}, size=(8, 32))
     with pytest.raises(UserError, match="more than the backbone's 4 blocks"):
-        frozen_layers(build("convnet", {})[1], 5)
+        frozen_layers(build("convnet", {})[1].backbone, 5)

@@ -6,6 +6,7 @@ import re
 import sys
 from collections.abc import Callable, Mapping
 from functools import partial
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -21,8 +22,7 @@ def is_plugin(name: str) -> bool:
 def load_plugin(name: str, key: str) -> Callable[..., Any]:
     """Import `module:callable`. `key` is the param that names it, for messages."""
     module_name, attribute = name.split(":")
-    if str(Path.cwd()) not in sys.path:
-        sys.path.append(str(Path.cwd()))
+    _search_working_folder()
     try:
         module = importlib.import_module(module_name)
     except ModuleNotFoundError as error:
@@ -60,15 +60,25 @@ def is_projects_own(name: str, key: str) -> bool:
     A model folder may come from anyone, and names code to run. Importing a module already runs
     it, so its place is checked first. What it merely imports, such as os.system, is not its own.
     """
-    path = Path(*name.split(":")[0].split("."))
-    if not (is_plugin(name) and path.parts[0] == "plugins"):
+    if not (is_plugin(name) and name.startswith("plugins.")):
         return False
-    if not (path.with_suffix(".py").is_file() or path.is_dir()):
-        return False
+    _search_working_folder()
+    parts = name.split(":")[0].split(".")
+    for depth in range(1, len(parts) + 1):
+        try:
+            spec = find_spec(".".join(parts[:depth]))  # imports only the packages above it
+        except ModuleNotFoundError:
+            return False
+        if spec is None or (spec.origin and is_installed(Path(spec.origin))):
+            return False
     home = inspect.getmodule(load_plugin(name, key))
-    if not (home and home.__name__.startswith("plugins.") and home.__file__):
-        return False
-    return not is_installed(Path(home.__file__))
+    file = home and home.__name__.startswith("plugins.") and home.__file__
+    return bool(file and not is_installed(Path(file)))
+
+
+def _search_working_folder() -> None:
+    if str(Path.cwd()) not in sys.path:
+        sys.path.append(str(Path.cwd()))
 
 
 def stage_dependencies(stage: str, root: Path = Path()) -> list[Path]:

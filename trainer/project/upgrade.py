@@ -47,6 +47,7 @@ def plan_upgrade(project: Path) -> Upgrade:
     wanted |= {"params.yaml": params, **requirements_file(project)}
     if not (project / RECORD_FILE).is_file():
         _check_convertible(project, wanted)
+        wanted |= _newer_ignores(project)
     # The new record comes first and the old one goes last, so a killed conversion can be finished.
     ordered = {RECORD_FILE: record_bytes(new)} if (project / FIRST_RECORD_FILE).is_file() else {}
     everything = ordered | wanted | {RECORD_FILE: record_bytes(new), FIRST_RECORD_FILE: None}
@@ -89,6 +90,14 @@ def _with_new_params(project: Path) -> tuple[bytes, list[str]]:
     template = (ROOT / "params.yaml").read_text("utf-8")
     text, added = with_new_keys(file.read_text("utf-8"), template, in_force)
     return text.encode(), added
+
+
+def _newer_ignores(project: Path) -> dict[str, bytes]:
+    """.dvcignore, with the patterns that the first release lacked."""
+    file = project / ".dvcignore"
+    lines = file.read_bytes().splitlines() if file.is_file() else []
+    lines += [line for line in (ROOT / file.name).read_bytes().splitlines() if line not in lines]
+    return {file.name: b"\n".join([*lines, b""])}
 
 
 def _check_convertible(project: Path, wanted: dict[str, bytes | None]) -> None:

@@ -64,7 +64,7 @@ class Parameters:
 
     def scale_grads(self, factor: float) -> None:
         for grad in self._grads():
-            grad.scale_(factor)
+            grad.detach().scale_(factor)
 
     def zero_grads(self) -> None:
         for parameter in self.trained.values():
