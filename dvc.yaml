@@ -11,6 +11,7 @@ stages:
       - trainer/tables
       - trainer/ingest
       - plugins/prepare
+      - curation
     params: [data]
     outs: [artifacts/data]
     metrics:
@@ -96,3 +97,9 @@ plots:
       x: epoch
       y: {metrics/plots/history.csv: [train_loss, val_loss]}
       y_label: loss
+
+artifacts:
+  release:
+    path: artifacts/release
+    type: model
+    desc: The model to ship, with its thresholds.

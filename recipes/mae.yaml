@@ -7,7 +7,7 @@ data:                       # read by prepare; see docs/data.md
   path: data/sample         # a folder
   labels: labels.parquet    # a file in it, {train: FILE, val: FILE, test: FILE}, or null for class folders
   format: auto              # or csv, xlsx, jsonl, parquet, paddleclas, pa100k, celeba
-  encoding: auto            # of text files, such as utf-8, gbk or cp1252
+  encoding: utf-8           # of text files; or gbk, cp1252, cp949, ...
   names: null               # a file that names numbered classes, or a list's attributes
   reader: null              # your own, in place of labels: {type: module:callable, args: {}}
   image: image              # column holding a path, a file's stem or the image's bytes
@@ -18,6 +18,10 @@ data:                       # read by prepare; see docs/data.md
   kinds: {}                 # by column: binary, values or tags, where the guess is wrong
   match_case: false         # true keeps labels such as A and a apart
   minus_one: auto           # in a yes/no column, -1 is unknown or absent
+  unknown: [na, n/a, "#n/a", <na>, nan, "null", '\n', "?"]   # cells that mean unknown, as a blank does
+  slices: []                # columns to score by and not learn, such as camera
+  unlabelled: null          # a folder in data.path of photos without labels; they join train
+  pixel_range: auto         # of images deeper than 8 bits: [low, high], or image for each one's own
   split:
     column: split           # else split folders or files, else made from the shares below
     val: 0.1                # with 0, the last weights are kept
@@ -39,6 +43,8 @@ model:                      # read by train
   revision: null            # that id's branch, tag or commit, in quotes
   image_size: [224, 224]    # height, width
   center_crop: 0.875        # share of the side kept outside training; null stretches the whole image
+  letterbox: false          # true pads to the input's shape, and distorts nothing
+  features: last            # layers joins several depths; auto lets val choose, for a frozen backbone
   mean: null                # of RGB in 0..1; null takes the weights' own, else ImageNet's
   std: null                 # likewise
   freeze: false             # true trains the head alone; N keeps the first N blocks
@@ -67,6 +73,7 @@ train:
     binary: {type: bce, args: {}, weight: 1.0, smoothing: 0.0}   # or weighted_bce, focal, class_balanced, asymmetric
     many_valued: {type: cross_entropy, args: {}, weight: 1.0, smoothing: 0.0}   # as label
     aux: {}                 # a weight for each auxiliary output of your own backbone
+  distill: {teacher: null, weight: 1.0, temperature: 1.0}   # teacher: a model folder under data/weights
   augment:                  # applied in this order
     resized_crop: 0.08      # the least share of the area in a random crop
     pad_crop: 0             # pixels of random shift
@@ -99,6 +106,8 @@ evaluate:
   threshold: 0.5            # a binary attribute is found above this probability; tuned fits one each on val
   tune_for: ma              # or f1: what a tuned threshold maximises
   temperature: 1.0          # divides the logits; tuned fits it on val
+  accept: {precision: null, confidence: 0.95}   # the precision, in 0..1, that accepted answers must have
+  reject: null              # share of val that may be rejected as unlike the training photos
   attributes: null          # score only these attributes; null for all
   resamples: 2000           # of the bootstrap, for the 95% intervals
   seed: 0                   # of the bootstrap
@@ -118,6 +127,7 @@ runtime:                    # cannot change a result, so no stage depends on it
   log_every: 20             # updates between log lines
   checkpoint_seconds: 300   # also at each epoch's end, and on SIGTERM or Ctrl-C
   keep_runs: 5              # older runs lose their checkpoints, and keep their logs
+  cache_gb: 20              # limit on the pixels and features that are kept in runs/
   profile: false            # write a trace of a few updates into the run's folder
   nodes: 1                  # machines; see docs/gpus.md
   node_rank: 0              # this machine's number

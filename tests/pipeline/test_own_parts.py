@@ -69,7 +69,10 @@ def test_the_documented_example_runs_under_dvc_and_an_edit_reruns_training():
     params["train"] |= {"epochs": 4, "batch_size": 8, "threads": 1}
     params |= {"evaluate": {"threshold": 0.5}}
     files = {"params.yaml": dump_yaml(params), "plugins/train/mine.py": block("python")}
-    write(files | {"plugins/prepare/__init__.py": "", "data/weights/README": ""})
+    write(
+        files
+        | {"plugins/prepare/__init__.py": "", "data/weights/README": "", "curation/README": ""}
+    )
     write(
         {".dvc/config": "[core]\nno_scm = true\ncheck_update = false", ".dvcignore": "__pycache__"}
     )

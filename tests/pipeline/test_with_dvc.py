@@ -9,7 +9,7 @@ import pytest
 from tests.support.projects import ROOT, STAGES, append, commit, edit, ran, run
 from trainer.doctor.trial import DATA, MODEL, TRAIN, make_photos
 
-CARRIED = ["oarlock", "stages", "trainer", "plugins", "data/weights"]
+CARRIED = ["oarlock", "stages", "trainer", "plugins", "curation", "data/weights"]
 CARRIED_FILES = ["dvc.yaml", ".dvc/config", ".dvc/.gitignore", ".gitignore", ".dvcignore"]
 
 

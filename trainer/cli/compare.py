@@ -5,6 +5,7 @@ from dataclasses import asdict
 
 import click
 
+from ..core.console import printable
 from ..core.errors import plain_errors
 
 
@@ -20,7 +21,7 @@ def compare(a: str, b: str, as_json: bool) -> None:
     """
     from ..compare.comparison import compare_predictions
     from ..compare.revisions import load_run
-    from ..compare.text import describe, notes, printable
+    from ..compare.text import describe, notes
 
     first, second = load_run(a), load_run(b)
     result = compare_predictions(first.predictions, second.predictions)

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import click
 
+from ..ingest.guess import Hints
 from ..project.create import create_project
 
 
@@ -18,9 +19,16 @@ from ..project.create import create_project
     help="A folder of class folders, or of images and a table. Without it: the sample.",
 )
 @click.option("--recipe", metavar="NAME", help="A file in recipes/, in place of the one picked.")
-def init(folder: Path, data: Path | None, recipe: str | None) -> None:
+@click.option(
+    "--minutes",
+    type=click.FloatRange(min=0, min_open=True),
+    default=5,
+    show_default=True,
+    help="About how long the first run may take on this machine.",
+)
+def init(folder: Path, data: Path | None, recipe: str | None, minutes: float) -> None:
     """Write a git and DVC project into DIR, ready for `dvc repro`. No file is overwritten."""
-    lines = create_project(folder, data, recipe)
+    lines = create_project(folder, data, recipe, Hints(), minutes)
     print("\n".join([f"Wrote a project in {folder}.", *lines]))
     print(f"\nNext:\n  {' && '.join(_next_commands(folder))}")
 

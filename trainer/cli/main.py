@@ -11,30 +11,46 @@ from ..version import __version__
 
 # Each is the click command of that name, in the module of that name here.
 COMMANDS = {
-    "init": "Start a project, on the sample or on your own data.",
-    "compare": "Say whether two runs really differ.",
-    "predict": "Label image files with a model.",
-    "score": "Score a table of predictions against labels.",
-    "export": "Write a Paddle or ONNX model, and check it.",
-    "board": "Show all runs in VisualDL.",
-    "doctor": "Try this machine's device.",
-    "upgrade": "Move the project to the installed version.",
+    "First model": {
+        "init": "Start a project, on the sample or on your own data.",
+        "doctor": "Try this machine's device.",
+    },
+    "Fix the labels": {
+        "review": "Find the labels that are most likely wrong.",
+        "pin": "Write the split down, so that no image moves.",
+    },
+    "Try ideas": {
+        "recipe": "Switch params.yaml to a recipe.",
+        "board": "Show all runs in VisualDL.",
+    },
+    "Decide": {
+        "rank": "List the experiments, best first on val.",
+        "compare": "Say whether two runs really differ.",
+    },
+    "Ship": {
+        "export": "Write a Paddle or ONNX model, and check it.",
+        "predict": "Label image files with a model or an export.",
+        "score": "Score a table of predictions against labels.",
+        "explain": "Show where a model looked.",
+    },
+    "Keep up": {"upgrade": "Move the project to the installed version."},
 }
 
 
 class _Commands(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
-        return list(COMMANDS)
+        return [name for section in COMMANDS.values() for name in section]
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
-        with formatter.section("Commands"):
-            formatter.write_dl(list(COMMANDS.items()))
+        for title, commands in COMMANDS.items():
+            with formatter.section(title):
+                formatter.write_dl(list(commands.items()))
         formatter.write(f"\nThe manual is in {ROOT / 'docs'}\n")
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         from ..project.first_release import edited_command
 
-        if cmd_name not in COMMANDS:
+        if cmd_name not in self.list_commands(ctx):
             return None
         own_the_process()
         ctx.with_resource(plain_errors())

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from rich.cells import cell_len
 
+from ..core.console import printable
 from ..core.errors import listed
 from .comparison import Comparison, Move
 from .revisions import Run, differing
@@ -35,11 +36,6 @@ def describe(a: Run, b: Run, result: Comparison) -> str:
 
 def notes(a: Run, b: Run, result: Comparison) -> list[str]:
     return list(dict.fromkeys([*a.notes, *b.notes, *result.notes]))
-
-
-def printable(text: str) -> str:
-    """A label must not be able to send control codes to the terminal."""
-    return "".join(repr(c)[1:-1] if c < " " or "\x7f" <= c <= "\x9f" else c for c in text)
 
 
 def _causes(a: Run, b: Run) -> list[str]:

@@ -12,6 +12,11 @@ T = TypeVar("T")
 _SECONDS_BETWEEN_LINES = 10
 
 
+def printable(text: str) -> str:
+    """A user's text must not be able to send control codes to the terminal."""
+    return "".join(repr(c)[1:-1] if c < " " or "\x7f" <= c <= "\x9f" else c for c in text)
+
+
 def progress_bar() -> "Progress":
     """A bar whose tasks may have a `note`, shown below it. Text is never read as markup."""
     from rich.console import RenderableType

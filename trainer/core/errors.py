@@ -9,6 +9,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from .console import printable
 from .places import is_installed
 
 
@@ -31,7 +32,7 @@ def nearest(name: str, options: Iterable[str]) -> str:
 
 def listed(items: Iterable[object], most: int = 5) -> str:
     """The first few items joined by commas, with a count of the rest."""
-    texts = [str(item) for item in items]
+    texts = [printable(str(item)) for item in items]
     rest = f" and {len(texts) - most:,} more" if len(texts) > most else ""
     return ", ".join(texts[:most]) + rest
 
@@ -82,5 +83,6 @@ def plain_errors() -> Iterator[None]:
         message = explain(error)
         if message is None:
             raise
+        message = "\n".join(map(printable, message.split("\n")))
         print(message if isinstance(error, Interrupted) else f"Error: {message}", file=sys.stderr)
         raise SystemExit(1) from None

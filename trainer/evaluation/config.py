@@ -13,10 +13,17 @@ class EvaluateAmp(Section):
     dtype: Literal["float16", "bfloat16"] = "float16"
 
 
+class AcceptParams(Section):
+    precision: Annotated[float, Field(gt=0, lt=1)] | None = None
+    confidence: Annotated[float, Field(gt=0, lt=1)] = 0.95
+
+
 class EvaluateParams(Section):
     threshold: Share | Literal["tuned"] = 0.5
     tune_for: Literal["ma", "f1"] = "ma"
     temperature: Positive | Literal["tuned"] = 1.0
+    accept: AcceptParams = AcceptParams()
+    reject: Annotated[float, Field(gt=0, lt=1)] | None = None
     attributes: Annotated[list[str], Field(min_length=1)] | None = None
     resamples: Annotated[int, Field(ge=100, le=100_000)] = 2000
     seed: Seed = 0

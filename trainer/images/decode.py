@@ -2,10 +2,11 @@
 
 import io
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from functools import lru_cache
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from PIL import Image, ImageCms, UnidentifiedImageError
@@ -42,6 +43,15 @@ class BadImage(UserError):
 def decode(source: Path | bytes) -> np.ndarray:
     """uint8 RGB [height, width, 3], upright, with anything transparent laid over white."""
     return shrunk(source, None)
+
+
+FACTS = np.dtype([("height", "<i4"), ("width", "<i4")])  # what the audit is told of an image
+
+
+def read_photo(source: Path | bytes, settings: Mapping[str, Any]) -> tuple[np.ndarray, np.ndarray]:
+    """The pixels for a pack with these settings, and one FACTS record."""
+    pixels = shrunk(source, settings["size"])
+    return pixels, np.array(pixels.shape[:2], FACTS)
 
 
 def shrunk(source: Path | bytes, short_side: int | None) -> np.ndarray:

@@ -2,7 +2,6 @@
 
 import hashlib
 import shutil
-from dataclasses import asdict
 from pathlib import Path
 
 import numpy as np
@@ -42,7 +41,7 @@ def frozen_features(
     network.eval()
     speed_up(network)  # whoever computes them must get the same bits
     folder = runs_folder() / "features" / _key(card, network, pack)
-    width = network.head.weight.shape[0]
+    width = network.feature_width
     batch = min(max(4 * batch_size, _CPU_BATCH), _LARGEST_BATCH) if on_gpu() else _CPU_BATCH
 
     def compute(rows: np.ndarray, amp: AmpParams) -> bytes:
@@ -76,7 +75,7 @@ def _key(card: Card, network: Network, pack: Pack) -> str:
     weights = hashlib.sha256()
     for tensor in network.backbone.state_dict().values():
         weights.update(tensor.numpy().tobytes())
-    shape = [asdict(card.architecture), asdict(card.preprocessing), network.fast_paths]
+    shape = [network.feature_key, network.fast_paths]
     return value_digest([pack.digest, weights.hexdigest(), shape, code_digest(), machine_kind()])[
         :16
     ]

@@ -29,7 +29,9 @@ def pack_logits(
         features = frozen_features(
             card, network, pack, {split: amp}, batch_size, workers, ProcessGroup()
         )
-        return np.concatenate(list(infer(network.head, chunks(features[split], batch_size), amp)))
+        return np.concatenate(
+            list(infer(network.classify, chunks(features[split], batch_size), amp))
+        )
     parts = chunks(pack.rows(split), batch_size)
     batches = track(
         pack_batches(pack, card.preprocessing, parts, workers), f"Scoring {split}", len(parts)

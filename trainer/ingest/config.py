@@ -1,7 +1,7 @@
 """The schema of the `data` section. docs/data.md explains each key."""
 
 import codecs
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import Field, model_validator
 
@@ -58,11 +58,22 @@ class DataParams(Section):
     kinds: dict[str, Kind] = {}
     match_case: bool = False
     minus_one: Literal["auto", "unknown", "absent"] = "auto"
+    unknown: list[str] = ["na", "n/a", "#n/a", "<na>", "nan", "null", "\\n", "?"]
+    slices: list[Name] = []
+    unlabelled: Name | None = None
+    pixel_range: (
+        Annotated[list[float], Field(min_length=2, max_length=2)] | Literal["auto", "image"]
+    ) = "auto"
     split: SplitParams = Field(default_factory=SplitParams)
     bad_rows: Literal["stop", "skip"] = "stop"
     duplicates: Literal["keep", "drop"] = "keep"
     rare_classes: RareClasses = Field(default_factory=RareClasses)
     pack: PackParams = Field(default_factory=PackParams)
+
+    def pack_settings(self) -> dict[str, Any]:
+        """All that decides an image's packed pixels. A model keeps it, for predict to repeat."""
+        deep = {} if self.pixel_range == "auto" else {"pixel_range": self.pixel_range}
+        return self.pack.model_dump() | deep
 
     @model_validator(mode="after")
     def _consistent(self) -> "DataParams":

@@ -35,6 +35,11 @@ _LARGE_SET = 50_000
 
 
 @dataclass(frozen=True)
+class Hints:
+    """What the user said in place of a guess."""
+
+
+@dataclass(frozen=True)
 class Guess:
     params: dict[str, Any]  # the whole `data` section
     rows: int  # whose image was found
@@ -51,7 +56,7 @@ class _Candidate:
     found: float  # the share of those rows whose image exists
 
 
-def guess_data(folder: Path) -> Guess:
+def guess_data(folder: Path, hints: Hints | None = None) -> Guess:
     """A label file that names the folder's images wins over class folders."""
     tree, notes = walk(folder), list[str]()
     candidates = _candidates(tree, notes)

@@ -32,6 +32,7 @@ class Entry:
     file: str | None  # in data.path; None where the table holds the bytes
     split: str | None = None
     group: str = ""
+    slices: tuple[str, ...] = ()  # its value in each column of data.slices
 
 
 @dataclass

@@ -10,7 +10,7 @@ import numpy as np
 from ..core.console import track
 from ..core.errors import UserError
 from ..core.threads import core_count, ordered_map
-from ..images.decode import BadImage, shrunk
+from ..images.decode import FACTS, BadImage, read_photo
 from ..pack import codec
 from ..pack.writer import PackWriter
 from .duplicates import THUMBNAIL_BYTES, fingerprint
@@ -24,6 +24,7 @@ _CHUNK = 8  # images in a thread's task
 class _Decoded:
     data: bytes
     shape: tuple[int, ...]
+    facts: np.ndarray
     digest: bytes
     thumbnail: np.ndarray
 
@@ -34,6 +35,7 @@ class Packer:
     def __init__(self, writer: PackWriter, listing: Listing) -> None:
         self._writer, self._listing = writer, listing
         self.digests = np.zeros(len(listing.entries), "S16")
+        self.facts = np.zeros(len(listing.entries), FACTS)
         self.thumbnails = np.zeros((len(listing.entries), THUMBNAIL_BYTES), np.uint8)
 
     def write_images(self) -> dict[int, str]:
@@ -49,16 +51,17 @@ class Packer:
                     failed[row] = image
                     continue
                 append(row, image.data, image.shape)
+                self.facts[row] = image.facts
                 self.digests[row], self.thumbnails[row] = image.digest, image.thumbnail
         return failed
 
     def _decode(self, source: Path | bytes) -> _Decoded | str:
         try:
-            pixels = shrunk(source, self._writer.settings["size"])
+            pixels, facts = read_photo(source, self._writer.settings)
         except BadImage as error:
             return error.reason
         return _Decoded(
-            codec.encode(pixels, self._writer.settings), pixels.shape, *fingerprint(pixels)
+            codec.encode(pixels, self._writer.settings), pixels.shape, facts, *fingerprint(pixels)
         )
 
     def _announce_size(self) -> None:

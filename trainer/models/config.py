@@ -86,6 +86,8 @@ class ModelParams(Part):
     revision: str | None = None
     image_size: Annotated[list[Count], Field(min_length=2, max_length=2)] = [28, 28]
     center_crop: Annotated[float, Field(gt=0, le=1)] | None = None
+    letterbox: bool = False
+    features: Literal["last", "layers", "auto"] = "last"
     mean: Annotated[list[Share], Field(min_length=3, max_length=3)] | None = None
     std: Annotated[list[Positive], Field(min_length=3, max_length=3)] | None = None
     freeze: bool | Whole = False  # 1 == True in Python: ask `freeze is True` for the whole backbone

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
+from dataclasses import asdict
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,7 @@ import paddle
 from paddle import nn
 
 from ..core.errors import UserError
+from ..core.files import value_digest
 from .backbones.registry import build_backbone
 from .card import Card
 from .layout import set_channels_last, suits_channels_last
@@ -34,6 +36,9 @@ class Network(nn.Layer):
         _check_outputs(card.architecture.type, main, aux)
         # Auxiliary heads are there to train the backbone, so a frozen one has no use for them.
         self.aux_names: tuple[str, ...] = () if card.frozen else tuple(aux)
+        self.feature_width = int(main.shape[1])
+        # With the backbone's weights, all that decides `features`.
+        self.feature_key = value_digest([asdict(card.architecture), asdict(card.preprocessing)])
         self.head = _head(main, card)
         self.aux_heads = nn.LayerList([_head(aux[name], card) for name in self.aux_names])
 
@@ -61,8 +66,12 @@ class Network(nn.Layer):
         """uint8 RGB [images, height, width, 3] to [images, features]."""
         return self._outputs(images)[0]
 
+    def classify(self, features: paddle.Tensor) -> paddle.Tensor:
+        """[images, features] to logits."""
+        return self.head(features)
+
     def forward(self, images: paddle.Tensor) -> paddle.Tensor:
-        return self.head(self.features(images))
+        return self.classify(self.features(images))
 
     def training_logits(self, images: paddle.Tensor) -> list[paddle.Tensor]:
         """The logits, then those of each of `aux_names`."""

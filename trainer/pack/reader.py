@@ -1,5 +1,6 @@
 """Reading a packed data set through a memory map."""
 
+import hashlib
 import json
 from functools import cached_property
 from pathlib import Path
@@ -32,6 +33,18 @@ class Pack:
     @cached_property
     def names(self) -> list[str]:
         return list(json.loads((self.folder / "names.json").read_bytes()))
+
+    @cached_property
+    def slices(self) -> dict[str, list[str]]:
+        """For each column of data.slices, each image's value; blank where it is unknown."""
+        file = self.folder / "slices.json"
+        return dict(json.loads(file.read_bytes())) if file.is_file() else {}
+
+    @cached_property
+    def image_digests(self) -> np.ndarray:
+        """uint64 [images]: the same for the same image file, in any pack of any settings."""
+        digests = (hashlib.sha256(self.image(row).tobytes()) for row in range(len(self.index)))
+        return np.frombuffer(b"".join(digest.digest()[:8] for digest in digests), "<u8")
 
     def rows(self, split: str) -> np.ndarray:
         return np.flatnonzero(self.index["split"] == SPLITS.index(split))

@@ -44,6 +44,7 @@ class PackWriter:
         labels: np.ndarray,
         splits: np.ndarray,
         groups: np.ndarray,
+        slices: dict[str, list[str]],
     ) -> None:
         """Keep these rows, in rising order. The other arguments describe them."""
         index = self._compacted(self._index[rows])
@@ -51,6 +52,8 @@ class PackWriter:
         np.save(self.folder / "index.npy", index)
         np.save(self.folder / "labels.npy", labels)
         write_json(self.folder / "names.json", names)
+        if slices:
+            write_json(self.folder / "slices.json", slices)
         files = ("images.bin", "index.npy", "labels.npy", "names.json")
         about: dict[str, Any] = {"labels": space.to_json(), "pack": self.settings}
         digest = value_digest([about, *(file_digest(self.folder / name) for name in files)])

@@ -78,6 +78,8 @@ def check_ahead(params: Params, data: Path) -> None:
     check_against_data(params.evaluate, Pack(data))
     if params.model.pretrained and params.model.local_weights:
         check_under_dvc(Path(params.model.pretrained), "model.pretrained")
+    if params.train.distill.teacher:
+        check_under_dvc(Path(params.train.distill.teacher), "train.distill.teacher")
 
 
 def _plugins(value: object, key: str) -> Iterator[tuple[str, str]]:

@@ -4,7 +4,15 @@ from pathlib import Path
 
 _CARRIED = (
     *("trainer", "stages", "plugins", "recipes", "docs", "data/sample"),
-    *("dvc.yaml", "params.yaml", ".gitignore", ".dvcignore", ".dvc/config", ".dvc/.gitignore"),
+    *(
+        "curation/README.md",
+        "dvc.yaml",
+        "params.yaml",
+        ".gitignore",
+        ".dvcignore",
+        ".dvc/config",
+        ".dvc/.gitignore",
+    ),
     # And not the weights that a checkout may hold.
     *(f"data/weights/{name}" for name in ("README.md", ".gitignore")),
 )

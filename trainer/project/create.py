@@ -4,6 +4,7 @@ import os
 from pathlib import Path
 
 from ..core.errors import UserError, listed
+from ..ingest.guess import Hints
 from .changes import apply_changes
 from .plan import plan_params
 from .record import RECORD_FILE, has_record, record_bytes
@@ -21,16 +22,26 @@ _IGNORES = {
     ".dvcignore": {"plugins/.dvcignore": _BYTECODE},
 }
 # A file of the user's with one of these names stays, and the project works all the same.
-_SPARE = (".gitignore", ".dvcignore", ".dvc/", "README.md", "recipes/", "data/weights/")
+_SPARE = (
+    ".gitignore",
+    ".dvcignore",
+    ".dvc/",
+    "README.md",
+    "recipes/",
+    "curation/",
+    "data/weights/",
+)
 
 
-def create_project(folder: Path, data: Path | None, recipe: str | None) -> list[str]:
+def create_project(
+    folder: Path, data: Path | None, recipe: str | None, hints: Hints, minutes: float
+) -> list[str]:
     """Gives lines that say what was chosen."""
     require_git()
     project, maintained = folder.resolve(), maintained_files()
     files = maintained | settings_files() | ({} if data else sample_files())
     _check_free(folder, list(files))
-    plan = plan_params(project, data, recipe)
+    plan = plan_params(project, data, recipe, hints, minutes)
     files |= {"params.yaml": plan.text.encode(), RECORD_FILE: record_bytes(maintained)}
     kept = [name for name in files if os.path.lexists(project / name)]
     for name in kept:

@@ -9,7 +9,7 @@ from typing import Any
 from ..core.errors import UserError, nearest
 from ..core.places import ROOT
 from ..core.yaml12 import load_yaml, read_yaml
-from ..ingest.guess import Guess, guess_data
+from ..ingest.guess import Guess, Hints, guess_data
 from ..models.pretrained.hub import hub_host
 from .params_text import with_values
 from .template import OWN_FOLDERS
@@ -27,7 +27,9 @@ class Plan:
     data_inside: Path | None = None  # the data's folder, where it lies in the project
 
 
-def plan_params(project: Path, data: Path | None, recipe: str | None) -> Plan:
+def plan_params(
+    project: Path, data: Path | None, recipe: str | None, hints: Hints, minutes: float
+) -> Plan:
     recipes = {"convnet": ROOT / "params.yaml"}
     recipes |= {file.stem: file for file in sorted(ROOT.glob("recipes/*.yaml"))}
     recipe = recipe and Path(recipe).name.removesuffix(".yaml")
@@ -39,7 +41,7 @@ def plan_params(project: Path, data: Path | None, recipe: str | None) -> Plan:
             text = with_values(text, {"data": read_yaml(recipes["convnet"])["data"]})
         return Plan(text, ["Data: the Fashion-MNIST sample.", *_download(text)])
     data = _checked(data, project)
-    guess = guess_data(data)
+    guess = guess_data(data, hints)
     recipe, reason = (recipe, "as asked") if recipe else _fitting_recipe(guess)
     text = recipes[recipe].read_text("utf-8")
     inside = data.relative_to(project) if data.is_relative_to(project) else None

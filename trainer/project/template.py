@@ -11,9 +11,9 @@ Files = dict[str, bytes]  # by path in the project
 
 OWN_FOLDERS = (
     *("artifacts", "metrics", "runs", "dvc_plots", ".oarlock"),
-    *("stages", "plugins", "recipes", "data/sample", "data/weights"),
+    *("stages", "plugins", "recipes", "curation", "review", "data/sample", "data/weights"),
 )
-_MAINTAINED = ("stages/", "plugins/", "recipes/", "data/weights/")
+_MAINTAINED = ("stages/", "plugins/", "recipes/", "curation/", "data/weights/")
 _SETTINGS = ("params.yaml", ".gitignore", ".dvcignore", ".dvc/")
 
 

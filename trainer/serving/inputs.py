@@ -10,7 +10,7 @@ import numpy as np
 from PIL import Image
 
 from ..core.errors import UserError, listed
-from ..images.decode import IMAGE_SUFFIXES, shrunk
+from ..images.decode import IMAGE_SUFFIXES, read_photo
 from ..images.walk import walk
 from ..models.card import Card
 from ..pack.codec import as_packed
@@ -24,7 +24,7 @@ def model_input(card: Card, source: Source) -> np.ndarray:
         source = _as_file(source)
     if not isinstance(source, str | os.PathLike | bytes):
         raise TypeError(f"An image is a path, bytes or an array, not {type(source).__name__}.")
-    pixels = shrunk(source if isinstance(source, bytes) else Path(source), card.pack["size"])
+    pixels = read_photo(source if isinstance(source, bytes) else Path(source), card.pack)[0]
     return card.preprocessing(as_packed(pixels, card.pack))
 
 

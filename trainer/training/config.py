@@ -125,6 +125,12 @@ class LossParams(Section):
     aux: dict[str, NonNegative] = {}
 
 
+class DistillParams(Section):
+    teacher: str | None = None
+    weight: NonNegative = 1.0
+    temperature: Positive = 1.0
+
+
 class TrainParams(Section):
     seed: Seed = 0
     epochs: Count = 6
@@ -138,6 +144,7 @@ class TrainParams(Section):
     optimizer: OptimizerParams = Field(default_factory=OptimizerParams)
     schedule: ScheduleParams = Field(default_factory=ScheduleParams)
     loss: LossParams = Field(default_factory=LossParams)
+    distill: DistillParams = Field(default_factory=DistillParams)
     augment: AugmentParams = Field(default_factory=AugmentParams)
     amp: AmpParams = Field(default_factory=AmpParams)
     ema: ShareBelowOne | None = None

@@ -60,7 +60,7 @@ def build_feed(
             return Batch(features["train"][np.searchsorted(train, rows)], pack.labels[rows])
 
         def head_logits(parts: list[np.ndarray]) -> Iterator[np.ndarray]:
-            return infer(network.head, (features["val"][part] for part in parts), val_amp)
+            return infer(network.classify, (features["val"][part] for part in parts), val_amp)
 
         return Feed(_FromFeatures(network.head), [], feature_batch, head_logits, workers=0)
 

@@ -110,7 +110,9 @@ def _add_rows(listing: Listing, part: _Part, locator: Locator, audit: Audit) -> 
         group = "" if layout.group is None else row.cells[layout.group]
         group = "" if cells.is_unknown(group) else cells.key(group)
         name = listing.unique(cells.text(file or written))
-        listing.entries.append(Entry(name, place, file, split, group))
+        values = [row.cells[position] for position in layout.slices]
+        slices = tuple("" if cells.is_unknown(v) else cells.value(v) for v in values)
+        listing.entries.append(Entry(name, place, file, split, group, slices))
         for column, text in zip(columns, texts, strict=True):
             column.append(text)
         if len(listing.entries) * len(columns) > limits.LABEL_CELLS:

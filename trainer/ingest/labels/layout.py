@@ -18,6 +18,7 @@ class Layout:
     attributes: dict[str, int]
     split: int | None
     group: int | None
+    slices: list[int]
 
 
 def find_layout(table: Table, params: DataParams) -> Layout:
@@ -34,8 +35,9 @@ def find_layout(table: Table, params: DataParams) -> Layout:
         split = table.column(params.split.column, "data.split.column")
     if params.split.group:
         group = table.column(params.split.group, "data.split.group")
+    slices = [table.column(name, "data.slices") for name in params.slices]
     if params.attributes == "all" or (is_list and label is None and not params.attributes):
-        taken = {image, label, split, group, table.find("split")}
+        taken = {image, label, split, group, table.find("split"), *slices}
         names = [n for p, n in enumerate(table.columns) if p not in taken and not is_row_number(n)]
     else:
         names = params.attributes
@@ -50,7 +52,7 @@ def find_layout(table: Table, params: DataParams) -> Layout:
     for name in params.kinds:
         if cells.column_key(name) not in known:
             raise UserError(f"data.kinds: '{name}' is no attribute. {nearest(name, attributes)}")
-    return Layout(image, label, attributes, split, group)
+    return Layout(image, label, attributes, split, group, slices)
 
 
 def is_row_number(column: str) -> bool:

@@ -1,7 +1,5 @@
 """Which split each image goes to: the one that the data gives, else a made one."""
 
-from dataclasses import replace
-
 import numpy as np
 
 from ...core.errors import UserError, listed
@@ -9,24 +7,7 @@ from ...core.splits import NO_GROUP, SPLITS
 from ..config import SplitParams
 from ..dataset import Dataset
 from ..duplicates import firsts, joined
-from ..labels.locate import split_folder
-from ..listing import Listing
 from .stratified import TEST, TRAIN, VAL, make_split
-
-
-def take_split_folders(listing: Listing) -> None:
-    """Where nothing else gives a split and all images lie in split folders, those give it."""
-    if listing.split_source:
-        return
-    splits = [split_folder(entry.file or "") for entry in listing.entries]
-    found = set(splits)
-    if "train" not in found or len(found - {None}) < 2:
-        return
-    if None in found:
-        listing.notes.append("Not every image lies in a split folder, so those are ignored.")
-        return
-    listing.entries = [replace(e, split=s) for e, s in zip(listing.entries, splits, strict=True)]
-    listing.split_source = "the images' folders"
 
 
 def choose_splits(data: Dataset, params: SplitParams, source: str) -> tuple[np.ndarray, str]:

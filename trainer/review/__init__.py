@@ -1,0 +1,1 @@
+"""Finding the labels that are most likely wrong."""
