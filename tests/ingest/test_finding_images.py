@@ -149,3 +149,33 @@ def test_the_guess_pairs_lists_with_their_splits_and_names(root):
     (root / "label_list.txt").write_text("0 cat\n1 dog\n")
     result = packed(root, **guess_data(root).params)
     assert (result.column("label"), result.splits["3.png"]) == (["cat", "dog", "dog"], "val")
+
+
+@pytest.mark.parametrize("splits", [[""], ["train/", "val/"]])
+def test_an_unlabelled_folder_is_no_class_no_split_and_no_alarm(root, splits):
+    write_images(root, [f"{split}{kind}/1.png" for split in splits for kind in "ab"])
+    write_images(root, ["more/a/1.png", "more/2.png"], 9)
+    result = packed(root, unlabelled="more", rare_classes={"below": 1})
+    assert result.pack.space.classes == ("a", "b")
+    assert [result.labels[name] for name in ("more/a/1.png", "more/2.png")] == [{"label": None}] * 2
+    assert not result.found("unlabelled") + result.found("unused_image")
+    with pytest.raises(UserError, match=r"data\.unlabelled: there is no folder mor "):
+        packed(root, unlabelled="mor")
+
+
+def test_unlabelled_photos_have_unknown_tags_unless_a_row_labels_them(root):
+    write_images(root, ["1.png", "more/2.png", "more/3.png"])
+    (root / "t.csv").write_text("image,tags,camera\n1,hat,x\n2,,y\n")
+    params = {"label": None, "attributes": ["tags"], "slices": ["camera"], "unlabelled": "more"}
+    result = packed(root, labels="t.csv", **params)
+    assert result.labels == {
+        "1.png": {"hat": 1},
+        "more/2.png": {"hat": 0},
+        "more/3.png": {"hat": None},
+    }
+
+
+def test_class_folders_have_no_columns_to_slice_by(root):
+    write_images(root, ["a/1.png", "b/1.png"])
+    with pytest.raises(UserError, match=r"data\.slices: .* have no columns"):
+        packed(root, slices=["camera"])

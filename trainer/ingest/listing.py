@@ -33,6 +33,7 @@ class Entry:
     split: str | None = None
     group: str = ""
     slices: tuple[str, ...] = ()  # its value in each column of data.slices
+    unlabelled: bool = False  # from data.unlabelled: it has no cell in any column, and no split
 
 
 @dataclass

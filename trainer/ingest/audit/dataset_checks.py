@@ -37,7 +37,8 @@ def without_dropped(data: Dataset, params: DataParams, audit: Audit) -> Dataset:
     for members in data.sets() if params.duplicates == "drop" else ():
         disputed = bool(_disputes(data, members))
         # Keep test whole, so that its scores stay comparable with others'.
-        kept = max(members, key=lambda row: SPLITS.index(data.entries[row].split or "train"))
+        labelled = [row for row in members if not data.entries[row].unlabelled] or members
+        kept = max(labelled, key=lambda row: SPLITS.index(data.entries[row].split or "train"))
         for row in members:
             if disputed:
                 drop(row, "dropped_duplicate", "its copies have other labels")
@@ -61,7 +62,9 @@ def check_dataset(data: Dataset, splits: np.ndarray, params: DataParams, audit: 
     _check_attributes(data, splits, audit)
     for row in np.flatnonzero((data.labels == UNKNOWN).all(axis=1)):
         entry = data.entries[row]
-        audit.add("unlabelled", "warning", entry.name, entry.place, "it adds to no loss or score")
+        if not entry.unlabelled:
+            detail = "it adds to no loss or score"
+            audit.add("unlabelled", "warning", entry.name, entry.place, detail)
 
 
 def _counts(column: np.ndarray, size: int) -> np.ndarray:
@@ -113,7 +116,7 @@ def _check_groups(data: Dataset, splits: np.ndarray, audit: Audit) -> None:
     for entry, side in zip(data.entries, splits.tolist(), strict=True):
         if entry.group:
             seen.setdefault(entry.group, {}).setdefault(side, entry.name)
-        else:
+        elif not entry.unlabelled:
             audit.add("no_group", "warning", entry.name, entry.place, "it is split on its own")
     for group, images in seen.items():
         if len(images) > 1:

@@ -86,6 +86,7 @@ def _check(tree: Tree, params: DataParams, classes: set[str]) -> None:
         )
     for key, misfit, mend in (
         ("attributes", params.attributes not in ([], "all"), "[]"),
+        ("slices", bool(params.slices), "[]"),
         ("split.group", params.split.group is not None, "null"),
         ("format", params.format != "auto", "auto"),
     ):

@@ -54,9 +54,6 @@ def list_tables(tree: Tree, params: DataParams, audit: Audit) -> Listing:
     used = {entry.file for entry in listing.entries if entry.file}
     for name in sorted(used) if tree.links and not params.follow_links else ():
         refuse_link(tree, name)
-    for name in tree.images if used else ():
-        if name not in used:
-            audit.add("unused_image", "note", name, "", "no usable row names it")
     return listing
 
 

@@ -13,6 +13,7 @@ from .folders import list_folders
 from .from_tables import list_tables
 from .locate import split_folder
 from .sources import label_names
+from .unlabelled import join_unlabelled, unlabelled_images
 
 
 def read_listing(params: DataParams, audit: Audit) -> tuple[Listing, Labelling]:
@@ -22,13 +23,22 @@ def read_listing(params: DataParams, audit: Audit) -> tuple[Listing, Labelling]:
         mend = "Name its folder here, and the file in data.labels." if root.exists() else ""
         raise UserError(f"data.path: {root} is not a folder. {mend}".strip())
     tree = walk(root)
-    read = list_tables if params.labels or params.reader else list_folders
-    listing = read(tree, params, audit)
+    spare = unlabelled_images(tree, params)
+    if params.labels or params.reader:
+        listing = list_tables(tree, params, audit)
+        used = {*spare, *(entry.file for entry in listing.entries)}
+        for name in tree.images if any(entry.file for entry in listing.entries) else ():
+            if name not in used:
+                audit.add("unused_image", "note", name, "", "no usable row names it")
+    else:
+        labelled = sorted(set(tree.images) - set(spare))
+        listing = list_folders(replace(tree, images=labelled), params, audit)
     take_split_folders(listing)
     names = label_names(tree, params)
     if listing.format == "paddleclas" and listing.attributes:
         names = None  # they named its columns
     labelling = read_labels(listing, params, names, audit)
+    labelling = join_unlabelled(listing, labelling, spare, params)
     for note in listing.notes:
         print(note)
     return listing, labelling
