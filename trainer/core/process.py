@@ -1,6 +1,8 @@
 """Settings of a whole process. Stages and commands make them; a `Predictor` is a guest."""
 
+import io
 import os
+import sys
 import warnings
 
 
@@ -9,3 +11,5 @@ def own_the_process() -> None:
     # Loader threads already use the cores; OpenCV's own pool would only fight them.
     os.environ.setdefault("OPENCV_FOR_THREADS_NUM", "1")
     warnings.filterwarnings("ignore", module=r"PIL\.")  # damaged metadata, and large images
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a pipe's code page may lack a label

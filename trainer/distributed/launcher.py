@@ -18,6 +18,12 @@ from .worker import FOLDER_VARIABLE, PARENT_VARIABLE
 _PASSED = ("PATH", "HOME", "LD_LIBRARY_PATH", "CUDA_VISIBLE_DEVICES", "PORT_RANGE")
 
 
+def interface_of(address: str) -> str:
+    """The name of the network interface that has this address; blank where none has."""
+    found = psutil.net_if_addrs().items()
+    return next((name for name, own in found if any(a.address == address for a in own)), "")
+
+
 def launcher_command(
     module: str, folder: Path, count: int, runtime: RuntimeParams, watchdog: Watchdog
 ) -> tuple[list[str], dict[str, str]]:
@@ -34,9 +40,8 @@ def launcher_command(
     arguments = [f"--{name}={value}" for name, value in options.items()]
     environment = {name: os.environ[name] for name in _PASSED if name in os.environ}
     environment |= {"PYTHONWARNINGS": "ignore", "GLOG_minloglevel": "2"}
-    for interface, addresses in psutil.net_if_addrs().items():
-        if any(address.address == watchdog.own_address for address in addresses):
-            environment["GLOO_SOCKET_IFNAME"] = os.environ.get("GLOO_SOCKET_IFNAME", interface)
+    if interface := os.environ.get("GLOO_SOCKET_IFNAME", interface_of(watchdog.own_address)):
+        environment["GLOO_SOCKET_IFNAME"] = interface
     script = folder / "start_worker.py"
     script.write_text(f"from {__name__} import become_worker\n\nbecome_worker({module!r})\n")
     return ["paddle.distributed.launch", *arguments, str(script)], environment

@@ -13,9 +13,10 @@ from pathlib import Path
 import psutil
 
 from ..core.errors import Interrupted, UserError
+from ..core.places import is_installed
 from ..runtime.config import RuntimeParams
 from ..runtime.stopping import StopRequest
-from .launcher import launcher_command
+from .launcher import interface_of, launcher_command
 from .watchdog import Watchdog
 from .worker import (
     FOLDER_VARIABLE,
@@ -29,11 +30,13 @@ Process = subprocess.Popen[bytes]
 
 def supervise(module: str, payload: str, count: int, runtime: RuntimeParams) -> None:
     """Run `count` workers of `module` on this machine, and raise the first failure's cause."""
+    if os.name != "posix":
+        raise UserError("params.yaml: train.processes: several do not run on Windows. Set it to 1.")
     stop = StopRequest()
     with ExitStack() as stack:
         watchdog = stack.enter_context(closing(Watchdog(runtime)))
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="oarlock-")))
-        (folder / "payload").write_text(payload)
+        (folder / "payload").write_text(payload, "utf-8")
         stack.enter_context(stop.deferred())
         if runtime.nodes == 1:
             processes = _start_here(module, folder, count, stack)
@@ -53,8 +56,9 @@ def supervise(module: str, payload: str, count: int, runtime: RuntimeParams) -> 
 
 
 def _start(command: list[str], variables: dict[str, str], folder: Path) -> Process:
-    top = sys.modules[__name__.partition(".")[0]]  # the workers must import this very code
-    path = filter(None, [str(Path(top.__path__[0]).parent), os.getenv("PYTHONPATH")])
+    # The workers must import this very code, which in a clone need not be installed.
+    home = Path(sys.modules[__name__.partition(".")[0]].__path__[0]).parent
+    path = filter(None, [None if is_installed(home) else str(home), os.getenv("PYTHONPATH")])
     environment = variables | {
         FOLDER_VARIABLE: str(folder),
         PARENT_VARIABLE: str(os.getpid()),
@@ -82,8 +86,8 @@ def _start_here(module: str, folder: Path, count: int, stack: ExitStack) -> list
         "PADDLE_LOCAL_SIZE": str(count),
         "MASTER_ADDR": "127.0.0.1",
         "MASTER_PORT": address.split(":")[1],
-        "GLOO_SOCKET_IFNAME": "lo",
-        "NCCL_SOCKET_IFNAME": "lo",
+        "GLOO_SOCKET_IFNAME": interface_of("127.0.0.1"),
+        "NCCL_SOCKET_IFNAME": interface_of("127.0.0.1"),
     }
     if hasattr(os, "memfd_create"):  # it has no name, so nothing is left however they end
         memory = os.memfd_create("oarlock")
@@ -121,7 +125,9 @@ def _cause(processes: list[Process], folder: Path) -> UserError:
                 "Run the same command again to carry on from the last checkpoint."
             )
     for failure in sorted(folder.glob("failure-*")):
-        return (Interrupted if failure.suffix == ".stopped" else UserError)(failure.read_text())
+        return (Interrupted if failure.suffix == ".stopped" else UserError)(
+            failure.read_text("utf-8")
+        )
     return UserError("A training process ended without saying why. See its output above.")
 
 

@@ -66,13 +66,15 @@ def working() -> Iterator[Assignment]:
     if rank != "0":  # or every note would be shown once for each process
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     try:
-        yield Assignment((folder / "payload").read_text(), _SupervisedStop(folder), folder, *local)
+        yield Assignment(
+            (folder / "payload").read_text("utf-8"), _SupervisedStop(folder), folder, *local
+        )
     except BaseException as error:
         code = 1
         message = explain(error) or f"Process {rank} failed.\n{traceback.format_exc()}"
         kind = "stopped" if isinstance(error, Interrupted) else "error"
         draft = folder / f"draft-{rank}"
-        draft.write_text(message)
+        draft.write_text(message, "utf-8", "backslashreplace")
         draft.rename(folder / f"failure-{time.time_ns()}.{kind}")
     sys.stdout.flush()
     os._exit(code)  # a normal exit can hang while Paddle waits for peers that are gone

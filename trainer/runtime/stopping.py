@@ -8,7 +8,7 @@ from contextlib import contextmanager
 
 import psutil
 
-_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
+_SIGNALS = [n for n in signal.Signals if n.name in ("SIGTERM", "SIGINT", "SIGHUP", "SIGBREAK")]
 
 
 class StopRequest:
@@ -25,7 +25,9 @@ class StopRequest:
             self._signalled = True
 
         # Under nohup SIGHUP is ignored, and must stay so.
-        ignored = {signal.SIGHUP} if signal.getsignal(signal.SIGHUP) == signal.SIG_IGN else set()
+        ignored = [
+            n for n in _SIGNALS if n.name == "SIGHUP" and signal.getsignal(n) == signal.SIG_IGN
+        ]
         before = {n: signal.signal(n, note) for n in _SIGNALS if n not in ignored}
         try:
             yield
@@ -45,10 +47,14 @@ def _dvc_process() -> psutil.Process | None:
     if "DVC_STAGE" not in os.environ:
         return None
     try:
-        parent = psutil.Process().parent()
-        # dvc starts a stage through `$SHELL -c`, and some shells stay in between.
-        is_shell = parent is not None and parent.name().endswith("sh")
-        return parent.parent() if parent and is_shell else parent
+        own = psutil.Process()
+        # dvc starts a stage through a shell, and some shells stay in between. So does the
+        # python.exe of a virtual environment, which passes its arguments on to the real one.
+        for parent in own.parents():
+            is_shell = parent.name().endswith(("sh", "cmd.exe"))
+            if not is_shell and parent.cmdline()[1:] != own.cmdline()[1:]:
+                return parent
+        return None
     except psutil.Error:
         return None
 
