@@ -196,3 +196,23 @@ def test_mixed_shares_are_those_of_the_pixels(kind, count, seed):
     assert (own != partners).sum() == count // 2 * 2
     # Each image's labels count once in all, which is what lets the loss divide by a plain count.
     assert np.allclose(np.bincount(own, shares) + np.bincount(partners, 1 - shares), 1)
+
+
+@pytest.mark.parametrize(
+    ("shape", "rows", "columns"),
+    [((40, 10), (0, 20), (12, 17)), ((6, 60), (8, 11), (0, 30)), ((1, 900), (9, 10), (0, 30))],
+)
+def test_a_letterbox_keeps_the_shape_and_pads_the_rest_with_grey(shape, rows, columns):
+    expected = np.full((20, 30, 3), 128, np.uint8)
+    expected[slice(*rows), slice(*columns)] = 7
+    image = np.full((*shape, 3), 7, np.uint8)
+    assert np.array_equal(Preprocessing(20, 30, letterbox=True)(image), expected)
+
+
+def test_under_a_letterbox_a_random_crop_keeps_a_square_square():
+    image = np.zeros((400, 100, 3), np.uint8)
+    image[180:220, 30:70] = 255
+    rng, view = np.random.default_rng(0), Preprocessing(64, 64, letterbox=True)
+    for _ in range(20):
+        white = augment.resized_crop(image, rng, view, 0.7)[..., 0] > 200
+        assert abs(white.any(axis=0).sum() - white.any(axis=1).sum()) <= 1

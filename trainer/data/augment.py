@@ -87,11 +87,11 @@ def resized_crop(
         else (preprocessing.height, preprocessing.width)
     )
     box = _random_box(image, rng, (least_area, 1), width / height, stretch=4 / 3)
-    return (
-        preprocessing(image)
-        if box is None
-        else preprocessing.resize(_halved(image[box], preprocessing))
-    )
+    if box is None:
+        return preprocessing(image)
+    # Halving one side alone would change the shape, which a letterbox keeps.
+    crop = image[box] if preprocessing.letterbox else _halved(image[box], preprocessing)
+    return preprocessing.resize(crop)
 
 
 def _halved(image: np.ndarray, preprocessing: Preprocessing) -> np.ndarray:

@@ -5,12 +5,15 @@ from dataclasses import dataclass
 import cv2
 import numpy as np
 
+LETTERBOX_GREY = 128  # of the padding, in each channel
+
 
 @dataclass(frozen=True)
 class Preprocessing:
     height: int
     width: int
     center_crop: float | None = None  # the share of the side that is kept; None stretches it all
+    letterbox: bool = False  # pad to the input's shape, in place of stretching
 
     def __call__(self, image: np.ndarray) -> np.ndarray:
         if self.center_crop is not None:
@@ -23,7 +26,23 @@ class Preprocessing:
 
     def resize(self, image: np.ndarray) -> np.ndarray:
         """A new uint8 [height, width, 3]."""
+        rows, columns = self.content_size(*image.shape[:2])
         # Bilinear is several times faster, but skips pixels when it shrinks more than twofold.
-        skips = image.shape[0] > 2 * self.height or image.shape[1] > 2 * self.width
+        skips = image.shape[0] > 2 * rows or image.shape[1] > 2 * columns
         method = cv2.INTER_AREA if skips else cv2.INTER_LINEAR
-        return cv2.resize(image, (self.width, self.height), interpolation=method)
+        content = cv2.resize(image, (columns, rows), interpolation=method)
+        if (rows, columns) == (self.height, self.width):
+            return content
+        padded = np.full((self.height, self.width, 3), LETTERBOX_GREY, np.uint8)
+        top, left = (self.height - rows) // 2, (self.width - columns) // 2
+        padded[top : top + rows, left : left + columns] = content
+        return padded
+
+    def content_size(self, height: int, width: int) -> tuple[int, int]:
+        """The rows and columns of the input that an image of this size fills."""
+        if not self.letterbox:
+            return self.height, self.width
+        # Halves round up, in whole numbers, so that any runtime gets the same size.
+        rows = (2 * height * self.width + width) // (2 * width)
+        columns = (2 * width * self.height + height) // (2 * height)
+        return max(1, min(rows, self.height)), max(1, min(columns, self.width))

@@ -13,7 +13,7 @@ from ..core.files import atomic_folder, write_text
 from ..core.labels import LabelSpace
 from ..core.params import flatten
 from ..core.yaml12 import dump_yaml, read_yaml
-from .card import PARAMS_FILE, WEIGHTS_FILE, Card, read_card, write_card
+from .card import PARAMS_FILE, TRAINED_ON_FILE, WEIGHTS_FILE, Card, read_card, write_card
 from .network import Network
 from .pretrained.find import PretrainedWeights
 from .tensors import Tensors, read_tensors, write_tensors
@@ -76,11 +76,20 @@ def weights_of(layer: nn.Layer) -> Tensors:
     return {name: tensor.detach().clone().numpy() for name, tensor in layer.state_dict().items()}
 
 
-def save_model(folder: Path, card: Card, weights: Tensors, params: dict[str, Any]) -> None:
+def save_model(
+    folder: Path,
+    card: Card,
+    weights: Tensors,
+    params: dict[str, Any],
+    trained_on: np.ndarray | None = None,
+) -> None:
+    """`trained_on` holds the digests of the images that the weights have learnt from."""
     with atomic_folder(folder) as draft:
         write_tensors(draft / WEIGHTS_FILE, weights)
         write_card(draft, card)
         write_text(draft / PARAMS_FILE, dump_yaml(params))
+        if trained_on is not None:
+            np.save(draft / TRAINED_ON_FILE, np.unique(trained_on).astype("<u8"))
 
 
 def load_model(folder: Path) -> tuple[Card, Network]:

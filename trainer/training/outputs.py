@@ -2,6 +2,8 @@
 
 from typing import Any
 
+import numpy as np
+
 from ..core.files import write_csv, write_json
 from ..models.card import Card
 from ..models.store import save_model
@@ -9,11 +11,13 @@ from .job import Job
 from .state import TrainState
 
 
-def write_results(job: Job, card: Card, state: TrainState, params: dict[str, Any]) -> str:
+def write_results(
+    job: Job, card: Card, state: TrainState, params: dict[str, Any], trained_on: np.ndarray
+) -> str:
     """Save the chosen weights, or with no val split the last ones. Gives a line that says so."""
     progress = state.progress
     best = progress.best or {"epoch": progress.epoch, "weights": "raw"}
-    save_model(job.out, card, state.chosen_weights(), params)
+    save_model(job.out, card, state.chosen_weights(), params, trained_on)
     metrics = {
         "epochs": progress.epoch,
         "updates": progress.update,

@@ -94,7 +94,7 @@ def train(job: Job, group: ProcessGroup, stop: StopRequest) -> None:
             log.write(str(error) if isinstance(error, Interrupted) else f"Error: {error}")
             raise
         if folder:
-            log.say(write_results(job, card, run.state, params))
+            log.say(write_results(job, card, run.state, params, _trained_on(pack)))
             mark_finished(folder)
             Checkpoints(folder).keep(1)
             thin_runs(runs_folder(), job.runtime.keep_runs, spare=named)
@@ -107,7 +107,8 @@ def start_model(job: Job, pack: Pack) -> tuple[Card, Network]:
     if params.to_static:
         check_compilable(params.amp, syncs_batch_norm(params.sync_batch_norm, params.processes))
     pretrained, model = find_pretrained(job.model), job.model
-    preprocessing = Preprocessing(model.image_size[0], model.image_size[1], model.center_crop)
+    height, width = model.image_size
+    preprocessing = Preprocessing(height, width, model.center_crop, model.letterbox)
     card = Card(
         pretrained.architecture,
         pack.space,
@@ -123,6 +124,10 @@ def start_model(job: Job, pack: Pack) -> tuple[Card, Network]:
     if not params.to_static:
         speed_up(network)
     return card, network
+
+
+def _trained_on(pack: Pack) -> np.ndarray:
+    return pack.image_digests[pack.rows("train")]
 
 
 def _check_data(job: Job, pack: Pack) -> None:
