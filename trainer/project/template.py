@@ -21,6 +21,7 @@ def maintained_files() -> Files:
     """Those that `oarlock upgrade` renews, unless the user has edited them."""
     return {
         **_carried(*_MAINTAINED),
+        **_unconverted("stages", "plugins", "curation", "metrics", "data/weights"),
         "README.md": Path(__file__).with_name("project_readme.md").read_bytes(),
         "dvc.yaml": thin_pipeline((ROOT / "dvc.yaml").read_text("utf-8")).encode(),
         # With no line end, git cannot convert one.
@@ -34,7 +35,7 @@ def settings_files() -> Files:
 
 
 def sample_files() -> Files:
-    return _carried("data/sample/")
+    return _carried("data/sample/") | _unconverted("data/sample")
 
 
 def thin_pipeline(text: str) -> str:
@@ -48,3 +49,8 @@ def thin_pipeline(text: str) -> str:
 
 def _carried(*starts: str) -> Files:
     return {n: (ROOT / n).read_bytes() for n in carried_names(ROOT) if n.startswith(starts)}
+
+
+def _unconverted(*folders: str) -> Files:
+    """DVC hashes these folders, so a line-end conversion by git would make their stages stale."""
+    return {f"{folder}/.gitattributes": b"* -text\n" for folder in folders}
