@@ -97,6 +97,22 @@ class ModelParams(Part):
         return PurePosixPath(self.pretrained or "").is_relative_to(WEIGHTS_FOLDER)
 
     @model_validator(mode="after")
+    def _choices_agree(self) -> "ModelParams":
+        if self.features == "auto" and self.freeze is not True:
+            raise refuse(
+                "features",
+                "auto compares heads on fixed features, so it needs model.freeze: true. "
+                "To train the backbone, write last or layers.",
+            )
+        if self.letterbox and self.center_crop is not None:
+            raise refuse(
+                "letterbox",
+                "it keeps the whole image, and model.center_crop keeps its middle. "
+                "Set letterbox to false, or center_crop to null.",
+            )
+        return self
+
+    @model_validator(mode="after")
     def _weights_are_watched(self) -> "ModelParams":
         if self.pretrained is None and self.type == "auto":
             raise refuse(

@@ -7,6 +7,7 @@ from paddle import nn
 
 from .backbones import vision
 from .backbones.convnet import ConvNet
+from .backbones.staged import Staged
 
 # A user's backbone may index or join its maps by axis, so only these exact types are switched.
 _CONVNETS = (
@@ -32,5 +33,5 @@ def set_channels_last(backbone: nn.Layer) -> None:
             layer._data_format, layer._channel_dim = "NHWC", 3
         elif isinstance(layer, nn.BatchNorm2D | nn.AdaptiveAvgPool2D):
             layer._data_format = "NHWC"
-        elif isinstance(layer, nn.MaxPool2D | ConvNet):
+        elif isinstance(layer, nn.MaxPool2D | Staged):
             layer.data_format = "NHWC"

@@ -4,10 +4,12 @@ import numpy as np
 import paddle
 from paddle import nn
 
+from .staged import Staged, run_stages
+
 _GRID = 4
 
 
-class ConvNet(nn.Layer):
+class ConvNet(Staged):
     """3x3 convolutions that halve the map after the first, pooled to a 4x4 grid."""
 
     def __init__(
@@ -32,10 +34,14 @@ class ConvNet(nn.Layer):
         pool = paddle.to_tensor(np.kron(_bins(rows), _bins(columns)), "float32")
         self.register_buffer("pool", pool, persistable=False)
         self.dropout = nn.Dropout(dropout)
-        self.data_format = "NCHW"
 
     def forward(self, images: paddle.Tensor) -> paddle.Tensor:
-        maps = self.blocks(images)
+        return self.pooled(self.blocks(images))
+
+    def stage_maps(self, images: paddle.Tensor) -> list[paddle.Tensor]:
+        return run_stages(self.blocks, images)
+
+    def pooled(self, maps: paddle.Tensor) -> paddle.Tensor:
         if self.data_format == "NHWC":  # the head's weights expect the features channel by channel
             maps = maps.transpose([0, 3, 1, 2])
         if self._pools:

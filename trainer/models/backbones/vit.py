@@ -103,7 +103,9 @@ class ViT(nn.Layer):
         """`drop_path` is the last block's drop rate; it rises evenly from 0 at the first."""
         super().__init__()
         self._pool = pool
-        self.embed = Embedding((size[0] // patch_size, size[1] // patch_size), width, patch_size)
+        self._grid = (size[0] // patch_size, size[1] // patch_size)
+        self._quarters = {-(-depth * quarter // 4) for quarter in (1, 2, 3, 4)}
+        self.embed = Embedding(self._grid, width, patch_size)
         hidden = round(width * mlp_ratio)
         drop_rates = [drop_path * i / max(depth - 1, 1) for i in range(depth)]
         self.blocks = nn.Sequential(
@@ -117,3 +119,23 @@ class ViT(nn.Layer):
     def forward(self, images: paddle.Tensor) -> paddle.Tensor:
         tokens = self.blocks(self.embed(images))
         return self.norm(tokens[:, 0] if self._pool == "token" else tokens[:, 1:].mean(axis=1))
+
+    def features_by_depth(self, images: paddle.Tensor) -> list[paddle.Tensor]:
+        """The class token and the mean patch token, after each quarter of the blocks."""
+        tokens, features = self.embed(images), []
+        for index in range(len(self.blocks)):
+            tokens = self.blocks[index](tokens)
+            if index + 1 in self._quarters:
+                features += self._summaries(tokens)
+        return features
+
+    def _summaries(self, tokens: paddle.Tensor) -> list[paddle.Tensor]:
+        """The one that `pool` chooses comes last."""
+        first, patches = self.norm(tokens[:, 0]), tokens[:, 1:]
+        if self._pool == "token":
+            return [self.norm(patches).mean(axis=1), first]
+        return [first, self.norm(patches.mean(axis=1))]
+
+    def feature_map(self, images: paddle.Tensor) -> paddle.Tensor:
+        patches = self.norm(self.blocks(self.embed(images))[:, 1:])
+        return patches.reshape([0, *self._grid, patches.shape[-1]])

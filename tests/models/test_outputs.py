@@ -1,0 +1,84 @@
+"""Features by depth and the last map, against the outputs of the backbones' own blocks."""
+
+import numpy as np
+import paddle
+import pytest
+
+from tests.models.test_backbones import SMALL, build
+from trainer.core.errors import UserError
+from trainer.core.params import parse_section
+from trainer.models.backbones.outputs import feature_map, features_by_depth
+from trainer.models.config import ModelParams
+from trainer.models.layout import set_channels_last, suits_channels_last
+
+SIZE = (64, 96)
+# Each with the widths of its depths, and the grid of its last map.
+KINDS = [
+    ("convnet", {}, [16, 32, 64, 2048], [8, 12]),
+    ("resnet18", {}, [64, 128, 256, 512], [2, 3]),
+    ("mobilenet_v1", {"scale": 0.25}, [32, 64, 128, 256], [2, 3]),
+    ("mobilenet_v2", {"scale": 0.35}, [8, 16, 32, 1280], [2, 3]),
+    ("mobilenet_v3_small", {"scale": 0.5}, [8, 16, 24, 288], [2, 3]),
+    ("vit_tiny", SMALL | {"depth": 4}, [16] * 8, [8, 12]),
+    ("dinov2_small", SMALL | {"pool": "mean"}, [16] * 4, [8, 12]),
+]
+
+
+def images():
+    return paddle.to_tensor(np.random.default_rng(0).normal(size=(2, 3, *SIZE)), "float32")
+
+
+@pytest.mark.parametrize(("kind", "args", "widths", "grid"), KINDS, ids=[k[0] for k in KINDS])
+def test_the_last_depth_is_the_plain_output_in_either_layout(kind, args, widths, grid):
+    backbone = build(kind, args, size=SIZE)[1].backbone
+    depths, maps = features_by_depth(backbone, images()), feature_map(backbone, images())
+    assert [depth.shape for depth in depths] == [[2, width] for width in widths]
+    assert np.array_equal(depths[-1].numpy(), backbone(images()).numpy())
+    assert maps.shape[:3] == [2, *grid]
+    if suits_channels_last(backbone, repeatable=False):
+        set_channels_last(backbone)
+        turned = images().transpose([0, 2, 3, 1])
+        found = [*features_by_depth(backbone, turned), feature_map(backbone, turned)]
+        for ours, expected in zip(found, [*depths, maps], strict=True):
+            np.testing.assert_allclose(ours, expected, atol=1e-4 * float(expected.abs().max()))
+
+
+def test_a_vits_depths_are_its_normed_tokens_after_each_quarter():
+    backbone = build("vit_tiny", SMALL | {"depth": 8}, size=SIZE)[1].backbone
+    seen = []
+    for block in backbone.blocks:
+        block.register_forward_post_hook(lambda layer, inputs, output: seen.append(output))
+    depths = features_by_depth(backbone, images())
+    normed = [backbone.norm(tokens).numpy() for tokens in seen[1::2]]
+    expected = [part for tokens in normed for part in (tokens[:, 1:].mean(axis=1), tokens[:, 0])]
+    np.testing.assert_allclose([depth.numpy() for depth in depths], expected, atol=1e-5)
+
+
+@pytest.mark.parametrize(("kind", "args"), [KINDS[i][:2] for i in (0, 2, 5)])
+def test_the_depths_can_be_traced(kind, args):
+    backbone = build(kind, args, size=SIZE)[1].backbone
+    shape = [paddle.static.InputSpec([None, 3, *SIZE])]
+
+    def depths(pixels):
+        return features_by_depth(backbone, pixels)
+
+    traced = paddle.jit.to_static(depths, shape, full_graph=True)
+    for ours, expected in zip(traced(images()), features_by_depth(backbone, images()), strict=True):
+        np.testing.assert_allclose(ours, expected, atol=1e-4 * float(expected.abs().max()))
+
+
+def test_a_backbone_without_depths_is_told_which_method_it_lacks():
+    with pytest.raises(UserError, match=r"features_by_depth\(images\)"):
+        features_by_depth(paddle.nn.Flatten(), images())
+
+
+@pytest.mark.parametrize(
+    ("model", "message"),
+    [
+        ({"features": "auto", "freeze": 1}, "model.features: auto .* needs model.freeze: true"),
+        ({"letterbox": True, "center_crop": 0.9}, "model.letterbox: .*center_crop"),
+    ],
+)
+def test_params_that_exclude_each_other_are_refused(model, message):
+    with pytest.raises(UserError, match=message):
+        parse_section({"model": model}, "model", ModelParams)
