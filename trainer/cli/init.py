@@ -18,6 +18,9 @@ from ..project.create import create_project
     type=click.Path(path_type=Path),
     help="A folder of class folders, or of images and a table. Without it: the sample.",
 )
+@click.option(
+    "--labels", metavar="FILE", multiple=True, help="The label file, in the data's folder."
+)
 @click.option("--recipe", metavar="NAME", help="A file in recipes/, in place of the one picked.")
 @click.option(
     "--minutes",
@@ -26,9 +29,11 @@ from ..project.create import create_project
     show_default=True,
     help="About how long the first run may take on this machine.",
 )
-def init(folder: Path, data: Path | None, recipe: str | None, minutes: float) -> None:
+def init(
+    folder: Path, data: Path | None, labels: tuple[str, ...], recipe: str | None, minutes: float
+) -> None:
     """Write a git and DVC project into DIR, ready for `dvc repro`. No file is overwritten."""
-    lines = create_project(folder, data, recipe, Hints(), minutes)
+    lines = create_project(folder, data, recipe, Hints(labels), minutes)
     print("\n".join([f"Wrote a project in {folder}.", *lines]))
     print(f"\nNext:\n  {' && '.join(_next_commands(folder))}")
 

@@ -38,6 +38,8 @@ _LARGE_SET = 50_000
 class Hints:
     """What the user said in place of a guess."""
 
+    labels: tuple[str, ...] = ()
+
 
 @dataclass(frozen=True)
 class Guess:
@@ -60,6 +62,10 @@ def guess_data(folder: Path, hints: Hints | None = None) -> Guess:
     """A label file that names the folder's images wins over class folders."""
     tree, notes = walk(folder), list[str]()
     candidates = _candidates(tree, notes)
+    if hints and hints.labels:
+        candidates = [one for one in candidates if one.name in hints.labels]
+        if not candidates:
+            raise UserError(f"--labels: {listed(hints.labels)} names no image in {folder}.")
     chosen: dict[str, Any] = {"path": str(folder)}
     if candidates:
         chosen |= _from_tables(tree, candidates, notes)
