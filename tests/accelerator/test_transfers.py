@@ -94,7 +94,7 @@ def test_frozen_features_take_amp_large_batches_and_one_wait(
         return frozen_features(card, network, Pack(pack), splits, 16, 0, ProcessGroup())["train"]
 
     half = features(level="O2")
-    assert seen == [(size, paddle.float16, seen[0][2]) for size in (64, 64, 22)]
+    assert seen == [(size, paddle.float16, seen[0][2]) for size in (64, 64, 64)]
     full = features()
     assert 0 < np.abs(full - half).max() < 0.01 * np.abs(full).max()
     assert np.array_equal(features(level="O2"), half)

@@ -73,7 +73,7 @@ def test_dropping_copies_leaves_one_of_each_and_none_in_dispute(copied):
     result = packed(copied, duplicates="drop")
     assert sorted(result.pack.names) == sorted(f"{'ab'[n % 2]}/{n}.png" for n in range(1, 150))
     assert result.metrics["skipped"] == 12
-    assert (result.pack.folder / "images.bin").stat().st_size == 149 * 64 * 48 * 3
+    assert sum(f.stat().st_size for f in result.pack.folder.glob("images/*")) == 149 * 64 * 48 * 3
     for row, name in enumerate(result.pack.names):
         assert np.array_equal(result.pack.image(row), picture(int(Path(name).stem), (64, 48)))
 

@@ -225,14 +225,14 @@ def test_a_frozen_backbone_runs_once_over_the_images(trial, monkeypatch):
     monkeypatch.setattr(Network, "features", lambda n, x: seen.append(len(x)) or features(n, x))
     frozen = {"freeze": True}
     run = trial(frozen, augment={}).run()
-    assert sum(n for n in seen if n > 1) == 70 + 21
+    assert 70 + 21 <= sum(n for n in seen if n > 1) < 2 * (70 + 21)  # batches are padded
     seen.clear()
     run.train["lr"] = 0.02
     run.run()
     assert sum(n for n in seen if n > 1) == 0
     assert run.outputs() == trial(frozen, augment={}, lr=0.02).run().outputs()
-    (shard,) = run.folder.glob("runs/features/*/train-0.bin")
-    shard.write_bytes(shard.read_bytes()[:-4] + b"\1\1\1\1")
+    for segment in run.folder.glob("runs/features/*/*.bin"):
+        segment.write_bytes(b"\1\1\1\1" + segment.read_bytes()[4:])
     before = run.outputs()
     assert run.run().outputs() == before
 

@@ -1,28 +1,29 @@
-"""A frozen backbone's features, computed once and kept in runs/features/."""
+"""A frozen backbone's features, computed once for each image and kept in runs/features/."""
 
 import hashlib
-import shutil
-from pathlib import Path
+from collections import Counter
+from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
+from ..core.cache import DEFAULT_GB, Cache
 from ..core.console import track
-from ..core.files import atomic_file, value_digest
 from ..cpu_kernels.fast_layers import speed_up
 from ..models.card import Card
 from ..models.network import Network
 from ..pack.reader import Pack
-from ..runtime.config import AmpParams, runs_folder
+from ..runtime.config import AmpParams
 from ..runtime.device import on_gpu
-from ..runtime.identity import code_digest, machine_kind
-from ..runtime.precision import uses_amp
+from ..runtime.identity import feature_code_digest, machine_kind
+from ..runtime.precision import FLOAT32, uses_amp
 from ..runtime.process_group import ProcessGroup
 from .loop import chunks, infer_together, pack_batches
 
-# A batch's size can change the last bits of its results, so it never depends on free memory.
-_CPU_BATCH, _LARGEST_BATCH = 32, 256
-_SHARD_BATCHES = 16  # in a file: the most that an interruption loses
-_SETS_KEPT = 5
+# A batch's size can change the last bits of its results. So it never depends on free memory, and
+# a short batch is padded.
+_CPU_BATCH, _LARGEST_BATCH = 24, 256
+_SAVED_BATCHES = 16  # at a time: the most that an interruption loses
 
 
 def frozen_features(
@@ -33,6 +34,7 @@ def frozen_features(
     batch_size: int,
     workers: int,
     group: ProcessGroup,
+    cache_gb: float = DEFAULT_GB,
 ) -> dict[str, np.ndarray]:
     """Collective. float32 [images, features] for each split, the same bytes whether kept or new.
 
@@ -40,66 +42,93 @@ def frozen_features(
     """
     network.eval()
     speed_up(network)  # whoever computes them must get the same bits
-    folder = runs_folder() / "features" / _key(card, network, pack)
-    width = network.feature_width
-    batch = min(max(4 * batch_size, _CPU_BATCH), _LARGEST_BATCH) if on_gpu() else _CPU_BATCH
+    batch = min(max(4 * batch_size, 32), _LARGEST_BATCH) if on_gpu() else _CPU_BATCH
+    recipe, width = _recipe(network, batch), network.feature_width
 
-    def compute(rows: np.ndarray, amp: AmpParams) -> bytes:
-        features = np.zeros((len(rows), width), np.float32)
-        if mine := chunks(np.arange(len(rows)), batch)[group.rank :: group.world_size]:
-            batches = pack_batches(pack, card.preprocessing, (rows[part] for part in mine), workers)
-            features[np.concatenate(mine)] = infer_together(network.features, batches, amp)
-        return group.all_reduce_array(features).tobytes()
-
+    backbone = _Batches(card, network, pack, batch, workers, group)
     result, computed = {}, 0
     for split, amp in splits.items():
-        shards, data = chunks(pack.rows(split), _SHARD_BATCHES * batch), bytearray()
-        shown = track(shards, f"Features of {split}", len(shards)) if group.is_main else shards
-        for number, rows in enumerate(shown):
-            path = folder / f"{split}{_variant(network, amp, batch)}-{number}.bin"
-            if not (shard := group.broadcast(_read(path) if group.is_main else b"")):
-                shard, computed = compute(rows, amp), computed + len(rows)
-                if group.is_main:
-                    with atomic_file(path) as draft:
-                        draft.write_bytes(hashlib.sha256(shard).digest() + shard)
-            data += shard
-        result[split] = np.frombuffer(data, np.float32).reshape(-1, width)
+        precision = f"{amp.level}-{amp.dtype}" if uses_amp(amp) else "float32"
+        cache = Cache("features", [recipe, precision], cache_gb) if group.is_main else None
+        rows = pack.rows(split)
+        keys = pack.packed_digests(rows)
+        features, missing = _kept(cache, keys, width, group)
+        parts = chunks(missing, _SAVED_BATCHES * batch)
+        for part in track(parts, f"Features of {split}", len(parts)) if group.is_main else parts:
+            features[part] = backbone.features(rows[part], amp)
+            if cache:
+                for place in part:
+                    cache.put(keys[place], features[place].tobytes())
+                cache.flush()
+        result[split], computed = features, computed + len(missing)
     if group.is_main:
         kept = sum(map(len, result.values())) - computed
         print(f"Features of {' and '.join(splits)}: {computed:,} computed, {kept:,} reused.")
-        _thin(folder)
     return result
 
 
-def _key(card: Card, network: Network, pack: Pack) -> str:
+@dataclass(frozen=True)
+class _Batches:
+    """Runs the backbone so that an image's features do not depend on the others in its batch."""
+
+    card: Card
+    network: Network
+    pack: Pack
+    size: int
+    workers: int
+    group: ProcessGroup
+
+    def features(self, rows: np.ndarray, amp: AmpParams) -> np.ndarray:
+        """Collective."""
+        features = np.zeros((len(rows), self.network.feature_width), np.float32)
+        mine = np.array_split(np.arange(len(rows)), self.group.world_size)[self.group.rank]
+        if len(mine):
+            batch, turn = np.divmod(np.arange(len(mine)), len(self._slots))
+            places = batch * self.size + self._slots[turn]
+            padded = np.full((batch[-1] + 1) * self.size, rows[0])
+            padded[places] = rows[mine]
+            parts = chunks(padded, self.size)
+            batches = pack_batches(self.pack, self.card.preprocessing, parts, self.workers)
+            # Adding turns -0 into 0, as a sum over several processes does.
+            features[mine] += infer_together(self.network.features, batches, amp)[places]
+        return self.group.all_reduce_array(features)
+
+    @cached_property
+    def _slots(self) -> np.ndarray:
+        """The places in a batch that round alike. The others hold padding.
+
+        MKL sums the rows at the edge of a thread's share of a product in another order. Which those
+        are depends on the processor and the threads, so one image is tried in every place.
+        """
+        if on_gpu():
+            return np.arange(self.size)
+        shape = (1, self.card.preprocessing.height, self.card.preprocessing.width, 3)
+        noise = np.random.RandomState(0).randint(256, size=shape, dtype=np.uint8)
+        outputs = infer_together(self.network.features, [noise.repeat(self.size, 0)], FLOAT32)
+        bits = [row.tobytes() for row in outputs]
+        usual = Counter(bits).most_common(1)[0][0]
+        return np.flatnonzero([one == usual for one in bits])
+
+
+def _recipe(network: Network, batch: int) -> list[object]:
+    """All, beside an image and the precision, that decides the bits of its features."""
     weights = hashlib.sha256()
     for tensor in network.backbone.state_dict().values():
         weights.update(tensor.numpy().tobytes())
-    shape = [network.feature_key, network.fast_paths]
-    return value_digest([pack.digest, weights.hexdigest(), shape, code_digest(), machine_kind()])[
-        :16
-    ]
+    shape = [network.feature_key, network.feature_width, network.fast_paths, network.layout, batch]
+    return [weights.hexdigest(), shape, feature_code_digest(), machine_kind()]
 
 
-def _variant(network: Network, amp: AmpParams, batch: int) -> str:
-    """What else decides a GPU's bits."""
-    if not on_gpu():
-        return ""
-    precision = f"{amp.level}-{amp.dtype}" if uses_amp(amp) else "float32"
-    return f"-{precision}-{network.layout}-{batch}"
-
-
-def _read(path: Path) -> bytes:
-    """Nothing, where the file is absent or damaged."""
-    try:
-        data = path.read_bytes()
-    except FileNotFoundError:
-        return b""
-    return data[32:] if hashlib.sha256(data[32:]).digest() == data[:32] else b""
-
-
-def _thin(current: Path) -> None:
-    current.touch()
-    sets = sorted(current.parent.iterdir(), key=lambda path: path.stat().st_mtime, reverse=True)
-    for old in sets[_SETS_KEPT:]:
-        shutil.rmtree(old, ignore_errors=True)
+def _kept(
+    cache: Cache | None, keys: list[int], width: int, group: ProcessGroup
+) -> tuple[np.ndarray, np.ndarray]:
+    """Collective. The features in the main process's cache, and the places of those it lacks."""
+    features, found = np.zeros((len(keys), width), np.float32), np.zeros(len(keys), np.int64)
+    for part in chunks(np.arange(len(keys)), 4096):
+        for place in part:
+            if cache and (value := cache.get(keys[place])):
+                features[place], found[place] = np.frombuffer(value, np.float32), 1
+        found[part] = group.all_reduce_array(found[part])
+        if found[part].any():
+            features[part] = group.all_reduce_array(features[part])
+    return features, np.flatnonzero(found == 0)

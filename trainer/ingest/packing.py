@@ -1,39 +1,49 @@
-"""Decoding each image once, into the pack's files."""
+"""Decoding each image once, into the pack's files. Decoded images are kept in runs/pixels/."""
 
 import shutil
+import struct
+from contextlib import suppress
 from dataclasses import dataclass
+from importlib.metadata import PackageNotFoundError, version
 from itertools import islice
 from pathlib import Path
 
+import cv2
 import numpy as np
 
+from ..core import limits
+from ..core.cache import Cache, source_digest
 from ..core.console import track
 from ..core.errors import UserError
 from ..core.threads import core_count, ordered_map
 from ..images.decode import FACTS, BadImage, read_photo
 from ..pack import codec
+from ..pack.pack_format import short_digest
 from ..pack.writer import PackWriter
 from .duplicates import THUMBNAIL_BYTES, fingerprint
 from .listing import Listing
 
 _SIZE_SAMPLE = 32
 _CHUNK = 8  # images in a thread's task
+_DECODING_CODE = ("images", "pack", "core/limits.py", "ingest/packing.py", "ingest/duplicates.py")
+# Before an image's packed bytes: its height, width, FACTS, and the two parts of its fingerprint.
+_HEAD = struct.Struct(f"<ii{FACTS.itemsize}s16s{THUMBNAIL_BYTES}s")
 
 
 @dataclass(frozen=True)
 class _Decoded:
-    data: bytes
-    shape: tuple[int, ...]
-    facts: np.ndarray
-    digest: bytes
-    thumbnail: np.ndarray
+    file_digest: int
+    record: bytes  # _HEAD, then the packed bytes
+    is_new: bool
 
 
 class Packer:
     """Decodes a listing's images into `writer`, in which a row is an entry of the listing."""
 
-    def __init__(self, writer: PackWriter, listing: Listing) -> None:
+    def __init__(self, writer: PackWriter, listing: Listing, cache_gb: float) -> None:
         self._writer, self._listing = writer, listing
+        recipe = [writer.settings, source_digest(*_DECODING_CODE), _library_versions()]
+        self._cache = Cache("pixels", recipe, cache_gb)
         self.digests = np.zeros(len(listing.entries), "S16")
         self.facts = np.zeros(len(listing.entries), FACTS)
         self.thumbnails = np.zeros((len(listing.entries), THUMBNAIL_BYTES), np.uint8)
@@ -41,7 +51,7 @@ class Packer:
     def write_images(self) -> dict[int, str]:
         """Returns why each image that could not be decoded failed, by row."""
         self._announce_size()
-        sources, cores, failed = self._listing.sources(), core_count(), {}
+        sources, cores, failed, decoded = self._listing.sources(), core_count(), {}, 0
         chunks = iter(lambda: list(islice(sources, _CHUNK)), [])
         done = ordered_map(lambda chunk: list(map(self._decode, chunk)), chunks, cores, 2 * cores)
         images = track((image for chunk in done for image in chunk), "Packing", len(self.digests))
@@ -50,24 +60,35 @@ class Packer:
                 if isinstance(image, str):
                     failed[row] = image
                     continue
-                append(row, image.data, image.shape)
-                self.facts[row] = image.facts
-                self.digests[row], self.thumbnails[row] = image.digest, image.thumbnail
+                height, width, facts, self.digests[row], small = _HEAD.unpack_from(image.record)
+                self.facts[row] = np.frombuffer(facts, FACTS)[0]
+                self.thumbnails[row] = np.frombuffer(small, np.uint8)
+                append(row, image.record[_HEAD.size :], (height, width), image.file_digest)
+                if image.is_new:
+                    self._cache.put(image.file_digest, image.record)
+                    decoded += 1
+        self._cache.flush()
+        print(f"Images: {decoded:,} decoded, {len(self.digests) - len(failed) - decoded:,} reused.")
         return failed
 
     def _decode(self, source: Path | bytes) -> _Decoded | str:
         try:
-            pixels, facts = read_photo(source, self._writer.settings)
+            # Read once, so that the digest is of the very bytes that are decoded.
+            data = source if isinstance(source, bytes) else _content(source)
+            digest = short_digest(data)
+            if data and (record := self._cache.get(digest)):
+                return _Decoded(digest, record, is_new=False)
+            pixels, facts = read_photo(data or source, self._writer.settings)
         except BadImage as error:
             return error.reason
-        return _Decoded(
-            codec.encode(pixels, self._writer.settings), pixels.shape, facts, *fingerprint(pixels)
-        )
+        same, thumbnail = fingerprint(pixels)
+        head = _HEAD.pack(*pixels.shape[:2], facts.tobytes(), same, thumbnail.tobytes())
+        return _Decoded(digest, head + codec.encode(pixels, self._writer.settings), is_new=True)
 
     def _announce_size(self) -> None:
         cores, count = core_count(), len(self.digests)
         sample = ordered_map(self._decode, self._listing.sample(_SIZE_SAMPLE), cores, cores)
-        sizes = [len(image.data) for image in sample if not isinstance(image, str)]
+        sizes = [len(image.record) - _HEAD.size for image in sample if not isinstance(image, str)]
         need = count * sum(sizes) / max(1, len(sizes))
         free = shutil.disk_usage(self._writer.folder).free
         form = self._writer.settings["format"]
@@ -77,8 +98,26 @@ class Packer:
                 f"The pack needs about {_size(need)}, and the disk has {_size(free)} free. "
                 f"Free some space, {mend}or lower data.pack.size."
             )
+        if 3 * need > free:  # DVC's copy of the pack has the better claim
+            self._cache.stop_writing()
         advice = " data.pack.format: jpeg is far smaller." if form == "raw" and need > 5e9 else ""
         print(f"Packing {count:,} images as {form}: about {_size(need)}.{advice}", flush=True)
+
+
+def _content(file: Path) -> bytes:
+    """Nothing, where the file cannot be read: the decoder then says why."""
+    with suppress(OSError):
+        if file.is_file() and file.stat().st_size <= limits.IMAGE_BYTES:
+            return file.read_bytes()
+    return b""
+
+
+def _library_versions() -> dict[str, str]:
+    versions = {"opencv": cv2.__version__}
+    for package in ("numpy", "pillow", "pillow-heif", "pi-heif"):
+        with suppress(PackageNotFoundError):
+            versions[package] = version(package)
+    return versions
 
 
 def _size(count: float) -> str:

@@ -22,7 +22,7 @@ from .packing import Packer
 from .split.assign import choose_splits
 
 
-def prepare(params: DataParams, out: Path, metrics: Path) -> None:
+def prepare(params: DataParams, out: Path, metrics: Path, cache_gb: float = 0) -> None:
     """Write the pack and audit.csv to the folder `out`, and the counts to the file `metrics`."""
     if out.resolve().is_relative_to(Path(params.path).resolve()):
         raise UserError(f"data.path: {params.path} holds {out}. Give the data its own folder.")
@@ -30,7 +30,7 @@ def prepare(params: DataParams, out: Path, metrics: Path) -> None:
     listing, labelling = read_listing(params, audit)
     with atomic_folder(out) as folder:
         writer = PackWriter(folder, params.pack_settings(), len(listing.entries))
-        packer = Packer(writer, listing)
+        packer = Packer(writer, listing, cache_gb)
         rows = _usable_rows(listing, labelling, packer, audit)
         if not len(rows) or (params.bad_rows == "stop" and audit.count("bad")):
             raise bad_rows(audit, len(rows), out / "audit.csv")
@@ -46,7 +46,10 @@ def prepare(params: DataParams, out: Path, metrics: Path) -> None:
         check_dataset(data, splits, params, audit)
         names = [entry.name for entry in data.entries]
         slices = {n: [e.slices[i] for e in data.entries] for i, n in enumerate(params.slices)}
-        writer.finish(data.rows, names, data.space, data.labels, splits, data.groups(), slices)
+        column = listing.classes.name if listing.classes else "label"
+        writer.finish(
+            data.rows, names, data.space, data.labels, splits, data.groups(), slices, column
+        )
         audit.write(folder / "audit.csv")
     counts = {split: int((splits == side).sum()) for side, split in enumerate(SPLITS)}
     counts["skipped"] = audit.count("bad", "dropped")

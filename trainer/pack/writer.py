@@ -2,14 +2,23 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
 from ..core.files import file_digest, value_digest, write_json
 from ..core.labels import LabelSpace
 from . import codec, pack_format
+
+# A new image costs DVC its whole shard, and each file costs DVC time: hence few images to a shard,
+# until that would make too many files.
+_LONGEST_SHARD = 7
+_MOST_SHARDS = 10_000
+
+Append = Callable[[int, bytes, tuple[int, ...], int], None]
 
 
 class PackWriter:
@@ -17,16 +26,18 @@ class PackWriter:
 
     def __init__(self, folder: Path, settings: dict[str, Any], count: int) -> None:
         self.folder, self.settings = folder, settings
-        self._file = folder / "images.bin"
+        self._file = folder / "unsharded.bin"
         self._index = np.zeros(count, pack_format.INDEX)
+        self._digests = np.zeros(count, pack_format.DIGESTS)
 
     @contextmanager
-    def appending(self) -> Iterator[Callable[[int, bytes, tuple[int, ...]], None]]:
-        """Yields a function that adds a row's encoded bytes, given its pixels' shape."""
+    def appending(self) -> Iterator[Append]:
+        """Yields a function that adds a row's encoded bytes, its shape and its file's digest."""
         with self._file.open("wb", buffering=1 << 20) as file:
 
-            def append(row: int, data: bytes, shape: tuple[int, ...]) -> None:
+            def append(row: int, data: bytes, shape: tuple[int, ...], digest: int) -> None:
                 self._index[row] = (file.tell(), len(data), *shape[:2], 0, 0)
+                self._digests[row] = (digest, pack_format.packed_digest(data, *shape[:2]))
                 file.write(data)
 
             yield append
@@ -45,30 +56,52 @@ class PackWriter:
         splits: np.ndarray,
         groups: np.ndarray,
         slices: dict[str, list[str]],
+        label_column: str,
     ) -> None:
         """Keep these rows, in rising order. The other arguments describe them."""
-        index = self._compacted(self._index[rows])
+        index, digests = self._index[rows], self._digests[rows]
+        index["offset"] = self._write_shards(index, digests)
         index["split"], index["group"] = splits, groups
-        np.save(self.folder / "index.npy", index)
-        np.save(self.folder / "labels.npy", labels)
+        for name, array in (("index", index), ("digests", digests), ("labels", labels)):
+            np.save(self.folder / f"{name}.npy", array)
         write_json(self.folder / "names.json", names)
         if slices:
             write_json(self.folder / "slices.json", slices)
-        files = ("images.bin", "index.npy", "labels.npy", "names.json")
+        files = ("digests.npy", "index.npy", "labels.npy", "names.json")
         about: dict[str, Any] = {"labels": space.to_json(), "pack": self.settings}
         digest = value_digest([about, *(file_digest(self.folder / name) for name in files)])
         about = {"format_version": pack_format.VERSION, **about, "digest": digest}
-        write_json(self.folder / "pack.json", about)
+        write_json(self.folder / "pack.json", about | {"label_column": label_column})
 
-    def _compacted(self, index: np.ndarray) -> np.ndarray:
-        """Close the gaps that dropped images left in images.bin."""
-        offsets = np.cumsum(index["length"]) - index["length"]
-        with self._file.open("r+b") as file:
-            for row in np.flatnonzero(offsets != index["offset"]):
-                file.seek(index["offset"][row])
-                data = file.read(index["length"][row])
-                file.seek(offsets[row])
-                file.write(data)
-            file.truncate(index["length"].sum())
-        index["offset"] = offsets
-        return index
+    def _write_shards(self, index: np.ndarray, digests: np.ndarray) -> np.ndarray:
+        """Gives each image's offset in its shard."""
+        (self.folder / "images").mkdir()
+        offsets = np.zeros(len(index), np.int64)
+        shards = list(pairwise([*shard_starts(digests["file"]).tolist(), len(index)]))
+        with self._file.open("r+b", buffering=0) as source:
+            # From the end, giving the space back, so that the disk never holds the pack twice.
+            for start, stop in reversed(shards):
+                with (self.folder / pack_format.shard_name(digests[start:stop])).open("wb") as file:
+                    for row in range(start, stop):
+                        offsets[row] = file.tell()
+                        source.seek(index["offset"][row])
+                        file.write(source.read(index["length"][row]))
+                source.truncate(index["offset"][start])
+        self._file.unlink()
+        return offsets
+
+
+def shard_starts(digests: np.ndarray) -> np.ndarray:
+    """The rows that begin a shard: of each run of neighbours, the one with the least digest.
+
+    That is winnowing (Schleimer et al. 2003). A cut depends only on the images near it, so one
+    that is added or removed leaves the other shards as they were.
+    """
+    longest = _LONGEST_SHARD
+    while 2 * len(digests) / (longest + 1) > _MOST_SHARDS:
+        longest *= 8
+    starts = [np.zeros(1, np.int64)]
+    for first in range(0, len(digests) - longest + 1, 1024):  # argmin copies what it is given
+        windows = sliding_window_view(digests, longest)[first : first + 1024]
+        starts.append(first + np.arange(len(windows)) + windows.argmin(axis=1))
+    return np.unique(np.concatenate(starts))

@@ -7,4 +7,4 @@ from .check import Params
 
 
 def run(params: Params) -> None:
-    prepare(params.data, Path("artifacts/data"), Path("metrics/data.json"))
+    prepare(params.data, Path("artifacts/data"), Path("metrics/data.json"), params.runtime.cache_gb)

@@ -5,6 +5,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field, model_validator
 
+from ..core.cache import DEFAULT_GB
 from ..core.params import Count, NonNegative, Positive, Section, Whole, refuse
 from ..core.places import real_project
 from ..core.threads import core_count
@@ -28,7 +29,7 @@ class RuntimeParams(Section):
     log_every: Count = 20
     checkpoint_seconds: Positive = 300
     keep_runs: Count = 5
-    cache_gb: NonNegative = 20
+    cache_gb: NonNegative = DEFAULT_GB
     profile: bool = False
     nodes: Count = 1
     node_rank: Whole = 0

@@ -4,6 +4,7 @@ import os
 import platform
 from pathlib import Path
 
+from ..core.cache import source_digest
 from ..core.code import stage_digest
 from ..core.files import file_digest, files_under, value_digest
 from ..core.plugins import stage_dependencies
@@ -11,17 +12,35 @@ from . import cuda
 
 # The data and the weights have digests of their own.
 _NOT_CODE = ("artifacts", "data/weights", "trainer", ".oarlock")
+_FEATURE_CODE = (
+    "models",
+    "cpu_kernels",
+    "runtime",
+    "inference/features.py",
+    "inference/loop.py",
+    "pack/codec.py",
+)
 
 
 def code_digest() -> str:
     """Of train's own code, and of whatever else dvc.yaml makes it depend on, such as plug-ins."""
-    files = {
+    return value_digest([stage_digest("train"), _project_code()])
+
+
+def feature_code_digest() -> str:
+    """Of the code that decides a backbone's features, whichever stage or command runs it."""
+    import cv2
+
+    return value_digest([source_digest(*_FEATURE_CODE), _project_code(), cv2.__version__])
+
+
+def _project_code() -> dict[str, str]:
+    return {
         file.as_posix(): file_digest(file)
         for path in stage_dependencies("train")
         if not any(map(path.is_relative_to, _NOT_CODE))
         for file in files_under(path)
     }
-    return value_digest([stage_digest("train"), files])
 
 
 def machine_kind() -> dict[str, str]:
