@@ -6,7 +6,7 @@ from hypothesis import settings
 
 from trainer.runtime.startup import load_paddle
 
-os.environ["DVC_NO_ANALYTICS"] = "1"
+os.environ["DVC_NO_ANALYTICS"] = os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 load_paddle(threads=1)
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=50, database=None)
