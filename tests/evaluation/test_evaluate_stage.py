@@ -11,12 +11,15 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy.special import expit, softmax
+from scipy.stats import binomtest
 from sklearn.calibration import calibration_curve
-from sklearn.metrics import balanced_accuracy_score, f1_score, log_loss
+from sklearn.metrics import accuracy_score, balanced_accuracy_score, f1_score, log_loss
 
 from tests.support.made_project import MIXED, evaluate, made_labels, made_logits
 from trainer.core.errors import UserError
+from trainer.core.files import write_json
 from trainer.core.labels import Attribute, LabelSpace
+from trainer.core.params import flatten
 from trainer.decisions.rules import Decisions
 from trainer.evaluation.calibration import reliability
 from trainer.evaluation.config import EvaluateParams
@@ -26,6 +29,7 @@ from trainer.models.card import read_card
 from trainer.pack.reader import Pack
 from trainer.runtime.config import RuntimeParams
 from trainer.scoring.predictions import read_predictions
+from trainer.scoring.trained import read_trained, was_trained_on
 
 ROOT = Path(__file__).parents[2]
 TUNED = {"threshold": "tuned", "temperature": "tuned", "resamples": 100}
@@ -96,7 +100,7 @@ def test_each_image_counts_once_whatever_the_batch_size(trial, tiny_pack):
     assert scores["val"]["acc1"] == model.metrics()["val"]["acc1"]
     run_evaluation(EvaluateParams(batch_size=64), RuntimeParams())
     whole = json.loads(Path("metrics/eval.json").read_bytes())
-    assert scores["test"] == pytest.approx(whole["test"], abs=1e-5)
+    assert flatten(scores["test"]) == pytest.approx(flatten(whole["test"]), abs=1e-5)
     assert whole["test"]["n"] == 21
 
 
@@ -151,7 +155,7 @@ def test_the_same_inputs_give_the_same_bytes(case):
 
 
 def test_intervals_stay_out_of_the_metrics_file(case):
-    scores = evaluate(*case)["test"]
+    scores = flatten(evaluate(*case)["test"])
     details = json.loads(Path("artifacts/eval/details.json").read_bytes())["splits"]["test"]
     assert list(scores) == ["n", "loss", *details["intervals"]]
     for name, ends in details["intervals"].items():
@@ -271,7 +275,7 @@ def test_damaged_decisions_are_refused(case, change, message):
 
 
 def confusion_rows():
-    lines = Path("metrics/plots/confusion.csv").read_text().splitlines()
+    lines = Path("metrics/plots/confusion.csv").read_text("utf-8").splitlines()
     return [tuple(row) for row in csv.reader(lines[1:])]
 
 
@@ -299,3 +303,58 @@ def test_dvc_plots_the_confusion_even_with_nothing_to_score(case):
     show = ["plots", "show", "metrics/plots/confusion.csv", "-t", "confusion.vl.json"]
     spec = json.loads(subprocess.check_output([*dvc, *show, "--show-vega"]))
     assert [(row["count"], row["rev"]) for row in spec["data"]["values"]] == [("0", "workspace")]
+
+
+def test_the_class_and_each_many_valued_column_have_their_accuracy(case):
+    _, labels, logits, splits = case
+    space = LabelSpace(
+        MIXED.classes, (Attribute("hat"), Attribute("top.colour", tuple("rgb")), Attribute("bag"))
+    )
+    scores = evaluate(space, labels, logits, splits, resamples=100)["test"]
+    known = (splits == 2) & (labels[:, 2] >= 0)
+    colour = 100 * accuracy_score(labels[known, 2], logits[known, 7:10].argmax(axis=1))
+    assert scores["columns"] == {
+        "label": {"acc": scores["acc1"]},
+        "top_colour": {"acc": round(colour, 4)},
+    }
+
+
+def test_slices_come_weakest_first_and_a_perfect_one_keeps_its_doubt(case, capsys):
+    space, labels, logits, _ = case
+    cameras = np.array(["good"] * 5 + ["", "old\x1b[2J"] * 72 + ["good"])
+    logits[cameras == "good", :6] = np.eye(6)[labels[cameras == "good", 0]]
+    logits[cameras == "old\x1b[2J", :6] *= -1
+    write_json(Path("artifacts/data/slices.json"), {"camera": cameras.tolist()})
+    evaluate(space, labels, logits, 2)
+    details = json.loads(Path("artifacts/eval/details.json").read_bytes())
+    rows = details["splits"]["test"]["slices"]["camera"]["values"]
+    assert [row["value"] for row in rows] == ["old\x1b[2J", "", "good"]
+    for row in rows:
+        right = (logits[:, :6].argmax(axis=1) == labels[:, 0])[cameras == row["value"]]
+        low, high = binomtest(right.sum(), len(right)).proportion_ci(method="wilson")
+        expected = {"score": 100 * right.mean(), "low": 100 * low, "high": 100 * high}
+        assert row["scores"]["acc1"] == pytest.approx(expected, abs=0.01)
+    assert "Weakest camera: old\\x1b[2J, n = 72" in capsys.readouterr().out
+    assert saved().slices == {"camera": cameras.tolist()}
+
+
+def test_the_stored_digests_tell_training_images_from_the_others(case):
+    evaluate(*case, resamples=100)
+    digests = Pack(Path("artifacts/data")).image_digests
+    trained = read_trained(Path("artifacts/eval/trained.parquet").read_bytes(), "trained")
+    assert np.array_equal(was_trained_on(digests, trained), case[3] == 0)
+    assert np.array_equal(saved().digests, digests[case[3] == 2])
+
+
+def test_a_class_name_cannot_leave_the_script_of_dvc_plots():
+    names = ("</script><script>alert(1)</script>", "<!--<script>", "\x1b[31m", "<18")
+    evaluate(LabelSpace(names), np.arange(4)[:, None], np.eye(4), 2, resamples=100)
+    shutil.copy(ROOT / "stages/confusion.vl.json", ".")
+    dvc = [sys.executable, "-m", "dvc"]
+    subprocess.run([*dvc, "init", "-q", "--no-scm"], check=True)
+    show = ["plots", "show", "metrics/plots/confusion.csv", "-t", "confusion.vl.json"]
+    subprocess.run([*dvc, *show], check=True)
+    body = Path("dvc_plots/index.html").read_text().partition("<body>")[2]
+    assert (body.count("<script"), body.count("</script"), body.count("<!--")) == (1, 1, 0)
+    shown = [row[1].replace("\N{WORD JOINER}", "") for row in confusion_rows()]
+    assert shown == [*names[:2], "\\x1b[31m", "<18"]

@@ -8,7 +8,7 @@ from tests.support.made_project import MIXED, made_labels, made_logits, made_pre
 from trainer.core.labels import LabelSpace
 from trainer.intervals.bootstrap import WeightedScores, clusters_of, draw, interval
 from trainer.scoring.attributes import attribute_table
-from trainer.scoring.headline import headline
+from trainer.scoring.headline import every_score, headline
 from trainer.scoring.outcome import outcome_of
 
 
@@ -25,7 +25,7 @@ def test_weighted_scores_equal_the_scores_of_the_repeated_rows(seed, images):
     weights[0] += 1
     got = WeightedScores(outcome_of(run), clusters)(weights[:, None].astype(float))
     repeated = outcome_of(run.take(np.repeat(np.arange(images), weights[clusters])))
-    want = headline(repeated)
+    want = every_score(repeated)
     tables = list(zip(attribute_table(outcome_of(run)), attribute_table(repeated), strict=True))
     for name, key in (("ma", "ma"), ("map", "ap")):
         # An attribute that the resample cannot score keeps its own score.

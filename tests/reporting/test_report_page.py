@@ -16,10 +16,10 @@ from trainer.core.files import write_csv, write_json, write_text
 from trainer.core.labels import Attribute, LabelSpace
 from trainer.reporting.config import ReportParams
 from trainer.reporting.job import write_report
+from trainer.reporting.markdown import literal
 from trainer.reporting.mistakes import attribute_mistakes, class_mistakes
 from trainer.reporting.overview import majority_scores
 from trainer.reporting.results import read_results
-from trainer.reporting.summary import literal
 
 SECTIONS = {"data": {"path": "/home/someone/photos"}, "evaluate": {"threshold": 0.5}}
 NAMES = ("<script>", '"><b>bold</b>', "$x^$", "猫", "قطة", "{{ 7 * 7 }}", "long" * 40)
@@ -219,3 +219,15 @@ def test_with_no_pictures_asked_for_no_image_is_in_the_page():
 def test_a_missing_input_gets_the_mend():
     with pytest.raises(UserError, match=r"metrics/eval.json is missing. Run `dvc repro`"):
         write_report(ReportParams(), SECTIONS)
+
+
+def test_columns_and_slices_are_shown_and_their_names_stay_text():
+    shops = {"<b>shop": ["\x1b[2J|<u>", ""] * 150}
+    write_json(Path("artifacts/data/slices.json"), shops)
+    page, summary = report(AWKWARD)
+    accuracy = json.loads(Path("metrics/eval.json").read_bytes())["test"]["columns"]["a|b"]["acc"]
+    assert f"| `columns.a\\|b.acc` | {accuracy:.2f} |" in summary
+    assert "Accuracy of a|b" in page
+    assert re.search(r"Weakest by `<b>shop`: .*`\\x1b\[2J\|<u>` acc1 .* n = 50\)", summary)
+    assert "slices" in sections(page)
+    assert not re.search("<b>shop|<u>", page)

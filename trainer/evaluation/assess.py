@@ -7,15 +7,19 @@ from typing import Any
 
 import numpy as np
 
+from ..core.console import printable
 from ..core.errors import UserError, listed
 from ..core.files import write_json
 from ..core.labels import LabelSpace
+from ..core.params import flatten
 from ..decisions.postprocess import Postprocess
 from ..decisions.rules import Decisions
 from ..intervals.bootstrap import FEW_CLUSTERS, clusters_of, draw, interval, rare_attributes
+from ..intervals.slices import score_slices
 from ..models.card import Card
 from ..pack.reader import Pack
 from ..scoring.attributes import unscorable
+from ..scoring.columns import column_accuracies, column_of
 from ..scoring.custom import CustomMetrics
 from ..scoring.headline import headline
 from ..scoring.outcome import outcome_of, plain_loss, to_probabilities
@@ -50,7 +54,7 @@ def assess(
     details = {split: _details(one, params) for split, one in splits.items()}
 
     about = {"decisions": decisions.to_json(card.space), "splits": details}
-    write_eval(Path("artifacts/eval"), splits, about)
+    write_eval(Path("artifacts/eval"), splits, about, pack.image_digests[pack.rows("train")])
     write_release(MODEL, Path("artifacts/release"), card, decisions)
     write_confusion(Path("metrics/plots/confusion.csv"), splits)
     write_json(Path("metrics/eval.json"), metrics)
@@ -86,16 +90,21 @@ def _predictions(
         probabilities=decisions.probabilities(pack.space, scored.logits),
         thresholds=decisions.thresholds,
         scored=None if params.attributes is None else tuple(params.attributes),
+        digests=pack.image_digests[rows],
+        slices={name: [values[row] for row in rows] for name, values in pack.slices.items()},
     )
 
 
 def _metrics(
     predictions: Predictions, decisions: Decisions, custom: CustomMetrics
-) -> dict[str, float]:
+) -> dict[str, Any]:
     scaled = replace(predictions, logits=decisions.scaled(predictions.space, predictions.logits))
     part, outcome = scaled.limited(scaled.scored), outcome_of(predictions)
     loss = round(plain_loss(part.space, part.labels, part.logits), 6)
-    return {"n": len(part.names), "loss": loss, **headline(outcome), **custom(outcome)}
+    scores: dict[str, Any] = {"n": len(part.names), "loss": loss, **headline(outcome)}
+    if columns := column_accuracies(outcome.columns):
+        scores["columns"] = {name: {"acc": score} for name, score in columns.items()}
+    return scores | custom(outcome)  # a user's metric called `columns` keeps its name
 
 
 def _details(predictions: Predictions, params: EvaluateParams) -> dict[str, Any]:
@@ -113,18 +122,34 @@ def _details(predictions: Predictions, params: EvaluateParams) -> dict[str, Any]
         if adjusted
         else {},
         "unscorable": unscorable(outcome),
+        "slices": score_slices(
+            outcome, predictions.groups, predictions.slices, params.resamples, params.seed
+        ),
     }
 
 
-def _say(metrics: dict[str, dict[str, float]], details: dict[str, Any]) -> None:
+def _say(metrics: dict[str, dict[str, Any]], details: dict[str, Any]) -> None:
     if not metrics:
         print("Val and test are empty, so there is nothing to score.")
     for split, scores in metrics.items():
         print(f"{split}: {scores['n']:,} images, loss {scores['loss']:.4f}")
-        for name, value in scores.items():
+        flat = flatten(scores)
+        columns = [name for name in flat if column_of(name)]
+        hidden = ["n", "loss", *(columns if "acc1" in flat and len(columns) == 1 else ())]
+        width = max(14, *map(len, flat)) + 1
+        for name, value in flat.items():
             ends = details[split]["intervals"].get(name)
             spread = f"  (95%: {ends['low']:.2f} to {ends['high']:.2f})" if ends else ""
-            if name not in ("n", "loss"):
-                print(f"  {name:<15}{value:7.{2 if ends else 4}f}{spread}")
+            if name not in hidden:
+                print(f"  {name:<{width}}{value:7.{2 if ends else 4}f}{spread}")
         if names := details[split]["unscorable"]:
             print(f"  Left out of ma and map, with no positive or no negative: {listed(names)}.")
+        for column, found in details[split]["slices"].items():
+            for row in found["values"][:1]:
+                print(printable(f"  Weakest {column}: {_slice(row)}"))
+
+
+def _slice(row: dict[str, Any]) -> str:
+    name, one = next(iter(row["scores"].items()))
+    ends = f"(95%: {one['low']:.2f} to {one['high']:.2f})"
+    return f"{row['value'] or '(unknown)'}, n = {row['n']:,}, {name} {one['score']:.2f}  {ends}"

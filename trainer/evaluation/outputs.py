@@ -1,11 +1,15 @@
 """The files that evaluate writes."""
 
+import re
 import shutil
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
+from ..core.console import printable
 from ..core.files import atomic_folder, write_csv, write_json
 from ..decisions.rules import Decisions
 from ..models.card import Card, write_card
@@ -13,6 +17,7 @@ from ..scoring.attributes import ATTRIBUTE_COLUMNS, attribute_table, count
 from ..scoring.classes import CLASS_COLUMNS, class_table, confusion
 from ..scoring.outcome import Outcome, outcome_of
 from ..scoring.predictions import Predictions, write_predictions
+from ..scoring.trained import TRAINED_FILE, write_trained
 
 DETAILS_VERSION = 1
 
@@ -25,8 +30,12 @@ def write_release(model: Path, release: Path, card: Card, decisions: Decisions) 
         write_card(draft, replace(card, decisions=decisions.to_json(card.space)))
 
 
-def write_eval(folder: Path, splits: Mapping[str, Predictions], details: dict[str, Any]) -> None:
+def write_eval(
+    folder: Path, splits: Mapping[str, Predictions], details: dict[str, Any], trained: np.ndarray
+) -> None:
+    """`trained` holds the digest of each training image."""
     with atomic_folder(folder) as draft:
+        write_trained(draft / TRAINED_FILE, trained)
         write_json(draft / "details.json", {"format_version": DETAILS_VERSION, **details})
         for split, predictions in splits.items():
             write_predictions(draft / f"{split}.parquet", predictions)
@@ -43,9 +52,17 @@ def write_confusion(path: Path, splits: Mapping[str, Predictions]) -> None:
     split = "test" if "test" in splits else "val"
     cells = _cells(outcome_of(splits[split])) if splits else []
     # `dvc plots show` fails on a table with no rows.
-    rows = [(split, *cell) for cell in cells] or [("none", "none", "none", 0)]
+    rows = [(split, _inert(a), _inert(b), n) for a, b, n in cells] or [("none", "none", "none", 0)]
     columns = ("split", "actual", "predicted", "count")
     write_csv(path, columns, (dict(zip(columns, row, strict=True)) for row in rows))
+
+
+def _inert(name: str) -> str:
+    """`dvc plots` pastes its data into a script element, which `</script>` or `<!--` would break.
+
+    A word joiner is invisible, and after it `<` opens no tag.
+    """
+    return re.sub(r"<(?=[A-Za-z/!?])", "<\N{WORD JOINER}", printable(name))
 
 
 def _cells(outcome: Outcome) -> list[tuple[str, str, int]]:

@@ -5,7 +5,7 @@ Every score is a function of weighted sums, so one matrix product scores many re
 products are sparse, which also keeps them clear of BLAS and so of its thread count.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 
 import numpy as np
 from scipy import sparse
@@ -14,11 +14,13 @@ from ..core.labels import UNKNOWN
 from ..core.splits import NO_GROUP
 from ..scoring.attributes import Counts, cell_kinds, count, image_scores
 from ..scoring.classes import true_rank
-from ..scoring.headline import headline
+from ..scoring.columns import column_key
+from ..scoring.headline import every_score
 from ..scoring.outcome import Outcome
 from ..scoring.ratios import harmonic_mean, percent, ratio
 
 Draws = dict[str, np.ndarray]  # by score: its share in each resample, NaN where it does not exist
+Z95 = 1.959964
 FEW_CLUSTERS = 30  # below this, a percentile interval is too narrow to trust
 _FEW_CELLS = 10
 _BLOCK = 16
@@ -33,10 +35,14 @@ def clusters_of(groups: np.ndarray) -> np.ndarray:
 
 
 def draw(
-    outcomes: Sequence[Outcome], clusters: np.ndarray, resamples: int, seed: int
+    outcomes: Sequence[Outcome],
+    clusters: np.ndarray,
+    resamples: int,
+    seed: int,
+    only: Collection[str] | None = None,
 ) -> list[Draws]:
     """Each outcome's scores on the very same resamples, which is what pairs them."""
-    scorers = [WeightedScores(outcome, clusters) for outcome in outcomes]
+    scorers = [WeightedScores(outcome, clusters, only) for outcome in outcomes]
     parts = [[score(w) for score in scorers] for w in _weights(clusters.max() + 1, resamples, seed)]
     result = []
     for scorer, own in zip(scorers, zip(*parts, strict=True), strict=True):
@@ -63,6 +69,14 @@ def interval(shares: np.ndarray) -> dict[str, float]:
     return {"low": percent(low) + 0.0, "high": percent(high) + 0.0}  # the sum turns -0.0 into 0.0
 
 
+def wilson(share: float, images: float) -> dict[str, float]:
+    """Wilson's 95% score interval of an accuracy, as percentages."""
+    pull = Z95**2 / images
+    half = np.sqrt(pull * share * (1 - share) + pull**2 / 4)
+    low, high = np.clip((share + pull / 2 + np.array([-half, half])) / (1 + pull), 0, 1)
+    return {"low": percent(low), "high": percent(high)}
+
+
 def _weights(clusters: int, resamples: int, seed: int) -> Iterator[np.ndarray]:
     # RandomState's stream is the same in every NumPy version; Generator's is not promised to be.
     random = np.random.RandomState(seed)
@@ -77,10 +91,13 @@ def _weights(clusters: int, resamples: int, seed: int) -> Iterator[np.ndarray]:
 
 
 class WeightedScores:
-    """`headline(outcome)`, as shares, for weights of [units, resamples]."""
+    """`every_score(outcome)`, or `only` some, as shares, for weights of [units, resamples]."""
 
-    def __init__(self, outcome: Outcome, clusters: np.ndarray) -> None:
-        self.scores, self._clusters = headline(outcome), clusters
+    def __init__(
+        self, outcome: Outcome, clusters: np.ndarray, only: Collection[str] | None = None
+    ) -> None:
+        self._clusters = clusters
+        self.scores = {k: v for k, v in every_score(outcome).items() if only is None or k in only}
         images = np.arange(len(clusters))
         self._members = sparse.csr_matrix((np.ones(len(clusters)), (images, clusters)))
         if "acc1" in self.scores:
@@ -88,14 +105,20 @@ class WeightedScores:
             self._classes = self._by_cluster(
                 np.stack([known, known & (rank < 1), known & (rank < 5)])
             )
+        self._columns = {
+            column_key(name): self._by_cluster(np.stack([hits != UNKNOWN, hits == 1]))
+            for name, hits in outcome.columns.items()
+            if column_key(name) in self.scores
+        }
         if "attr_f1" in self.scores:
             labelled = (outcome.truth != UNKNOWN).any(axis=1)
             self._images = self._by_cluster(np.vstack([labelled, image_scores(outcome)]))
         if "ma" in self.scores:
             kept = np.flatnonzero(count(outcome).scorable)
             self._kinds = [self._by_cluster(kind.T[kept]) for kind in cell_kinds(outcome)]
+            ranked = kept if "map" in self.scores else ()
             self._ranks = [
-                self._ranked(outcome.truth[:, i], outcome.probability[:, i]) for i in kept
+                self._ranked(outcome.truth[:, i], outcome.probability[:, i]) for i in ranked
             ]
             _, self._whole = self._by_attribute(np.ones((clusters.max() + 1, 1)))
 
@@ -104,6 +127,9 @@ class WeightedScores:
         if "acc1" in self.scores:
             known, *hits = self._classes @ weights
             scores["acc1"], scores["acc5"] = _mean(np.array(hits), known)
+        for key, facts in self._columns.items():
+            known, right = facts @ weights
+            scores[key] = _mean(right, known)
         if "attr_f1" in self.scores:
             labelled, *sums = self._images @ weights
             accuracy, precision, recall = _mean(np.array(sums), labelled)
@@ -120,8 +146,11 @@ class WeightedScores:
         """Whether each attribute is scorable, [attributes, resamples], and its mA and AP."""
         counts = Counts(*(kind @ weights for kind in self._kinds))
         narrow = weights.astype(np.float32)  # counts are exact in it up to 16 million
-        precisions = [_ap(ranked, narrow) for ranked in self._ranks]
-        return counts.scorable, np.array([counts.balanced_accuracy, precisions])
+        each = np.zeros((2, *counts.tp.shape))
+        each[0] = counts.balanced_accuracy
+        for i, ranked in enumerate(self._ranks):
+            each[1, i] = _ap(ranked, narrow)
+        return counts.scorable, each
 
     def _by_cluster(self, facts: np.ndarray) -> sparse.csr_matrix:
         """[facts, images] summed into [facts, units]."""

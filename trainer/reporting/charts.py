@@ -24,7 +24,7 @@ def training_charts(results: Results) -> list[Chart]:
         return []
     epochs, charts = history["epoch"], {}
     keys = dict.fromkeys(["loss", "acc1", "ma", train.get("select_by"), *train.get("metrics", ())])
-    for key in keys:
+    for key in filter(None, keys):
         charts[title_of(key)] = [
             Line(name, epochs, history[column], colour, dots=len(epochs) <= 30)
             for source, (name, colour) in _SOURCES.items()

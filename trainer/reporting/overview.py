@@ -1,13 +1,14 @@
 """The headline scores, and the few facts that a reader needs beside them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from ..core.labels import UNKNOWN
-from ..scoring.headline import headline
-from ..scoring.outcome import judge
+from ..scoring.columns import column_of
+from ..scoring.headline import every_score
+from ..scoring.outcome import outcome_of
 from ..scoring.ratios import ratio
 from .results import Results
 from .settings import without_folders
@@ -35,16 +36,21 @@ class Score:
     baseline: float | None
 
     def text(self, split: str) -> str:
-        digits = 2 if self.key in _TITLES and self.key != "loss" else 4
+        percentage = column_of(self.key) or (self.key in _TITLES and self.key != "loss")
+        digits = 2 if percentage else 4
         return f"{self.values[split]:.{digits}f}" if split in self.values else ""
 
 
 def title_of(key: str) -> str:
-    return _TITLES.get(key, key)
+    column = column_of(key)
+    return f"Accuracy of {column}" if column else _TITLES.get(key, key)
 
 
 def score_rows(results: Results) -> list[Score]:
     keys = dict.fromkeys(key for split in results.scores.values() for key in split if key != "n")
+    columns = [key for key in keys if column_of(key)]
+    if "acc1" in keys and len(columns) == 1:  # the class alone, which acc1 has told
+        del keys[columns[0]]
     intervals, baseline = results.split_details.get("intervals", {}), majority_scores(results)
     return [
         Score(
@@ -69,7 +75,10 @@ def majority_scores(results: Results) -> dict[str, float]:
     truth = space.attribute_truth(train[:, [0, *columns]])
     rates = ratio((truth == 1).sum(axis=0), (truth != UNKNOWN).sum(axis=0))
     shares = np.concatenate([ratio(classes, classes.sum()), rates])
-    return headline(judge(space, labels, np.broadcast_to(shares, (len(labels), len(shares)))))
+    answers = np.broadcast_to(shares, (len(labels), len(shares)))
+    halves = np.full(len(rates), 0.5)
+    naive = replace(results.predictions, probabilities=answers, thresholds=halves)
+    return every_score(outcome_of(naive))
 
 
 def facts(results: Results) -> dict[str, str]:

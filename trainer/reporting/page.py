@@ -38,6 +38,8 @@ def render_page(results: Results, scores: list[overview.Score], params: ReportPa
         splits=sorted(results.scores, key=lambda split: split != results.split),
         resampled=results.split and overview.resampled(results),
         scores=scores,
+        slices=results.split_details.get("slices", {}),
+        title_of=overview.title_of,
         facts=overview.facts(results),
         cautions=overview.cautions(results),
         training=charts.training_charts(results),

@@ -9,6 +9,7 @@ from typing import Any
 
 from ..core.errors import UserError
 from ..core.files import from_cell, read_versioned
+from ..core.params import flatten
 from ..core.yaml12 import read_yaml
 from ..pack.reader import Pack
 from ..scoring.outcome import Outcome, outcome_of
@@ -23,7 +24,7 @@ class Results:
     params: dict[str, Any]  # by section
     data: dict[str, Any]  # metrics/data.json
     train: dict[str, Any]  # metrics/train.json
-    scores: dict[str, dict[str, float]]  # metrics/eval.json
+    scores: dict[str, dict[str, float]]  # metrics/eval.json: by split, under dotted keys
     details: dict[str, Any]  # artifacts/eval/details.json
     history: dict[str, list[float]]  # by column; NaN for a blank cell
     audit: list[dict[str, str]]
@@ -48,7 +49,7 @@ def read_results(sections: dict[str, Any], wanted_split: str) -> Results:
 
 
 def _read(sections: dict[str, Any], wanted_split: str) -> Results:
-    scores = _json("metrics/eval.json")
+    scores = {split: flatten(one) for split, one in _json("metrics/eval.json").items()}
     params = read_yaml(Path("artifacts/model/params.yaml"))
     history = _table("metrics/plots/history.csv")
     columns = history[0] if history else {}

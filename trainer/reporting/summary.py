@@ -1,12 +1,12 @@
 """metrics/summary.md: short enough for a pull-request comment."""
 
-import re
 from typing import Any
 
 from ..core.errors import listed
 from ..scoring.attributes import attribute_table
 from ..scoring.classes import class_table
 from . import overview
+from .markdown import literal, table
 from .results import Results
 
 _WEAKEST = 3
@@ -24,25 +24,17 @@ def render_summary(results: Results, scores: list[overview.Score], title: str) -
     return "\n\n".join(filter(None, blocks)) + "\n"
 
 
-def literal(text: str) -> str:
-    """A code span, in which Markdown, HTML and @mentions do nothing."""
-    fence = "`" * (1 + max(map(len, re.findall("`+", text)), default=0))
-    gap = " " if "`" in text else ""
-    return f"{fence}{gap}{' '.join(text.split()) or ' '}{gap}{fence}"
-
-
 def _table(results: Results, scores: list[overview.Score]) -> str:
     if results.split is None:
         return ""
     others = [split for split in results.scores if split != results.split]
     rows = [["Metric", results.split, "95% interval", "majority baseline", *others]]
-    rows.append(["---", *["---:"] * (3 + len(others))])
     for score in scores:
         ends = "{low:.2f} to {high:.2f}".format(**score.interval) if score.interval else ""
         baseline = "" if score.baseline is None else f"{score.baseline:.2f}"
         rest = [score.text(split) for split in others]
-        rows.append([f"`{score.key}`", score.text(results.split), ends, baseline, *rest])
-    return "\n".join(f"| {' | '.join(row)} |" for row in rows)
+        rows.append([literal(score.key), score.text(results.split), ends, baseline, *rest])
+    return table(rows, "<" + ">" * (3 + len(others)))
 
 
 def _findings(results: Results) -> dict[str, str]:
@@ -61,7 +53,16 @@ def _findings(results: Results) -> dict[str, str]:
         ),
         "Left out of mA": listed(map(literal, overview.left_out(results))),
     }
+    for column, scored in results.split_details.get("slices", {}).items():
+        found[f"Weakest by {literal(column)}"] = ", ".join(map(_slice, scored["values"][:_WEAKEST]))
     return {name: text for name, text in found.items() if text}
+
+
+def _slice(row: dict[str, Any]) -> str:
+    name, one = next(iter(row["scores"].items()))
+    value = literal(row["value"]) if row["value"] else "unknown"
+    ends = f"{one['low']:.1f} to {one['high']:.1f}"
+    return f"{value} {name} {one['score']:.1f} ({ends}, n = {row['n']:,})"
 
 
 def _weakest(rows: list[dict[str, Any]], name: str, score: str, support: str) -> str:

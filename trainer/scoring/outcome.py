@@ -1,11 +1,12 @@
 """From logits to probabilities, to decisions, to the per-image facts behind every score."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from ..core.labels import UNKNOWN, LabelSpace
+from .columns import Hits, column_hits
 
 if TYPE_CHECKING:  # training has no use for pyarrow
     from .predictions import Predictions
@@ -22,6 +23,13 @@ class Outcome:
     truth: np.ndarray  # [images, attribute outputs] of 1, 0 and UNKNOWN
     found: np.ndarray  # [images, attribute outputs] bool
     probability: np.ndarray  # [images, attribute outputs]
+    columns: Hits = field(default_factory=dict)  # empty during training
+
+    def take(self, rows: np.ndarray) -> "Outcome":
+        """The images at these positions."""
+        arrays = ("label", "predicted", "class_probability", "truth", "found", "probability")
+        taken = {name: getattr(self, name)[rows] for name in arrays}
+        return replace(self, columns={k: v[rows] for k, v in self.columns.items()}, **taken)
 
 
 def log_softmax(logits: np.ndarray) -> np.ndarray:
@@ -73,7 +81,9 @@ def judge(
 def outcome_of(predictions: "Predictions") -> Outcome:
     """The outcome on the class and the scored attributes."""
     part = predictions.limited(predictions.scored)
-    return judge(part.space, part.labels, part.probabilities, part.thresholds)
+    outcome = judge(part.space, part.labels, part.probabilities, part.thresholds)
+    hits = column_hits(part.space, part.class_column, part.labels, part.probabilities)
+    return replace(outcome, columns=hits)
 
 
 def plain_loss(space: LabelSpace, labels: np.ndarray, logits: np.ndarray) -> float:

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Collection
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
@@ -13,7 +13,8 @@ from ..core.errors import UserError
 from ..core.files import check_version
 from ..core.labels import LabelSpace
 
-VERSION = 1
+VERSION = 2  # 1 has no digests, slices or name for the class column
+_SLICE = "slice:"
 
 
 @dataclass(frozen=True)
@@ -26,12 +27,21 @@ class Predictions:
     probabilities: np.ndarray  # float64 [images, outputs]
     thresholds: np.ndarray  # float64 [attribute outputs]; unused for many-valued attributes
     scored: tuple[str, ...] | None = None  # the attributes that scores cover; None for all
+    class_column: str = "label"
+    digests: np.ndarray | None = None  # uint64 [images], as the pack gives them
+    slices: dict[str, list[str]] = field(default_factory=dict)  # by column, each image's value
 
     def take(self, rows: np.ndarray) -> "Predictions":
         """The images at these positions."""
         arrays = ("groups", "labels", "logits", "probabilities")
         taken = {name: getattr(self, name)[rows] for name in arrays}
-        return replace(self, names=[self.names[row] for row in rows], **taken)
+        return replace(
+            self,
+            names=[self.names[row] for row in rows],
+            digests=None if self.digests is None else self.digests[rows],
+            slices={name: [values[row] for row in rows] for name, values in self.slices.items()},
+            **taken,
+        )
 
     def limited(self, attributes: Collection[str] | None) -> "Predictions":
         """The class and these attributes alone. None keeps them all."""
@@ -60,11 +70,16 @@ def write_predictions(path: Path, predictions: Predictions) -> None:
         "outputs": [*predictions.space.classes, *predictions.space.attribute_names],
         "thresholds": predictions.thresholds.tolist(),
         "scored": predictions.scored,
+        "class_column": predictions.class_column,
     }
     columns = {"image": pa.array(predictions.names, pa.string()), "group": predictions.groups}
     for name in ("labels", "logits", "probabilities"):
         matrix = getattr(predictions, name)
         columns[name] = pa.FixedSizeListArray.from_arrays(matrix.ravel(), matrix.shape[1])
+    if predictions.digests is not None:
+        columns["digest"] = predictions.digests
+    for name, values in predictions.slices.items():
+        columns[_SLICE + name] = pa.array(values, pa.string())
     table = pa.table(columns, metadata={"oarlock": json.dumps(about)})
     pq.write_table(table, path, use_dictionary=False)
 
@@ -91,4 +106,11 @@ def read_predictions(data: bytes, place: str) -> Predictions:
         probabilities=matrix("probabilities"),
         thresholds=np.array(about["thresholds"], np.float64),
         scored=None if about["scored"] is None else tuple(about["scored"]),
+        class_column=about.get("class_column", "label"),
+        digests=table["digest"].to_numpy() if "digest" in table.column_names else None,
+        slices={
+            name.removeprefix(_SLICE): table[name].to_pylist()
+            for name in table.column_names
+            if name.startswith(_SLICE)
+        },
     )
