@@ -16,7 +16,7 @@ from ..decisions.postprocess import Postprocess
 from ..decisions.rules import Decisions
 from ..intervals.bootstrap import FEW_CLUSTERS, clusters_of, draw, interval, rare_attributes
 from ..intervals.slices import score_slices
-from ..models.card import Card
+from ..models.card import Card, read_trained_on
 from ..pack.reader import Pack
 from ..scoring.attributes import unscorable
 from ..scoring.columns import column_accuracies, column_of
@@ -54,7 +54,7 @@ def assess(
     details = {split: _details(one, params) for split, one in splits.items()}
 
     about = {"decisions": decisions.to_json(card.space), "splits": details}
-    write_eval(Path("artifacts/eval"), splits, about, pack.image_digests[pack.rows("train")])
+    write_eval(Path("artifacts/eval"), splits, about, _trained_on(pack))
     write_release(MODEL, Path("artifacts/release"), card, decisions)
     write_confusion(Path("metrics/plots/confusion.csv"), splits)
     write_json(Path("metrics/eval.json"), metrics)
@@ -65,6 +65,12 @@ def _check(params: EvaluateParams, space: LabelSpace, pack: Pack) -> None:
     if space != pack.space:
         raise UserError(f"{MODEL} was trained on other labels than {DATA} has. Run `dvc repro`.")
     check_against_data(params, pack)
+
+
+def _trained_on(pack: Pack) -> np.ndarray:
+    """The model's own record, which covers a teacher's images too. An older model has none."""
+    recorded = read_trained_on(MODEL)
+    return pack.image_digests[pack.rows("train")] if recorded is None else recorded
 
 
 def _finite(logits: np.ndarray, pack: Pack, split: str) -> np.ndarray:
