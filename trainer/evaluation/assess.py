@@ -96,6 +96,7 @@ def _predictions(
         probabilities=decisions.probabilities(pack.space, scored.logits),
         thresholds=decisions.thresholds,
         scored=None if params.attributes is None else tuple(params.attributes),
+        class_column=pack.label_column,
         digests=pack.image_digests[rows],
         slices={name: [values[row] for row in rows] for name, values in pack.slices.items()},
     )
