@@ -13,7 +13,7 @@ from benchmarks.parity_inputs import made_images, write_made_model
 from trainer.core.errors import UserError
 from trainer.core.labels import LabelSpace
 from trainer.models.backbones import vit
-from trainer.models.backbones.registry import frozen_layers
+from trainer.models.backbones.build import frozen_layers
 from trainer.models.card import Card
 from trainer.models.config import ModelParams
 from trainer.models.preprocessing import Preprocessing

@@ -80,7 +80,7 @@ def test_the_config_gives_architecture_and_statistics_and_params_go_over_it():
     ("config", "model", "message"),
     [
         ({"hidden_act": "quick_gelu"}, {}, "hidden_act 'quick_gelu'"),
-        ({"model_type": "swin"}, {}, "model_type 'swin'"),
+        ({"model_type": "beit"}, {}, "model_type 'beit'.*It reads ResNet, ViT"),
         ({"architecture": "resnet50d"}, {}, "architecture 'resnet50d'"),
         ({"architecture": "resnet18", "model_args": {"act_layer": "silu"}}, {}, "act_layer"),
         ({"hidden_size": "wide"}, {}, "damaged"),

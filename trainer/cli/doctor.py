@@ -9,16 +9,21 @@ from pathlib import Path
 import click
 
 from ..core.errors import UserError, explain, plain_errors
-from ..models.config import MOBILENETS, RESNET_DEPTHS, TRANSFORMERS
+from ..models.backbones.families.registry import TYPES
 from ..runtime.cuda import UnsupportedPrecision
 
-_MODELS = ["convnet", *(f"resnet{depth}" for depth in RESNET_DEPTHS), *MOBILENETS, *TRANSFORMERS]
 _COUNT = click.IntRange(min=2)
 
 
 @click.command(context_settings={"show_default": True})
 @click.option("--speed", is_flag=True, help="Time training at each precision and layout instead.")
-@click.option("--model", type=click.Choice(_MODELS), default="resnet18", help="For --speed.")
+@click.option(
+    "--model",
+    type=click.Choice(list(TYPES)),
+    default="resnet18",
+    metavar="TYPE",
+    help="For --speed: a built-in model.type.",
+)
 @click.option("--image-size", type=_COUNT, default=224, help="For --speed: pixels a side.")
 @click.option("--batch-size", type=_COUNT, default=32, help="For --speed.")
 @plain_errors()

@@ -1,56 +1,14 @@
-"""The schema of the `model` section, and of each built-in backbone's arguments."""
+"""The schema of the `model` section. Each family has that of its own `args`."""
 
 from pathlib import PurePosixPath
 from typing import Annotated, Literal
 
-from pydantic import Field, create_model, model_validator
+from pydantic import Field, model_validator
 
 from ..core.params import Count, Part, Positive, Section, Share, ShareBelowOne, Whole, refuse
+from .backbones.families.registry import TYPES
 
 WEIGHTS_FOLDER = "data/weights"
-RESNET_DEPTHS = (18, 34, 50, 101)
-MOBILENETS = ("mobilenet_v1", "mobilenet_v2", "mobilenet_v3_small", "mobilenet_v3_large")
-# Width, depth and heads.
-VIT_SIZES = {
-    "tiny": (192, 12, 3),
-    "small": (384, 12, 6),
-    "base": (768, 12, 12),
-    "large": (1024, 24, 16),
-}
-
-
-class _ConvNetArgs(Section):
-    widths: Annotated[list[Count], Field(min_length=1)] = [16, 32, 64, 128]
-    batch_norm: bool = True
-    dropout: ShareBelowOne = 0.0
-
-
-class _MobileNetArgs(Section):
-    scale: Annotated[float, Field(ge=0.1)] = 1.0
-
-
-class _ViTArgs(Section):
-    width: Count
-    depth: Count
-    heads: Count
-    patch_size: Count = 16
-    mlp_ratio: Positive = 4.0
-    qkv_bias: bool = True
-    layer_scale: bool = False
-    norm_eps: Positive = 1e-6
-    pool: Literal["token", "mean"] = "token"
-    drop_path: ShareBelowOne = 0.0
-
-    @model_validator(mode="after")
-    def _heads_share_the_width(self) -> "_ViTArgs":
-        if self.width % self.heads:
-            raise refuse("heads", f"{self.heads} heads do not divide a width of {self.width}.")
-        return self
-
-
-class _DinoArgs(_ViTArgs):
-    patch_size: Count = 14
-    layer_scale: bool = True
 
 
 class _AutoArgs(Section):
@@ -61,25 +19,8 @@ class _AutoArgs(Section):
     dropout: ShareBelowOne | None = None
 
 
-def _sized(base: type[_ViTArgs], size: str) -> type[Section]:
-    width, depth, heads = ((Count, value) for value in VIT_SIZES[size])
-    return create_model(base.__name__, __base__=base, width=width, depth=depth, heads=heads)
-
-
-TRANSFORMERS = {
-    **{f"vit_{size}": _sized(_ViTArgs, size) for size in VIT_SIZES},
-    **{f"dinov2_{size}": _sized(_DinoArgs, size) for size in ("small", "base", "large")},
-}
-
-
 class ModelParams(Part):
-    built_in = {
-        "auto": _AutoArgs,
-        "convnet": _ConvNetArgs,
-        **{f"resnet{depth}": Section for depth in RESNET_DEPTHS},
-        **TRANSFORMERS,
-        **dict.fromkeys(MOBILENETS, _MobileNetArgs),
-    }
+    built_in = {"auto": _AutoArgs, **TYPES}
 
     type: str = "convnet"
     pretrained: str | None = None

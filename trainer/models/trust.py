@@ -5,6 +5,7 @@ from pathlib import Path
 from ..core.errors import UserError
 from ..core.params import read_params
 from ..core.plugins import is_plugin, is_projects_own
+from .backbones.families.plugin import supplies
 from .card import Architecture
 
 
@@ -22,8 +23,7 @@ def check_backbone(architecture: Architecture, folder: Path) -> None:
 
 def _in_params(architecture: Architecture) -> bool:
     model = read_params().get("model") if Path("params.yaml").is_file() else None
-    return (
-        isinstance(model, dict)
-        and model.get("type") == architecture.type
-        and model.get("args", {}) == architecture.args
-    )
+    if not isinstance(model, dict) or model.get("type") != architecture.type:
+        return False
+    # A backbone that reads hub configs takes its args from the weights' files anyway.
+    return model.get("args", {}) == architecture.args or supplies(architecture.type, "read_config")

@@ -1,1 +1,1 @@
-"""One file for each family of backbones."""
+"""The families of backbones, and the Paddle layers that they are made of."""

@@ -1,4 +1,4 @@
-"""The vision transformer, which with layer scale is also DINOv2."""
+"""The layers of the vision transformer."""
 
 import paddle
 from paddle import nn
@@ -118,7 +118,10 @@ class ViT(nn.Layer):
 
     def forward(self, images: paddle.Tensor) -> paddle.Tensor:
         tokens = self.blocks(self.embed(images))
-        return self.norm(tokens[:, 0] if self._pool == "token" else tokens[:, 1:].mean(axis=1))
+        return self.norm(tokens[:, 0] if self._pool == "token" else self._patches(tokens).mean(1))
+
+    def _patches(self, tokens: paddle.Tensor) -> paddle.Tensor:
+        return tokens[:, -self._grid[0] * self._grid[1] :]
 
     def features_by_depth(self, images: paddle.Tensor) -> list[paddle.Tensor]:
         """The class token and the mean patch token, after each quarter of the blocks."""
@@ -131,11 +134,11 @@ class ViT(nn.Layer):
 
     def _summaries(self, tokens: paddle.Tensor) -> list[paddle.Tensor]:
         """The one that `pool` chooses comes last."""
-        first, patches = self.norm(tokens[:, 0]), tokens[:, 1:]
+        first, patches = self.norm(tokens[:, 0]), self._patches(tokens)
         if self._pool == "token":
             return [self.norm(patches).mean(axis=1), first]
         return [first, self.norm(patches.mean(axis=1))]
 
     def feature_map(self, images: paddle.Tensor) -> paddle.Tensor:
-        patches = self.norm(self.blocks(self.embed(images))[:, 1:])
+        patches = self.norm(self._patches(self.blocks(self.embed(images))))
         return patches.reshape([0, *self._grid, patches.shape[-1]])

@@ -1,6 +1,5 @@
 """Finding a run's starting weights, on the hub or on disk. No Paddle."""
 
-import math
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -10,15 +9,15 @@ from ...core.files import file_digest
 from ...core.labels import LabelSpace
 from ...core.params import parse_section
 from ...core.plugins import is_plugin
+from ..backbones.families.key_conversion import in_paddle_layout
+from ..backbones.families.plugin import supplies
+from ..backbones.families.registry import FAMILIES, family_of
+from ..backbones.families.spec import Blueprint
 from ..card import CARD_FILE, WEIGHTS_FILE, Architecture, read_card
-from ..config import TRANSFORMERS, ModelParams
+from ..config import ModelParams
 from ..tensors import Tensors, read_tensors
 from . import hub, hub_config
-from .key_conversion import convert_keys
 from .pdparams import read_pdparams
-from .positions import Grid, resize_positions
-
-_POSITIONS = "embed.pos_embed"
 
 
 @dataclass(frozen=True)
@@ -66,37 +65,45 @@ def _from_model_folder(params: ModelParams, file: Path) -> PretrainedWeights:
     card, tensors = read_card(file.parent), read_tensors(file)
     architecture = _resolve(params, card.architecture)
     backbone = _under("backbone.", tensors)
-    if architecture.type in TRANSFORMERS:
-        old = _grid(architecture, [card.preprocessing.height, card.preprocessing.width])
-        _fit_positions(backbone, old, _grid(architecture, params.image_size), antialias=False)
+    if not is_plugin(architecture.type):
+        old = (card.preprocessing.height, card.preprocessing.width)
+        resize = family_of(architecture.type).resize
+        backbone = resize(backbone, _blueprint(architecture, params), old)
     return PretrainedWeights(architecture, {}, backbone, _under("head.", tensors), card.space)
 
 
 def _from_file(params: ModelParams, file: Path) -> PretrainedWeights:
     pdparams = file.suffix == ".pdparams"
     tensors = read_pdparams(file) if pdparams else read_tensors(file)
-    if is_plugin(params.type):  # only its author knows its names
-        return PretrainedWeights(_resolve(params, None), {}, tensors)
+    architecture = _architecture_of(params, file)
+    if is_plugin(params.type) and not supplies(params.type, "convert"):
+        return PretrainedWeights(architecture, {}, tensors)  # the backbone's own state dict
+    tensors = in_paddle_layout(tensors, from_torch=not pdparams)
+    convert = family_of(architecture.type).convert
+    return PretrainedWeights(architecture, {}, convert(tensors, _blueprint(architecture, params)))
+
+
+def _architecture_of(params: ModelParams, file: Path) -> Architecture:
+    if not _follows_weights(params.type):
+        return _resolve(params, None)
+    folder, own = file.parent, None
     # A config speaks only for model.safetensors: other files may merely share its folder.
-    described = (
-        file.name == hub_config.TENSORS_FILE and (file.parent / hub_config.CONFIG_FILE).is_file()
-    )
-    own = hub_config.read_architecture(file.parent, str(params.pretrained)) if described else None
+    if file.name == hub_config.TENSORS_FILE and (folder / hub_config.CONFIG_FILE).is_file():
+        families = [family_of(params.type)] if is_plugin(params.type) else FAMILIES
+        own = hub_config.read_architecture(folder, str(params.pretrained), families)
     architecture = _resolve(params, own)
-    if not (described and hub_config.has_statistics(file.parent)) and not (
-        params.mean and params.std
-    ):
+    if not (own and hub_config.has_statistics(folder)) and not (params.mean and params.std):
         print(
             f"{params.pretrained} does not say how its pixels were normalised. Using mean "
             f"{list(architecture.mean)} and std {list(architecture.std)}; "
             "model.mean and model.std set them."
         )
-    backbone = convert_keys(tensors, from_torch=not pdparams)
-    if architecture.type in TRANSFORMERS and _POSITIONS in backbone:
-        side = math.isqrt(backbone[_POSITIONS].shape[1] - 1)
-        new = _grid(architecture, params.image_size)
-        _fit_positions(backbone, (side, side), new, antialias="pos_embed" in tensors)
-    return PretrainedWeights(architecture, {}, backbone)
+    return architecture
+
+
+def _follows_weights(kind: str) -> bool:
+    """Whether weights may give this type its args. A user's backbone has to ask for that."""
+    return not is_plugin(kind) or supplies(kind, "read_config")
 
 
 def _resolve(params: ModelParams, own: Architecture | None) -> Architecture:
@@ -117,36 +124,19 @@ def _resolve(params: ModelParams, own: Architecture | None) -> Architecture:
             f"model.type is {name}, but {params.pretrained} is a {own.type}. "
             "Write that, or auto, which follows the weights."
         )
-    args = (own.args if own and not is_plugin(name) else {}) | params.args
+    args = (own.args if own and own.type == name and _follows_weights(name) else {}) | params.args
     part = parse_section({"model": {"type": name, "args": args}}, "model", ModelParams)
     base = own or Architecture(name, {})
     mean, std = tuple(params.mean or base.mean), tuple(params.std or base.std)
     architecture = Architecture(name, part.full_args, mean, std)
-    if name in TRANSFORMERS:
-        _check_patches(params.image_size, architecture.args["patch_size"])
+    if not is_plugin(name):
+        family_of(name).check_size(_blueprint(architecture, params))
     return architecture
 
 
-def _check_patches(size: list[int], patch: int) -> None:
-    if min(size) < patch:
-        raise UserError(f"model.image_size: {size} is smaller than one patch of {patch} pixels.")
-    if any(side % patch for side in size):
-        print(
-            f"model.image_size: {size} is not a whole number of {patch}-pixel patches, so the "
-            f"model sees the top left {[side - side % patch for side in size]} of each image."
-        )
-
-
-def _grid(architecture: Architecture, size: list[int]) -> Grid:
-    patch = architecture.args["patch_size"]
-    return size[0] // patch, size[1] // patch
-
-
-def _fit_positions(backbone: Tensors, old: Grid, new: Grid, antialias: bool) -> None:
-    """A table that is not of the grid `old` stays as it is, for the strict load to report."""
-    table = backbone.get(_POSITIONS)
-    if table is not None and table.ndim == 3 and table.shape[1] == 1 + old[0] * old[1]:
-        backbone[_POSITIONS] = resize_positions(table, old, new, antialias)
+def _blueprint(architecture: Architecture, params: ModelParams) -> Blueprint:
+    height, width = params.image_size
+    return Blueprint(architecture.type, architecture.args, (height, width))
 
 
 def _under(prefix: str, tensors: Tensors) -> Tensors:

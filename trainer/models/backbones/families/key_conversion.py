@@ -1,0 +1,61 @@
+"""The steps from other libraries' tensors to a backbone's own names and layouts. No Paddle."""
+
+import re
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from ....core.errors import UserError
+from ...tensors import Tensors
+
+# A pattern and what replaces it. None leaves the tensor behind.
+Rule = tuple[str, str | Callable[[re.Match[str]], str] | None]
+
+
+def renamed(tensors: Tensors, rules: Sequence[Rule]) -> Tensors:
+    """Applies the rules in turn. A name that none knows stays, for the strict load to report."""
+    result: Tensors = {}
+    for original, tensor in tensors.items():
+        name = _rename(original, rules)
+        if name in result:
+            raise UserError(f"model.pretrained: '{original}' and another tensor both give {name}.")
+        if name is not None:
+            result[name] = tensor
+    return result
+
+
+def _rename(name: str, rules: Sequence[Rule]) -> str | None:
+    for pattern, replacement in rules:
+        if replacement is not None:
+            name = re.sub(pattern, replacement, name)
+        elif re.search(pattern, name):
+            return None
+    return name
+
+
+def in_paddle_layout(tensors: Tensors, from_torch: bool) -> Tensors:
+    """BatchNorm's statistics under Paddle's names, and each linear layer as [in, out]."""
+    rules = [
+        (r"num_batches_tracked$", None),
+        (r"running_mean$", "_mean"),
+        (r"running_var$", "_variance"),
+    ]
+    return {
+        name: tensor.T if from_torch and tensor.ndim == 2 and name.endswith("weight") else tensor
+        for name, tensor in renamed(tensors, rules).items()
+    }
+
+
+def without_head(tensors: Tensors) -> Tensors:
+    return renamed(tensors, [(r"^(fc|head|classifier)\.", None)])
+
+
+def with_joined_qkv(tensors: Tensors) -> Tensors:
+    """transformers keeps attention's query, key and value apart."""
+    tensors = dict(tensors)
+    for name in [name for name in tensors if ".attn.query." in name]:
+        parts = [name.replace("query", part) for part in ("query", "key", "value")]
+        if all(part in tensors and tensors[part].shape == tensors[name].shape for part in parts):
+            joined = np.concatenate([tensors.pop(part) for part in parts], axis=-1)
+            tensors[name.replace("query", "qkv")] = joined
+    return tensors
