@@ -26,6 +26,8 @@ class Batch:
     labels: np.ndarray  # int32 [images, 1 + attributes]
     partners: np.ndarray | None = None  # under mixup or CutMix, the labels of the image mixed in
     shares: np.ndarray | None = None  # and then [images]: how much of each image is its own
+    mates: np.ndarray | None = None  # and [images]: where in the batch the image mixed in stands
+    teacher: np.ndarray | None = None  # under distillation, its logits of [images, outputs]
 
 
 @dataclass(frozen=True)
@@ -53,12 +55,12 @@ def augmented_batches(
             images[i] = augment(pack.image(row), random_for(Purpose.AUGMENT, seed, epoch, row))
         if not (params.mixup or params.cutmix):
             return Batch(images, pack.labels[rows])
-        partners, shares = rows.copy(), np.ones(len(rows))
+        mates, shares = np.arange(len(rows)), np.ones(len(rows))
         for i in range(0, len(rows) - 1, 2):  # neighbours in a shuffle are a random pair
             pair, rng = slice(i, i + 2), random_for(Purpose.MIX, seed, epoch, int(rows[i]))
             shares[pair] = mix_pair(images[pair], rng, params.mixup, params.cutmix)
-            partners[pair] = rows[pair][::-1]
-        return Batch(images, pack.labels[rows], pack.labels[partners], shares)
+            mates[pair] = i + 1, i
+        return Batch(images, pack.labels[rows], pack.labels[rows[mates]], shares, mates)
 
     return make
 

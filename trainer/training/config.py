@@ -20,6 +20,7 @@ from ..core.params import (
 )
 from ..core.plugins import is_plugin
 from ..data.config import AugmentParams
+from ..models.config import WEIGHTS_FOLDER
 from ..runtime.config import AmpParams, DeviceName
 from ..scoring.headline import SCORES
 
@@ -129,6 +130,17 @@ class DistillParams(Section):
     teacher: str | None = None
     weight: NonNegative = 1.0
     temperature: Positive = 1.0
+
+    @model_validator(mode="after")
+    def _teacher_is_watched(self) -> "DistillParams":
+        path = PurePosixPath(self.teacher or WEIGHTS_FOLDER)
+        if ".." in path.parts or not path.is_relative_to(WEIGHTS_FOLDER):
+            raise refuse(
+                "teacher",
+                f"'{self.teacher}' is not under {WEIGHTS_FOLDER}/. Copy the model folder there, "
+                "where DVC watches it; `oarlock recipe distill` does so for the release.",
+            )
+        return self
 
 
 class TrainParams(Section):

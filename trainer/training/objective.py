@@ -14,6 +14,7 @@ from ..data.loader import Batch
 from ..runtime.device import upload
 from ..scoring.ratios import ratio
 from .config import LossParams, Term
+from .distillation import Distillation
 from .losses import BINARY_LOSSES, SOFTMAX_LOSSES, LabelCounts, Loss
 
 
@@ -74,6 +75,7 @@ class Objective:
         space: LabelSpace,
         train_labels: np.ndarray,
         aux_names: Sequence[str] = (),
+        distillation: Distillation | None = None,
     ) -> None:
         """Each auxiliary output repeats the main terms, as NAME_label and so on."""
         spans = {
@@ -82,12 +84,17 @@ class Objective:
             "many_valued": space.many_valued,
         }
         terms: dict[str, Term] = {name: getattr(params, name) for name in spans if spans[name]}
-        if not any(term.weight for term in terms.values()):
+        taught = distillation is not None and distillation.weight > 0
+        if not taught and not any(term.weight for term in terms.values()):
             raise UserError(f"train.loss: each term that applies ({listed(terms)}) has weight 0.")
         _check_aux(params.aux, aux_names)
         heads = {"": 1.0} | {f"{name}_": params.aux[name] for name in aux_names}
         self.names = [prefix + name for prefix in heads for name in terms]
         weights = [weight * term.weight for weight in heads.values() for term in terms.values()]
+        self._distillation = distillation
+        if distillation:
+            self.names.append("distill")
+            weights.append(distillation.weight)
         self.weights = np.array(weights, np.float32)
         self._device_weights = upload(self.weights)
         self._columns = [[span.column for span in spans[name]] for name in terms] * len(heads)
@@ -101,7 +108,8 @@ class Objective:
 
     def labelled(self, labels: np.ndarray) -> np.ndarray:
         """[terms]: how many of these images have a known cell in each term."""
-        return np.array([(labels[:, c] != UNKNOWN).any(axis=1).sum() for c in self._columns])
+        counts = [(labels[:, c] != UNKNOWN).any(axis=1).sum() for c in self._columns]
+        return np.array([*counts, len(labels)] if self._distillation else counts)
 
     def targets(self, batch: Batch, labelled: np.ndarray) -> np.ndarray:
         """float32 [images, columns]: all that `terms` needs of a batch, so that it is one upload.
@@ -120,6 +128,8 @@ class Objective:
             for labels, shares in sides
             for array in piece.targets(labels, shares / max(count, 1))
         ]
+        if self._distillation:
+            arrays.append(self._distillation.targets(batch, labelled[-1]))
         return np.concatenate(arrays, axis=1, dtype=np.float32)
 
     def terms(self, logits: Sequence[paddle.Tensor], targets: paddle.Tensor) -> paddle.Tensor:
@@ -127,6 +137,10 @@ class Objective:
 
         `logits` are the main ones, then the auxiliary ones.
         """
+        distilled = []
+        if self._distillation:
+            targets, soft = paddle.split(targets, [-1, self._distillation.width], axis=1)
+            distilled = [self._distillation.total(logits[0], soft)]
         widths = [piece.widths for pieces in self._pieces for piece in pieces]
         sides = targets.shape[1] // sum(map(sum, widths))
         arrays = paddle.split(targets, [width for pair in widths for width in pair * sides], axis=1)
@@ -140,7 +154,7 @@ class Objective:
                     for _ in range(sides)
                 ]
                 totals.append(sum(parts[1:], parts[0]))
-        return paddle.stack(totals)
+        return paddle.stack(totals + distilled)
 
     def combine(self, terms: paddle.Tensor) -> paddle.Tensor:
         return (terms * self._device_weights).sum()

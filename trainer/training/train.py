@@ -18,7 +18,7 @@ from ..data.loader import Loader
 from ..data.sampler import Sampler
 from ..distributed.sync_batch_norm import syncs_batch_norm
 from ..models.backbones.registry import frozen_layers
-from ..models.card import Card
+from ..models.card import Card, read_trained_on
 from ..models.network import Network
 from ..models.preprocessing import Preprocessing
 from ..models.pretrained.find import find_pretrained
@@ -36,6 +36,7 @@ from .checkpoint.resume import fingerprint, named_checkpoint, starting_point
 from .checkpoint.runs import claim_run, mark_finished, thin_runs
 from .checkpoint.store import Checkpoints, Snapshot
 from .checkpointer import Checkpointer
+from .distillation import Distillation
 from .feed import build_feed
 from .fit import Run, fit
 from .job import Job
@@ -47,6 +48,7 @@ from .optim.schedule import Schedule
 from .outputs import write_results
 from .state import TrainState
 from .step import Stepper
+from .teacher import Teacher, open_teacher, teacher_logits, with_teacher
 from .validation import Validator
 
 
@@ -58,6 +60,7 @@ class _Setting:
     group: ProcessGroup
     pack: Pack
     card: Card
+    teacher: Teacher | None
     inputs: dict[str, Any]  # the params, and digests of the data and the starting weights
     folder: Path | None  # under runs/; only the main process has one
     log: Log
@@ -67,12 +70,16 @@ def train(job: Job, group: ProcessGroup, stop: StopRequest) -> None:
     """Collective. Paddle is loaded, and its current device is this process's."""
     pack = Pack(job.data)
     _check_data(job, pack)
+    taught_by = job.train.distill.teacher
+    teacher = open_teacher(Path(taught_by), pack) if taught_by else None
     card, network = start_model(job, pack)
     params = {"model": job.model.model_dump(), "train": job.train.model_dump()}
     inputs = params | {
         "data": pack.digest,
         "weights": value_digest([card.origin, asdict(card.architecture)]),
     }
+    if teacher:
+        inputs["teacher"] = teacher.digest
     _check_same_inputs(inputs, group)
     with ExitStack() as stack:
         folder, log, snapshot = None, Log(None), None
@@ -82,7 +89,7 @@ def train(job: Job, group: ProcessGroup, stop: StopRequest) -> None:
             thin_runs(runs_folder(), job.runtime.keep_runs, spare=named)
             log = _open_log(job, card, pack, folder, params)
             snapshot = starting_point(folder, named, inputs, log.say)
-        setting = _Setting(job, group, pack, card, inputs, folder, log)
+        setting = _Setting(job, group, pack, card, teacher, inputs, folder, log)
         try:
             run = _assemble(setting, network, _shared(snapshot, group), stop, stack)
             with stop.deferred():
@@ -94,7 +101,7 @@ def train(job: Job, group: ProcessGroup, stop: StopRequest) -> None:
             log.write(str(error) if isinstance(error, Interrupted) else f"Error: {error}")
             raise
         if folder:
-            log.say(write_results(job, card, run.state, params, _trained_on(pack)))
+            log.say(write_results(job, card, run.state, params, _trained_on(setting)))
             mark_finished(folder)
             Checkpoints(folder).keep(1)
             thin_runs(runs_folder(), job.runtime.keep_runs, spare=named)
@@ -126,8 +133,15 @@ def start_model(job: Job, pack: Pack) -> tuple[Card, Network]:
     return card, network
 
 
-def _trained_on(pack: Pack) -> np.ndarray:
-    return pack.image_digests[pack.rows("train")]
+def _trained_on(setting: _Setting) -> np.ndarray:
+    """Digests of the images that the model learnt from: itself, or through an earlier model."""
+    pack, model = setting.pack, setting.job.model
+    seen = [
+        pack.image_digests[pack.rows("train")],
+        setting.teacher.trained_on if setting.teacher else None,
+        read_trained_on(Path(str(model.pretrained))) if model.local_weights else None,
+    ]
+    return np.concatenate([digests for digests in seen if digests is not None])
 
 
 def _check_data(job: Job, pack: Pack) -> None:
@@ -190,10 +204,16 @@ def _assemble(
     params, rows, val = job.train, pack.rows("train"), pack.rows("val")
     workers = job.runtime.loader_threads(on_gpu(), job.local_processes)
     feed = build_feed(params, setting.card, network, pack, workers, group)
+    make_batch, distillation = feed.make_batch, None
+    if teacher := setting.teacher:
+        setting.log.say("\n".join([f"Learning from the teacher {teacher.folder}.", *teacher.notes]))
+        logits = teacher_logits(teacher, params, pack, workers, group)
+        make_batch = with_teacher(make_batch, rows, logits)
+        distillation = Distillation(params.distill, pack.space, teacher.taught)
     state = TrainState(network, params, frozen_layers(network.backbone, job.model.freeze))
     if snapshot:
         state.restore(snapshot)
-    objective = Objective(params.loss, pack.space, pack.labels[rows], feed.aux_names)
+    objective = Objective(params.loss, pack.space, pack.labels[rows], feed.aux_names, distillation)
     sampler = Sampler(rows, params.seed, params.batch_size, params.accum_steps, group.world_size)
     model = compile_model(feed.model) if params.to_static else feed.model
     validator = None
@@ -214,7 +234,7 @@ def _assemble(
     return Run(
         params=params,
         state=state,
-        loader=Loader(sampler, feed.make_batch, group.rank, feed.workers),
+        loader=Loader(sampler, make_batch, group.rank, feed.workers),
         schedule=Schedule(params),
         stepper=Stepper(state, model, objective, pack.labels, params, group),
         meter=meter,
