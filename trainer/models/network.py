@@ -1,9 +1,9 @@
 """One backbone and one head, from uint8 pixels to logits."""
 
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext
 from dataclasses import asdict
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import paddle
@@ -11,13 +11,18 @@ from paddle import nn
 
 from ..core.errors import UserError
 from ..core.files import value_digest
+from .backbones.outputs import features_by_depth
 from .backbones.registry import build_backbone
 from .card import Card
+from .head import Head, without_amp
 from .layout import set_channels_last, suits_channels_last
+
+Rows = TypeVar("Rows", np.ndarray, paddle.Tensor)
 
 
 class Network(nn.Layer):
     fast_paths = True  # whether its layers may be switched to their fast twins
+    rival_answers = False  # whether `classify` asks `rival`
 
     def __init__(self, card: Card, blank: bool = False) -> None:
         """`blank` leaves the backbone at zero, which is quick, for weights to be loaded over it."""
@@ -26,21 +31,29 @@ class Network(nn.Layer):
         mean, std = np.array([card.architecture.mean, card.architecture.std]).reshape(2, 1, 3, 1, 1)
         for name, value in (("gain", 1 / (255 * std)), ("shift", -mean / std)):
             self.register_buffer(name, paddle.to_tensor(value, "float32"), persistable=False)
-        self.layout = "NCHW"
+        self.layout, self._by_depth = "NCHW", card.features == "layers"
         size = (card.preprocessing.height, card.preprocessing.width)
         with _zeros() if blank else nullcontext():
             self.backbone = build_backbone(card.architecture, size)
         self.eval()
         with paddle.no_grad():
-            main, aux = self._outputs(paddle.to_tensor(np.zeros((1, *size, 3), np.uint8)))
-        _check_outputs(card.architecture.type, main, aux)
+            depths, aux = self._outputs(paddle.to_tensor(np.zeros((1, *size, 3), np.uint8)))
+        for features in depths:
+            _check_outputs(card.architecture.type, features, aux)
         # Auxiliary heads are there to train the backbone, so a frozen one has no use for them.
         self.aux_names: tuple[str, ...] = () if card.frozen else tuple(aux)
-        self.feature_width = int(main.shape[1])
+        self.depth_widths = [int(features.shape[1]) for features in depths]
+        self.feature_width, self.last_width = sum(self.depth_widths), self.depth_widths[-1]
         # With the backbone's weights, all that decides `features`.
-        self.feature_key = value_digest([asdict(card.architecture), asdict(card.preprocessing)])
-        self.head = _head(main, card)
-        self.aux_heads = nn.LayerList([_head(aux[name], card) for name in self.aux_names])
+        self.feature_key = value_digest(
+            [asdict(card.architecture), asdict(card.preprocessing), card.features]
+        )
+        outputs = card.space.width
+        self.head = Head(self.feature_width, outputs, card.standardized)
+        self.aux_heads = nn.LayerList(
+            [Head(aux[name].shape[1], outputs) for name in self.aux_names]
+        )
+        self.rival: Head | None = None  # in training, a head on the last features alone
 
     def prefer_channels_last(self, repeatable: bool) -> None:
         """Switch to NHWC, if the backbone can."""
@@ -54,44 +67,57 @@ class Network(nn.Layer):
             return pixels * self.gain.flatten() + self.shift.flatten()
         return pixels.transpose([0, 3, 1, 2]) * self.gain + self.shift
 
-    def _outputs(self, images: paddle.Tensor) -> tuple[paddle.Tensor, dict[str, paddle.Tensor]]:
+    def _outputs(
+        self, images: paddle.Tensor
+    ) -> tuple[list[paddle.Tensor], dict[str, paddle.Tensor]]:
+        """The features of each depth that the head reads, and the auxiliary ones."""
         with without_amp():  # O2 would round the gain, and so tint every image
             pixels = self._normalised(images)
+        if self._by_depth:
+            return features_by_depth(self.backbone, pixels), {}
         outputs = self.backbone(pixels)
         if isinstance(outputs, tuple) and len(outputs) == 2:
-            return outputs
-        return outputs, {}
+            return [outputs[0]], outputs[1]
+        return [outputs], {}
 
     def features(self, images: paddle.Tensor) -> paddle.Tensor:
-        """uint8 RGB [images, height, width, 3] to [images, features]."""
-        return self._outputs(images)[0]
+        """uint8 RGB [images, height, width, 3] to [images, features], the deepest last."""
+        return _joined(self._outputs(images)[0])
+
+    def last_features(self, features: Rows) -> Rows:
+        """The columns of `features` that are the backbone's own output."""
+        return features[:, self.feature_width - self.last_width :]
 
     def classify(self, features: paddle.Tensor) -> paddle.Tensor:
         """[images, features] to logits."""
+        if self.rival is not None and self.rival_answers:
+            return self.rival(self.last_features(features))
         return self.head(features)
 
     def forward(self, images: paddle.Tensor) -> paddle.Tensor:
         return self.classify(self.features(images))
 
+    def head_logits(self, features: paddle.Tensor) -> list[paddle.Tensor]:
+        """Those of the head, then those of any rival."""
+        logits = [self.head(features)]
+        if self.rival is not None:
+            logits.append(self.rival(self.last_features(features)))
+        return logits
+
     def training_logits(self, images: paddle.Tensor) -> list[paddle.Tensor]:
-        """The logits, then those of each of `aux_names`."""
-        main, aux = self._outputs(images)
-        logits = [self.head(main)]
+        """`head_logits`, then those of each of `aux_names`."""
+        depths, aux = self._outputs(images)
+        logits = self.head_logits(_joined(depths))
         for index, name in enumerate(self.aux_names):
             logits.append(self.aux_heads[index](aux[name]))
         return logits
 
 
-def without_amp() -> AbstractContextManager[object]:
-    """Within an AMP block, a part that stays in float32. A traced graph cannot have one."""
-    if paddle.in_dynamic_mode() and paddle.get_device() != "cpu":
-        return paddle.amp.auto_cast(enable=False)
-    return nullcontext()
-
-
-def _head(features: paddle.Tensor, card: Card) -> nn.Linear:
-    # A head that starts near zero does not shake pretrained features in the first updates.
-    return nn.Linear(features.shape[1], card.space.width, nn.initializer.Normal(std=0.01))
+def _joined(depths: list[paddle.Tensor]) -> paddle.Tensor:
+    if len(depths) == 1:
+        return depths[0]
+    with without_amp():
+        return paddle.concat([features.astype("float32") for features in depths], axis=1)
 
 
 def _check_outputs(name: str, main: Any, aux: Any) -> None:

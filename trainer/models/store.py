@@ -41,14 +41,14 @@ def load_strictly(layer: nn.Layer, tensors: Mapping[str, np.ndarray], source: st
 
 
 def start_network(card: Card, pretrained: PretrainedWeights, seed: int) -> Network:
-    """The network as training begins."""
+    """The network as training begins. A head that is about to be standardised starts afresh."""
     paddle.seed(seed)
     # Optimizer state is keyed by Paddle's generated names, which count up through a process.
     with paddle.utils.unique_name.guard():
         network = Network(card, blank=pretrained.backbone is not None)
     if pretrained.backbone is not None:
         load_strictly(network.backbone, pretrained.backbone, pretrained.origin["pretrained"])
-    if pretrained.head is not None:
+    if pretrained.head is not None and not card.standardized:
         _carry_head(network.head, card.space, pretrained.head, pretrained.head_space)
     return network
 
@@ -63,6 +63,10 @@ def _carry_head(head: nn.Linear, space: LabelSpace, old: Tensors, old_space: Lab
     before, tensors = outputs(old_space), weights_of(head)
     if old["weight"].shape[0] != tensors["weight"].shape[0]:
         return  # a user's backbone may give other features at another image size
+    if "standardizer.scale" in old:  # a backbone that trains outgrows it, so it is folded in
+        weight = old["weight"] * old["standardizer.scale"][:, None]
+        shift = (old["standardizer.mean"][:, None] * weight).sum(axis=0)
+        old = {"weight": weight, "bias": old["bias"] - shift}
     for output, now in outputs(space).items():
         if output in before:
             for name, tensor in tensors.items():

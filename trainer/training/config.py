@@ -28,7 +28,7 @@ Factor = Annotated[float, Field(gt=0, lt=1)]
 
 
 class _SgdArgs(Section):
-    weight_decay: NonNegative = 0.0
+    weight_decay: NonNegative | Literal["auto"] = 0.0
 
 
 class _MomentumArgs(_SgdArgs):
@@ -48,6 +48,18 @@ class OptimizerParams(Part):
     type: str = "AdamW"
     backbone_lr_scale: Positive = 1.0
     layer_decay: Annotated[float, Field(gt=0, le=1)] = 1.0
+
+    @property
+    def decays_by_count(self) -> bool:
+        return not is_plugin(self.type) and self.args.get("weight_decay") == "auto"
+
+    @model_validator(mode="after")
+    def _auto_is_l2(self) -> "OptimizerParams":
+        if self.decays_by_count and self.type == "AdamW":
+            raise refuse(
+                "args.weight_decay", "auto is an L2 penalty, which AdamW lacks. Set type: Adam."
+            )
+        return self
 
 
 class _CosineArgs(Section):

@@ -16,6 +16,7 @@ from ..pack.reader import Pack
 from ..runtime.precision import FLOAT32
 from ..runtime.process_group import ProcessGroup
 from .config import TrainParams
+from .probe import fit_standardizers
 from .validation import ValLogits
 
 
@@ -38,23 +39,28 @@ class _FromImages(nn.Layer):
 
 
 class _FromFeatures(nn.Layer):
-    def __init__(self, head: nn.Layer) -> None:
+    def __init__(self, network: Network) -> None:
         super().__init__()
-        self.head = head
+        self.heads = nn.LayerList([head for head in (network.head, network.rival) if head])
+        self._logits = network.head_logits
 
     def forward(self, features: paddle.Tensor) -> list[paddle.Tensor]:
-        return [self.head(features)]
+        return self._logits(features)
 
 
 def build_feed(
     params: TrainParams, card: Card, network: Network, pack: Pack, workers: int, group: ProcessGroup
 ) -> Feed:
-    """Collective."""
+    """Collective. It also fits the heads' standardizers, where the card asks for them."""
     train, val = pack.rows("train"), pack.rows("val")
     val_amp = params.amp if params.amp.validation else FLOAT32
-    if card.frozen and not params.augment.is_random:
-        splits = {"train": params.amp, "val": val_amp}
+    keeps_features = card.frozen and not params.augment.is_random
+    if keeps_features or card.standardized:
+        splits = {"train": params.amp} | ({"val": val_amp} if keeps_features else {})
         features = frozen_features(card, network, pack, splits, params.batch_size, workers, group)
+    if card.standardized:
+        fit_standardizers(network, features["train"])
+    if keeps_features:
 
         def feature_batch(epoch: int, rows: np.ndarray) -> Batch:
             return Batch(features["train"][np.searchsorted(train, rows)], pack.labels[rows])
@@ -62,7 +68,7 @@ def build_feed(
         def head_logits(parts: list[np.ndarray]) -> Iterator[np.ndarray]:
             return infer(network.classify, (features["val"][part] for part in parts), val_amp)
 
-        return Feed(_FromFeatures(network.head), [], feature_batch, head_logits, workers=0)
+        return Feed(_FromFeatures(network), [], feature_batch, head_logits, workers=0)
 
     def image_logits(parts: list[np.ndarray]) -> Iterator[np.ndarray]:
         batches = pack_batches(pack, card.preprocessing, (val[part] for part in parts), workers)

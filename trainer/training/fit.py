@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable
 from contextlib import closing, nullcontext
 from dataclasses import dataclass
-from itertools import chain, pairwise
+from itertools import chain, groupby, pairwise
 
 from ..core.errors import Interrupted
 from ..data.loader import Loader
@@ -13,6 +13,7 @@ from .config import TrainParams
 from .logs.monitor import Monitor
 from .meter import Meter
 from .optim.schedule import Schedule
+from .probe import reading
 from .state import TrainState
 from .step import Requests, Stepper
 from .validation import Validator
@@ -35,12 +36,20 @@ class Run:
     after_update: Callable[[], None]
 
 
+@dataclass(frozen=True)
+class _Candidate:
+    """One thing that an epoch could save, and how it does on val."""
+
+    weights: str  # raw or ema
+    features: str | None  # last or layers, where val chooses
+    metrics: dict[str, float]
+
+
 def fit(run: Run) -> None:
     """Train from wherever `run.state` stands to the end."""
     while run.state.progress.epoch < run.params.epochs and not _out_of_patience(run):
         _train_epoch(run)
-        scores = _validate(run)
-        _close_epoch(run, scores)
+        _close_epoch(run, _validate(run))
         run.checkpointer.save()
     if run.state.progress.epoch < run.params.epochs:
         run.monitor.log.say(f"Stopping early: no new best in {run.params.early_stopping} epochs.")
@@ -80,36 +89,43 @@ def _lr(run: Run, position: int) -> float:
     return run.schedule.lr(epoch, losses, scores)
 
 
-def _validate(run: Run) -> dict[str, dict[str, float]]:
-    """The val metrics of the raw weights, and of their average."""
-    scores: dict[str, dict[str, float]] = {}
+def _validate(run: Run) -> list[_Candidate]:
+    """The val metrics of the raw weights and of their average, for each choice of features."""
+    candidates: list[_Candidate] = []
     if run.validator is None:
-        return scores
-    run.state.network.eval()
-    ema = run.state.ema
+        return candidates
+    network, ema = run.state.network, run.state.ema
+    network.eval()
     for kind in ("raw", "ema") if ema else ("raw",):
-        with ema.swapped_in() if ema and kind == "ema" else nullcontext():
-            metrics = run.validator(run.should_stop)
-        if metrics is None:
-            raise _stop(run)
-        scores[kind] = metrics
-    return scores
+        for features in ("last", "layers") if network.rival else (None,):
+            weights = ema.swapped_in() if ema and kind == "ema" else nullcontext()
+            with weights, reading(network, features):
+                metrics = run.validator(run.should_stop)
+            if metrics is None:
+                raise _stop(run)
+            candidates.append(_Candidate(kind, features, metrics))
+    return candidates
 
 
-def _close_epoch(run: Run, scores: dict[str, dict[str, float]]) -> None:
+def _close_epoch(run: Run, candidates: list[_Candidate]) -> None:
     """Add the epoch to the history, and keep its weights if they are the best so far."""
     state, progress = run.state, run.state.progress
     row = {"epoch": progress.epoch + 1, "lr": float(f"{_lr(run, progress.position - 1):.6g}")}
     row |= run.meter.close_epoch()
     best = progress.best
-    for kind, metrics in scores.items():
+    for kind, rivals in groupby(candidates, lambda one: one.weights):
         assert run.validator
         prefix, rank = "ema" if kind == "ema" else "val", run.validator.rank
+        *_, ahead = ranked = sorted(rivals, key=lambda one: rank(one.metrics))
+        metrics = ahead.metrics
         row[f"{prefix}_score"] = run.validator.score(metrics)
         # That column drives the plateau schedule, so a user's metric of its name gets another.
         row |= {f"{prefix}_{'metrics_score' if k == 'score' else k}": v for k, v in metrics.items()}
+        scores = {one.features: run.validator.score(one.metrics) for one in ranked if one.features}
+        row |= {f"{prefix}_score_{features}": scores[features] for features in sorted(scores)}
         if best is None or rank(metrics) > rank(best["val"]):
             best = {"epoch": progress.epoch + 1, "weights": kind, "val": metrics}
+            best |= {"features": ahead.features} if ahead.features else {}
             state.keep_as_best(averaged=kind == "ema")
     state.progress = progress.after_epoch(row, best)
     run.monitor.epoch_ended(row, is_best=state.progress.stale_epochs == 0)

@@ -5,6 +5,7 @@ import math
 from dataclasses import dataclass
 from pathlib import Path
 
+from ..core.errors import UserError
 from ..core.threads import core_count
 from ..models.config import ModelParams
 from ..runtime.config import RuntimeParams
@@ -19,6 +20,13 @@ class Job:
     data: Path = Path("artifacts/data")
     out: Path = Path("artifacts/model")
     metrics: Path = Path("metrics")
+
+    def __post_init__(self) -> None:
+        if self.train.optimizer.decays_by_count and self.model.freeze is not True:
+            raise UserError(
+                "params.yaml: train.optimizer.args.weight_decay: auto is for a head alone, with "
+                "model.freeze: true. `oarlock recipe finetune` has settings that train a backbone."
+            )
 
     @property
     def local_processes(self) -> int:

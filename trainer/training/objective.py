@@ -76,8 +76,9 @@ class Objective:
         train_labels: np.ndarray,
         aux_names: Sequence[str] = (),
         distillation: Distillation | None = None,
+        rival: bool = False,
     ) -> None:
-        """Each auxiliary output repeats the main terms, as NAME_label and so on."""
+        """Each auxiliary output repeats the terms, as NAME_label and so on; a rival's is `last`."""
         spans = {
             "label": space.class_spans,
             "binary": space.binary,
@@ -88,16 +89,17 @@ class Objective:
         if not taught and not any(term.weight for term in terms.values()):
             raise UserError(f"train.loss: each term that applies ({listed(terms)}) has weight 0.")
         _check_aux(params.aux, aux_names)
-        heads = {"": 1.0} | {f"{name}_": params.aux[name] for name in aux_names}
-        self.names = [prefix + name for prefix in heads for name in terms]
-        weights = [weight * term.weight for weight in heads.values() for term in terms.values()]
-        self._distillation = distillation
-        if distillation:
-            self.names.append("distill")
-            weights.append(distillation.weight)
-        self.weights = np.array(weights, np.float32)
-        self._device_weights = upload(self.weights)
-        self._columns = [[span.column for span in spans[name]] for name in terms] * len(heads)
+        heads = {"": 1.0} | ({"last_": 1.0} if rival else {})
+        heads |= {f"{name}_": params.aux[name] for name in aux_names}
+        own = {name: term.weight for name, term in terms.items()}
+        own |= {"distill": distillation.weight} if distillation else {}
+        self.names = [prefix + name for prefix in heads for name in own]
+        weights = np.array([h * term for h in heads.values() for term in own.values()], np.float32)
+        self._device_weights = upload(weights)
+        # Rivals each learn as if alone, and the loss that is shown is their mean.
+        self.weights = weights / 2 if rival else weights
+        self._distillation, self._heads = distillation, len(heads)
+        self._columns = [[span.column for span in spans[name]] for name in terms]
         self._pieces = [
             [
                 _piece(name, term, group, train_labels)
@@ -109,7 +111,7 @@ class Objective:
     def labelled(self, labels: np.ndarray) -> np.ndarray:
         """[terms]: how many of these images have a known cell in each term."""
         counts = [(labels[:, c] != UNKNOWN).any(axis=1).sum() for c in self._columns]
-        return np.array([*counts, len(labels)] if self._distillation else counts)
+        return np.tile([*counts, len(labels)] if self._distillation else counts, self._heads)
 
     def targets(self, batch: Batch, labelled: np.ndarray) -> np.ndarray:
         """float32 [images, columns]: all that `terms` needs of a batch, so that it is one upload.
@@ -137,10 +139,8 @@ class Objective:
 
         `logits` are the main ones, then the auxiliary ones.
         """
-        distilled = []
         if self._distillation:
             targets, soft = paddle.split(targets, [-1, self._distillation.width], axis=1)
-            distilled = [self._distillation.total(logits[0], soft)]
         widths = [piece.widths for pieces in self._pieces for piece in pieces]
         sides = targets.shape[1] // sum(map(sum, widths))
         arrays = paddle.split(targets, [width for pair in widths for width in pair * sides], axis=1)
@@ -154,7 +154,9 @@ class Objective:
                     for _ in range(sides)
                 ]
                 totals.append(sum(parts[1:], parts[0]))
-        return paddle.stack(totals + distilled)
+            if self._distillation:
+                totals.append(self._distillation.total(head, soft))
+        return paddle.stack(totals)
 
     def combine(self, terms: paddle.Tensor) -> paddle.Tensor:
         return (terms * self._device_weights).sum()

@@ -5,6 +5,7 @@ from dataclasses import asdict
 import paddle
 
 from ..core.errors import UserError, listed
+from ..models.head import Standardizer
 from ..models.network import Network
 from ..models.store import weights_of
 from ..models.tensors import Tensors
@@ -24,6 +25,7 @@ class TrainState:
         self, network: Network, params: TrainParams, frozen: list[paddle.nn.Layer]
     ) -> None:
         """`frozen` layers keep their weights and their statistics."""
+        frozen = [*frozen, *(one for one in network.sublayers() if isinstance(one, Standardizer))]
         self.network, self._frozen = network, frozen
         fixed = {id(tensor) for layer in frozen for tensor in layer.state_dict().values()}
         for parameter in network.parameters():

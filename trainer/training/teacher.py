@@ -116,7 +116,7 @@ def _check_unseen(folder: Path, seen: np.ndarray | None, pack: Pack) -> list[str
 
 
 def _held_out(pack: Pack, split: str) -> np.ndarray:
-    """A copy of one of the student's own training images is the audit's finding, not the teacher's."""
+    """Copies of the student's own training images aside: those are for the audit to name."""
     rows = pack.rows(split)
     return rows[~np.isin(pack.image_digests[rows], pack.image_digests[pack.rows("train")])]
 

@@ -46,6 +46,7 @@ from .meter import Meter
 from .objective import Objective
 from .optim.schedule import Schedule
 from .outputs import write_results
+from .probe import add_rival, has_label, is_standardized, with_weight_decay
 from .state import TrainState
 from .step import Stepper
 from .teacher import Teacher, open_teacher, teacher_logits, with_teacher
@@ -123,8 +124,12 @@ def start_model(job: Job, pack: Pack) -> tuple[Card, Network]:
         pack.settings,
         pretrained.origin,
         model.freeze is True,
+        features="last" if model.features == "last" else "layers",
+        standardized=is_standardized(model, params),
     )
     network = start_network(card, pretrained, params.seed)
+    if model.features == "auto" and len(pack.rows("val")):
+        add_rival(network)
     network.fast_paths = params.fast_paths
     if params.amp.channels_last and uses_amp(params.amp):
         network.prefer_channels_last(params.deterministic)
@@ -210,11 +215,20 @@ def _assemble(
         logits = teacher_logits(teacher, params, pack, workers, group)
         make_batch = with_teacher(make_batch, rows, logits)
         distillation = Distillation(params.distill, pack.space, teacher.taught)
-    state = TrainState(network, params, frozen_layers(network.backbone, job.model.freeze))
+    learnt = _rows_to_learn(setting)
+    decayed = with_weight_decay(params, len(learnt))
+    state = TrainState(network, decayed, frozen_layers(network.backbone, job.model.freeze))
     if snapshot:
         state.restore(snapshot)
-    objective = Objective(params.loss, pack.space, pack.labels[rows], feed.aux_names, distillation)
-    sampler = Sampler(rows, params.seed, params.batch_size, params.accum_steps, group.world_size)
+    objective = Objective(
+        params.loss,
+        pack.space,
+        pack.labels[rows],
+        feed.aux_names,
+        distillation,
+        network.rival is not None,
+    )
+    sampler = Sampler(learnt, params.seed, params.batch_size, params.accum_steps, group.world_size)
     model = compile_model(feed.model) if params.to_static else feed.model
     validator = None
     if len(val):
@@ -246,6 +260,20 @@ def _assemble(
         should_stop=stop.is_set,
         after_update=stack.enter_context(profiling(trace, setting.log.say)),
     )
+
+
+def _rows_to_learn(setting: _Setting) -> np.ndarray:
+    """Without a teacher, an image with no label teaches a head nothing."""
+    rows = setting.pack.rows("train")
+    labelled = rows[has_label(setting.pack.labels[rows])]
+    if setting.teacher or len(labelled) == len(rows):
+        return rows
+    if len(labelled) < len(rows) / 2:
+        setting.log.say(
+            f"Only {len(labelled):,} of {len(rows):,} training images have a label. A teacher can "
+            "use the others: see `oarlock recipe distill`."
+        )
+    return labelled if setting.card.standardized and len(labelled) else rows
 
 
 def _open_events(

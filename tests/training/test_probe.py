@@ -1,0 +1,131 @@
+"""A head on a frozen backbone: standardised features, weight decay by count, and val's choice."""
+
+import json
+import shutil
+
+import numpy as np
+import paddle
+import pytest
+from sklearn.linear_model import LogisticRegression
+
+from trainer.core.errors import Interrupted, UserError
+from trainer.core.params import parse_section
+from trainer.data.loader import plain_images
+from trainer.doctor.trial import DATA, StopAfter, make_photos
+from trainer.ingest.config import DataParams
+from trainer.ingest.prepare import prepare
+from trainer.models.card import read_card
+from trainer.models.head import Standardizer
+from trainer.models.store import load_model
+from trainer.pack.reader import Pack
+from trainer.scoring.outcome import plain_loss, to_probabilities
+from trainer.training import probe
+from trainer.training.config import TrainParams
+from trainer.training.validation import Validator
+
+AUTO = {"freeze": True, "features": "auto"}
+ADAM = {"type": "Adam", "args": {"weight_decay": "auto"}}
+PLAIN = {"optimizer": ADAM, "augment": {}, "ema": None, "clip_norm": None, "lr": 0.1}
+
+
+def features_and_logits(run, split):
+    pack, (card, network) = Pack(run.pack), load_model(run.folder / "model")
+    images = paddle.to_tensor(plain_images(pack, card.preprocessing, pack.rows(split)))
+    return network.features(images).numpy(), network(images).numpy()
+
+
+def test_standardised_features_have_mean_0_and_variances_that_add_up_to_1():
+    features = np.random.default_rng(0).normal([500, -3, 0, 0], [2, 3, 0.01, 0], (5000, 4))
+    standardizer = Standardizer(4)
+    standardizer.fit(features.astype(np.float32), [2, 2])
+    found = standardizer(paddle.to_tensor(features, "float32")).numpy()
+    assert found.mean(axis=0) == pytest.approx([0] * 4, abs=1e-4)
+    assert found.var(axis=0) == pytest.approx([0.25, 0.25, 0.25, 0], abs=0.005)
+
+
+@pytest.mark.parametrize("images", [12, 90])
+def test_the_head_is_scikit_learns_logistic_regression_at_one_strength(trial, tmp_path, images):
+    make_photos(tmp_path / "photos", train=images, val=0)
+    data = DataParams(path=str(tmp_path / "photos"), **DATA | {"split": {"val": 0}})
+    prepare(data, tmp_path / "pack", tmp_path / "data.json")
+    pack = Pack(tmp_path / "pack")
+    whole = {"batch_size": images, "accum_steps": 1, "epochs": 60, "lr": 0.6}
+    whole["optimizer"] = {"type": "Adam", "args": {"weight_decay": "auto", "beta1": 0.7}}
+    run = trial({"freeze": True}, pack=pack.folder, **PLAIN | whole).run()
+    weights = run.weights()
+    mean, scale = (weights[f"head.standardizer.{name}"] for name in ("mean", "scale"))
+    train, (test, logits) = features_and_logits(run, "train")[0], features_and_logits(run, "test")
+    peer = LogisticRegression(C=1 / probe.PRIOR, tol=1e-8, max_iter=1000)
+    peer.fit((train - mean) * scale, pack.labels[pack.rows("train"), 0])
+    expected = peer.predict_proba((test - mean) * scale)
+    assert to_probabilities(pack.space, logits)[:, :3] == pytest.approx(expected, abs=0.02)
+
+
+@pytest.mark.parametrize("better", ["last", "layers"])
+def test_auto_saves_the_head_that_val_prefers(trial, monkeypatch, better):
+    real, turns = Validator.__call__, iter(["last", "layers"] * 3)
+    monkeypatch.setattr(
+        Validator, "__call__", lambda *args: real(*args) | {"acc1": 100 * (next(turns) == better)}
+    )
+    run = trial(AUTO, **PLAIN, select_by="acc1").run()
+    pack, logits = Pack(run.pack), features_and_logits(run, "val")[1]
+    assert run.metrics()["features"] == better
+    assert run.history()[0][f"val_score_{better}"] == 100
+    found = plain_loss(pack.space, pack.labels[pack.rows("val")], logits)
+    assert found == pytest.approx(run.metrics()["val"]["loss"], abs=1e-5)
+    assert run.weights()["head.weight"][0].any() == (better == "layers")
+
+
+def test_each_head_of_auto_learns_as_it_would_alone(trial):
+    alone = [
+        trial(AUTO | {"features": features}, **PLAIN, epochs=8).run().history()[-1]["train_loss"]
+        for features in ("layers", "last")
+    ]
+    both = trial(AUTO, **PLAIN, epochs=8).run().history()[-1]
+    assert both["train_loss"] == pytest.approx(np.mean(alone), rel=0.02)
+
+
+def test_later_experiments_reuse_the_features(trial, capsys):
+    run = trial(AUTO, **PLAIN, epochs=1).run()
+    assert " 0 reused" in capsys.readouterr().out
+    run.model = AUTO | {"features": "layers"}
+    run.run()
+    assert " 0 computed" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("changes", [{"ema": 0.9}, {"augment": {"flip": 0.5}, "fast_paths": False}])
+def test_a_stopped_choice_resumes_to_the_same_bytes(trial, changes):
+    broken = trial(AUTO, **PLAIN | changes)
+    for looks in (2, 5, 14):
+        with pytest.raises(Interrupted):
+            broken.run(StopAfter(looks))
+    assert broken.run().outputs() == trial(AUTO, **PLAIN | changes).run().outputs()
+
+
+def test_fine_tuning_starts_from_the_probes_answers(trial, tmp_path, monkeypatch):
+    first = trial(AUTO, **PLAIN).run()
+    monkeypatch.chdir(tmp_path)
+    shutil.copytree(first.folder / "model", "data/weights/probe")
+    model = {"pretrained": "data/weights/probe", "features": "layers", "freeze": 2}
+    second = trial(model, lr=1e-12, epochs=1).run()
+    expected = features_and_logits(first, "val")[1]
+    assert features_and_logits(second, "val")[1] == pytest.approx(expected, abs=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("model", "version"), [({}, 1), ({"letterbox": True}, 2), ({"features": "layers"}, 2)]
+)
+def test_only_a_model_that_an_older_oarlock_would_misread_is_version_2(trial, model, version):
+    folder = trial(model, epochs=1).run().folder / "model"
+    about = json.loads((folder / "model.json").read_bytes())
+    assert about["format_version"] == version
+    assert ("letterbox" in about["view"]) == (version == 2)
+    assert read_card(folder).preprocessing.letterbox == ("letterbox" in model)
+
+
+def test_auto_weight_decay_is_refused_where_it_has_no_meaning(trial):
+    with pytest.raises(UserError, match=r"for a head alone, with model\.freeze: true"):
+        trial(optimizer=ADAM).run()
+    with pytest.raises(UserError, match="Set type: Adam"):
+        train = {"lr": 0.1, "optimizer": ADAM | {"type": "AdamW"}}
+        parse_section({"train": train}, "train", TrainParams)
