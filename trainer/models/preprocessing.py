@@ -1,6 +1,6 @@
 """How an image of any shape becomes a model's input when nothing is random."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import cv2
 import numpy as np
@@ -13,7 +13,7 @@ class Preprocessing:
     height: int
     width: int
     center_crop: float | None = None  # the share of the side that is kept; None stretches it all
-    letterbox: bool = False  # pad to the input's shape, in place of stretching
+    letterbox: bool = field(default=False, kw_only=True)  # pad to the shape, and stretch nothing
 
     def __call__(self, image: np.ndarray) -> np.ndarray:
         if self.center_crop is not None:

@@ -30,7 +30,7 @@ def with_weight_decay(params: TrainParams, images: int) -> TrainParams:
     if not params.optimizer.decays_by_count:
         return params
     args = params.optimizer.args | {"weight_decay": PRIOR / max(images, 1)}
-    optimizer = OptimizerParams(**params.optimizer.model_dump() | {"args": args})
+    optimizer = OptimizerParams.model_validate(params.optimizer.model_dump() | {"args": args})
     return params.model_copy(update={"optimizer": optimizer})
 
 

@@ -116,7 +116,7 @@ def start_model(job: Job, pack: Pack) -> tuple[Card, Network]:
         check_compilable(params.amp, syncs_batch_norm(params.sync_batch_norm, params.processes))
     pretrained, model = find_pretrained(job.model), job.model
     height, width = model.image_size
-    preprocessing = Preprocessing(height, width, model.center_crop, model.letterbox)
+    preprocessing = Preprocessing(height, width, model.center_crop, letterbox=model.letterbox)
     card = Card(
         pretrained.architecture,
         pack.space,
