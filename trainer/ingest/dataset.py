@@ -18,12 +18,14 @@ class Dataset:
     space: LabelSpace
     labels: np.ndarray
     copies: Copies
+    pins: np.ndarray  # each image's position in SPLITS by curation/split.csv, or -1
 
     def only(self, keep: np.ndarray) -> "Dataset":
         """The images where `keep` is true, and the classes and values that they have."""
         entries = [entry for entry, kept in zip(self.entries, keep, strict=True) if kept]
         copies = Copies(firsts(self.copies.exact[keep]), firsts(self.copies.near[keep]))
-        return Dataset(self.rows[keep], entries, *narrowed(self.space, self.labels[keep]), copies)
+        space, labels = narrowed(self.space, self.labels[keep])
+        return Dataset(self.rows[keep], entries, space, labels, copies, self.pins[keep])
 
     def groups(self) -> np.ndarray:
         """A number for each image's `split.group` value."""

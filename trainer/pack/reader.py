@@ -30,6 +30,7 @@ class Pack:
             self.settings: dict[str, object] = about["pack"]  # predict repeats what these did
             self.digest: str = about["digest"]
             self.label_column: str = about.get("label_column", "label")  # the class's
+            self.unlabelled: int = about.get("unlabelled", 0)  # the last so many images
         with self._reading("index.npy") as file:
             self.index: np.ndarray = np.load(file)
             _require(_is_index(self.index))

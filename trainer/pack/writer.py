@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
@@ -19,6 +20,20 @@ _LONGEST_SHARD = 7
 _MOST_SHARDS = 10_000
 
 Append = Callable[[int, bytes, tuple[int, ...], int], None]
+
+
+@dataclass(frozen=True)
+class Contents:
+    """All that a pack says of its images."""
+
+    names: list[str]
+    space: LabelSpace
+    label_column: str
+    labels: np.ndarray
+    splits: np.ndarray
+    groups: np.ndarray
+    slices: dict[str, list[str]]
+    unlabelled: int  # how many, at the end, come from data.unlabelled
 
 
 class PackWriter:
@@ -47,31 +62,22 @@ class PackWriter:
         data = np.fromfile(self._file, np.uint8, length, offset=offset)
         return codec.decode(data, height, width, self.settings)
 
-    def finish(
-        self,
-        rows: np.ndarray,
-        names: list[str],
-        space: LabelSpace,
-        labels: np.ndarray,
-        splits: np.ndarray,
-        groups: np.ndarray,
-        slices: dict[str, list[str]],
-        label_column: str,
-    ) -> None:
-        """Keep these rows, in rising order. The other arguments describe them."""
+    def finish(self, rows: np.ndarray, contents: Contents) -> None:
+        """Keep these rows, in rising order. `contents` describes them."""
         index, digests = self._index[rows], self._digests[rows]
         index["offset"] = self._write_shards(index, digests)
-        index["split"], index["group"] = splits, groups
-        for name, array in (("index", index), ("digests", digests), ("labels", labels)):
+        index["split"], index["group"] = contents.splits, contents.groups
+        for name, array in (("index", index), ("digests", digests), ("labels", contents.labels)):
             np.save(self.folder / f"{name}.npy", array)
-        write_json(self.folder / "names.json", names)
-        if slices:
-            write_json(self.folder / "slices.json", slices)
+        write_json(self.folder / "names.json", contents.names)
+        if contents.slices:
+            write_json(self.folder / "slices.json", contents.slices)
         files = ("digests.npy", "index.npy", "labels.npy", "names.json")
-        about: dict[str, Any] = {"labels": space.to_json(), "pack": self.settings}
+        about: dict[str, Any] = {"labels": contents.space.to_json(), "pack": self.settings}
         digest = value_digest([about, *(file_digest(self.folder / name) for name in files)])
         about = {"format_version": pack_format.VERSION, **about, "digest": digest}
-        write_json(self.folder / "pack.json", about | {"label_column": label_column})
+        about |= {"label_column": contents.label_column, "unlabelled": contents.unlabelled}
+        write_json(self.folder / "pack.json", about)
 
     def _write_shards(self, index: np.ndarray, digests: np.ndarray) -> np.ndarray:
         """Gives each image's offset in its shard."""

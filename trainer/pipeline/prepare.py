@@ -2,9 +2,11 @@
 
 from pathlib import Path
 
+from ..ingest.curation.sheet import FOLDER
 from ..ingest.prepare import prepare
 from .check import Params
 
 
 def run(params: Params) -> None:
-    prepare(params.data, Path("artifacts/data"), Path("metrics/data.json"), params.runtime.cache_gb)
+    out, metrics = Path("artifacts/data"), Path("metrics/data.json")
+    prepare(params.data, out, metrics, FOLDER, params.runtime.cache_gb)

@@ -1,4 +1,4 @@
-"""Which split each image goes to: the one that the data gives, else a made one."""
+"""Which split each image goes to: the one that the data gives, else its pin, else a made one."""
 
 import numpy as np
 
@@ -7,33 +7,109 @@ from ...core.splits import NO_GROUP, SPLITS
 from ..config import SplitParams
 from ..dataset import Dataset
 from ..duplicates import firsts, joined
-from .stratified import TEST, TRAIN, VAL, make_split
+from ..findings import Audit
+from .stratified import OPEN, TEST, TRAIN, VAL, make_split
 
 
-def choose_splits(data: Dataset, params: SplitParams, source: str) -> tuple[np.ndarray, str]:
+def choose_splits(
+    data: Dataset, params: SplitParams, source: str, audit: Audit
+) -> tuple[np.ndarray, str]:
     """Each image's position in SPLITS, and a sentence on where that came from."""
     splits = np.array([SPLITS.index(entry.split or "train") for entry in data.entries], np.int32)
-    given = set(splits.tolist())
+    labelled = np.array([not entry.unlabelled for entry in data.entries])
+    given = set(splits[labelled].tolist())
     if TRAIN not in given:
         raise UserError(
             f"No usable image is in train: {source} put them in {listed(SPLITS[s] for s in given)}."
             " Add training images, or set data.split.column to null to have a split made."
         )
     if VAL in given:
-        return splits, f"The split is given by {source}."
-    shares = (params.val, 0.0 if TEST in given else params.test)
-    clusters, free = _clusters(data), splits == TRAIN
-    keys = [entry.group or entry.name for entry in data.entries if entry.split != "test"]
-    splits[free] = make_split(data.labels[free], clusters[free], keys, shares, params.seed)
-    if TEST in given:
-        cut = "; val is cut from train" if params.val else ""
-        return splits, f"The split is given by {source}{cut}."
-    by_group = f", by '{params.group}'" if params.group else ""
-    return splits, f"The split is made with seed {params.seed}{by_group}."
+        origin = f"The split is given by {source}."
+    else:
+        free = labelled & (splits == TRAIN)
+        splits[free] = _made(data, free, TEST in given, params, audit)
+        if TEST in given:
+            origin = (
+                f"The split is given by {source}{'; val is cut from train' if params.val else ''}."
+            )
+        else:
+            by_group = f", by '{params.group}'" if params.group else ""
+            origin = f"The split is made with seed {params.seed}{by_group}."
+    pinned = labelled & (data.pins != OPEN)
+    if held := int((pinned & (data.pins == splits)).sum()):
+        origin += f" Pins hold {held:,} of {labelled.sum():,} images."
+    if lost := int(pinned.sum()) - held:
+        origin += f" The data's own split overrules {lost:,} of the pins."
+    return splits, origin
 
 
-def _clusters(data: Dataset) -> np.ndarray:
+def without_unlabelled_leaks(
+    data: Dataset, splits: np.ndarray, audit: Audit
+) -> tuple[Dataset, np.ndarray]:
+    """An image of data.unlabelled would carry its copy in val or test into train."""
+    near, keep = data.copies.near, np.ones(len(splits), bool)
+    held_out = {int(near[row]): row for row in np.flatnonzero(splits != TRAIN)}
+    for row, entry in enumerate(data.entries):
+        if entry.unlabelled and (twin := held_out.get(int(near[row]))) is not None:
+            keep[row] = False
+            detail = (
+                f"unlabelled, and a copy of {data.entries[twin].name} in {SPLITS[splits[twin]]}"
+            )
+            audit.add("dropped_duplicate", "dropped", entry.name, entry.place, detail)
+    return (data, splits) if keep.all() else (data.only(keep), splits[keep])
+
+
+def clusters_of(copies: np.ndarray, groups: np.ndarray) -> np.ndarray:
     """Images share a unit when they are copies or in one group."""
-    groups = data.groups()
     grouped = np.flatnonzero(groups != NO_GROUP)
-    return joined(data.copies.near, np.stack([grouped, firsts(groups)[grouped]], axis=1))
+    return joined(copies, np.stack([grouped, firsts(groups)[grouped]], axis=1))
+
+
+def _made(
+    data: Dataset, free: np.ndarray, test_is_given: bool, params: SplitParams, audit: Audit
+) -> np.ndarray:
+    """The splits of the images where `free` is true."""
+    pins = np.where(free & ~(test_is_given & (data.pins == TEST)), data.pins, OPEN)
+    groups = data.groups()
+    clusters = clusters_of(data.copies.near, groups)
+    _report_leaks(data, pins, clusters, audit)
+    groups = np.where(groups == NO_GROUP, np.arange(len(groups)), firsts(groups))
+    sides = _spread(pins, [clusters, data.copies.exact, data.copies.near, groups])
+    clusters = clusters * (1 + len(SPLITS)) + sides - OPEN  # pins may cut a unit in parts
+    keys = [data.entries[row].group or data.entries[row].name for row in np.flatnonzero(free)]
+    shares = (params.val, 0.0 if test_is_given else params.test)
+    made = make_split(data.labels[free], clusters[free], keys, shares, params.seed, sides[free])
+    if TRAIN not in made:
+        raise UserError("curation/split.csv leaves no image for train. Delete some of its lines.")
+    return made
+
+
+def _spread(pins: np.ndarray, ties: list[np.ndarray]) -> np.ndarray:
+    """Give each image the side of those it is tied to. Each of `ties` numbers sets of images.
+
+    A set that straddles the split already decides last, so that it breaks no other.
+    """
+    sides, turns = pins.copy(), [(strict, sets) for strict in (True, False) for sets in ties]
+    while True:
+        placed = sides != OPEN
+        for strict, sets in turns:
+            low, high = np.full(len(sides), len(SPLITS)), np.full(len(sides), OPEN)
+            np.minimum.at(low, sets[placed], sides[placed])
+            np.maximum.at(high, sets[placed], sides[placed])
+            decided = low == high if strict else high != OPEN
+            if (joining := decided[sets] & ~placed).any():
+                sides[joining] = low[sets[joining]]
+                break
+        else:
+            return sides
+
+
+def _report_leaks(data: Dataset, pins: np.ndarray, clusters: np.ndarray, audit: Audit) -> None:
+    seen: dict[int, dict[int, str]] = {}  # unit: a pinned image of it in each split
+    for row in np.flatnonzero(pins != OPEN).tolist():
+        seen.setdefault(int(clusters[row]), {}).setdefault(int(pins[row]), data.entries[row].name)
+    for images in seen.values():
+        if len(images) > 1:
+            places = listed(f"{name} to {SPLITS[side]}" for side, name in sorted(images.items()))
+            detail = f"copies or group-mates are pinned apart: {places}"
+            audit.add("pin_leak", "warning", images[max(images)], "curation/split.csv", detail)

@@ -23,11 +23,17 @@ def make_split(
     keys: Sequence[str],
     shares: tuple[float, float],
     seed: int,
+    pinned: np.ndarray | int = OPEN,
 ) -> np.ndarray:
-    """A split for each image. `units` numbers them, `keys` names them; shares are (val, test)."""
+    """A split for each image. `clusters` numbers the units, and `keys` names them.
+
+    Shares are (val, test). `pinned` gives the splits that are settled, the same throughout a unit.
+    """
     clusters = np.unique(clusters, return_inverse=True)[1]
     places = _places(clusters, keys, seed)
     splits = np.full(len(places), OPEN, np.int32)
+    splits[clusters] = pinned
+    movable = splits == OPEN
     for rows in _strata(labels):
         members, weights = np.unique(clusters[rows], return_counts=True)
         order = np.argsort(places[members], kind="stable")
@@ -35,7 +41,8 @@ def make_split(
             _draw(splits, members[order], places, shares)
         else:
             _serve(splits, members[order], weights[order], shares)
-    _fill_empty(splits, clusters, labels[:, 0], places, shares)
+    by_size = np.lexsort((places, np.bincount(clusters)))
+    _fill_empty(splits, clusters, labels[:, 0], by_size[movable[by_size]], shares)
     return splits[clusters]
 
 
@@ -102,11 +109,10 @@ def _fill_empty(
     splits: np.ndarray,
     clusters: np.ndarray,
     classes: np.ndarray,
-    places: np.ndarray,
+    by_size: np.ndarray,
     shares: tuple[float, float],
 ) -> None:
     """A few large groups can leave a split empty: give it the smallest that train can spare."""
-    by_size = np.lexsort((places, np.bincount(clusters)))
     for split, share in ((TEST, shares[1]), (VAL, shares[0])):
         if share * len(clusters) < 0.5 or split in splits:
             continue

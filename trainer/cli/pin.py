@@ -1,0 +1,32 @@
+"""`oarlock pin`."""
+
+from pathlib import Path
+
+import click
+
+from ..core.errors import UserError
+from ..core.places import find_project
+
+
+@click.command()
+def pin() -> None:
+    """Write the prepared split to curation/split.csv, so that no image in it ever moves.
+
+    Run it again after adding photos, to pin those too. Lines that are there already stay.
+    """
+    from ..ingest.curation.pins import write_pins
+    from ..ingest.curation.sheet import FOLDER, PINS
+    from ..pack.reader import Pack
+
+    project = find_project() or Path()
+    if not (project / "artifacts/data/pack.json").is_file():
+        raise UserError("There is no prepared split here. In a project, run `dvc repro prepare`.")
+    done = write_pins(Pack(project / "artifacts/data"), project / FOLDER / PINS)
+    before = f"; {done.kept:,} were pinned before" if done.kept else ""
+    print(f"Pinned {done.new:,} images in {FOLDER / PINS}{before}.")
+    if done.disputed:
+        print(
+            f"{done.disputed:,} of those pins differ from the prepared split, and stay as they are. "
+            "Either prepare has not run since they were edited, or the data gives its own split."
+        )
+    print("Next: run `dvc repro`, and commit curation/.")

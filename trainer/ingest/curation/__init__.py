@@ -1,0 +1,1 @@
+"""What a person decided about the data, in curation/: corrected labels and a pinned split."""

@@ -1,0 +1,166 @@
+"""curation/corrections.csv, laid over the labels that the user's own files give."""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+
+from ...core.errors import UserError, listed, nearest
+from ...core.labels import UNKNOWN, Attribute, LabelSpace
+from ...tables import cells
+from ..config import DataParams
+from ..findings import Audit
+from ..labels.columns import Labelling
+from ..labels.locate import BadRow
+from ..listing import Listing
+from .sheet import Images, Line, read_sheet
+
+COLUMNS = ("image", "column", "old", "new")
+
+
+@dataclass(frozen=True)
+class Corrected:
+    labelling: Labelling
+    left_out: dict[int, str]  # entry: the line that leaves it out
+    count: int  # of the lines that took effect
+
+
+class _Stale(Exception):
+    """Why a line no longer fits the data."""
+
+
+def read_corrections(path: Path) -> list[Line]:
+    lines = read_sheet(path, COLUMNS)
+    for line in lines:
+        image, column, _, new = (line.cells[name] for name in COLUMNS)
+        if not column and (new or not image):
+            raise UserError(
+                f"{line.place}: its column is blank. Name the one to change (label, for class "
+                "folders); or, to leave an image out, give the image alone."
+            )
+    return lines
+
+
+def correct(
+    lines: list[Line], listing: Listing, labelling: Labelling, params: DataParams, audit: Audit
+) -> Corrected:
+    """Apply the lines from top to bottom."""
+    if not lines or not listing.entries:
+        return Corrected(labelling, {}, 0)
+    images = Images([entry.name for entry in listing.entries])
+    columns, left_out, count = _Columns(listing, labelling, params), dict[int, str](), 0
+    for line in lines:
+        image, column, old, new = (line.cells[name] for name in COLUMNS)
+        try:
+            if not column:
+                left_out[images.find(image)] = line.place
+                count += 1
+            elif image:
+                count += columns.find(column).relabel(images.find(image), old, new)
+            else:
+                count += columns.find(column).merge(old, new)
+        except (_Stale, BadRow) as misfit:
+            audit.add("stale_correction", "warning", image, line.place, misfit.args[-1])
+        except UserError as error:
+            raise UserError(f"{line.place}: {error}") from None
+    return Corrected(columns.labelling(), left_out, count)
+
+
+class _Column:
+    """One column of the label matrix, while it is corrected."""
+
+    def __init__(
+        self, about: Attribute, given: np.ndarray, listed: np.ndarray, params: DataParams
+    ) -> None:
+        """`listed` is false for the images of data.unlabelled."""
+        self.name, self.values, self.codes = about.name, list(about.values), given.copy()
+        self.added: list[str] = []
+        self._given, self._listed, self._params = given, listed, params
+        self._relabelled: set[int] = set()
+        self._key = cells.value if params.match_case else cells.key
+        # A spreadsheet saves the class 007 as 7.
+        self._by_key = {v.lstrip("0") or "0": n for n, v in enumerate(self.values) if v.isdigit()}
+        self._by_key |= {self._key(value): code for code, value in enumerate(self.values)}
+
+    def relabel(self, row: int, old: str, new: str) -> bool:
+        """Whether it changed anything."""
+        now = int(self.codes[row])
+        # After a merge, the label as the user's own file has it fits too.
+        if self._code(old) not in (now, now if row in self._relabelled else self._given[row]):
+            if self._code(new) == now:
+                raise _Stale(f"its {self.name} is {self._words(now)} already")
+            was = f"'{old}'" if old else "unknown"
+            raise _Stale(f"its {self.name} is {self._words(now)}, not {was}")
+        self.codes[row] = self._new_code(new)
+        self._relabelled.add(row)
+        return bool(self.codes[row] != now)
+
+    def merge(self, old: str, new: str) -> bool:
+        code = self._code(old)
+        rows = np.flatnonzero((self.codes == code) & (self._listed | (code != UNKNOWN)))
+        if code is None or not len(rows):
+            raise _Stale(f"no image's {self.name} is " + (f"'{old}'" if old else "unknown"))
+        if self.values and code != UNKNOWN and self._code(new) == code:
+            self.values[code] = cells.value(new)  # another spelling
+        self.codes[rows] = self._new_code(new)
+        return True
+
+    def _code(self, text: str) -> int | None:
+        if self._key(text) in self._by_key:
+            return self._by_key[self._key(text)]
+        if not self.values and (answer := cells.yes_no(text)) is not None:
+            return int(answer)
+        if not self.values and cells.key(text) == "-1" and self._params.minus_one == "absent":
+            return 0
+        return UNKNOWN if cells.is_unknown(text) else None
+
+    def _new_code(self, text: str) -> int:
+        if (code := self._code(text)) is not None:
+            return code
+        if not self.values:
+            raise UserError(
+                f"'{self.name}' is a yes/no column. Write 1, 0 or nothing for '{text}'."
+            )
+        self._by_key[self._key(text)] = len(self.values)
+        self.values.append(cells.value(text))
+        self.added.append(f"{self.name}={self.values[-1]}")
+        return len(self.values) - 1
+
+    def _words(self, code: int) -> str:
+        return "unknown" if code == UNKNOWN else f"'{self.values[code] if self.values else code}'"
+
+
+class _Columns:
+    def __init__(self, listing: Listing, labelling: Labelling, params: DataParams) -> None:
+        self._labelling, self._params, space = labelling, params, labelling.space
+        self._listed = np.array([not entry.unlabelled for entry in listing.entries])
+        name = listing.classes.name if listing.classes else ""
+        self._all = [Attribute(name, space.classes), *space.attributes]
+        named = list(enumerate(one.name for one in self._all))[0 if space.classes else 1 :]
+        self._exact = {name: number for number, name in reversed(named)}
+        self._loose = {"label": 0} if space.classes else {}
+        self._loose |= {cells.column_key(name): number for name, number in self._exact.items()}
+        self._changed: dict[int, _Column] = {}
+
+    def find(self, name: str) -> _Column:
+        number = self._exact.get(name, self._loose.get(cells.column_key(name)))
+        if number is None:
+            raise _Stale(f"there is no label column '{name}'. {nearest(name, self._exact)}")
+        if number not in self._changed:
+            given = self._labelling.labels[:, number]
+            self._changed[number] = _Column(self._all[number], given, self._listed, self._params)
+        return self._changed[number]
+
+    def labelling(self) -> Labelling:
+        """With values in the order that they would have, had the user's file been edited."""
+        labels, every = self._labelling.labels.copy(), list(self._all)
+        for number, column in self._changed.items():
+            values = sorted(column.values, key=cells.natural)
+            places = {value: place for place, value in enumerate(values)}
+            recoded = [places[value] for value in column.values] or [0, 1]
+            labels[:, number] = np.array([*recoded, UNKNOWN])[column.codes]
+            every[number] = Attribute(column.name, tuple(values))
+        if added := [value for column in self._changed.values() for value in column.added]:
+            print(f"Corrections bring in values that the data lacks: {listed(added)}.")
+        space = LabelSpace(every[0].values, tuple(every[1:]))
+        return replace(self._labelling, space=space, labels=labels)

@@ -1,0 +1,83 @@
+"""curation/split.csv: the split of each pinned image."""
+
+import posixpath
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from ...core.errors import UserError
+from ...core.splits import SPLITS
+from ...pack.reader import Pack
+from ...tables import cells
+from ..labels.locate import BadRow
+from ..split.stratified import OPEN
+from .sheet import Images, Line, read_sheet, write_sheet
+
+COLUMNS = ("image", "split")
+
+
+@dataclass(frozen=True)
+class Pinned:
+    """What `oarlock pin` did."""
+
+    new: int
+    kept: int
+    disputed: int  # of those kept: the pack has the image in another split
+
+
+def read_pins(path: Path) -> list[Line]:
+    lines = read_sheet(path, COLUMNS)
+    for line in lines:
+        if not line.cells["image"]:
+            raise UserError(f"{line.place}: the image is blank. Name it, or delete the line.")
+        if not cells.split_name(line.cells["split"]):
+            raise UserError(
+                f"{line.place}: the split is '{line.cells['split'][:60]}'. Write train, val or "
+                "test, or delete the line."
+            )
+    return lines
+
+
+def pinned_sides(lines: list[Line], names: Sequence[str]) -> np.ndarray:
+    """For each image, the position in SPLITS of its pin, or OPEN."""
+    images, sides = Images(names), np.full(len(names), OPEN, np.int32)
+    first: dict[int, Line] = {}
+    gone: dict[str, set[int]] = {}
+    for line in lines:
+        image, side = line.cells["image"], SPLITS.index(str(cells.split_name(line.cells["split"])))
+        try:
+            row = images.find(image)
+        except BadRow as misfit:
+            if misfit.args[0] == "ambiguous_file":
+                raise UserError(
+                    f"{line.place}: {misfit.args[1].partition(', or set')[0]}."
+                ) from None
+            gone.setdefault(posixpath.basename(image), set()).add(side)
+            continue
+        if sides[row] not in (OPEN, side):
+            raise UserError(
+                f"{line.place} pins {names[row]} to {SPLITS[side]}, and {first[row].place} pins it "
+                f"to {SPLITS[sides[row]]}. Delete one of them."
+            )
+        sides[row], first[row] = side, line
+    # In class folders, a photo is relabelled by moving it. Its pin follows its file name.
+    loose = {row: posixpath.basename(names[row]) for row in np.flatnonzero(sides == OPEN)}
+    uses = Counter(loose.values())
+    for row, name in loose.items():
+        if uses[name] == 1 and len(gone.get(name, ())) == 1:
+            (sides[row],) = gone[name]
+    return sides
+
+
+def write_pins(pack: Pack, path: Path) -> Pinned:
+    """Add the pack's images. Lines that are there stay, so an image that returns has its side."""
+    lines = read_pins(path)
+    names = pack.names[: len(pack.names) - pack.unlabelled]
+    pinned, prepared = pinned_sides(lines, names), pack.index["split"][: len(names)]
+    new = np.flatnonzero(pinned == OPEN)
+    lines += [Line("", {"image": names[row], "split": SPLITS[prepared[row]]}) for row in new]
+    write_sheet(path, COLUMNS, sorted(lines, key=lambda line: cells.natural(line.cells["image"])))
+    return Pinned(len(new), len(names) - len(new), int((pinned != prepared).sum()) - len(new))
