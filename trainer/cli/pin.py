@@ -26,7 +26,7 @@ def pin() -> None:
     print(f"Pinned {done.new:,} images in {FOLDER / PINS}{before}.")
     if done.disputed:
         print(
-            f"{done.disputed:,} of those pins differ from the prepared split, and stay as they are. "
+            f"{done.disputed:,} of those pins differ from the prepared split, and are kept. "
             "Either prepare has not run since they were edited, or the data gives its own split."
         )
     print("Next: run `dvc repro`, and commit curation/.")

@@ -24,6 +24,7 @@ from .duplicates import THUMBNAIL_BYTES, fingerprint
 from .listing import Listing
 
 _SIZE_SAMPLE = 32
+_WORTH_A_WORD = 100e6  # bytes of a pack
 _CHUNK = 8  # images in a thread's task
 _DECODING_CODE = ("images", "pack", "core/limits.py", "ingest/packing.py", "ingest/duplicates.py")
 # Before an image's packed bytes: its height, width, FACTS, and the two parts of its fingerprint.
@@ -102,6 +103,11 @@ class Packer:
             self._cache.stop_writing()
         advice = " data.pack.format: jpeg is far smaller." if form == "raw" and need > 5e9 else ""
         print(f"Packing {count:,} images as {form}: about {_size(need)}.{advice}", flush=True)
+        if need > _WORTH_A_WORD:
+            print(
+                "As much again goes to .dvc/cache, where `dvc gc -w` drops old versions, and to "
+                "runs/pixels, which runtime.cache_gb limits. A lower data.pack.size shrinks all."
+            )
 
 
 def _content(file: Path) -> bytes:

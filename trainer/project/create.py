@@ -6,6 +6,7 @@ from pathlib import Path
 from ..core.errors import UserError, listed
 from ..ingest.guess import Hints
 from .changes import apply_changes
+from .outside_data import copied_in, left_outside
 from .plan import plan_params
 from .record import RECORD_FILE, has_record, record_bytes
 from .repository import put_under_git, require_git
@@ -17,7 +18,10 @@ _BYTECODE = b"__pycache__\n"
 _IGNORES = {
     ".gitignore": {
         **{f"{folder}/.gitignore": _BYTECODE for folder in ("stages", "plugins")},
-        **{f"{folder}/.gitignore": b"*\n" for folder in ("runs", "artifacts", "dvc_plots")},
+        **{
+            f"{folder}/.gitignore": b"*\n"
+            for folder in ("runs", "artifacts", "review", "dvc_plots")
+        },
     },
     ".dvcignore": {"plugins/.dvcignore": _BYTECODE},
 }
@@ -32,9 +36,19 @@ _SPARE = (
     "data/weights/",
 )
 
+_SPACE = (
+    "Disk: the pack goes to artifacts/, DVC keeps each version of it in .dvc/cache, and runs/ keeps "
+    "decoded images and features. `dvc gc -w` drops old versions; runs/ can be deleted."
+)
+
 
 def create_project(
-    folder: Path, data: Path | None, recipe: str | None, hints: Hints, minutes: float
+    folder: Path,
+    data: Path | None,
+    recipe: str | None,
+    hints: Hints,
+    minutes: float,
+    track_data: bool = False,
 ) -> list[str]:
     """Gives lines that say what was chosen."""
     require_git()
@@ -42,6 +56,9 @@ def create_project(
     files = maintained | settings_files() | ({} if data else sample_files())
     _check_free(folder, list(files))
     plan = plan_params(project, data, recipe, hints, minutes)
+    if data and not plan.data_inside:
+        outside = data.expanduser().resolve()
+        plan = copied_in(plan, outside, project) if track_data else left_outside(plan, outside)
     files |= {"params.yaml": plan.text.encode(), RECORD_FILE: record_bytes(maintained)}
     kept = [name for name in files if os.path.lexists(project / name)]
     for name in kept:
@@ -52,7 +69,7 @@ def create_project(
     notes = put_under_git(project, list(files), plan.data_inside)
     if kept:
         notes.insert(0, f"Left as you had them: {listed(kept)}.")
-    return [*plan.lines, *notes]
+    return [*plan.lines, *notes, *([_SPACE] if data else [])]
 
 
 def _check_free(folder: Path, names: list[str]) -> None:
