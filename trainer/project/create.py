@@ -37,8 +37,8 @@ _SPARE = (
 )
 
 _SPACE = (
-    "Disk: the pack goes to artifacts/, DVC keeps each version of it in .dvc/cache, and runs/ keeps "
-    "decoded images and features. `dvc gc -w` drops old versions; runs/ can be deleted."
+    "Disk: the pack goes to artifacts/, DVC keeps each version of it in .dvc/cache, and runs/ "
+    "keeps decoded images and features. `dvc gc -w` drops old versions; runs/ can be deleted."
 )
 
 

@@ -25,9 +25,7 @@ def put_under_git(project: Path, names: list[str], data: Path | None) -> list[st
     notes = _stand_in_identity(project, fresh)
     if data and not _git(project, "ls-files", "--", str(data), f"{data}.dvc").stdout:
         # A queued experiment runs in a copy that has only what git or DVC tracks.
-        _must(_run(project, sys.executable, "-m", "dvc", "add", "--quiet", "--", str(data)))
-        ignore = data.parent / ".gitignore"
-        names = [*names, f"{data}.dvc", *([str(ignore)] if (project / ignore).exists() else [])]
+        track_with_dvc(project, data)
         notes.append(f"DVC now tracks {data}, through {data}.dvc.")
     # --force: a pattern such as `data/` or `*.json` in the user's ignore files would lose some.
     _must(_git(project, "add", "--force", "--", *names))
@@ -35,6 +33,14 @@ def put_under_git(project: Path, names: list[str], data: Path | None) -> list[st
     if not fresh or _git(project, "commit", "--quiet", "--message", message).returncode:
         notes.append("The new files are staged in git. Commit them before `dvc exp run`.")
     return notes
+
+
+def track_with_dvc(project: Path, path: Path) -> None:
+    """`dvc add` a path in the project, and stage the files that this writes."""
+    _must(_run(project, sys.executable, "-m", "dvc", "add", "--quiet", "--", str(path)))
+    ignore = path.parent / ".gitignore"
+    names = [f"{path}.dvc", *([str(ignore)] if (project / ignore).exists() else [])]
+    _must(_git(project, "add", "--force", "--", *names))
 
 
 def _stand_in_identity(project: Path, fresh: bool) -> list[str]:
