@@ -6,19 +6,19 @@
 data:                       # read by prepare; see docs/data.md
   path: data/sample         # a folder
   labels: labels.parquet    # a file in it, {train: FILE, val: FILE, test: FILE}, or null for class folders
-  format: auto              # or csv, xlsx, jsonl, parquet, paddleclas, pa100k, celeba
+  format: auto              # or csv, xlsx, json, jsonl, parquet, cvat, paddleclas, paths, pa100k, celeba, cub
   encoding: utf-8           # of text files; or gbk, cp1252, cp949, ...
-  names: null               # a file that names numbered classes, or a list's attributes
+  names: null               # a file that names numbered or coded classes, or a list's attributes
   reader: null              # your own, in place of labels: {type: module:callable, args: {}}
   image: image              # column holding a path, a file's stem or the image's bytes
   image_folder: null        # the folder in data.path that holds the images; null searches
   follow_links: false       # true reads linked folders, in which DVC sees no change
-  label: label              # class column, or null
+  label: label              # class column, a list of one-hot columns, or null
   attributes: [footwear, upper_body, long_sleeves, worn_on]   # attribute columns, [] or all
-  kinds: {}                 # by column: binary, values or tags, where the guess is wrong
+  kinds: {}                 # by column: binary, ticks, values, tags, vector or rows, where the guess is wrong
   match_case: false         # true keeps labels such as A and a apart
   minus_one: auto           # in a yes/no column, -1 is unknown or absent
-  unknown: [na, n/a, "#n/a", <na>, nan, "null", '\n', "?"]   # cells that mean unknown, as a blank does
+  unknown: [na, n/a, "#n/a", <na>, nan, "null", '\n', "?", "-1"]   # cells that mean unknown, as a blank does
   slices: []                # columns to score by and not learn, such as camera
   unlabelled: null          # a folder in data.path of photos without labels; they join train
   pixel_range: auto         # of images deeper than 8 bits: [low, high], or image for each one's own
@@ -26,7 +26,7 @@ data:                       # read by prepare; see docs/data.md
     column: split           # else split folders or files, else made from the shares below
     val: 0.1                # with 0, the last weights are kept
     test: 0.2               # share of the images
-    group: null             # column whose images stay on one side: a person, a product
+    group: null             # column, or /pattern/ in the path, whose images stay on one side
     seed: 0                 # of a split that is made here
   bad_rows: stop            # or skip; a bad row is one that cannot be used
   duplicates: keep          # or drop, to leave one of each set of copies

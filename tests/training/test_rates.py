@@ -8,7 +8,7 @@ import psutil
 import pytest
 
 from trainer.core.labels import LabelSpace
-from trainer.models.backbones.registry import frozen_layers
+from trainer.models.backbones.build import frozen_layers
 from trainer.models.card import Card
 from trainer.models.config import ModelParams
 from trainer.models.preprocessing import Preprocessing

@@ -11,8 +11,8 @@ from paddle import nn
 
 from ..core.errors import UserError
 from ..core.files import value_digest
+from .backbones.build import build_backbone
 from .backbones.outputs import features_by_depth
-from .backbones.registry import build_backbone
 from .card import Card
 from .head import Head, without_amp
 from .layout import set_channels_last, suits_channels_last

@@ -7,6 +7,7 @@ import numpy as np
 import paddle
 from paddle import nn
 
+from ..core.cache import DEFAULT_GB
 from ..data.loader import Batch, MakeBatch, augmented_batches
 from ..inference.features import frozen_features
 from ..inference.loop import infer, pack_batches
@@ -49,7 +50,13 @@ class _FromFeatures(nn.Layer):
 
 
 def build_feed(
-    params: TrainParams, card: Card, network: Network, pack: Pack, workers: int, group: ProcessGroup
+    params: TrainParams,
+    card: Card,
+    network: Network,
+    pack: Pack,
+    workers: int,
+    group: ProcessGroup,
+    cache_gb: float = DEFAULT_GB,
 ) -> Feed:
     """Collective. It also fits the heads' standardizers, where the card asks for them."""
     train, val = pack.rows("train"), pack.rows("val")
@@ -57,7 +64,9 @@ def build_feed(
     keeps_features = card.frozen and not params.augment.is_random
     if keeps_features or card.standardized:
         splits = {"train": params.amp} | ({"val": val_amp} if keeps_features else {})
-        features = frozen_features(card, network, pack, splits, params.batch_size, workers, group)
+        features = frozen_features(
+            card, network, pack, splits, params.batch_size, workers, group, cache_gb
+        )
     if card.standardized:
         fit_standardizers(network, features["train"])
     if keeps_features:

@@ -2,7 +2,7 @@
 
 from ..core.errors import UserError
 from ..distributed.supervisor import supervise
-from ..models.pretrained.find import find_pretrained
+from ..models.pretrained.hub import fetch
 from ..runtime.startup import load_paddle
 from ..runtime.stopping import StopRequest
 from .job import Job
@@ -16,7 +16,7 @@ def run_job(job: Job, stop: StopRequest | None = None) -> None:
         )
     if job.train.processes > 1:
         if job.model.pretrained and not job.model.local_weights:
-            find_pretrained(job.model)  # downloads once, for all processes
+            fetch(job.model.pretrained, job.model.revision)  # downloads once, for all processes
         supervise(f"{__package__}.worker", job.to_json(), job.local_processes, job.runtime)
         return
     stop = stop or StopRequest()

@@ -122,7 +122,12 @@ def _held_out(pack: Pack, split: str) -> np.ndarray:
 
 
 def teacher_logits(
-    teacher: Teacher, params: TrainParams, pack: Pack, workers: int, group: ProcessGroup
+    teacher: Teacher,
+    params: TrainParams,
+    pack: Pack,
+    workers: int,
+    group: ProcessGroup,
+    cache_gb: float,
 ) -> np.ndarray:
     """Collective. float32 [train images, student's outputs], from unaugmented images.
 
@@ -130,7 +135,7 @@ def teacher_logits(
     """
     card, network = load_model(teacher.folder)
     features = frozen_features(
-        card, network, pack, {"train": FLOAT32}, params.batch_size, workers, group
+        card, network, pack, {"train": FLOAT32}, params.batch_size, workers, group, cache_gb
     )["train"]
     logits = infer(network.classify, chunks(features, _ROWS_AT_ONCE))
     return np.concatenate([part[:, teacher.sources] / teacher.divisors for part in logits])

@@ -17,7 +17,7 @@ from ..cpu_kernels.fast_layers import speed_up
 from ..data.loader import Loader
 from ..data.sampler import Sampler
 from ..distributed.sync_batch_norm import syncs_batch_norm
-from ..models.backbones.registry import frozen_layers
+from ..models.backbones.build import frozen_layers
 from ..models.card import Card, read_trained_on
 from ..models.network import Network
 from ..models.preprocessing import Preprocessing
@@ -208,11 +208,11 @@ def _assemble(
     job, group, pack, folder = setting.job, setting.group, setting.pack, setting.folder
     params, rows, val = job.train, pack.rows("train"), pack.rows("val")
     workers = job.runtime.loader_threads(on_gpu(), job.local_processes)
-    feed = build_feed(params, setting.card, network, pack, workers, group)
+    feed = build_feed(params, setting.card, network, pack, workers, group, job.runtime.cache_gb)
     make_batch, distillation = feed.make_batch, None
     if teacher := setting.teacher:
         setting.log.say("\n".join([f"Learning from the teacher {teacher.folder}.", *teacher.notes]))
-        logits = teacher_logits(teacher, params, pack, workers, group)
+        logits = teacher_logits(teacher, params, pack, workers, group, job.runtime.cache_gb)
         make_batch = with_teacher(make_batch, rows, logits)
         distillation = Distillation(params.distill, pack.space, teacher.taught)
     learnt = _rows_to_learn(setting)

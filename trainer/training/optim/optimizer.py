@@ -9,7 +9,7 @@ import paddle
 from ...core.errors import UserError
 from ...core.plugins import bind_plugin, is_plugin
 from ...cpu_kernels import flat as flat_kernels
-from ...models.backbones.registry import layers_by_depth
+from ...models.backbones.build import layers_by_depth
 from ...models.network import Network
 from ..config import OptimizerParams
 from .flat_parameters import FlatParameters
