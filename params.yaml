@@ -30,7 +30,7 @@ data:                       # read by prepare; see docs/data.md
   rare_classes: {below: 5, action: keep}   # or drop classes with fewer images
   pack:
     size: 256               # larger images shrink to this short side
-    format: raw             # or jpeg, for large sets
+    format: raw             # raw is exact, jpeg several times smaller
     quality: 90             # of jpeg
 
 model:                      # read by train
@@ -57,17 +57,17 @@ train:
   lr: 0.01                  # the peak learning rate; exactly one of lr and base_lr is set
   base_lr: null             # lr = base_lr * batch_size * accum_steps * processes / 256
   optimizer:
-    type: AdamW             # or Adam, Momentum, SGD
-    args: {weight_decay: 0.05}   # norms and biases never decay
+    type: AdamW             # AdamW, Adam, Momentum or SGD
+    args: {weight_decay: 0.05}   # norms and biases never decay; auto follows the number of images
     backbone_lr_scale: 1.0  # the backbone's rate over the head's
     layer_decay: 1.0        # each block's rate over the next one's
   schedule:
-    type: cosine            # or multistep, plateau, constant
+    type: cosine            # cosine, multistep, plateau or constant
     args: {}                # of that type
     warmup_epochs: 0.5      # a linear rise from 0
   loss:                     # a weighted sum of the terms that the data has
-    label: {type: cross_entropy, args: {}, weight: 1.0, smoothing: 0.1}   # or focal, class_balanced
-    binary: {type: bce, args: {}, weight: 1.0, smoothing: 0.0}   # or weighted_bce, focal, class_balanced, asymmetric
+    label: {type: cross_entropy, args: {}, weight: 1.0, smoothing: 0.1}   # cross_entropy, focal or class_balanced
+    binary: {type: bce, args: {}, weight: 1.0, smoothing: 0.0}   # bce, weighted_bce, focal, class_balanced or asymmetric
     many_valued: {type: cross_entropy, args: {}, weight: 1.0, smoothing: 0.0}   # as label
     aux: {}                 # a weight for each auxiliary output of your own backbone
   distill: {teacher: null, weight: 1.0, temperature: 1.0}   # teacher: a model folder under data/weights

@@ -1,11 +1,5 @@
-"""The `oarlock` command, which is also `python -m oarlock`."""
+"""`python -m oarlock` is the `oarlock` command."""
 
-from importlib import import_module
+from oarlock._cli import main
 
-
-def main() -> None:
-    import_module("oarlock._trainer.cli.main").main(prog_name="oarlock")
-
-
-if __name__ == "__main__":
-    main()
+main()
