@@ -16,13 +16,16 @@ class Preprocessing:
     letterbox: bool = field(default=False, kw_only=True)  # pad to the shape, and stretch nothing
 
     def __call__(self, image: np.ndarray) -> np.ndarray:
-        if self.center_crop is not None:
-            height, width = image.shape[:2]
-            scale = self.center_crop * min(height / self.height, width / self.width)
-            rows, columns = max(1, round(self.height * scale)), max(1, round(self.width * scale))
-            top, left = (height - rows) // 2, (width - columns) // 2
-            image = image[top : top + rows, left : left + columns]
-        return self.resize(image)
+        top, left, rows, columns = self.crop_box(*image.shape[:2])
+        return self.resize(image[top : top + rows, left : left + columns])
+
+    def crop_box(self, height: int, width: int) -> tuple[int, int, int, int]:
+        """The top, left, rows and columns that are kept of an image of this size."""
+        if self.center_crop is None:
+            return 0, 0, height, width
+        scale = self.center_crop * min(height / self.height, width / self.width)
+        rows, columns = max(1, round(self.height * scale)), max(1, round(self.width * scale))
+        return (height - rows) // 2, (width - columns) // 2, rows, columns
 
     def resize(self, image: np.ndarray) -> np.ndarray:
         """A new uint8 [height, width, 3]."""
