@@ -51,8 +51,8 @@ def _dvc_process() -> psutil.Process | None:
         # dvc starts a stage through a shell, and some shells stay in between. So does the
         # python.exe of a virtual environment, which passes its arguments on to the real one.
         for parent in own.parents():
-            is_shell = parent.name().endswith(("sh", "cmd.exe"))
-            if not is_shell and parent.cmdline()[1:] != own.cmdline()[1:]:
+            program, *arguments = parent.cmdline() or [""]
+            if not program.lower().endswith(("sh", "cmd.exe")) and arguments != own.cmdline()[1:]:
                 return parent
         return None
     except psutil.Error:
