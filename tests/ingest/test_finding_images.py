@@ -47,7 +47,9 @@ def test_train_may_be_a_class(root):
 
 
 def test_classes_are_matched_by_name_across_split_folders(root):
-    write_images(root, ["train/a/1.png", "train/b/1.png", "test/b/1.png", "val/c/1.png"])
+    write_images(
+        root, ["train/a/1.png", "train/b/1.png", "test/b/1.png", "val/c/1.png", "val/a/1.png"]
+    )
     result = packed(root)
     assert result.labels["test/b/1.png"] == {"label": "b"}
     assert result.found("absent_class", "detail")[0].startswith("'c'")
@@ -125,7 +127,7 @@ def test_the_guess_for_class_folders_is_the_defaults(root):
     write_images(root, ["a/1.png", "b/1.png"])
     (root / "README.txt").write_text("Two classes, and 2 images.\n")
     guess = guess_data(root)
-    assert guess.params == DataParams(path=str(root)).model_dump()
+    assert guess.params == DataParams(path=str(root), encoding="utf-8").model_dump()
     assert (guess.rows, guess.typical_size) == (2, (12, 12))
 
 

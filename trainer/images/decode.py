@@ -4,7 +4,8 @@ import io
 import threading
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager, nullcontext, suppress
-from functools import lru_cache
+from functools import cache, lru_cache
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -13,11 +14,17 @@ from PIL import Image, ImageCms, UnidentifiedImageError
 
 from ..core import limits
 from ..core.errors import UserError
+from .deep import Depth, PixelRange, eight_bit
 
 IMAGE_SUFFIXES = frozenset(
     {".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".bmp", ".tif", ".tiff", ".gif"}
+    | {".avif", ".heic", ".heif", ".hif", ".jp2", ".j2k", ".ppm", ".pgm", ".pbm", ".pnm"}
 )
-_FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "TIFF", "GIF")  # some of Pillow's others run programs
+# Some of Pillow's other formats run programs.
+_FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "TIFF", "GIF", "AVIF", "JPEG2000", "PPM")
+_HEIF_BRANDS = (b"heic", b"heix", b"heim", b"heis", b"hevc", b"hevx", b"mif1", b"msf1")
+_JPEG_END = b"\xff\xd9"
+_NOISE = b"".join(bytes([*range(1, 255, 7), 0xFF, restart]) for restart in range(0xD0, 0xD8))
 _ORIENTATION = 0x0112
 _TURNS = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
@@ -45,35 +52,78 @@ def decode(source: Path | bytes) -> np.ndarray:
     return shrunk(source, None)
 
 
-FACTS = np.dtype([("height", "<i4"), ("width", "<i4")])  # what the audit is told of an image
+# What the audit is told of an image.
+FACTS = np.dtype(
+    [
+        ("height", "<i4"),  # as packed
+        ("width", "<i4"),
+        ("brightest", "u1"),  # of the packed pixels
+        ("contrast", "u1"),  # the widest range of one channel
+        ("white", "<f4"),  # the sample that `auto` takes for white; 0 for an 8-bit image
+        ("low", "<f4"),  # of a deep image's own samples
+        ("high", "<f4"),
+    ]
+)
 
 
 def read_photo(source: Path | bytes, settings: Mapping[str, Any]) -> tuple[np.ndarray, np.ndarray]:
     """The pixels for a pack with these settings, and one FACTS record."""
-    pixels = shrunk(source, settings["size"])
-    return pixels, np.array(pixels.shape[:2], FACTS)
+    image, depth = _whole(source, settings["size"], settings.get("pixel_range", "auto"))
+    lows, highs = np.array(image.getextrema()).T
+    facts = (image.height, image.width, highs.max(), (highs - lows).max(), *depth)
+    return np.array(image), np.array(facts, FACTS)
 
 
 def shrunk(source: Path | bytes, short_side: int | None) -> np.ndarray:
     """Like `decode`, and reduced if its short side is longer than `short_side`."""
+    return np.array(_whole(source, short_side, "auto")[0])
+
+
+def _whole(
+    source: Path | bytes, short_side: int | None, pixel_range: PixelRange
+) -> tuple[Image.Image, Depth]:
+    """Some cameras leave out a JPEG's end marker, and nothing else."""
+    try:
+        return _decoded(source, short_side, pixel_range)
+    except BadImage as error:
+        if "truncated" not in error.reason:
+            raise
+        data = _bytes(source)
+        with suppress(BadImage):
+            if data.startswith(b"\xff\xd8"):
+                # If no pixel depends on what follows the file's last byte, none is missing.
+                ended = _decoded(data + _JPEG_END, None, "auto")[0]
+                if ended == _decoded(data + _NOISE + _JPEG_END, None, "auto")[0]:
+                    return _decoded(data + _JPEG_END, short_side, pixel_range)
+        raise
+
+
+def _bytes(source: Path | bytes) -> bytes:
+    return source.read_bytes() if isinstance(source, Path) else source
+
+
+def _decoded(
+    source: Path | bytes, short_side: int | None, pixel_range: PixelRange
+) -> tuple[Image.Image, Depth]:
     with _opened(source) as file:
         target = _target(file.size, short_side)
         box = None
-        if target != file.size:  # JPEG can skip detail, which is several times faster
+        if target != file.size and file.format in ("JPEG", "MPO"):
+            # JPEG can skip detail, which is several times faster.
             drafted = file.draft(None, (2 * target[0], 2 * target[1]))
             box = drafted[1] if drafted else None
         with _one_huge_image if file.width * file.height > _HUGE_PIXELS else nullcontext():
-            file.load()
+            image, depth = eight_bit(file, pixel_range, lambda: _bytes(source))
             # Plain grey stays so until it is small: a large scan then needs far less memory.
-            is_grey = file.mode in ("1", "L") and not file.has_transparency_data
-            image = file.convert("L") if is_grey else _as_rgb(file)
+            is_grey = image.mode in ("1", "L") and not image.has_transparency_data
+            image = image.convert("L") if is_grey else _as_rgb(image, file.info.get("icc_profile"))
             if box is None:
                 target = _target(image.size, short_side)  # loading a TIFF turns it upright
             if target != image.size:
                 image = image.resize(target, Image.Resampling.BICUBIC, box, reducing_gap=3)
             if (turn := _turn(file)) is not None:
                 image = image.transpose(turn)
-            return np.array(image.convert("RGB") if is_grey else image)
+            return image.convert("RGB"), depth  # a copy, which outlives the file
 
 
 def _target(size: tuple[int, int], short_side: int | None) -> tuple[int, int]:
@@ -104,7 +154,7 @@ def _opened(source: Path | bytes) -> Iterator[Image.Image]:
     except Image.DecompressionBombError:
         raise BadImage(source, too_large) from None
     except UnidentifiedImageError:
-        raise BadImage(source, "it is not a JPEG, PNG, WebP, BMP, TIFF or GIF image") from None
+        raise BadImage(source, _why_unknown(source)) from None
     except MemoryError:
         # Not a BadImage: what a pack holds must not depend on the machine's memory.
         name = source if isinstance(source, Path) else "an image"
@@ -119,13 +169,45 @@ def _within_our_limit(file: Path | io.BytesIO) -> Iterator[Image.Image]:
     """Pillow's size limit belongs to the host program. It is lifted only for an image above it."""
     with ExitStack() as stack:
         try:
-            image = Image.open(file, formats=_FORMATS)
+            image = _open(file)
         except (Image.DecompressionBombError, Image.DecompressionBombWarning):
             stack.enter_context(_one_huge_image)
             stack.callback(setattr, Image, "MAX_IMAGE_PIXELS", Image.MAX_IMAGE_PIXELS)
             Image.MAX_IMAGE_PIXELS = limits.IMAGE_PIXELS
-            image = Image.open(file, formats=_FORMATS)
+            image = _open(file)
         yield stack.enter_context(image)
+
+
+def _open(file: Path | io.BytesIO) -> Image.Image:
+    try:
+        return Image.open(file, formats=_pillows_formats())
+    except UnidentifiedImageError:
+        if not _is_heif(file) or not find_spec("pillow_heif"):
+            raise
+    import pillow_heif
+
+    pillow_heif.register_heif_opener()
+    return Image.open(file, formats=["HEIF"])
+
+
+@cache
+def _pillows_formats() -> list[str]:
+    Image.init()
+    return [name for name in _FORMATS if name in Image.OPEN]  # AVIF came with Pillow 11.2
+
+
+def _is_heif(file: Path | io.BytesIO) -> bool:
+    with file.open("rb") if isinstance(file, Path) else io.BytesIO(file.getvalue()) as opened:
+        start = opened.read(12)
+    return start[4:8] == b"ftyp" and start[8:] in _HEIF_BRANDS
+
+
+def _why_unknown(source: Path | bytes) -> str:
+    if not _is_heif(source if isinstance(source, Path) else io.BytesIO(source)):
+        return "it is not a JPEG, PNG, WebP, AVIF, HEIC, TIFF, BMP, GIF, JPEG 2000 or PNM image"
+    if find_spec("pillow_heif"):
+        return "it is a damaged HEIC image"
+    return "it is a HEIC image, which needs the extra `heic`: pip install pillow-heif"
 
 
 def _turn(image: Image.Image) -> Image.Transpose | None:
@@ -134,10 +216,7 @@ def _turn(image: Image.Image) -> Image.Transpose | None:
     return None
 
 
-def _as_rgb(image: Image.Image) -> Image.Image:
-    profile = image.info.get("icc_profile")
-    if image.mode.startswith(("I", "F")):
-        image = _eight_bit(image)
+def _as_rgb(image: Image.Image, profile: object) -> Image.Image:
     alpha = None
     if image.has_transparency_data:
         image = image.convert("RGBA")
@@ -152,23 +231,6 @@ def _as_rgb(image: Image.Image) -> Image.Image:
     if alpha is not None:
         image = Image.composite(image, Image.new("RGB", image.size, "white"), alpha)
     return image
-
-
-def _eight_bit(image: Image.Image) -> Image.Image:
-    """Deep grey, which Pillow's own conversion would clip to white."""
-    values = np.asarray(image)
-    if image.mode.startswith("I;16"):
-        grey = (values >> 8).astype(np.uint8)
-    else:  # 32-bit samples have no agreed white: take the first usual one that holds them
-        values = np.nan_to_num(values.astype(np.float32), posinf=0, neginf=0)
-        top = float(values.max())
-        usual = (1, 255, 65535) if image.mode == "F" else (255, 65535)
-        white = next((level for level in usual if top <= level), top)
-        grey = (values * (255 / white)).clip(0, 255).round().astype(np.uint8)
-    if "transparency" in image.info:
-        opaque = (values != image.info["transparency"]).astype(np.uint8) * 255
-        return Image.fromarray(np.dstack([grey, opaque]))
-    return Image.fromarray(grey)
 
 
 @lru_cache(maxsize=32)

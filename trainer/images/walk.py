@@ -10,7 +10,7 @@ from ..core.files import is_clutter
 from .decode import IMAGE_SUFFIXES
 
 # Listed as images, so that the audit says that they cannot be read.
-_OTHER_IMAGES = frozenset({".heic", ".heif", ".avif", ".jxl", ".jp2", ".ppm", ".pgm", ".dcm"})
+_OTHER_IMAGES = frozenset({".jxl", ".dcm"})
 
 
 @dataclass(frozen=True)

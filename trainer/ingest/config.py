@@ -1,15 +1,30 @@
 """The schema of the `data` section. docs/data.md explains each key."""
 
 import codecs
+import re
 from typing import Annotated, Any, Literal
 
 from pydantic import Field, model_validator
 
 from ..core.params import Count, Part, Section, Seed, ShareBelowOne, refuse
+from ..tables import cells
 
 Name = Annotated[str, Field(min_length=1)]
-Format = Literal["auto", "csv", "xlsx", "jsonl", "parquet", "paddleclas", "pa100k", "celeba"]
-Kind = Literal["binary", "values", "tags"]
+Format = Literal[
+    "auto",
+    "csv",
+    "xlsx",
+    "json",
+    "jsonl",
+    "parquet",
+    "cvat",
+    "paddleclas",
+    "paths",
+    "pa100k",
+    "celeba",
+    "cub",
+]
+Kind = Literal["binary", "ticks", "values", "tags", "vector", "rows"]
 
 
 class SplitFiles(Section):
@@ -25,8 +40,18 @@ class SplitParams(Section):
     group: Name | None = None
     seed: Seed = 0
 
+    @property
+    def group_pattern(self) -> re.Pattern[str] | None:
+        """Where `group` is /a pattern/ for the images' paths, and not a column."""
+        written = re.fullmatch("/(.+)/", self.group or "")
+        return re.compile(written[1], re.IGNORECASE) if written else None
+
     @model_validator(mode="after")
-    def _leaves_some_for_train(self) -> "SplitParams":
+    def _consistent(self) -> "SplitParams":
+        try:
+            _ = self.group_pattern
+        except re.error as error:
+            raise refuse("group", f"{self.group} is no regular expression: {error}.") from None
         if self.val + self.test >= 1:
             raise refuse("val", f"val {self.val} and test {self.test} leave nothing for train.")
         return self
@@ -53,12 +78,12 @@ class DataParams(Section):
     image: Name = "image"
     image_folder: Name | None = None
     follow_links: bool = False
-    label: Name | None = "label"
+    label: Name | Annotated[list[Name], Field(min_length=2)] | None = "label"
     attributes: list[Name] | Literal["all"] = []
     kinds: dict[str, Kind] = {}
     match_case: bool = False
     minus_one: Literal["auto", "unknown", "absent"] = "auto"
-    unknown: list[str] = ["na", "n/a", "#n/a", "<na>", "nan", "null", "\\n", "?"]
+    unknown: list[str | int] = list(cells.UNKNOWN_WORDS)
     slices: list[Name] = []
     unlabelled: Name | None = None
     pixel_range: (
@@ -69,6 +94,16 @@ class DataParams(Section):
     duplicates: Literal["keep", "drop"] = "keep"
     rare_classes: RareClasses = Field(default_factory=RareClasses)
     pack: PackParams = Field(default_factory=PackParams)
+
+    @property
+    def unknown_keys(self) -> frozenset[str]:
+        """For `cells.is_unknown`."""
+        return frozenset(map(cells.key, self.unknown))
+
+    @property
+    def label_columns(self) -> list[str]:
+        """None, the class column, or one-hot columns."""
+        return [self.label] if isinstance(self.label, str) else self.label or []
 
     def pack_settings(self) -> dict[str, Any]:
         """All that decides an image's packed pixels. A model keeps it, for predict to repeat."""
@@ -91,8 +126,10 @@ class DataParams(Section):
         for name in named:
             if named.count(name) > 1:
                 raise refuse("attributes", f"'{name}' is listed twice.")
-            if name == self.label:
+            if name in self.label_columns:
                 raise refuse("attributes", f"'{name}' is already the class column, data.label.")
+        if isinstance(self.pixel_range, list) and self.pixel_range[0] >= self.pixel_range[1]:
+            raise refuse("pixel_range", "in [low, high], low must be below high.")
         if self.reader and self.labels:
             raise refuse("labels", "data.reader finds the labels itself. Set labels to null.")
         return self

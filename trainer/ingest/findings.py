@@ -5,6 +5,7 @@ from dataclasses import asdict, dataclass, fields
 from pathlib import Path
 from typing import Literal
 
+from ..core.console import printable
 from ..core.files import write_csv
 from ..tables import cells
 
@@ -19,7 +20,7 @@ TITLES = {
     "unreadable_file": "unreadable images",
     "bad_label": "labels that cannot be read",
     "bad_split": "rows whose split is not train, val or test",
-    "dropped_duplicate": "copies (data.duplicates)",
+    "dropped_duplicate": "copies (data.duplicates, data.unlabelled)",
     "dropped_rare_class": "images of rare classes (data.rare_classes)",
     "left_out": "images that a correction leaves out",
     "stale_correction": "corrections that no longer fit",
@@ -35,6 +36,10 @@ TITLES = {
     "unscorable_attribute": "attributes that a split cannot score",
     "doubtful_column": "columns to check",
     "merged_spelling": "labels read as another spelling",
+    "pixel_range": "ranges of deep images to check",
+    "dark_image": "nearly black images",
+    "flat_image": "images of nearly one colour",
+    "tiny_image": "tiny images",
     "unlabelled": "images with no known label",
     "no_group": "images with no group",
     "unused_image": "images that no label names",
@@ -77,7 +82,7 @@ class Audit:
                 by_kind.setdefault(finding.finding, []).append(finding)
         lines = []
         for kind, found in by_kind.items():
-            shown = [_printable(str(finding)) for finding in found[:examples]]
+            shown = [printable(str(finding)[:400]) for finding in found[:examples]]
             if examples == 1:
                 lines.append(f"  {TITLES[kind]}: {len(found):,}. First: {shown[0]}")
             else:
@@ -90,7 +95,3 @@ class Audit:
     def _sorted(self) -> list[Finding]:
         order = {kind: position for position, kind in enumerate(TITLES)}
         return sorted(self.findings, key=lambda finding: order[finding.finding])
-
-
-def _printable(text: str) -> str:
-    return "".join(char if char.isprintable() else "?" for char in text[:240])

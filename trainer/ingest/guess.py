@@ -1,44 +1,39 @@
 """Guessing the `data` section from a folder, for `oarlock init --data`."""
 
-import posixpath
 import re
-from contextlib import suppress
 from dataclasses import dataclass
-from itertools import islice
 from pathlib import Path
 from statistics import median_low
 from typing import Any
 
+import numpy as np
+
 from ..core.errors import UserError, listed
-from ..images.decode import BadImage, decode
+from ..core.labels import LabelSpace
+from ..core.params import parse_section
+from ..images.decode import BadImage, read_photo
 from ..images.walk import Tree, walk
-from ..tables import cells
-from ..tables.read import TABLE_SUFFIXES, read_table
-from ..tables.table import Table
+from ..tables.released_encodings import open_text
+from ..tables.table import OWN_READER
+from .audit.mirrors import mirror_pair
+from .audit.pixel_checks import range_misfit
+from .audit.verdicts import labels_as_read
 from .config import DataParams
 from .findings import Audit
-from .labels import tags
-from .labels.folders import list_folders
-from .labels.from_tables import list_tables
-from .labels.layout import LIST_FORMATS, is_row_number
-from .labels.locate import BadRow, Locator
+from .guessing.files import Survey, label_files, survey
+from .guessing.hints import Hints
+from .guessing.roles import GROUP_WORDS, guess_roles
+from .labels.columns import Labelling
+from .labels.kinds import only_one_and_minus_one
+from .labels.locate import split_folder
+from .labels.read import read_tree
 from .labels.sources import split_in_name
 from .listing import Listing
 
-_IMAGE = ("image", "file_name", "file", "path", "image_path", "image_id", "img", "id")
-_CLASS = ("label", "class", "class_name", "category", "target", "species", "labels")
-_SPLIT = ("split", "set", "subset", "partition")
-_NAMES_FILE = re.compile(r"(label_?(list|names)|labels|class(es|_?names)|names|attributes)\.txt$")
-_SAMPLE_ROWS = 5000
-_MOST_VALUES = 50  # of a column that is taken as an attribute
+__all__ = ["Guess", "Hints", "guess_data"]
+
 _LARGE_SET = 50_000
-
-
-@dataclass(frozen=True)
-class Hints:
-    """What the user said in place of a guess."""
-
-    labels: tuple[str, ...] = ()
+_NOT_TEXT = ("xlsx", "parquet", "pa100k", "cvat")
 
 
 @dataclass(frozen=True)
@@ -49,186 +44,212 @@ class Guess:
     notes: list[str]
 
 
-@dataclass(frozen=True)
-class _Candidate:
-    name: str
-    table: Table
-    columns: dict[str, list[object]]  # of its first rows, without the image's
-    image: str
-    found: float  # the share of those rows whose image exists
-
-
 def guess_data(folder: Path, hints: Hints | None = None) -> Guess:
     """A label file that names the folder's images wins over class folders."""
-    tree, notes = walk(folder), list[str]()
-    candidates = _candidates(tree, notes)
-    if hints and hints.labels:
-        candidates = [one for one in candidates if one.name in hints.labels]
-        if not candidates:
-            raise UserError(f"--labels: {listed(hints.labels)} names no image in {folder}.")
-    chosen: dict[str, Any] = {"path": str(folder)}
-    if candidates:
-        chosen |= _from_tables(tree, candidates, notes)
-    params, audit = DataParams.model_validate(chosen), Audit()
+    hints, notes = hints or Hints(), list[str]()
     try:
-        listing = (list_tables if candidates else list_folders)(tree, params, audit)
+        _params({"encoding": hints.encoding})
+        return _guess(walk(folder), hints, notes)
     except UserError as error:
-        raise UserError("\n".join([*notes, str(error)])) from None
-    section = params.model_dump()
-    if not candidates and listing.classes:
-        notes.append(f"Classes from {len(listing.classes.texts):,} folders.")
-    if bad := audit.count("bad"):
-        section["bad_rows"] = "skip"
-        notes.append(f"{bad:,} rows cannot be used, so bad_rows is skip:")
-        notes += audit.lines("bad", 1)
-    size = _typical_size(listing)
+        message = "\n".join([*notes, str(error)])
+        raise UserError(
+            message.replace("in data.encoding", "in --encoding (data.encoding)")
+        ) from None
+
+
+def _guess(tree: Tree, hints: Hints, notes: list[str]) -> Guess:
+    found, audit = survey(tree, hints), Audit()
+    notes += [f"Not read: {why}" for why in list(found.unread.values())[:1]]
+    if len(found.unread) > 1:
+        notes.append(f"Not read either: {listed(list(found.unread)[1:], 3)}. --labels says why.")
+    notes += found.notes
+    chosen = (_from_tables if found.candidates else _from_folders)(tree, found, hints, notes)
+    chosen["path"] = str(tree.root)
+    # The user must settle minus_one, and can do so only once there is a params.yaml.
+    trial = _params({**chosen, "minus_one": "unknown"})
+    listing, labelling = read_tree(tree, trial, audit)
+    if hints.labels is None:
+        _stop_at_unread(found, chosen)
+        _stop_at_unlabelled_train(listing, tree)
+    notes += listing.notes + _on_labels(listing, labelling.space, audit)
+    if hints.group is None and not trial.split.group and (group := _group_in_paths(listing)):
+        chosen["split"] = {**chosen.get("split", {}), "group": group}
+        notes.append(f"The group is {group} in the paths; --group none splits image by image.")
+    spare = sorted(set(found.names) - set(listing.files))
+    if spare and "names" not in chosen and listing.format != "cub":
+        notes.append(f"If {listed(spare, 2)} names the classes, set data.names to it.")
+    section = _params(chosen).model_dump()
+    section["bad_rows"] = _bad_rows(listing, labelling, audit, hints, notes)
+    facts = _sample(listing)
+    if misfit := range_misfit(facts, trial):
+        notes.append(f"In a sample, {misfit}.")
+    size = median_low(facts["height"].tolist()), median_low(facts["width"].tolist())
     if len(listing.entries) > _LARGE_SET and min(size) > 64:
         section["pack"]["format"] = "jpeg"
         notes.append("The set is large, so it is packed as JPEG.")
     return Guess(section, len(listing.entries), size, notes)
 
 
-def _candidates(tree: Tree, notes: list[str]) -> list[_Candidate]:
-    """The label files that name images here, the likeliest first."""
-    locator = Locator(tree, None)
-    names = [name for name in tree.others if Path(name).suffix.lower() in TABLE_SUFFIXES]
-    families: dict[str, str] = {}  # shards, and one file an image, are tried once
-    for name in sorted(names, key=lambda name: name.count("/")):
-        families.setdefault(_pattern(name), name)
-    found: list[_Candidate] = []
-    for name in islice(families.values(), 30):
-        try:
-            table = read_table(tree.root / name, (*_IMAGE, *_CLASS, *_SPLIT))
-            found += filter(None, [_candidate(name, table, locator)])
-        except UserError as error:
-            if not name.lower().endswith(".txt"):
-                notes.append(f"Passed over: {error}")
-    return sorted(
-        found,
-        key=lambda c: (
-            "submission" in c.name.lower(),
-            c.table.format == "paddleclas" and any(o.table.format == "celeba" for o in found),
-            -round(c.found, 1),
-            split_in_name(c.name) not in ("train", None),
-            -len(c.columns),
-        ),
-    )
+def _params(section: dict[str, Any]) -> DataParams:
+    try:
+        return parse_section({"data": section}, "data", DataParams)
+    except UserError as error:
+        raise UserError(str(error).replace("params.yaml: ", "")) from None
 
 
-def _pattern(name: str) -> str:
-    return re.sub(r"\d{5}-of-\d{5}[^/]*(?=\.parquet$)", "*", name)
-
-
-def _candidate(name: str, table: Table, locator: Locator) -> _Candidate | None:
-    columns: dict[str, list[object]] = {c: [] for c in table.columns if not is_row_number(c)}
-    for row in islice(table.rows(), _SAMPLE_ROWS):
-        for column, cell in () if row.fault else zip(table.columns, row.cells, strict=True):
-            holds_image = isinstance(cell, bytes) or (isinstance(cell, dict) and cell.get("bytes"))
-            cell = cell.get("path") if isinstance(cell, dict) else cell
-            columns.get(column, []).append(b"" if holds_image else cell)
-
-    def share_found(column: str) -> float:
-        sample, found = columns[column][:: 1 + len(columns[column]) // 500], set[object]()
-        for number, cell in enumerate(sample):
-            try:
-                beside = posixpath.dirname(name)
-                found.add(number if cell == b"" else locator.find(cells.text(cell), beside, None))
-            except BadRow as problem:
-                found.update([cells.text(cell)] * (problem.args[0] == "ambiguous_file"))
-        return len(found) / max(1, len(sample))
-
-    shares = {column: share_found(column) for column in islice(columns, 50)}
-    image = max(shares, key=lambda c: (shares[c], _named([c], _IMAGE) is not None), default="")
-    if len(columns) < 2 or not shares[image]:
-        return None
-    del columns[image]
-    return _Candidate(name, table, columns, image, shares[image])
-
-
-def _from_tables(tree: Tree, candidates: list[_Candidate], notes: list[str]) -> dict[str, Any]:
-    best = candidates[0]
-    labels: Any = _pattern(best.name)
-    files: dict[str, str] = {}
-    for other in candidates if split_in_name(best.name) == "train" else ():
-        split = split_in_name(other.name)
-        alike = set(map(cells.column_key, other.columns)) == set(
-            map(cells.column_key, best.columns)
+def _from_folders(tree: Tree, found: Survey, hints: Hints, notes: list[str]) -> dict[str, Any]:
+    if hints.columns:
+        raise UserError(
+            f"No label file in {tree.root} has {listed(map(repr, hints.columns))}, and class "
+            "folders have no columns. Name the file with --labels."
         )
-        if split and alike and other.table.format == best.table.format:
-            files.setdefault(split, _pattern(other.name))
-    labels = files if len(files) > 1 else labels
-    used = list(files.values()) or [labels]
-    notes.append(f"Labels from {listed(used)} ({best.table.format}); images from '{best.image}'.")
-    if unused := [other.name for other in candidates if _pattern(other.name) not in used]:
-        notes.append(f"Also found, and not used: {listed(unused)}.")
-    chosen = {"labels": labels, "image": best.image, **_roles(best, notes)}
-    names = [n for n in tree.others if _NAMES_FILE.search(n.lower()) and n not in used + unused]
-    if best.table.format == "paddleclas" and len(names) == 1:
-        chosen["names"] = names[0]
-        notes.append(f"Names from {names[0]}.")
-    return chosen
+    split = {"column": None if hints.split == "" else "split", "group": hints.group or None}
+    return {"encoding": "utf-8" if hints.encoding == "auto" else hints.encoding, "split": split}
 
 
-def _roles(best: _Candidate, notes: list[str]) -> dict[str, Any]:
-    """The split, class and attribute columns."""
-    values = {
-        column: {tags.list_as_text(c) if isinstance(c, list) else cells.key(c) for c in sample}
-        for column, sample in best.columns.items()
-    }
-    known = {column: {v for v in values[column] if not cells.is_unknown(v)} for column in values}
-    splits = [c for c in known if known[c] and all(map(cells.split_name, known[c]))]
-    split = _named(splits, _SPLIT) or next(iter(splits), None)
-    rest = [column for column in known if column != split]
-    if split:
-        notes.append(f"The split from the column '{split}'.")
-    chosen: dict[str, Any] = {
-        "split": {"column": split or (None if _named(rest, ["split"]) else "split")}
-    }
-    if best.table.format in LIST_FORMATS and rest != ["label"]:
-        notes.append(f"All {len(rest)} attributes, and no class.")
-        return {**chosen, "label": None, "attributes": "all"}
-    rows = len(next(iter(best.columns.values())))
-    binary = [c for c in rest if known[c] and None not in map(cells.yes_no, known[c])]
-    tagged = [c for c in rest if c not in binary and _has_few_tags(c, known[c], rows)]
-    repeated = [c for c in rest if c not in binary + tagged and 1 < len(known[c]) <= rows / 2]
-    worded = [c for c in repeated if not re.search(r"(^|[\W_])id$", c.lower())]
-    label = _named([c for c in rest if c not in tagged], _CLASS)
-    if label is None and len(rest) == 1 and not tagged:
-        label = rest[0]
-    elif label is None and len(binary) <= len(worded):
-        label = max(worded, key=lambda column: len(known[column]), default=None)
-    few = [column for column in worded if len(known[column]) <= _MOST_VALUES]
-    attributes = [c for c in rest if c != label and c in binary + tagged + few]
-    notes.append(f"The class from the column '{label}'." if label else "No class column.")
-    if attributes:
-        notes.append(f"Attributes: {listed(attributes, 12)}.")
-    if unused := [column for column in rest if column != label and column not in attributes]:
-        notes.append(f"Columns not used: {listed(unused)}.")
-    if any(
-        values[c] >= {"1", "-1"} and known[c] == {"1"} for c in filter(None, [label, *attributes])
-    ):
-        notes.append("A column holds only 1 and -1: set data.minus_one to absent or unknown.")
-    return {**chosen, "label": label, "attributes": attributes}
+def _from_tables(tree: Tree, found: Survey, hints: Hints, notes: list[str]) -> dict[str, Any]:
+    best = found.candidates[0]
+    roles = guess_roles(best.table, best.image, hints)
+    columns = list(best.table.columns) if roles.every_attribute else roles.attributes
+    labels, used = label_files(found, [best.image, *roles.label, *columns], hints)
+    names = [one.name for one in used]
+    notes.append(f"Labels from {listed(names)} ({best.table.format}); images from '{best.image}'.")
+    if unused := [other.name for other in found.candidates if other.name not in names]:
+        notes.append(f"Also found, and not used: {listed(unused)}. --labels chooses.")
+    notes += roles.notes
+    if not (roles.label or roles.attributes or roles.every_attribute):
+        raise UserError(
+            f"No column of {best.name} looks like labels. Name one with --label or --attributes, "
+            f"or take class folders with --labels none. {OWN_READER}"
+        )
+    chosen = {"labels": labels, "image": best.image, **roles.params(hints)}
+    texts = [one.table.path for one in used if one.table.format not in _NOT_TEXT]
+    lists = {*found.unread, *(one.name for one in found.candidates)}
+    naming = [name for name in found.names if name not in lists]
+    if best.table.format == "paddleclas" and len(naming) == 1:
+        chosen["names"] = naming[0]
+        texts.append(tree.root / naming[0])
+        notes.append(f"Names from {naming[0]}.")
+    return chosen | {"encoding": _encoding(texts, hints, notes)}
 
 
-def _has_few_tags(column: str, texts: set[str], rows: int) -> bool:
-    """Free text has commas too, but its pieces do not repeat."""
-    if not tags.looks_like_tags(column, texts):
-        return False
-    between = tags.separator(texts)
-    return len({tag for text in texts for tag in tags.tags_in(text, between)}) <= max(10, rows / 5)
+def _encoding(files: list[Path], hints: Hints, notes: list[str]) -> str:
+    """The one that reads them all, or `auto` where they differ."""
+    if hints.encoding != "auto":
+        return hints.encoding
+    taken = {file: open_text(file).encoding for file in files}
+    if len(set(taken.values())) > 1:
+        taken = {file: name for file, name in taken.items() if not file.read_bytes().isascii()}
+    if len(names := set(taken.values()) or {"utf-8"}) > 1:
+        notes.append(f"The files are in {listed(sorted(names))}, so data.encoding is auto.")
+        return "auto"
+    if names != {"utf-8"}:
+        notes.append(
+            f"The text is not UTF-8, and was taken for {min(names)} (data.encoding). If the labels "
+            "below look wrong, give --encoding, such as cp949, big5, shift_jis or cp1251."
+        )
+    return names.pop()
 
 
-def _named(columns: list[str], usual: tuple[str, ...] | list[str]) -> str | None:
-    by_key = {cells.column_key(column): column for column in columns}
-    return next((by_key[key] for key in map(cells.column_key, usual) if key in by_key), None)
+def _stop_at_unread(found: Survey, chosen: dict[str, Any]) -> None:
+    """Class folders, or a made split, must not stand in for a label file that was not read."""
+    if found.candidates:
+        wanted = re.compile(r"(?i)(?<![a-z])val(id|idation)?(?![a-z])")
+        stops = [
+            name for name in found.unread if wanted.search(name) and "val" not in chosen["labels"]
+        ]
+        mend = "name the files to use with --labels"
+    else:
+        stops = [name for name in found.unread if name.count("/") < 2]
+        mend = "take the classes from the folders with --labels none"
+    if stops:
+        raise UserError(f"{listed(stops, 3)} may hold labels. Mend it, or {mend}. {OWN_READER}")
 
 
-def _typical_size(listing: Listing) -> tuple[int, int]:
-    shapes = []
+def _stop_at_unlabelled_train(listing: Listing, tree: Tree) -> None:
+    """A list for val alone, beside class folders for train, must not become the whole data."""
+    named = {split_in_name(name) for name in listing.files}
+    used = {split_folder(entry.file or "") for entry in listing.entries}
+    if named and named <= {"val", "test"} and "train" not in used:
+        for name in tree.images:
+            if split_folder(name) == "train":
+                raise UserError(
+                    f"{listed(listing.files)} labels no training image, such as {name}. List "
+                    f"those too, or take class folders with --labels none. {OWN_READER}"
+                )
+
+
+def _on_labels(listing: Listing, space: LabelSpace, audit: Audit) -> list[str]:
+    lines = labels_as_read(space)
+    if listing.format == "folders":
+        lines[0] += ", from the folders"
+    columns = [*filter(None, [listing.classes]), *listing.attributes]
+    unclear = [column.name for column in columns if only_one_and_minus_one(column)]
+    if unclear and listing.format not in ("folders", "celeba", "paddleclas"):
+        lines.append(
+            f"Only 1 and -1 stand in {listed(map(repr, unclear), 3)}: set data.minus_one to "
+            "absent or unknown."
+        )
+    if pair := mirror_pair(space):
+        lines.append("A flip turns '{}' into '{}': set train.augment.flip to 0.".format(*pair))
+    doubts = [one.detail for one in audit.findings if one.finding == "doubtful_column"]
+    lines += [f"Check {doubt}." for doubt in doubts[:5]]
+    if unused := [one.image for one in audit.findings if one.finding == "unused_image"]:
+        lines.append(
+            f"{len(unused):,} images have no label, and are not used: {listed(unused, 2)}."
+        )
+    return lines
+
+
+def _group_in_paths(listing: Listing) -> str | None:
+    """Such as train/patient007/front.jpg, where patients have several images and are no class."""
+    classes = len(listing.classes.texts) if listing.classes else 0
+    for word in GROUP_WORDS.split("|"):
+        pattern = rf"{word}[_-]?\d+"
+        if listing.entries and re.search(pattern, listing.entries[0].name, re.IGNORECASE):
+            found = [re.search(pattern, entry.name, re.IGNORECASE) for entry in listing.entries]
+            groups = {match[0] for match in found if match}
+            if all(found) and max(10, 2 * classes) <= len(groups) < len(found):
+                return f"/{pattern}/"
+    return None
+
+
+def _bad_rows(
+    listing: Listing, labelling: Labelling, audit: Audit, hints: Hints, notes: list[str]
+) -> str:
+    """`skip` is for a catalogue that lists photos which are not there, and for nothing else."""
+    for row, fault in labelling.faults.items():
+        audit.add("bad_label", "bad", listing.entries[row].name, listing.entries[row].place, fault)
+    bad = audit.count("bad")
+    if not bad:
+        return "stop"
+    unused = {Path(one.image).stem for one in audit.findings if one.finding == "unused_image"}
+    missing = [one.image for one in audit.findings if one.finding == "missing_file"]
+    absent = sum(Path(path.replace("\\", "/")).stem not in unused for path in missing)
+    rows = len(listing.entries) - len(labelling.faults) + bad
+    if absent and bad - absent <= 0.01 * rows:
+        notes.append(f"{absent:,} rows list a photo that is not there, so bad_rows is skip:")
+        notes += audit.lines("bad", 1)
+        return "skip"
+    lines = [f"{bad:,} of {rows:,} rows cannot be used:", *audit.lines("bad", 1)]
+    if bad - absent > 0.1 * rows and not hints.labels:
+        mend = "Mend them, or choose otherwise with init's options."
+        raise UserError(
+            "\n".join([*lines, f"{mend} With --labels, the project is written anyway."])
+        )
+    notes += [*lines, "prepare stops until they are mended, or data.bad_rows is skip."]
+    return "stop"
+
+
+def _sample(listing: Listing) -> np.ndarray:
+    """The FACTS of a few images."""
+    facts, faults = [], []
     for source in listing.sample(16):
-        with suppress(BadImage):
-            shapes.append(decode(source).shape)
-    if not shapes:
-        raise UserError(f"None of the images that were tried in {listing.root} can be read.")
-    return median_low(shape[0] for shape in shapes), median_low(shape[1] for shape in shapes)
+        try:
+            facts.append(read_photo(source, {"size": None})[1])
+        except BadImage as error:
+            faults.append(str(error))
+    if not facts:
+        such = f" {faults[0]}" if faults else " Check data.image."
+        raise UserError(f"None of the images that were tried in {listing.root} can be read.{such}")
+    return np.array(facts)

@@ -24,6 +24,11 @@ class Column:
     def codes(self) -> np.ndarray:
         return np.asarray(self._codes, np.int32)
 
+    @property
+    def counts(self) -> list[int]:
+        """How many rows hold each text."""
+        return list(np.bincount(self.codes, minlength=len(self.texts)).tolist())
+
 
 @dataclass(frozen=True, slots=True)
 class Entry:
@@ -45,6 +50,8 @@ class Listing:
     embedded: Callable[[], Iterator[bytes]] = lambda: iter(())  # of the entries with no file
     format: str = "folders"
     split_source: str = ""  # what gave the entries their splits, in words
+    files: list[str] = field(default_factory=list)  # the label files
+    unread: list[str] = field(default_factory=list)  # the first one's columns that have no part
     notes: list[str] = field(default_factory=list)
     _uses: dict[str, int] = field(default_factory=dict)
 

@@ -8,13 +8,18 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
+from ..core.console import printable
 from ..core.errors import UserError, nearest
 from ..core.params import Section, parse_section, read_params
 from ..core.plugin_sources import check_plugin
 from ..core.plugins import is_plugin
 from ..evaluation.config import EvaluateParams
+from ..ingest.audit.mirrors import mirror_pair
 from ..ingest.config import DataParams
 from ..models.config import ModelParams
+from ..pack.reader import Pack
 from ..reporting.config import ReportParams
 from ..runtime.config import RuntimeParams
 from ..training.config import TrainParams
@@ -73,13 +78,30 @@ def checked_params(path: Path = Path("params.yaml")) -> Params:
 def check_ahead(params: Params, data: Path) -> None:
     """Once the data is packed: what evaluate would refuse only after training, and the like."""
     from ..evaluation.preconditions import check_against_data
-    from ..pack.reader import Pack
 
-    check_against_data(params.evaluate, Pack(data))
+    pack = Pack(data)
+    check_against_data(params.evaluate, pack)
+    for warning in _pixel_warnings(params, pack):
+        print(f"Warning: {printable(warning)}", flush=True)
     if params.model.pretrained and params.model.local_weights:
         check_under_dvc(Path(params.model.pretrained), "model.pretrained")
     if params.train.distill.teacher:
         check_under_dvc(Path(params.train.distill.teacher), "train.distill.teacher")
+
+
+def _pixel_warnings(params: Params, pack: Pack) -> Iterator[str]:
+    kept, wanted = params.data.pack.size, min(params.model.image_size)
+    shrunk = int((np.minimum(pack.index["height"], pack.index["width"]) == kept).sum())
+    if wanted > kept and shrunk:
+        yield (
+            f"model.image_size is {wanted} on its short side, and data.pack.size kept only {kept} "
+            f"pixels of {shrunk:,} images, so they are enlarged again. Raise data.pack.size."
+        )
+    if params.train.augment.flip and (pair := mirror_pair(pack.space)):
+        yield (
+            f"a flip turns '{pair[0]}' into '{pair[1]}' and keeps the label. "
+            "Set train.augment.flip to 0."
+        )
 
 
 def _plugins(value: object, key: str) -> Iterator[tuple[str, str]]:

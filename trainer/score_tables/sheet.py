@@ -8,7 +8,7 @@ import numpy as np
 
 from ..core.errors import UserError
 from ..core.files import from_cell
-from ..ingest.labels.tags import list_as_text
+from ..ingest.labels.tags import Nested, cell_text
 from ..tables import cells
 from ..tables.read import read_table
 from ..tables.table import Row, Table
@@ -20,8 +20,8 @@ class Sheet:
     rows: list[Row]
 
     @staticmethod
-    def read(path: Path, image: str, skip_ragged: bool = False) -> "Sheet":
-        table = read_table(path, (image,))
+    def read(path: Path, image: str, skip_ragged: bool = False, encoding: str = "auto") -> "Sheet":
+        table = read_table(path, (image,), encoding=encoding)
         table = replace(table, columns=tuple(map(from_cell, table.columns)))
         rows = list(table.rows())
         if not skip_ragged and (row := next((row for row in rows if row.fault), None)):
@@ -59,8 +59,9 @@ def probability(cell: object) -> float:
 
 
 def _text(cell: object) -> str:
-    if isinstance(cell, dict):  # an embedded image, with its name
-        cell = cell.get("path")
-    if isinstance(cell, np.ndarray):
-        cell = cell.tolist()
-    return list_as_text(cell) if isinstance(cell, list | tuple) else from_cell(cells.text(cell))
+    if isinstance(cell, dict) and "path" in cell:  # an embedded image, with its name
+        cell = cell["path"]
+    try:
+        return from_cell(cell_text(cell))
+    except Nested:
+        return cells.text(cell)

@@ -4,19 +4,23 @@ import math
 import re
 import string
 import unicodedata
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator
 from functools import lru_cache
 
-_UNKNOWN = frozenset({"", "na", "n/a", "#n/a", "<na>", "nan", "null", "\\n", "?"})
+UNKNOWN_WORDS = ("na", "n/a", "#n/a", "<na>", "nan", "null", "\\n", "?", "-1")
 _YES_NO = {
     **dict.fromkeys(("1", "yes", "y", "true", "t", "是", "wahr", "vrai"), True),
+    **dict.fromkeys("✓✔√☑✅", True),
+    **dict.fromkeys("✗✘☐❌", False),
     **dict.fromkeys(("0", "no", "n", "false", "f", "否", "falsch", "faux"), False),
 }
 _SPLITS = {
     **dict.fromkeys(("train", "training", "trn", "训练", "训练集"), "train"),
     **dict.fromkeys(("val", "valid", "validation", "validate", "dev", "验证", "验证集"), "val"),
     **dict.fromkeys(("test", "testing", "tst", "测试", "测试集"), "test"),
-    **dict.fromkeys(("eval", "evaluation"), "val"),
+    **dict.fromkeys(("eval", "evaluation", "publictest"), "val"),
+    "privatetest": "test",
+    "trainval": "train",
 }
 _WHOLE = re.compile(r"([+\-\u2212]?)([0-9]+)(?:[.,]0{1,2}|\.0+)?")
 _EXPONENT = re.compile(r"-?[0-9](\.[0-9]+)?[eE]\+0[0-9]")  # as numpy.savetxt writes
@@ -61,15 +65,37 @@ def column_key(name: object) -> str:
     return re.sub(r"[\s_\-]+", "", text(name)).casefold()
 
 
-def is_unknown(cell: object) -> bool:
-    """Blank, NA or -1, in any usual spelling."""
+def is_unknown(cell: object, words: Container[str] = UNKNOWN_WORDS) -> bool:
+    """Blank, or one of `words`, which are keys."""
     folded = key(cell)
-    return folded in _UNKNOWN or folded == "-1"
+    return not folded or folded in words
 
 
 def yes_no(cell: object) -> bool | None:
     """True for 1, yes or true; False for 0, no or false; None for anything else."""
     return _YES_NO.get(key(cell))
+
+
+def is_tick(cell: object) -> bool:
+    """A mark that says yes in a column whose other cells are blank."""
+    return yes_no(cell) is True or key(cell) in ("x", "\u00d7", "*", "+", "●")
+
+
+def flagged_split(column: str) -> str | None:
+    """The split that a yes means in a column such as `is_valid` or `is_training_image`."""
+    return split_name(re.sub("^(is|in|for)", "", column_key(column)))
+
+
+def split_in_cell(cell: object, column: str) -> str | None:
+    """Like `split_name`, and for the yes or no of `is_valid`, and CelebA's numbered `partition`."""
+    if (split := split_name(cell)) is not None:
+        return split
+    if column_key(column) == "partition":
+        return {"0": "train", "1": "val", "2": "test"}.get(key(cell))
+    flagged, answer = flagged_split(column), yes_no(cell)
+    if flagged is None or answer is None:
+        return None
+    return flagged if answer else "test" if flagged == "train" else "train"
 
 
 def split_name(cell: object) -> str | None:
@@ -80,7 +106,7 @@ def split_name(cell: object) -> str | None:
 @lru_cache(maxsize=4096)
 def _split_name(name: str) -> str | None:
     word = column_key(name)
-    word = re.sub(r"^seg|(sets?|data|dataset|images|imgs|split|[0-9]+)$", "", word)
+    word = re.sub(r"^seg|(sets?|data|dataset|images?|imgs?|split|[0-9]+)$", "", word)
     return _SPLITS.get(word)
 
 

@@ -1,4 +1,4 @@
-"""Label lists with no full header: PaddleClas's two kinds, and CelebA's."""
+"""Label lists with no full header: PaddleClas's kinds, bare paths, and CelebA's."""
 
 import re
 from collections import Counter
@@ -9,22 +9,28 @@ from pathlib import Path
 from ..core.errors import UserError
 from ..images.decode import IMAGE_SUFFIXES
 from . import cells
-from .table import HEAD_ROWS, Row, Table
-from .textfile import TextFile, open_text
+from .released_encodings import open_text
+from .table import HEAD_ROWS, OWN_READER, Row, Table
+from .textfile import TextFile
 
 _NUMBER = r"[+\-\u2212]?\d+(?:\.\d+)?(?:[eE][+\-]\d\d)?"
 _NUMBERS = re.compile(rf"{_NUMBER}(?:,{_NUMBER})*,?")
 _FILE = re.compile("|".join(map(re.escape, sorted(IMAGE_SUFFIXES))), re.IGNORECASE)
-_PARTITION = "list_eval_partition.txt"
+# A path may hold spaces and digits, so only its suffix tells where the numbers start.
+_SPACED = re.compile(rf"(?i)([^,;|\t]*?(?:{_FILE.pattern})\"?|[^\s,;|]+)((?:\s+-?[0-9]+){{2,}})")
+PARTITION = "list_eval_partition.txt"
 
 
 def list_format(file: TextFile) -> str | None:
-    """`celeba` or `paddleclas`, where the first lines look like one."""
+    """`celeba`, `paddleclas` or `paths`, where the first lines look like one."""
     head = list(islice(file.numbered(), HEAD_ROWS))
     if _celeba_header(head):
         return "celeba"
     pairs = [_path_and_labels(line) for _, line in head]
-    if not head or 2 * sum(map(bool, pairs)) < len(head):
+    if head and not any(pairs) and all(_folder_of(line) for _, line in head):
+        return "paths"
+    bare = sum(_is_bare(line) for _, line in head)
+    if not any(pairs) or 2 * sum(map(bool, pairs)) < len(head) - bare:
         return None
     # A header makes it a TSV. A title, a comment or a damaged first row does not.
     above = [line for _, line in head[: [bool(pair) for pair in pairs].index(True)]]
@@ -37,17 +43,42 @@ def _is_file(path: str) -> bool:
     return path[path.rfind(".") :].strip().lower() in IMAGE_SUFFIXES
 
 
+def _is_bare(line: str) -> bool:
+    return _is_file(line) and not re.search(r"[,;|\t]", line)
+
+
+def _folder_of(line: str) -> str:
+    parts = line.replace("\\", "/").split("/")
+    return parts[-2] if len(parts) > 1 and not re.search(r"[,;|\t]", line) else ""
+
+
+def read_paths(file: TextFile) -> Table:
+    """A path a line, as Food-101 and DTD list each split. The class is the image's folder."""
+
+    def rows() -> Iterator[Row]:
+        for line, path in file.numbered():
+            folder = _folder_of(path)
+            yield Row(line, [path, folder], None if folder else "expected a path such as cat/1.jpg")
+
+    return Table(file.path, "paths", ("image", "label"), rows, notes=file.notes)
+
+
 def read_paddleclas(file: TextFile, names: Sequence[str] | None) -> Table:
-    """`path class` or `path 0,1,-1`. `names` names the attributes of the second kind."""
+    """`path class`, `path 0,1,-1` whose attributes `names` names, or `path 2 0` for tags."""
     head = list(islice(file.numbered(), HEAD_ROWS))
     pairs = {line: pair for line, words in head if (pair := _path_and_labels(words))}
     widths = Counter(len(labels) for _, labels in pairs.values()).most_common(1)
     if not widths:
         raise UserError(f"{file.path} has no line such as 'a.jpg 3' or 'a.jpg<tab>0,1,-1'.")
     width = widths[0][0]
+    tagged = _lists_tags(file, [labels for _, labels in pairs.values()])
+    if tagged:
+        width = 1
     if width > 1 and names is not None and len(names) != width:
         raise UserError(f"data.names gives {len(names)} names; {file.path} has {width} attributes.")
-    columns = ["label"] if width == 1 else names or [f"attribute_{n}" for n in range(width)]
+    columns = names or [f"attribute_{n}" for n in range(width)]
+    if width == 1:
+        columns = ["tags" if tagged else "label"]
 
     titles = [line for line, words in head if line < min(pairs) and not _FILE.search(words)]
     notes = (*file.notes, *(f"{file.path.name} line {line} is a title." for line in titles[:3]))
@@ -55,7 +86,9 @@ def read_paddleclas(file: TextFile, names: Sequence[str] | None) -> Table:
     def rows() -> Iterator[Row]:
         for line, words in file.numbered():
             pair = _path_and_labels(words)
-            if pair is None:
+            if tagged and (pair or _is_bare(words)):
+                yield Row(line, pair or [words, []])
+            elif pair is None:
                 if line not in titles and words.strip(",;") and not words.startswith("#"):
                     yield Row(line, [words], "expected a path, a space or a tab, and numbers")
             elif len(pair[1]) != width:
@@ -66,7 +99,30 @@ def read_paddleclas(file: TextFile, names: Sequence[str] | None) -> Table:
     return Table(file.path, "paddleclas", ("image", *columns), rows, notes=notes)
 
 
+def _lists_tags(file: TextFile, head: list[list[str]]) -> bool:
+    """Whether the numbers are the indices of an image's tags, and not one for each attribute."""
+    flags = sum(all(cells.value(n) in ("0", "1", "-1") for n in row) for row in head)
+    width, count = Counter(map(len, head)).most_common(1)[0]
+    if width > 1 and 2 * flags > len(head) and (2 * count > len(head) or width > 2):
+        repeats = any(len(set(row)) < len(row) or "-1" in row for row in head)
+        if repeats or count == len(head):
+            return False
+    # A sorted list may have its first image with two tags far down.
+    pairs = filter(None, (_path_and_labels(words) for _, words in file.numbered()))
+    widths = Counter(len(labels) for _, labels in pairs)
+    if len(widths) == 1 and width > 1:
+        raise UserError(
+            f"{file.path} has {width} numbers on every line, such as {' '.join(head[0][:8])}, and "
+            "no header to say what they are. Add a first line that names the columns. "
+            f"{OWN_READER}"
+        )
+    return widths.total() - widths[1] > 1  # a single such line is a slip
+
+
 def _path_and_labels(line: str) -> tuple[str, list[str]] | None:
+    spaced = _SPACED.fullmatch(line)
+    if spaced:
+        return spaced[1].strip('"'), spaced[2].split()
     words = line.rsplit(None, 1)
     if len(words) < 2:
         return None
@@ -109,7 +165,7 @@ def read_celeba(file: TextFile) -> Table:
 
     if not partition:
         return Table(file.path, "celeba", ("image", *names), rows, notes=file.notes)
-    notes = (*file.notes, f"The column 'split' comes from {_PARTITION}.")
+    notes = (*file.notes, f"The column 'split' comes from {PARTITION}.")
     return Table(file.path, "celeba", ("image", *names, "split"), rows, notes=notes)
 
 
@@ -141,9 +197,9 @@ def _fits(record: list[str], width: int) -> bool:
 
 def _partition(path: Path) -> dict[str, str]:
     """stem: split, from CelebA's own partition file where it lies in its usual place."""
-    places = [path.with_name(_PARTITION)]
+    places = [path.with_name(PARTITION)]
     if path.parent.name == "Anno":
-        places.append(path.parent.with_name("Eval") / _PARTITION)
+        places.append(path.parent.with_name("Eval") / PARTITION)
     splits = {"0": "train", "1": "val", "2": "test"}
     for place in filter(Path.is_file, places):
         pairs = (line.rsplit(None, 1) for _, line in open_text(place).numbered())

@@ -22,7 +22,7 @@ def read_json_lines(file: TextFile) -> Table:
     def items() -> Iterator[tuple[int, Mapping[object, object] | str]]:
         for line, words in file.numbered():
             try:
-                item = json.loads(words, object_pairs_hook=_without_repeats)
+                item = json.loads(words, object_pairs_hook=without_repeats)
             except (ValueError, RecursionError) as error:
                 yield line, f"not valid JSON ({getattr(error, 'msg', error)})"
             else:
@@ -32,6 +32,15 @@ def read_json_lines(file: TextFile) -> Table:
     if not columns:
         raise UserError(f"{file.path} is not JSON Lines, which has one whole {{...}} on each line.")
     return Table(file.path, "jsonl", columns, lambda: _rows(columns, items), notes=file.notes)
+
+
+def from_mappings(
+    path: Path, format: str, items: _Items, unit: str, notes: tuple[str, ...] = ()
+) -> Table:
+    columns = _columns(path, items)
+    if not columns:
+        raise UserError(f"{path} gave no rows.")
+    return Table(path, format, columns, lambda: _rows(columns, items), unit, notes)
 
 
 def read_with_plugin(reader: Part, folder: Path) -> Table:
@@ -59,7 +68,7 @@ def read_with_plugin(reader: Part, folder: Path) -> Table:
     return Table(Path(reader.type), "reader", columns, lambda: _rows(columns, items), "row")
 
 
-def _without_repeats(pairs: list[tuple[str, object]]) -> dict[str, object]:
+def without_repeats(pairs: list[tuple[str, object]]) -> dict[str, object]:
     item = dict(pairs)
     if len(item) < len(pairs):
         raise ValueError("a key is repeated")

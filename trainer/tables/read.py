@@ -1,22 +1,34 @@
 """Reading a label file of any format as a table."""
 
+import re
 from collections.abc import Sequence
 from pathlib import Path
 
 from ..core.errors import UserError
+from .cub import is_cub, read_cub
 from .delimited import read_delimited
-from .label_lists import list_format, read_celeba, read_paddleclas
+from .documents import read_cvat, read_json
+from .label_lists import list_format, read_celeba, read_paddleclas, read_paths
 from .mappings import read_json_lines
 from .pa100k import read_pa100k
 from .parquet import read_parquet
+from .released_encodings import open_text
 from .table import Table
-from .textfile import TextFile, open_text
+from .textfile import TextFile
 from .workbook import read_workbook
 
 TABLE_SUFFIXES = frozenset(
-    {".csv", ".tsv", ".txt", ".xlsx", ".xlsm", ".jsonl", ".ndjson", ".parquet", ".mat"}
+    {".csv", ".tsv", ".txt", ".xlsx", ".xlsm", ".xls", ".ods", ".parquet", ".mat"}
+    | {".jsonl", ".ndjson", ".json", ".xml"}
 )
-_SIGNATURES = {b"PAR1": "parquet", b"PK\x03\x04": "xlsx", b"MATLAB ": "pa100k"}
+_SIGNATURES = {b"PAR1": "parquet", b"PK\x03\x04": "xlsx", b"MATLAB ": "pa100k", b"<?xml": "cvat"}
+_TEXT_READERS = {
+    "json": read_json,
+    "jsonl": read_json_lines,
+    "celeba": read_celeba,
+    "cub": read_cub,
+    "paths": read_paths,
+}
 _REFUSED = {
     b"\xd0\xcf\x11\xe0": "is an old .xls workbook, or one with a password. Save it as xlsx or CSV",
     b"\x1f\x8b": "is compressed. Unpack it first",
@@ -53,20 +65,22 @@ def read_table(
         return read_workbook(path, expect)
     if format == "pa100k":
         return read_pa100k(path)
+    if format == "cvat" or (format == "auto" and path.suffix.lower() == ".xml"):
+        return read_cvat(path)
     text = open_text(path, encoding)
     if format == "auto":
         format = _text_format(text)
-    if format == "jsonl":
-        return read_json_lines(text)
-    if format == "celeba":
-        return read_celeba(text)
+    if format in _TEXT_READERS:
+        return _TEXT_READERS[format](text)
     if format == "paddleclas":
         return read_paddleclas(text, names)
     return read_delimited(text, expect)
 
 
 def _text_format(text: TextFile) -> str:
-    first = next(text.numbered(), (0, ""))[1]
-    if first.startswith(('{"', "[{")) or text.path.suffix.lower() in (".jsonl", ".ndjson", ".json"):
+    start, suffix = text.read(100).lstrip(), text.path.suffix.lower()
+    if suffix == ".json" or re.match(r"\[\s*\{", start):
+        return "json"
+    if start.startswith('{"') or suffix in (".jsonl", ".ndjson"):
         return "jsonl"
-    return list_format(text) or "csv"
+    return "cub" if is_cub(text) else list_format(text) or "csv"

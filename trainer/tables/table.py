@@ -10,6 +10,7 @@ from ..core.errors import UserError, nearest
 from . import cells
 
 HEAD_ROWS = 200  # how far into a file its header and its layout are looked for
+OWN_READER = "A few lines of your own can read any layout: see data.reader in docs/data.md."
 
 
 @dataclass(frozen=True)

@@ -36,9 +36,12 @@ def without_dropped(data: Dataset, params: DataParams, audit: Audit) -> Dataset:
 
     for members in data.sets() if params.duplicates == "drop" else ():
         disputed = bool(_disputes(data, members))
-        # Keep test whole, so that its scores stay comparable with others'.
+        # Keep test whole, so that its scores stay comparable with others', and pinned images.
         labelled = [row for row in members if not data.entries[row].unlabelled] or members
-        kept = max(labelled, key=lambda row: SPLITS.index(data.entries[row].split or "train"))
+        kept = max(
+            labelled,
+            key=lambda row: (SPLITS.index(data.entries[row].split or "train"), data.pins[row]),
+        )
         for row in members:
             if disputed:
                 drop(row, "dropped_duplicate", "its copies have other labels")

@@ -1,5 +1,6 @@
 """Class folders, with or without train, val and test folders above them."""
 
+import re
 from pathlib import PurePosixPath
 
 from ...core.errors import UserError, listed
@@ -9,8 +10,10 @@ from ...tables.read import TABLE_SUFFIXES
 from ..config import DataParams
 from ..findings import Audit
 from ..listing import Column, Entry, Listing
+from .sources import split_in_name
 
 _Folders = dict[str, list[str]]  # an image's path: the folders in it that are yet to be explained
+_NO_CLASS = re.compile(r"(?i)images?|test|unknown|unlabell?ed|no_label")
 
 
 def list_folders(tree: Tree, params: DataParams, audit: Audit) -> Listing:
@@ -23,12 +26,16 @@ def list_folders(tree: Tree, params: DataParams, audit: Audit) -> Listing:
     classes = Column("label")
     listing = Listing(tree.root, classes, [])
     found: dict[str, tuple[str, str | None]] = {}  # image: its class and its split
-    if _has_split_folders(tree, by_top):
+    if splits := _split_folders(tree, by_top):
         listing.split_source = "the folders"
-        for top, below in by_top.items():
-            if split := cells.split_name(top):
-                found |= {n: (parts[0], split) for n, parts in _unwrapped(below, top).items()}
+        for top, side in splits.items():
+            found |= {n: (parts[0], side) for n, parts in _unwrapped(by_top[top], top).items()}
+        tested = {label for label, split in found.values() if split == "test"}
+        trained = {label for label, split in found.values() if split == "train"}
+        if len(tested) == 1 and _NO_CLASS.fullmatch(min(tested)) and not tested & trained:
+            found = {name: pair for name, pair in found.items() if pair[1] != "test"}
     else:
+        listing.notes += _doubts(by_top)
         found = {name: (parts[0], None) for name, parts in folders.items()}
     _check(tree, params, {label for label, _ in found.values()})
     for name in tree.images:
@@ -60,10 +67,33 @@ def _unwrapped(folders: _Folders, split_top: str | None = None) -> _Folders:
         folders = {name: parts[1:] for name, parts in folders.items()}
 
 
-def _has_split_folders(tree: Tree, by_top: dict[str, _Folders]) -> bool:
-    """A folder named train may also be a class, next to car and bus."""
-    inner = {top: {parts[0] for parts in below.values() if parts} for top, below in by_top.items()}
-    splits = [top for top in by_top if cells.split_name(top) and inner[top]]
+def _inner(by_top: dict[str, _Folders]) -> dict[str, set[str]]:
+    return {top: {parts[0] for parts in below.values() if parts} for top, below in by_top.items()}
+
+
+def _doubts(by_top: dict[str, _Folders]) -> list[str]:
+    doubts = []
+    shared = sorted(set.intersection(*_inner(by_top).values())) if by_top else []
+    if len(shared) > 1 and not all(map(cells.split_name, shared)):
+        doubts.append(
+            f"The classes are {listed(by_top, 3)}, though each holds the folders "
+            f"{listed(shared, 3)}. If those are the classes, set data.image_folder to one, or "
+            "name the outer ones train, val and test."
+        )
+    for top in by_top:
+        if _NO_CLASS.fullmatch(top):
+            doubts.append(f"'{top}' is read as a class. If it is none, name it in data.unlabelled.")
+    return doubts
+
+
+def _split_folders(tree: Tree, by_top: dict[str, _Folders]) -> dict[str, str]:
+    """folder: its split. A folder named train may also be a class, next to car and bus."""
+    inner = _inner(by_top)
+    named = {top: split for top in by_top if (split := cells.split_name(top))}
+    loosely = {top: split for top in by_top if (split := split_in_name(top)) and inner[top]}
+    if len(set(loosely.values())) > 1 and set.intersection(*(inner[top] for top in loosely)):
+        named |= loosely  # such as pets_train and pets_test
+    splits = [top for top in named if inner[top]]
     classes = {name for top in splits for name in inner[top]}
     for top in by_top:
         if top not in splits and inner[top] & classes:
@@ -71,7 +101,7 @@ def _has_split_folders(tree: Tree, by_top: dict[str, _Folders]) -> bool:
                 f"{tree.root}: the folder '{top}' holds classes, as '{splits[0]}' does, but is "
                 "not named as a split. Rename it train, val or test, or move it away."
             )
-    return len(splits) > 1 or len(classes) > 1
+    return named if len(splits) > 1 or len(classes) > 1 else {}
 
 
 def _check(tree: Tree, params: DataParams, classes: set[str]) -> None:
@@ -87,7 +117,7 @@ def _check(tree: Tree, params: DataParams, classes: set[str]) -> None:
     for key, misfit, mend in (
         ("attributes", params.attributes not in ([], "all"), "[]"),
         ("slices", bool(params.slices), "[]"),
-        ("split.group", params.split.group is not None, "null"),
+        ("split.group", params.split.group and not params.split.group_pattern, "null"),
         ("format", params.format != "auto", "auto"),
     ):
         if misfit:

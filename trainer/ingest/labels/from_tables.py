@@ -3,23 +3,21 @@
 import hashlib
 import posixpath
 import zlib
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from dataclasses import dataclass, replace
-
-import numpy as np
 
 from ...core import limits
 from ...core.errors import UserError, listed
 from ...images.walk import Tree, refuse_link
 from ...tables import cells
-from ...tables.table import Row
+from ...tables.table import OWN_READER, Row
 from ..config import DataParams
 from ..findings import Audit
 from ..listing import Column, Entry, Listing
 from .layout import Layout, find_layout
-from .locate import BadRow, Locator
+from .locate import BadRow, Locator, as_path
 from .sources import Source, open_sources, within
-from .tags import list_as_text
+from .tags import Nested, cell_text, list_as_text
 
 
 @dataclass(frozen=True)
@@ -36,9 +34,13 @@ def list_tables(tree: Tree, params: DataParams, audit: Audit) -> Listing:
         [_Part(s, find_layout(s.table, params), {}) for s in open_sources(tree, params)]
     )
     first = parts[0]
-    classes = None if first.layout.label is None else Column(params.label or "label")
+    name = params.label if isinstance(params.label, str) else "label"
+    classes = Column(name) if first.layout.label else None
     listing = Listing(tree.root, classes, [Column(name) for name in first.layout.attributes])
     listing.format = first.source.table.format
+    listing.files = [part.source.name for part in parts]
+    read = {first.layout.image, *first.layout.label, *first.layout.attributes.values()}
+    listing.unread = [c for p, c in enumerate(first.source.table.columns) if p not in read]
     listing.embedded = lambda: _embedded(parts)
     if any(part.layout.split is not None for part in parts):
         listing.split_source = f"the column '{params.split.column}'"
@@ -48,9 +50,17 @@ def list_tables(tree: Tree, params: DataParams, audit: Audit) -> Listing:
     if folder and not (tree.root / folder).is_dir():
         raise UserError(f"data.image_folder: there is no folder {folder} in {tree.root}.")
     locator = Locator(tree, None if folder == "." else folder)
+    if former := locator.former_folder(_written(parts)):
+        listing.notes.append(f"Every path starts with '{former}', which is left out to find it.")
     for part in parts:
         listing.notes += part.source.table.notes
-        _add_rows(listing, part, locator, audit)
+        _add_rows(listing, part, locator, former, params.unknown_keys, audit)
+    if not listing.entries and audit.count("bad"):
+        such = f", such as {listed(tree.images, 2)}" if tree.images else ""
+        listing.notes.append(f"{tree.root} holds {len(tree.images):,} images{such}.")
+    by_rows = {cells.column_key(name) for name, kind in params.kinds.items() if kind == "rows"}
+    if by_rows:
+        _gather_rows(listing, by_rows)
     used = {entry.file for entry in listing.entries if entry.file}
     for name in sorted(used) if tree.links and not params.follow_links else ():
         refuse_link(tree, name)
@@ -66,7 +76,7 @@ def _matched(parts: list[_Part]) -> list[_Part]:
         own = {cells.column_key(n): (n, p) for n, p in part.layout.attributes.items()}
         both = [*first.layout.attributes, *part.layout.attributes]
         odd = [name for name in both if cells.column_key(name) in set(order) ^ set(own)]
-        if (part.layout.label is None) != (first.layout.label is None):
+        if bool(part.layout.label) != bool(first.layout.label):
             odd.append("the class")
         if (part.layout.split is None) != (first.layout.split is None) and not part.source.split:
             odd.append("the split")
@@ -80,24 +90,43 @@ def _matched(parts: list[_Part]) -> list[_Part]:
     return matched
 
 
-def _add_rows(listing: Listing, part: _Part, locator: Locator, audit: Audit) -> None:
+def _written(parts: list[_Part]) -> Iterator[tuple[str, str]]:
+    """Each row's path, and its table's folder. It ends at an embedded image."""
+    for part in parts:
+        for row in part.source.table.rows():
+            written, data = _image(row, part.layout)
+            if data is not None:
+                return
+            if written and not row.fault:
+                yield written, posixpath.dirname(part.source.name)
+
+
+def _add_rows(
+    listing: Listing,
+    part: _Part,
+    locator: Locator,
+    former: str,
+    unknown: Container[str],
+    audit: Audit,
+) -> None:
     source, layout = part.source, part.layout
     columns = [*([listing.classes] if listing.classes else []), *listing.attributes]
-    positions = [*([] if layout.label is None else [layout.label]), *layout.attributes.values()]
+    one_hot = {source.table.columns[p]: p for p in layout.label if len(layout.label) > 1}
+    positions = [*([] if one_hot else layout.label), *layout.attributes.values()]
     for number, row in enumerate(source.table.rows()):
         place = f"{source.name} {source.table.unit} {row.line}"
         written, data = _image(row, layout)
         try:
             if row.fault:
                 raise BadRow("ragged_row", row.fault)
-            split = (
-                source.split if layout.split is None else _split(row.cells[layout.split], source)
-            )
-            texts = [_label(row.cells[position]) for position in positions]
+            split = source.split if layout.split is None else _split(row, layout.split, source)
+            texts = [_one_hot(row, one_hot, unknown)] if one_hot else []
+            texts += [_label(row.cells[position]) for position in positions]
             if data is None and not written:
                 raise BadRow("missing_file", "the image's cell is blank")
             beside = posixpath.dirname(source.name)
-            file = locator.find(written, beside, split) if data is None else None
+            path = as_path(written).removeprefix(former) if former else written
+            file = locator.find(path, beside, split) if data is None else None
         except BadRow as problem:
             audit.add(problem.args[0], "bad", written, place, problem.args[1])
             continue
@@ -105,10 +134,10 @@ def _add_rows(listing: Listing, part: _Part, locator: Locator, audit: Audit) -> 
             part.checksums[number] = zlib.crc32(data)
             written = _embedded_name(written, data)
         group = "" if layout.group is None else row.cells[layout.group]
-        group = "" if cells.is_unknown(group) else cells.key(group)
+        group = "" if cells.is_unknown(group, unknown) else cells.key(group)
         name = listing.unique(cells.text(file or written))
         values = [row.cells[position] for position in layout.slices]
-        slices = tuple("" if cells.is_unknown(v) else cells.value(v) for v in values)
+        slices = tuple("" if cells.is_unknown(v, unknown) else cells.value(v) for v in values)
         listing.entries.append(Entry(name, place, file, split, group, slices))
         for column, text in zip(columns, texts, strict=True):
             column.append(text)
@@ -133,8 +162,9 @@ def _embedded_name(written: str, data: bytes) -> str:
     return path or hashlib.sha256(data).hexdigest()[:16]
 
 
-def _split(cell: object, source: Source) -> str:
-    split = cells.split_name(cell) if cells.text(cell) else source.split
+def _split(row: Row, position: int, source: Source) -> str:
+    cell, column = row.cells[position], source.table.columns[position]
+    split = cells.split_in_cell(cell, column) if cells.text(cell) else source.split
     if split is None:
         raise BadRow(
             "bad_split",
@@ -143,12 +173,46 @@ def _split(cell: object, source: Source) -> str:
     return split
 
 
+def _one_hot(row: Row, columns: dict[str, int], unknown: Container[str]) -> str:
+    """The name of the one column that says yes."""
+    known = {
+        n: row.cells[p] for n, p in columns.items() if not cells.is_unknown(row.cells[p], unknown)
+    }
+    marked = [name for name, cell in known.items() if cells.yes_no(cell) is not False]
+    if known and (len(marked) != 1 or not cells.is_tick(known[marked[0]])):
+        found = listed(f"{name}={cells.text(known[name])[:20]}" for name in marked) or "no 1"
+        raise BadRow("bad_label", f"the columns of data.label need exactly one 1, and have {found}")
+    return "".join(marked)
+
+
+def _gather_rows(listing: Listing, by_rows: set[str]) -> None:
+    """Join the rows of one image that differ only in the columns of the kind `rows`."""
+    columns = [*([listing.classes] if listing.classes else []), *listing.attributes]
+    spread = [cells.column_key(column.name) in by_rows for column in columns]
+    texts = [[*column.texts] for column in columns]
+    codes = [column.codes for column in columns]
+    images: dict[object, list[int]] = {}
+    for row, entry in enumerate(listing.entries):
+        rest = (code[row] for code, is_tag in zip(codes, spread, strict=True) if not is_tag)
+        images.setdefault((entry.file or entry.name, entry.split, *rest), []).append(row)
+    joined = [Column(column.name) for column in columns]
+    for column, text, code, is_tag in zip(joined, texts, codes, spread, strict=True):
+        for rows in images.values():
+            found = sorted({text[code[row]] for row in rows})
+            known = [one for one in found if not cells.is_unknown(one)]
+            column.append(list_as_text(known) if is_tag and (known or found == [""]) else found[0])
+    listing.notes.append(f"{len(listing.entries):,} rows are joined into {len(images):,} images.")
+    listing.entries = [listing.entries[rows[0]] for rows in images.values()]
+    listing.classes, listing.attributes = joined.pop(0) if listing.classes else None, joined
+
+
 def _label(cell: object) -> str:
-    if isinstance(cell, dict):
-        raise BadRow("bad_label", "a label's cell holds a mapping; give each key its own column")
-    if isinstance(cell, np.ndarray):
-        cell = cell.tolist()
-    text = list_as_text(cell) if isinstance(cell, list | tuple | set) else cells.text(cell)
+    try:
+        text = cell_text(cell)
+    except Nested:
+        raise BadRow(
+            "bad_label", f"a cell holds more than a list of labels. {OWN_READER}"
+        ) from None
     if len(text) > limits.CELL_CHARACTERS:
         raise BadRow(
             "bad_label", f"a cell is over the limit of {limits.CELL_CHARACTERS:,} characters"

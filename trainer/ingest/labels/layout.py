@@ -9,12 +9,17 @@ from ...tables.table import Table
 from ..config import DataParams
 
 LIST_FORMATS = ("paddleclas", "pa100k", "celeba")  # their columns are not the user's to name
+_BOOKKEEPING = re.compile(
+    r"(annotator|labell?er|reviewer|worker|annotation|assignment|hit|task|datarow)id"
+    r"|annotators?|labell?er|reviewer|leadtime|agreement|worktimeinseconds|secondstolabel"
+    r"|(created|updated|completed|labell?ed|annotated|reviewed)(at|by)|wascancelled"
+)
 
 
 @dataclass(frozen=True)
 class Layout:
     image: int
-    label: int | None
+    label: list[int]  # no class, its column, or one-hot columns
     attributes: dict[str, int]
     split: int | None
     group: int | None
@@ -24,27 +29,29 @@ class Layout:
 def find_layout(table: Table, params: DataParams) -> Layout:
     is_list = table.format in LIST_FORMATS
     image = 0 if is_list else _image_column(table, params.image)
-    label = split = group = None
+    label: list[int] = []
+    split = group = None
     if is_list and table.columns == ("image", "label") and table.format == "paddleclas":
-        label = 1
-    elif params.label and not (is_list and params.label == "label"):
-        label = table.column(params.label, "data.label")
+        label = [1]
+    elif not (is_list and params.label == "label"):
+        label = [table.column(name, "data.label") for name in params.label_columns]
     if params.split.column == "split":
         split = table.find("split")
     elif params.split.column:
         split = table.column(params.split.column, "data.split.column")
-    if params.split.group:
+    if params.split.group and not params.split.group_pattern:
         group = table.column(params.split.group, "data.split.group")
     slices = [table.column(name, "data.slices") for name in params.slices]
-    if params.attributes == "all" or (is_list and label is None and not params.attributes):
-        taken = {image, label, split, group, table.find("split"), *slices}
-        names = [n for p, n in enumerate(table.columns) if p not in taken and not is_row_number(n)]
+    if params.attributes == "all" or (is_list and not label and not params.attributes):
+        taken = {image, *label, split, group, table.find("split"), *slices}
+        kept = set(table.columns) - bookkeeping(table)
+        names = [n for p, n in enumerate(table.columns) if p not in taken and n in kept]
     else:
         names = params.attributes
     attributes = {name: table.column(name, "data.attributes") for name in names}
-    if label is None and not attributes:
+    if not label and not attributes:
         raise UserError("data.label is null and there are no data.attributes: nothing to learn.")
-    positions = [image, *attributes.values(), *([] if label is None else [label])]
+    positions = [image, *attributes.values(), *label]
     if len(set(positions)) < len(positions):
         twice = next(table.columns[p] for p in positions if positions.count(p) > 1)
         raise UserError(f"data.image, data.label and data.attributes name '{twice}' twice.")
@@ -58,6 +65,13 @@ def find_layout(table: Table, params: DataParams) -> Layout:
 def is_row_number(column: str) -> bool:
     """A column with no name, or the index that pandas writes."""
     return not column or column.startswith(("Unnamed: ", "__index_level_"))
+
+
+def bookkeeping(table: Table) -> set[str]:
+    """The columns that a tool adds for itself, which are never labels."""
+    tools = {name for name in table.columns if _BOOKKEEPING.fullmatch(cells.column_key(name))}
+    ids = {name for name in table.columns if tools and name == "id"}  # Label Studio's task
+    return tools | ids | set(filter(is_row_number, table.columns))
 
 
 def _image_column(table: Table, name: str) -> int:

@@ -2,13 +2,22 @@
 
 import posixpath
 import re
+from collections.abc import Iterable
+from itertools import islice, takewhile
 from pathlib import Path
+from urllib.parse import unquote
 
 from ...core.errors import listed
+from ...core.splits import SPLITS
 from ...images.walk import Tree
 from ...tables import cells
 
 _ABSOLUTE = re.compile(r"/|[A-Za-z]:/")
+_LOCAL_FILE = re.compile(r".*/data/local-files/?\?d=([^&]*).*")  # Label Studio's
+_ADDRESS = re.compile(
+    r"(?i)file://(?:/(?=[a-z]:))?(.*)|[a-z][a-z0-9]+://([^?#]*).*|(/data/upload/.*)"
+)
+_UPLOAD_MARK = re.compile(r"^[0-9a-f]{8}-")  # which Label Studio puts before a file's name
 
 
 class BadRow(Exception):
@@ -18,6 +27,19 @@ class BadRow(Exception):
 def split_folder(name: str) -> str | None:
     """The split after which one of a file's folders is named."""
     return next(filter(None, map(cells.split_name, name.split("/")[:-1])), None)
+
+
+def as_path(cell: str) -> str:
+    """The path in a cell, which may be an address. Nothing is ever fetched."""
+    if address := _LOCAL_FILE.fullmatch(cell) or _ADDRESS.fullmatch(cell):
+        cell = unquote("".join(address.groups("")))
+    return posixpath.normpath(cell.replace("\\", "/"))
+
+
+def common_folders(paths: Iterable[str]) -> list[str]:
+    """The folders with which every path starts."""
+    levels = zip(*{tuple(path.split("/")[:-1]) for path in paths}, strict=False)
+    return [names[0] for names in takewhile(lambda names: len(set(names)) == 1, levels)]
 
 
 def _fold(name: str) -> str:
@@ -45,11 +67,13 @@ class Locator:
             for names in self._by_stem.values()
             if len(names) > 1
         )
+        present = {split_folder(f"{top}/") for top in set(map(posixpath.dirname, tree.images))}
+        self._splits_lacking = set(SPLITS) - present if present - {None} else set()
         self._old_root: str | None = None
 
     def find(self, cell: str, beside: str, split: str | None) -> str:
         """The file's path in data.path. `beside` is the table's folder, `split` the row's."""
-        written = posixpath.normpath(cell.replace("\\", "/"))
+        written = as_path(cell)
         if _ABSOLUTE.match(written):
             return self._absolute(written)
         for base in (beside, "") if self._folder is None else (self._folder,):
@@ -58,7 +82,12 @@ class Locator:
                     return name
         if written.startswith("../"):
             return self._absolute(posixpath.normpath(f"{self._root}/{beside}/{written}"))
-        found = self._ending_in(written) or self._ending_in(self._as_id(written))
+        found = (
+            self._ending_in(written)
+            or self._ending_in(self._as_id(written))
+            or self._ending_in(_UPLOAD_MARK.sub("", written))
+            or self._ending_in(unquote(written))
+        )
         if split and self._splits_share_names and not split_folder(written):
             found = [name for name in found if split_folder(name) in (split, None)]
         if len(found) > 1 and beside:
@@ -69,6 +98,33 @@ class Locator:
                 f"it could be {listed(found, 3)}; write more of the path, or set data.image_folder",
             )
         return found[0] if found else self._from_above(written)
+
+    def former_folder(self, rows: Iterable[tuple[str, str]]) -> str:
+        """What to drop from the start of the paths, where the data was moved or renamed.
+
+        `rows` are (cell, beside). It must start every path, and no row may be found with it, or a
+        photo that is not there could be taken for another folder's of the same name.
+        """
+        paths: dict[str, str] = {}
+        for cell, beside in rows:
+            path = as_path(cell)
+            if "/" not in path or self._is_there(cell, beside):
+                return ""
+            paths[path] = beside
+        common = common_folders(paths)
+        for cut in range(1, len(common) + 1):
+            former = "/".join(common[:cut]) + "/"
+            sample = islice(paths.items(), 0, None, 1 + len(paths) // 1000)
+            if any(self._is_there(path.removeprefix(former), beside) for path, beside in sample):
+                # val/1.jpg is not train/1.jpg.
+                return "" if split_folder(former) in self._splits_lacking else former
+        return ""
+
+    def _is_there(self, cell: str, beside: str) -> bool:
+        try:
+            return bool(self.find(cell, beside, None))
+        except BadRow as problem:
+            return bool(problem.args[0] != "missing_file")
 
     def _ending_in(self, written: str) -> list[str]:
         """The images whose path ends so, with or without the suffix, in any letter case."""

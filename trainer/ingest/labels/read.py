@@ -1,17 +1,20 @@
 """From the `data` params to a listing and its labels."""
 
+import re
 from dataclasses import replace
 from pathlib import Path
 
+from ...core.console import printable
 from ...core.errors import UserError
-from ...images.walk import walk
+from ...images.walk import Tree, walk
+from ...tables import cells
 from ..config import DataParams
 from ..findings import Audit
 from ..listing import Listing
 from .columns import Labelling, read_labels
 from .folders import list_folders
 from .from_tables import list_tables
-from .locate import split_folder
+from .given_split import check_val_classes, note_unused_split, take_split_folders
 from .sources import label_names
 from .unlabelled import join_unlabelled, unlabelled_images
 
@@ -22,7 +25,13 @@ def read_listing(params: DataParams, audit: Audit) -> tuple[Listing, Labelling]:
     if not root.is_dir():
         mend = "Name its folder here, and the file in data.labels." if root.exists() else ""
         raise UserError(f"data.path: {root} is not a folder. {mend}".strip())
-    tree = walk(root)
+    listing, labelling = read_tree(walk(root), params, audit)
+    for note in listing.notes:
+        print(printable(note))
+    return listing, labelling
+
+
+def read_tree(tree: Tree, params: DataParams, audit: Audit) -> tuple[Listing, Labelling]:
     spare = unlabelled_images(tree, params)
     if params.labels or params.reader:
         listing = list_tables(tree, params, audit)
@@ -34,26 +43,23 @@ def read_listing(params: DataParams, audit: Audit) -> tuple[Listing, Labelling]:
         labelled = sorted(set(tree.images) - set(spare))
         listing = list_folders(replace(tree, images=labelled), params, audit)
     take_split_folders(listing)
-    names = label_names(tree, params)
-    if listing.format == "paddleclas" and listing.attributes:
-        names = None  # they named its columns
+    note_unused_split(listing, tree, params)
+    if pattern := params.split.group_pattern:
+        _take_groups(listing, pattern)
+    names = label_names(tree, params, listing.classes.texts if listing.classes else ())
     labelling = read_labels(listing, params, names, audit)
-    labelling = join_unlabelled(listing, labelling, spare, params)
-    for note in listing.notes:
-        print(note)
-    return listing, labelling
+    check_val_classes(listing, labelling, tree)
+    return listing, join_unlabelled(listing, labelling, spare, params)
 
 
-def take_split_folders(listing: Listing) -> None:
-    """Where nothing else gives a split and all images lie in split folders, those give it."""
-    if listing.split_source:
-        return
-    splits = [split_folder(entry.file or "") for entry in listing.entries]
-    found = set(splits)
-    if "train" not in found or len(found - {None}) < 2:
-        return
-    if None in found:
-        listing.notes.append("Not every image lies in a split folder, so those are ignored.")
-        return
-    listing.entries = [replace(e, split=s) for e, s in zip(listing.entries, splits, strict=True)]
-    listing.split_source = "the images' folders"
+def _take_groups(listing: Listing, pattern: re.Pattern[str]) -> None:
+    found = [pattern.search(entry.file or entry.name) for entry in listing.entries]
+    if found and not any(found):
+        raise UserError(
+            f"data.split.group: /{pattern.pattern}/ is in no image's path, such as "
+            f"{listing.entries[0].name}."
+        )
+    listing.entries = [
+        replace(entry, group=cells.key(match[0]) if match else "")
+        for entry, match in zip(listing.entries, found, strict=True)
+    ]

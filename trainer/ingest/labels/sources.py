@@ -2,6 +2,7 @@
 
 import posixpath
 import re
+from collections.abc import Collection
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from pathlib import Path
@@ -12,9 +13,11 @@ from ...tables import cells
 from ...tables.mappings import read_with_plugin
 from ...tables.names import read_names
 from ...tables.read import TABLE_SUFFIXES, read_table
+from ...tables.released_encodings import open_text
 from ...tables.table import Table
-from ...tables.textfile import open_text
 from ..config import DataParams
+
+_BETWEEN_WORDS = r"[\W\d_]+|(?<=[a-z])(?=[A-Z])"
 
 
 @dataclass(frozen=True)
@@ -29,15 +32,15 @@ def open_sources(tree: Tree, params: DataParams) -> list[Source]:
         return [Source(read_with_plugin(params.reader, tree.root), params.reader.type)]
     files: list[tuple[str, str | None]] = []
     if isinstance(params.labels, str):
-        names = _matching(tree, params, params.labels, "data.labels")
+        names = matching(tree, params, params.labels, "data.labels")
         splits = [split_in_name(name) for name in names]
         by_split = all(splits) and len(set(splits)) > 1
         files = [(n, split if by_split else None) for n, split in zip(names, splits, strict=True)]
     elif params.labels:
         for split, pattern in params.labels.model_dump(exclude_none=True).items():
-            files += [(n, split) for n in _matching(tree, params, pattern, f"data.labels.{split}")]
+            files += [(n, split) for n in matching(tree, params, pattern, f"data.labels.{split}")]
     named = [] if params.attributes == "all" else params.attributes
-    wanted = (params.image, params.label, params.split.column, params.split.group, *named)
+    wanted = (params.image, *params.label_columns, params.split.column, params.split.group, *named)
     expect = [name for name in wanted if name]
     given = label_names(tree, params)
     columns = list(given.values()) if given else None
@@ -47,18 +50,20 @@ def open_sources(tree: Tree, params: DataParams) -> list[Source]:
     ]
 
 
-def label_names(tree: Tree, params: DataParams) -> dict[str, str] | None:
+def label_names(
+    tree: Tree, params: DataParams, classes: Collection[str] = ()
+) -> dict[str, str] | None:
     """What the file in data.names says."""
     if params.names is None:
         return None
-    name = _matching(tree, params, params.names, "data.names")[0]
-    return read_names(open_text(tree.root / name, params.encoding))
+    name = matching(tree, params, params.names, "data.names")[0]
+    return read_names(open_text(tree.root / name, params.encoding), classes)
 
 
 def split_in_name(path: str) -> str | None:
     """The split in a name such as data/train-00000-of-00002.parquet or val_list.txt."""
     for part in reversed(path.split("/")):
-        splits = {cells.split_name(word) for word in re.split(r"[\W\d_]+", part)} - {None}
+        splits = {cells.split_name(word) for word in re.split(_BETWEEN_WORDS, part)} - {None}
         if splits:
             return splits.pop() if len(splits) == 1 else None
     return None
@@ -78,15 +83,15 @@ def within(root: Path, written: str, key: str) -> str:
     return name
 
 
-def _matching(tree: Tree, params: DataParams, pattern: str, key: str) -> list[str]:
+def matching(tree: Tree, params: DataParams, pattern: str, key: str) -> list[str]:
     name = within(tree.root, pattern, key)
     is_file = (tree.root / name).is_file()
     found = [name] if is_file else [other for other in tree.others if fnmatchcase(other, name)]
     if not found:
         tables = [other for other in tree.others if Path(other).suffix.lower() in TABLE_SUFFIXES]
         hint = f" {nearest(name, tables[:1000])}" if tables else ""
-        if key == "data.labels":
-            hint += " For class folders, set it to null."
+        if key in ("data.labels", "--labels"):
+            hint += f" For class folders, set it to {'none' if key == '--labels' else 'null'}."
         raise UserError(f"{key}: there is no file {name} in {tree.root}.{hint}")
     for file in () if params.follow_links else found:
         refuse_link(tree, file)

@@ -1,0 +1,1 @@
+"""The parts of `guess`: which files hold the labels, and which column plays which part."""

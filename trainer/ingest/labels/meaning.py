@@ -1,0 +1,266 @@
+"""What each text in one label column means, by the column's kind."""
+
+import re
+from collections import Counter
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from ...core import limits
+from ...core.errors import UserError, listed
+from ...core.labels import UNKNOWN, Attribute
+from ...tables import cells
+from ...tables.names import as_number, name_key
+from ..config import DataParams
+from ..findings import Audit
+from ..listing import Column, Listing
+from . import tags
+from .kinds import guessed_kind, known_counts, neither_yes_nor_no, only_one_and_minus_one
+from .layout import LIST_FORMATS
+
+# What -1 means where the format itself says.
+_MINUS_ONE = {"celeba": "absent", "paddleclas": "unknown"}
+
+
+@dataclass(frozen=True)
+class Meaning:
+    """Of one column, by the code of a cell's text."""
+
+    attributes: list[Attribute]
+    table: np.ndarray  # [texts, attributes] of labels
+    faults: dict[int, str] = field(default_factory=dict)
+
+
+def check_size(rows: int, outputs: int, width: int, what: str) -> None:
+    if outputs > limits.ATTRIBUTE_OUTPUTS or rows * width > limits.LABEL_CELLS:
+        raise UserError(
+            f"data.attributes: {what} would need {outputs:,} outputs for {rows:,} images. The "
+            f"limits are {limits.ATTRIBUTE_OUTPUTS:,} outputs and {limits.LABEL_CELLS:,} label "
+            "cells. Leave out ids and free text."
+        )
+
+
+class ColumnReader:
+    """`names` names the classes; where there are none, numbered tags or a vector's places."""
+
+    def __init__(
+        self, listing: Listing, params: DataParams, names: dict[str, str] | None, audit: Audit
+    ) -> None:
+        self.listing, self.params, self.names, self.audit = listing, params, names, audit
+        self.tag_names = None if listing.classes else names
+        self.unknown = params.unknown_keys
+        self.minus_one: str = params.minus_one
+        if self.minus_one == "auto":
+            self.minus_one = _MINUS_ONE.get(listing.format, "auto")
+        self.kinds = {cells.column_key(name): kind for name, kind in params.kinds.items()}
+
+    def classes(self, column: Column) -> Meaning:
+        spelt = [self._class(column, text) for text in column.texts]
+        if len(set(spelt)) > limits.CLASSES:
+            raise UserError(
+                f"data.label: the column '{column.name}' has {len(set(spelt)):,} classes, and the "
+                f"limit is {limits.CLASSES:,}. Does it hold ids?"
+            )
+        for text, name, count in zip(column.texts, spelt, column.counts, strict=True):
+            if name is None and text and not tags.is_list(text):
+                self._doubt_unknown(column, text, count)
+        faults: dict[int, str] = {}
+        if self.names is not None:
+            spelt, faults = _named(spelt, self.names, "class")
+        values, table = self._vocabulary(column, spelt, column.counts)
+        if column.texts and not values:
+            self._doubt(column, "it holds no known class")
+        if self.listing.format != "folders" and self.names is None:
+            mend = "set data.label: null, name it in data.attributes, and set data.kinds"
+            self._doubt_joined(column, values, mend)
+        return Meaning([Attribute(column.name, values)], table, faults)
+
+    def _class(self, column: Column, text: str) -> str | None:
+        if self.listing.format == "folders":
+            return cells.value(text)
+        if tags.is_list(text):
+            items = tags.items_in(text)
+            answers = list(map(cells.yes_no, items))
+            if len(items) > 1 and None not in answers and answers.count(True) == 1:
+                return str(answers.index(True))  # one-hot
+            if len(items) > 1:
+                raise UserError(
+                    f"data.label: the column '{column.name}' holds lists, such as "
+                    f"{tags.shown(text)[:60]}, and an image has one class. Name it in "
+                    "data.attributes, and set data.label to null."
+                )
+            text = "".join(items)
+        if cells.key(text) == "-1" and self.minus_one == "absent":
+            return "-1" if only_one_and_minus_one(column) or "-1" not in self.unknown else None
+        return None if cells.is_unknown(text, self.unknown) else cells.value(text)
+
+    def attribute(self, column: Column) -> Meaning:
+        given = self.kinds.get(cells.column_key(column.name))
+        kind = given or guessed_kind(column, self.unknown)
+        if not given and kind != "tags" and self.listing.format in LIST_FORMATS:
+            kind = "binary"
+        if kind in ("binary", "ticks"):
+            return self._binary(column, kind == "ticks")
+        if kind == "vector":
+            return self._vector(column)
+        if kind in ("tags", "rows"):
+            return self._tags(column)
+        known = known_counts(column, self.unknown)
+        spelt = [cells.value(tags.shown(t)) if t in known else None for t in column.texts]
+        values, table = self._vocabulary(column, spelt, column.counts)
+        check_size(len(self.listing.entries), len(values), 1, f"the column '{column.name}'")
+        if len(values) > max(20, sum(known.values()) / 2):
+            self._doubt(column, f"it has {len(values):,} values; is it an id or free text?")
+        if "-1" in column.texts and "-1" not in known and any(v[0] == "-" for v in values):
+            self._doubt_unknown(column, "-1", column.counts[column.texts["-1"]])
+        if not given:
+            self._doubt_yes_no(column, known)
+            self._doubt_joined(column, values, "set data.kinds")
+        return Meaning([Attribute(column.name, values)], table)
+
+    def _binary(self, column: Column, ticks: bool) -> Meaning:
+        table, faults = np.full((len(column.texts), 1), UNKNOWN, np.int32), {}
+        has_no = False in map(cells.yes_no, column.texts)
+        absent = self.params.minus_one == "absent" or (self.minus_one == "absent" and not has_no)
+        for code, text in enumerate(column.texts):
+            answer = cells.is_tick(text) if ticks and (not text or cells.is_tick(text)) else None
+            if cells.key(text) == "-1":
+                table[code] = 0 if absent else UNKNOWN
+            elif answer is not None:
+                table[code] = answer
+            elif cells.is_unknown(text, self.unknown):
+                continue
+            elif (answer := cells.yes_no(text)) is not None:
+                table[code] = answer
+            else:
+                faults[code] = (
+                    f"'{tags.shown(text)[:60]}' in the yes/no column '{column.name}'; if it is a "
+                    f"value of its own, set data.kinds: {{{column.name}: values}}"
+                )
+        return Meaning([Attribute(column.name)], table, faults)
+
+    def _vector(self, column: Column) -> Meaning:
+        known = known_counts(column, self.unknown)
+        vectors = {text: tags.items_in(text) for text in known}
+        lengths = [len(vectors[text]) for text in known]
+        width = int(np.bincount(lengths, list(known.values()), minlength=1).argmax())
+        check_size(len(self.listing.entries), width, width, f"'{column.name}'")
+        names = list((self.tag_names or {}).values())
+        if names and len(names) != width:
+            raise UserError(f"data.names gives {len(names)} names; '{column.name}' has {width}.")
+        meant = {"1": 1, "0": 0, "true": 1, "false": 0, "": UNKNOWN, "nan": UNKNOWN, "-1": UNKNOWN}
+        if self.minus_one == "absent":
+            meant["-1"] = 0
+        table, faults = np.full((len(column.texts), width), UNKNOWN, np.int8), {}
+        for text, vector in vectors.items():
+            row = [meant[key] for key in map(str.casefold, vector) if key in meant]
+            if len(row) == len(vector) == width:
+                table[column.texts[text]] = row
+            else:
+                faults[column.texts[text]] = (
+                    f"'{tags.shown(text)[:60]}' in '{column.name}' is not {width} times 0 or 1"
+                )
+        self.listing.notes.append(
+            f"The column '{column.name}' is read as {width:,} yes/no attributes by position"
+            + ("." if names else "; data.names can name them.")
+        )
+        names = names or [f"{column.name}_{place}" for place in range(width)]
+        return Meaning([Attribute(name) for name in names], table, faults)
+
+    def _tags(self, column: Column) -> Meaning:
+        between, counts = tags.separator(column.texts), column.counts
+        # Where cells are lists, an empty one says "no tags", and so a blank is unknown.
+        blank_is_none = not any(map(tags.is_list, column.texts))
+        known = [
+            not cells.is_unknown(t, self.unknown) if t else blank_is_none for t in column.texts
+        ]
+        pairs = [
+            (code, tag)
+            for code, text in enumerate(column.texts)
+            for tag in (tags.tags_in(text, between) if known[code] else ())
+        ]
+        spelt: list[str | None] = [tag for _, tag in pairs]
+        faults: dict[int, str] = {}
+        if self.tag_names and all(as_number(tag) for _, tag in pairs):
+            spelt, unnamed = _named(spelt, self.tag_names, "tag")
+            faults = {pairs[n][0]: fault for n, fault in unnamed.items()}
+        if pairs and all(re.fullmatch(r"[-+.\de]+", tag) for _, tag in pairs):
+            scores = next((tag for _, tag in pairs if "." in tag), None)
+            if scores or len(set(pairs)) < len(pairs):
+                self._doubt(column, "its numbers are read as tags, and look like scores or counts")
+        values, codes = self._vocabulary(column, spelt, [counts[code] for code, _ in pairs])
+        check_size(len(self.listing.entries), len(values), len(values), f"'{column.name}'")
+        table = np.zeros((len(column.texts), len(values)), np.int8)
+        named = codes[:, 0] != UNKNOWN
+        table[np.array([code for code, _ in pairs], int)[named], codes[named, 0]] = 1
+        table[~np.array(known, bool)] = UNKNOWN
+        note = f"The column '{column.name}' is read as {len(values):,} tags (data.kinds)."
+        if blank_is_none and "" in column.texts:
+            note += f" Its {counts[column.texts['']]:,} blanks mean no tags; write NA for unknown."
+        self.listing.notes.append(note)
+        return Meaning([Attribute(value) for value in values], table, faults)
+
+    def _vocabulary(
+        self, column: Column, spelt: list[str | None], counts: list[int]
+    ) -> tuple[tuple[str, ...], np.ndarray]:
+        """The values, each in its commonest spelling, and [len(spelt), 1] of their numbers."""
+        fold = str if self.params.match_case else str.casefold
+        uses: Counter[str] = Counter()
+        for name, count in zip(spelt, counts, strict=True):
+            if name is not None:
+                uses[name] += count
+        chosen: dict[str, str] = {}
+        for name in sorted(uses, key=lambda name: (-uses[name], name)):
+            if (usual := chosen.setdefault(fold(name), name)) != name:
+                detail = f"'{name}' is read as '{usual}' in '{column.name}' (data.match_case)"
+                self.audit.add("merged_spelling", "warning", "", "", detail)
+        values = tuple(sorted(chosen.values(), key=cells.natural))
+        for a, b in cells.alike(values):
+            self._doubt(column, f"'{a}' and '{b}' are read as two values")
+        numbers = {fold(name): number for number, name in enumerate(values)}
+        table = [UNKNOWN if name is None else numbers[fold(name)] for name in spelt]
+        return values, np.array(table, np.int32).reshape(-1, 1)
+
+    def _doubt(self, column: Column, detail: str) -> None:
+        self.audit.add("doubtful_column", "warning", "", "", f"'{column.name}': {detail}")
+
+    def _doubt_unknown(self, column: Column, text: str, count: int) -> None:
+        mend = "to keep it as a label, take it out of data.unknown"
+        self._doubt(column, f"'{text}' is read as unknown in {count:,} rows; {mend}")
+
+    def _doubt_joined(self, column: Column, values: tuple[str, ...], mend: str) -> None:
+        mark = tags.joining_mark(values) or ";"
+        if one := next((v for v in values if {mark, ";", "|"} & set(v)), None):
+            mend = f"for several tags, {mend}: {{{column.name}: tags}}"
+            self._doubt(column, f"'{one[:40]}' is read as one label; {mend}")
+
+    def _doubt_yes_no(self, column: Column, known: dict[str, int]) -> None:
+        others = neither_yes_nor_no(known)
+        numbers = all(cells.value(text).isdigit() for text in known)
+        if {True, False} <= set(map(cells.yes_no, known)) and (
+            not numbers or sum(others.values()) < 0.05 * sum(known.values())
+        ):
+            self._doubt(
+                column,
+                f"besides yes and no it holds {listed(map(repr, others), 3)}, so it is read as "
+                "named values; data.kinds can make it binary",
+            )
+
+
+def _named(
+    spelt: list[str | None], names: dict[str, str], what: str
+) -> tuple[list[str | None], dict[int, str]]:
+    """Each label's name, and by position why some have none."""
+    keys = [None if label is None else name_key(label) for label in spelt]
+    faults = {
+        position: f"data.names has no name for the {what} '{spelt[position]}'"
+        for position, key in enumerate(keys)
+        if key is not None and key not in names
+    }
+    # Skipping the one unnamed number would leave every other label with a wrong name.
+    if faults and "0" in names and "0" not in keys and str(len(names)) in keys:
+        raise UserError(
+            "data.names: the names count from 0, and the classes from 1. "
+            "Start each line of the names file with its class's number."
+        )
+    return [names.get(key or "") for key in keys], faults
