@@ -1,5 +1,5 @@
 # Fine-tune a pretrained ResNet-18: a few epochs, on a CPU or a GPU.
-# Set `data`, and raise model.image_size to what your images and your patience allow.
+# Raise model.image_size to what your images and your patience allow.
 # Every key stands here, because `dvc exp run -S` refuses one that is absent. See docs/params.md.
 
 data:                       # read by prepare; see docs/data.md
@@ -32,13 +32,13 @@ data:                       # read by prepare; see docs/data.md
   rare_classes: {below: 5, action: keep}   # or drop classes with fewer images
   pack:
     size: 256               # larger images shrink to this short side
-    format: raw             # or jpeg, for large sets
+    format: raw             # raw is exact, jpeg several times smaller
     quality: 90             # of jpeg
 
 model:                      # read by train
-  type: auto                # the architecture follows the weights; docs/models.md lists the others
+  type: auto                # resnet18, vit_base, dinov2_small, ... (docs/models.md); auto follows the weights
   args: {}                  # of that type
-  pretrained: timm/resnet18.a1_in1k   # a Hugging Face id, or a path under data/weights
+  pretrained: timm/resnet18.a1_in1k # a Hugging Face id, or a path under data/weights
   revision: null            # that id's branch, tag or commit, in quotes
   image_size: [64, 64]      # height, width
   center_crop: null         # share of the side kept outside training; null stretches the whole image
@@ -59,17 +59,17 @@ train:
   lr: 0.005                 # the peak learning rate; exactly one of lr and base_lr is set
   base_lr: null             # lr = base_lr * batch_size * accum_steps * processes / 256
   optimizer:
-    type: AdamW             # or Adam, Momentum, SGD
-    args: {weight_decay: 0.05}   # norms and biases never decay
+    type: AdamW             # AdamW, Adam, Momentum or SGD
+    args: {weight_decay: 0.05}   # norms and biases never decay; auto follows the number of images
     backbone_lr_scale: 0.8  # the backbone's rate over the head's
-    layer_decay: 0.8        # each block's rate over the next one's; 1.0 for a backbone with no blocks
+    layer_decay: 0.8        # each block's rate over the next one's
   schedule:
-    type: cosine            # or multistep, plateau, constant
+    type: cosine            # cosine, multistep, plateau or constant
     args: {}                # of that type
     warmup_epochs: 0.3      # a linear rise from 0
   loss:                     # a weighted sum of the terms that the data has
-    label: {type: cross_entropy, args: {}, weight: 1.0, smoothing: 0.1}   # or focal, class_balanced
-    binary: {type: bce, args: {}, weight: 1.0, smoothing: 0.0}   # or weighted_bce, focal, class_balanced, asymmetric
+    label: {type: cross_entropy, args: {}, weight: 1.0, smoothing: 0.1}   # cross_entropy, focal or class_balanced
+    binary: {type: bce, args: {}, weight: 1.0, smoothing: 0.0}   # bce, weighted_bce, focal, class_balanced or asymmetric
     many_valued: {type: cross_entropy, args: {}, weight: 1.0, smoothing: 0.0}   # as label
     aux: {}                 # a weight for each auxiliary output of your own backbone
   distill: {teacher: null, weight: 1.0, temperature: 1.0}   # teacher: a model folder under data/weights

@@ -33,13 +33,13 @@ data:                       # read by prepare; see docs/data.md
   rare_classes: {below: 5, action: keep}   # or drop classes with fewer images
   pack:
     size: 256               # larger images shrink to this short side
-    format: jpeg            # or raw, which is exact and several times larger
+    format: jpeg            # raw is exact, jpeg several times smaller
     quality: 90             # of jpeg
 
 model:                      # read by train
-  type: auto                # the architecture follows the weights; docs/models.md lists the others
-  args: {pool: mean, drop_path: 0.1}   # of that type
-  pretrained: google/vit-base-patch16-224   # a Hugging Face id, or a path under data/weights
+  type: auto                # resnet18, vit_base, dinov2_small, ... (docs/models.md); auto follows the weights
+  args: {pool: mean, drop_path: 0.1} # of that type
+  pretrained: google/vit-base-patch16-224 # a Hugging Face id, or a path under data/weights
   revision: null            # that id's branch, tag or commit, in quotes
   image_size: [224, 224]    # height, width
   center_crop: 0.875        # share of the side kept outside training; null stretches the whole image
@@ -53,24 +53,24 @@ train:
   seed: 0                   # of weights, order, augmentation and dropout
   epochs: 100               # passes over the train split
   batch_size: 32            # the micro-batch of one process
-  accum_steps: 32           # keep batch_size * accum_steps * processes at 1024
+  accum_steps: 32           # gradient accumulation: micro-batches in an update
   device: auto              # or cpu, gpu
   processes: 1              # GPUs, or CPU processes
   threads: auto             # CPU threads a process; auto shares out the cores
   lr: null                  # the peak learning rate; exactly one of lr and base_lr is set
   base_lr: 0.0005           # lr = base_lr * batch_size * accum_steps * processes / 256
   optimizer:
-    type: AdamW             # or Adam, Momentum, SGD
-    args: {weight_decay: 0.05}   # norms and biases never decay
+    type: AdamW             # AdamW, Adam, Momentum or SGD
+    args: {weight_decay: 0.05}   # norms and biases never decay; auto follows the number of images
     backbone_lr_scale: 1.0  # the backbone's rate over the head's
     layer_decay: 0.65       # each block's rate over the next one's
   schedule:
-    type: cosine            # or multistep, plateau, constant
-    args: {min_lr: 0.000001}   # of that type
+    type: cosine            # cosine, multistep, plateau or constant
+    args: {min_lr: 1e-06}   # of that type
     warmup_epochs: 5        # a linear rise from 0
   loss:                     # a weighted sum of the terms that the data has
-    label: {type: cross_entropy, args: {}, weight: 1.0, smoothing: 0.1}   # or focal, class_balanced
-    binary: {type: bce, args: {}, weight: 1.0, smoothing: 0.0}   # or weighted_bce, focal, class_balanced, asymmetric
+    label: {type: cross_entropy, args: {}, weight: 1.0, smoothing: 0.1}   # cross_entropy, focal or class_balanced
+    binary: {type: bce, args: {}, weight: 1.0, smoothing: 0.0}   # bce, weighted_bce, focal, class_balanced or asymmetric
     many_valued: {type: cross_entropy, args: {}, weight: 1.0, smoothing: 0.0}   # as label
     aux: {}                 # a weight for each auxiliary output of your own backbone
   distill: {teacher: null, weight: 1.0, temperature: 1.0}   # teacher: a model folder under data/weights

@@ -14,7 +14,7 @@ data:                       # read by prepare; see docs/data.md
   image_folder: null        # the folder in data.path that holds the images; null searches
   follow_links: false       # true reads linked folders, in which DVC sees no change
   label: null               # class column, a list of one-hot columns, or null
-  attributes: all           # attribute columns, [] or all
+  attributes: all                                             # attribute columns, [] or all
   kinds: {}                 # by column: binary, ticks, values, tags, vector or rows, where the guess is wrong
   match_case: false         # true keeps labels such as A and a apart
   minus_one: auto           # in a yes/no column, -1 is unknown or absent
@@ -33,13 +33,13 @@ data:                       # read by prepare; see docs/data.md
   rare_classes: {below: 5, action: keep}   # or drop classes with fewer images
   pack:
     size: 256               # larger images shrink to this short side
-    format: jpeg            # or raw, which is exact and several times larger
+    format: jpeg            # raw is exact, jpeg several times smaller
     quality: 95             # of jpeg
 
 model:                      # read by train
-  type: auto                # the architecture follows the weights; docs/models.md lists the others
+  type: auto                # resnet18, vit_base, dinov2_small, ... (docs/models.md); auto follows the weights
   args: {}                  # of that type
-  pretrained: timm/resnet50.a1_in1k   # a Hugging Face id, or a path under data/weights
+  pretrained: timm/resnet50.a1_in1k # a Hugging Face id, or a path under data/weights
   revision: null            # that id's branch, tag or commit, in quotes
   image_size: [256, 192]    # height, width
   center_crop: null         # share of the side kept outside training; null stretches the whole image
@@ -60,17 +60,17 @@ train:
   lr: 0.0001                # the peak learning rate; exactly one of lr and base_lr is set
   base_lr: null             # lr = base_lr * batch_size * accum_steps * processes / 256
   optimizer:
-    type: Adam              # or AdamW, Momentum, SGD
-    args: {weight_decay: 0.0005}   # norms and biases never decay
+    type: Adam              # AdamW, Adam, Momentum or SGD
+    args: {weight_decay: 0.0005} # norms and biases never decay; auto follows the number of images
     backbone_lr_scale: 1.0  # the backbone's rate over the head's
     layer_decay: 1.0        # each block's rate over the next one's
   schedule:
-    type: plateau           # or cosine, multistep, constant
-    args: {patience: 4, factor: 0.1, watch: loss}   # of that type
+    type: plateau           # cosine, multistep, plateau or constant
+    args: {patience: 4, factor: 0.1, watch: loss} # of that type
     warmup_epochs: 0        # a linear rise from 0
   loss:                     # a weighted sum of the terms that the data has
-    label: {type: cross_entropy, args: {}, weight: 1.0, smoothing: 0.1}   # or focal, class_balanced
-    binary: {type: weighted_bce, args: {}, weight: 1.0, smoothing: 0.0}   # or bce, focal, asymmetric
+    label: {type: cross_entropy, args: {}, weight: 1.0, smoothing: 0.1}   # cross_entropy, focal or class_balanced
+    binary: {type: weighted_bce, args: {}, weight: 1.0, smoothing: 0.0} # bce, weighted_bce, focal, class_balanced or asymmetric
     many_valued: {type: cross_entropy, args: {}, weight: 1.0, smoothing: 0.0}   # as label
     aux: {}                 # a weight for each auxiliary output of your own backbone
   distill: {teacher: null, weight: 1.0, temperature: 1.0}   # teacher: a model folder under data/weights

@@ -1,5 +1,6 @@
 # Train a linear head on frozen DINOv2 features: the best start on a CPU or with few images.
-# The features are computed once and kept, so further experiments take seconds.
+# The features are computed once and kept, unless train.augment has something random.
+# The sides of model.image_size are multiples of 14.
 # Every key stands here, because `dvc exp run -S` refuses one that is absent. See docs/params.md.
 
 data:                       # read by prepare; see docs/data.md
@@ -32,18 +33,18 @@ data:                       # read by prepare; see docs/data.md
   rare_classes: {below: 5, action: keep}   # or drop classes with fewer images
   pack:
     size: 256               # larger images shrink to this short side
-    format: raw             # or jpeg, for large sets
+    format: raw             # raw is exact, jpeg several times smaller
     quality: 90             # of jpeg
 
 model:                      # read by train
-  type: auto                # the architecture follows the weights; docs/models.md lists the others
+  type: auto                # resnet18, vit_base, dinov2_small, ... (docs/models.md); auto follows the weights
   args: {}                  # of that type
-  pretrained: facebook/dinov2-small   # a Hugging Face id, or a path under data/weights
+  pretrained: facebook/dinov2-small # a Hugging Face id, or a path under data/weights
   revision: null            # that id's branch, tag or commit, in quotes
-  image_size: [98, 98]      # height, width: multiples of 14; 224 sees more, at five times the cost
+  image_size: [168, 168]    # height, width
   center_crop: null         # share of the side kept outside training; null stretches the whole image
   letterbox: false          # true pads to the input's shape, and distorts nothing
-  features: last            # layers joins several depths; auto lets val choose, for a frozen backbone
+  features: auto            # layers joins several depths; auto lets val choose, for a frozen backbone
   mean: null                # of RGB in 0..1; null takes the weights' own, else ImageNet's
   std: null                 # likewise
   freeze: true              # true trains the head alone; N keeps the first N blocks
@@ -51,32 +52,32 @@ model:                      # read by train
 train:
   seed: 0                   # of weights, order, augmentation and dropout
   epochs: 20                # passes over the train split
-  batch_size: 64            # the micro-batch of one process
+  batch_size: 128           # the micro-batch of one process
   accum_steps: 1            # gradient accumulation: micro-batches in an update
   device: auto              # or cpu, gpu
   processes: 1              # GPUs, or CPU processes
   threads: auto             # CPU threads a process; auto shares out the cores
-  lr: 0.0015                # the peak learning rate; exactly one of lr and base_lr is set
+  lr: 0.1                   # the peak learning rate; exactly one of lr and base_lr is set
   base_lr: null             # lr = base_lr * batch_size * accum_steps * processes / 256
   optimizer:
-    type: AdamW             # or Adam, Momentum, SGD
-    args: {weight_decay: 2.0}   # strong, as a linear head soon overfits
+    type: Adam              # AdamW, Adam, Momentum or SGD
+    args: {weight_decay: auto}   # norms and biases never decay; auto follows the number of images
     backbone_lr_scale: 1.0  # the backbone's rate over the head's
     layer_decay: 1.0        # each block's rate over the next one's
   schedule:
-    type: cosine            # or multistep, plateau, constant
+    type: cosine            # cosine, multistep, plateau or constant
     args: {}                # of that type
     warmup_epochs: 1        # a linear rise from 0
   loss:                     # a weighted sum of the terms that the data has
-    label: {type: cross_entropy, args: {}, weight: 1.0, smoothing: 0.0}   # or focal, class_balanced
-    binary: {type: bce, args: {}, weight: 1.0, smoothing: 0.0}   # or weighted_bce, focal, class_balanced, asymmetric
-    many_valued: {type: cross_entropy, args: {}, weight: 1.0, smoothing: 0.0}   # as label
+    label: {type: cross_entropy, args: {}, weight: 1.0, smoothing: 0.0}   # cross_entropy, focal or class_balanced
+    binary: {type: bce, args: {}, weight: 1.0, smoothing: 0.0}   # bce, weighted_bce, focal, class_balanced or asymmetric
+    many_valued: {type: class_balanced, args: {beta: 0.998}, weight: 1.0, smoothing: 0.0} # as label
     aux: {}                 # a weight for each auxiliary output of your own backbone
   distill: {teacher: null, weight: 1.0, temperature: 1.0}   # teacher: a model folder under data/weights
   augment:                  # applied in this order
     resized_crop: null      # the least share of the area in a random crop
     pad_crop: 0             # pixels of random shift
-    flip: 0.0               # any random augmentation would rule out keeping the features
+    flip: 0.0               # probability of a horizontal flip
     rand_augment: 0         # RandAugment's magnitude, up to 10
     color_jitter: 0.0       # brightness, contrast and saturation vary by this share
     custom: []              # your own steps: [{type: module:callable, args: {}}]

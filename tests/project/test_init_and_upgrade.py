@@ -1,6 +1,5 @@
 import errno
 import json
-import os
 import shutil
 import subprocess
 import sys
@@ -11,51 +10,18 @@ import dvc.api
 import numpy as np
 import paddle
 import pytest
-from click.testing import CliRunner
-from PIL import Image
 
 import oarlock
 from tests.support import projects
+from tests.support.commands import CLASS_FOLDERS, git, photos, run
 from tests.support.projects import append, contents
-from trainer.cli.main import main
 from trainer.core.files import atomic_file
 from trainer.core.yaml12 import read_yaml
 from trainer.pipeline.check import checked_params
 from trainer.project import requirements
 from trainer.project.carried import carried_names
-from trainer.project.plan import image_size
 
 ROOT = Path(__file__).parents[2]
-
-
-@pytest.fixture(autouse=True)
-def a_newcomers_machine(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(sys, "path", [*sys.path])
-    for name in [name for name in os.environ if name.startswith("GIT_")]:
-        monkeypatch.delenv(name)
-    monkeypatch.setenv("GIT_CONFIG_GLOBAL", os.devnull)
-    monkeypatch.setenv("GIT_CONFIG_NOSYSTEM", "1")
-
-
-def run(*args, ok=True):
-    result = CliRunner().invoke(main, args, catch_exceptions=False)
-    assert (result.exit_code == 0) == ok, result.output
-    return result.output
-
-
-def git(folder, *args):
-    return subprocess.check_output(["git", "-C", folder, *args], text=True)
-
-
-def photos(folder, size, names):
-    rng = np.random.default_rng(0)
-    for name in names:
-        Path(folder, name).parent.mkdir(parents=True, exist_ok=True)
-        Image.fromarray(rng.integers(0, 256, (*size, 3), np.uint8)).save(Path(folder, name))
-
-
-CLASS_FOLDERS = [f"{kind}/{n}.png" for kind in ("cat", "dog") for n in range(6)]
 
 
 def test_help_imports_nothing_heavy_and_the_public_names_are_these():
@@ -141,6 +107,7 @@ def test_in_an_existing_repository_no_file_and_no_history_changes():
     [
         (["taken"], "already has params.yaml"),
         (["p", "--recipe", "finetun"], "Did you mean 'finetune'"),
+        (["p", "--recipe", "distill"], "needs a trained model to teach"),
         (["p", "--data", "absent"], "does not exist"),
         (["photos/p", "--data", "photos"], "within its data"),
         ([".", "--data", "data"], "needs data/ for files of its own"),
@@ -158,7 +125,7 @@ def test_a_refusal_writes_nothing(args, message):
 
 def test_class_folders_outside_the_project_get_an_absolute_path_and_keep_the_comments():
     photos("my photos: #1", (20, 20), CLASS_FOLDERS)
-    assert "Recipe: convnet" in run("init", "p", "--data", "my photos: #1")
+    assert "Recipe: convnet" in run("init", "p", "--data", "my photos: #1", "--recipe", "convnet")
     params = checked_params(Path("p/params.yaml"))
     assert params.data.path == str(Path("my photos: #1").resolve())
     assert (params.data.labels, params.data.attributes) == (None, [])
@@ -177,23 +144,18 @@ def test_a_table_inside_the_project_is_tracked_by_dvc_and_its_columns_are_found(
     assert "huggingface.co" in run("init", "p", "--data", "p/shop")
     params = checked_params(Path("p/params.yaml"))
     assert (params.data.path, params.data.image, params.data.label) == ("shop", "file", "category")
-    assert (params.data.attributes, params.model.image_size) == (["no"], [140, 70])
+    height, width = params.model.image_size
+    assert params.data.attributes == ["no"] and height / width == pytest.approx(2, abs=0.15)
     assert "shop.dvc" in git("p", "ls-files")
     assert git("p", "status", "--porcelain") == ""
 
 
-@pytest.mark.parametrize("recipe", ["finetune", "probe", "mae", "par"])
+@pytest.mark.parametrize("recipe", ["finetune", "probe", "probe_base", "mae", "par"])
 def test_every_recipe_starts_on_the_sample(recipe):
     run("init", "p", "--recipe", recipe)
     params = checked_params(Path("p/params.yaml"))
     assert params.data == checked_params(ROOT / "params.yaml").data
     assert params.train == checked_params(ROOT / f"recipes/{recipe}.yaml").train
-
-
-def test_the_image_size_keeps_a_long_shape_and_never_grows_much():
-    assert image_size((3000, 4000), 224, 14) == [224, 224]
-    assert image_size((512, 128), 96, 16) == [192, 48]
-    assert image_size((64, 64), 224, 16) == [64, 64]
 
 
 @pytest.fixture

@@ -7,6 +7,8 @@ from typing import Any
 from ruamel.yaml import YAML
 from ruamel.yaml.comments import CommentedMap, CommentedSeq
 
+_FREE_MAPPINGS = ("args", "aux", "metrics")  # set whole, since their keys follow a type
+
 
 def with_values(text: str, values: Mapping[str, Any]) -> str:
     """`text` with these nested values set."""
@@ -28,10 +30,16 @@ def with_new_keys(text: str, template: str, values: Mapping[str, Any]) -> tuple[
 
 def _set(section: CommentedMap, values: Mapping[str, Any]) -> None:
     for key, value in values.items():
-        if isinstance(value, Mapping) and isinstance(section.get(key), CommentedMap):
+        nested = isinstance(value, Mapping) and isinstance(section.get(key), CommentedMap)
+        if nested and key not in _FREE_MAPPINGS:
             _set(section[key], value)
-        else:
+        elif key not in section or not _is_same(section[key], value):
             section[key] = _inline(value)
+
+
+def _is_same(old: Any, new: Any) -> bool:
+    """An equal value keeps its spelling. To Python, 1 equals True."""
+    return bool(old == new) and isinstance(old, bool) == isinstance(new, bool)
 
 
 def _add(section: CommentedMap, template: CommentedMap, values: Mapping[str, Any]) -> Iterator[str]:
