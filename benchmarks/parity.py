@@ -1,11 +1,12 @@
 """Compare Oarlock's backbones with timm's and transformers', on the same weights and pixels.
 
 Each side reads the architecture, mean and std from the weights' own files. The figure is the
-largest absolute difference in the features that reach the head. It fails above 1e-3.
+largest absolute difference in the features that reach the head. It fails above 1e-4.
 """
 
 import json
 import os
+import re
 import subprocess
 import tempfile
 from pathlib import Path
@@ -25,7 +26,7 @@ from trainer.runtime.startup import load_paddle
 
 ROOT = Path(__file__).resolve().parents[1]
 REFERENCES = ROOT / "tests" / "models" / "references"
-TOLERANCE = 1e-3
+TOLERANCE = 1e-4
 PHOTOS = 8
 PUBLISHED = [
     ("timm/resnet18.a1_in1k", 224, 224),
@@ -35,6 +36,10 @@ PUBLISHED = [
     ("google/vit-base-patch16-224", 128, 96),
     ("facebook/dinov2-small", 224, 224),
     ("facebook/dinov2-small", 98, 154),
+    ("microsoft/swin-tiny-patch4-window7-224", 224, 224),
+    ("microsoft/swin-tiny-patch4-window7-224", 256, 288),
+    ("facebook/dinov2-with-registers-small", 224, 224),
+    ("facebook/dinov2-with-registers-small", 98, 154),
 ]
 # Each naming, with generated weights, so that the tests hold it with no download.
 GENERATED = [
@@ -47,6 +52,17 @@ GENERATED = [
     ("transformers ViTForImageClassification", 24, 56),
     ("transformers ViTMAEForPreTraining", 40, 40),
     ("transformers Dinov2Model", 64, 24),
+    ("timm mobilenetv3_small_100", 64, 48),
+    ("timm mobilenetv3_large_075", 50, 70),
+    ("timm efficientnet_b0", 50, 70),
+    ("timm lcnet_100", 50, 70),
+    ("timm convnext_atto", 50, 70),
+    ("timm convnext_tiny", 64, 32),
+    ("transformers ConvNextForImageClassification", 64, 48),
+    ("timm swin_tiny_patch4_window7_224", 224, 224),
+    ("transformers SwinForImageClassification", 44, 60),
+    ("timm vit_small_patch14_reg4_dinov2", 42, 70),
+    ("transformers Dinov2WithRegistersModel", 64, 24),
 ]
 
 
@@ -59,7 +75,7 @@ def oarlock_features(pretrained: str, images: np.ndarray) -> np.ndarray:
     size = list(images.shape[1:3])
     start = find_pretrained(ModelParams(type="auto", pretrained=pretrained, image_size=size))
     network = start_network(
-        Card(start.architecture, LabelSpace(("a",)), Preprocessing(*size), {}), start, 0
+        Card(start.architecture, LabelSpace(("a",)), Preprocessing(size[0], size[1]), {}), start, 0
     )
     with paddle.no_grad():
         return network.features(paddle.to_tensor(images)).numpy()
@@ -90,8 +106,13 @@ def write_reference(model: str, size: list[int], answer: dict[str, Any]) -> None
 @click.option("--peers", required=True, help="The Python that has benchmarks/peers.txt installed.")
 @click.option("--photos", type=click.Path(exists=True, path_type=Path), help="A folder of photos.")
 @click.option("--write-references", is_flag=True, help="Renew tests/models/references.")
-def main(peers: str, photos: Path | None, write_references: bool) -> None:
-    cases, worst = PUBLISHED + GENERATED, 0.0
+@click.option("--only", default="", help="Only the weights whose names hold this pattern.")
+@click.option("--also", multiple=True, help="More weights at 224 px: a hub id, or 'timm NAME'.")
+def main(
+    peers: str, photos: Path | None, write_references: bool, only: str, also: tuple[str, ...]
+) -> None:
+    cases, worst = [case for case in PUBLISHED + GENERATED if re.search(only, case[0])], 0.0
+    cases += [(model, 224, 224) for model in also]
     with tempfile.TemporaryDirectory() as name:
         work = Path(name)
         for number, (_, *size) in enumerate(cases):

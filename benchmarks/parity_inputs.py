@@ -21,21 +21,31 @@ def made_images(height: int, width: int) -> np.ndarray:
 def made_tensor(name: str, shape: list[int]) -> np.ndarray:
     """Values at which each tensor matters, and activations neither vanish nor blow up."""
     noise = np.random.RandomState(zlib.crc32(name.encode())).uniform(-1, 1, shape)
-    if len(shape) in (2, 4):
+    if name.endswith("bias_table"):
+        noise *= 2
+    elif len(shape) in (2, 4):
         noise *= np.sqrt(3 / np.prod(shape[1:]))
-    elif name.endswith(("weight", "running_var", "gamma", "lambda1")):
+    elif name.endswith(("weight", "running_var", "gamma", "lambda1", "layer_scale_parameter")):
         noise = 1 + 0.3 * noise
     else:
         noise *= 0.3
-    return np.asarray(noise, np.int64 if name.endswith("tracked") else np.float32)
+    return np.asarray(noise, np.int64 if name.endswith(("tracked", "index")) else np.float32)
 
 
 def write_made_model(
-    folder: Path, configs: Mapping[str, Any], shapes: Mapping[str, list[int]]
+    folder: Path,
+    configs: Mapping[str, Any],
+    shapes: Mapping[str, list[int]],
+    gains: Mapping[str, float] | None = None,
 ) -> None:
-    """A folder as the hub would serve it. `configs` holds its JSON files, by name."""
+    """A folder as the hub would serve it. `configs` holds its JSON files, by name.
+
+    `gains` multiplies the tensors that it names.
+    """
     folder.mkdir(parents=True, exist_ok=True)
     for name, config in configs.items():
         (folder / name).write_text(json.dumps(config))
     tensors = {name: made_tensor(name, shape) for name, shape in shapes.items()}
+    for name, gain in (gains or {}).items():
+        tensors[name] *= gain
     save_file(tensors, folder / "model.safetensors", {"format": "pt"})

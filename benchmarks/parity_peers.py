@@ -12,9 +12,18 @@ import transformers
 from safetensors.numpy import load_file
 from transformers.image_processing_base import ImageProcessingMixin
 
-from benchmarks.parity_inputs import write_made_model
+from benchmarks.parity_inputs import made_images, write_made_model
 
-_SMALL = {"hidden_size": 32, "num_hidden_layers": 2, "num_attention_heads": 2, "patch_size": 8}
+_SMALL_VIT = {
+    **{"hidden_size": 32, "num_hidden_layers": 2, "num_attention_heads": 2, "patch_size": 8},
+    **{"image_size": 40, "intermediate_size": 128, "mask_ratio": 0.0},
+    **{"decoder_hidden_size": 16, "decoder_num_hidden_layers": 1},
+}
+_SMALL: dict[str, dict[str, Any]] = {
+    "resnet": {},
+    "convnext": {"hidden_sizes": [8, 16, 24, 32], "depths": [1, 2, 2, 1]},
+    "swin": {"embed_dim": 16, "depths": [2, 2], "num_heads": [2, 4], "window_size": 4},
+}
 _PIXELS = {"image_mean": [0.4, 0.5, 0.6], "image_std": [0.3, 0.2, 0.25]}
 
 
@@ -27,14 +36,33 @@ def make_model(recipe: str, folder: Path) -> dict[str, Any]:
         configs = {}
     else:
         kind = getattr(transformers, name)
-        small = _SMALL | {"image_size": 40, "intermediate_size": 128, "mask_ratio": 0.0}
-        small |= {"decoder_hidden_size": 16, "decoder_num_hidden_layers": 1}
-        kind(kind.config_class(**({} if "ResNet" in name else small))).save_pretrained(folder)
+        small = _SMALL.get(kind.config_class.model_type, _SMALL_VIT)
+        kind(kind.config_class(**small)).save_pretrained(folder)
         configs = {"preprocessor_config.json": _PIXELS}
     configs["config.json"] = json.loads((folder / "config.json").read_text())
     shapes = {k: list(v.shape) for k, v in sorted(load_file(folder / "model.safetensors").items())}
-    write_made_model(folder, configs, shapes)
-    return {"configs": configs, "shapes": shapes}
+    made: dict[str, Any] = {"configs": configs, "shapes": shapes}
+    write_made_model(folder, **made)
+    if "conv_stem.weight" in shapes:
+        made["gains"] = steadying_gains(folder)
+        write_made_model(folder, **made)
+    return made
+
+
+def steadying_gains(folder: Path) -> dict[str, float]:
+    """Without these, a mobile network fades the image out, and a wrong one would agree too."""
+    model, gains = timm.create_model(f"local-dir:{folder}", pretrained=True).eval(), {}
+    names = {layer: f"{name}.weight" for name, layer in model.named_modules()}
+
+    def steady(layer: torch.nn.Module, inputs: Any, maps: torch.Tensor) -> torch.Tensor:
+        gains[names[layer]] = round(1.5 / float(maps.std()), 2)
+        return maps * gains[names[layer]]
+
+    for layer in names:
+        if isinstance(layer, torch.nn.Conv2d) and layer.bias is None:
+            layer.register_forward_hook(steady)
+    model(torch.from_numpy(made_images(64, 64)).permute(0, 3, 1, 2) / 64 - 2)
+    return gains
 
 
 def timm_features(source: str, images: torch.Tensor) -> torch.Tensor:
@@ -52,9 +80,9 @@ def transformers_features(source: str, images: torch.Tensor) -> torch.Tensor:
     model = transformers.AutoModel.from_pretrained(source).eval()
     about, _ = ImageProcessingMixin.get_image_processor_dict(source)
     pixels = normalised(images, about["image_mean"], about["image_std"])
-    if model.config.model_type == "resnet":
+    if model.config.model_type in ("resnet", "convnext", "swin"):
         return model(pixels).pooler_output.flatten(1)
-    options = {} if model.config.model_type == "dinov2" else {"interpolate_pos_encoding": True}
+    options = {} if "dinov2" in model.config.model_type else {"interpolate_pos_encoding": True}
     return model(pixels, **options).last_hidden_state[:, 0]
 
 

@@ -41,11 +41,16 @@ def test_features_match_the_peers_recorded_ones(file, tmp_path, monkeypatch):
     if "shapes" in reference:
         monkeypatch.chdir(tmp_path)
         source = "data/weights/made"
-        write_made_model(Path(source), reference["configs"], reference["shapes"])
+        write_made_model(
+            Path(source), reference["configs"], reference["shapes"], reference.get("gains")
+        )
     elif not try_to_load_from_cache(source, "model.safetensors"):
         pytest.skip(f"{source} is not in the hub's cache")
-    found = oarlock_features(source, made_images(*reference["size"]))
-    np.testing.assert_allclose(found[0], reference["features"], rtol=0, atol=2e-4)
+    image = made_images(*reference["size"])
+    found = oarlock_features(source, np.concatenate([image, 255 - image]))
+    np.testing.assert_allclose(found[0], reference["features"], rtol=0, atol=1e-4)
+    # Weights that fade the image out would agree whatever the early layers did.
+    assert np.abs(found[1] - found[0]).max() > 0.05
 
 
 @pytest.mark.parametrize(

@@ -7,11 +7,13 @@ from paddle import nn
 
 from .backbones import vision
 from .backbones.convnet import ConvNet
-from .backbones.staged import Staged
+from .backbones.stack import Stack
+from .backbones.staged import LaidOut
 
 # A user's backbone may index or join its maps by axis, so only these exact types are switched.
 _CONVNETS = (
     ConvNet,
+    Stack,
     vision.ResNet,
     vision.MobileNetV1,
     vision.MobileNetV2,
@@ -23,7 +25,8 @@ _CONVNETS = (
 def suits_channels_last(backbone: nn.Layer, repeatable: bool) -> bool:
     # In NHWC, CUDA adds up a depthwise filter's gradient in no fixed order.
     depthwise = any(getattr(layer, "_groups", 1) > 1 for layer in backbone.sublayers())
-    return type(backbone) in _CONVNETS and not (repeatable and depthwise)
+    convnet = type(backbone) in _CONVNETS and backbone.data_format == "NCHW"
+    return convnet and not (repeatable and depthwise)
 
 
 def set_channels_last(backbone: nn.Layer) -> None:
@@ -33,5 +36,5 @@ def set_channels_last(backbone: nn.Layer) -> None:
             layer._data_format, layer._channel_dim = "NHWC", 3
         elif isinstance(layer, nn.BatchNorm2D | nn.AdaptiveAvgPool2D):
             layer._data_format = "NHWC"
-        elif isinstance(layer, nn.MaxPool2D | Staged):
+        elif isinstance(layer, nn.MaxPool2D | LaidOut):
             layer.data_format = "NHWC"

@@ -6,10 +6,17 @@ from paddle import nn
 _DEPTHS = 4
 
 
-class Staged(nn.Layer):
-    """A backbone whose maps shrink stage by stage. It supplies `stage_maps` and `pooled`."""
+class LaidOut(nn.Layer):
+    """A layer that has to know which axis of its maps holds the channels."""
 
-    data_format = "NCHW"  # of its maps
+    data_format = "NCHW"
+
+    def averaged(self, maps: paddle.Tensor) -> paddle.Tensor:
+        return maps.mean(axis=[2, 3] if self.data_format == "NCHW" else [1, 2])
+
+
+class Staged(LaidOut):
+    """A backbone whose maps shrink stage by stage. It supplies `stage_maps` and `pooled`."""
 
     def stage_maps(self, images: paddle.Tensor) -> list[paddle.Tensor]:
         raise NotImplementedError
@@ -17,9 +24,6 @@ class Staged(nn.Layer):
     def pooled(self, maps: paddle.Tensor) -> paddle.Tensor:
         """The last stage's maps to [images, features]."""
         raise NotImplementedError
-
-    def averaged(self, maps: paddle.Tensor) -> paddle.Tensor:
-        return maps.mean(axis=[2, 3] if self.data_format == "NCHW" else [1, 2])
 
     def forward(self, images: paddle.Tensor) -> paddle.Tensor:
         return self.pooled(self.stage_maps(images)[-1])

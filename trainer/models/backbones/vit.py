@@ -4,6 +4,8 @@ import paddle
 from paddle import nn
 from paddle.nn import functional as F
 
+from .stack import LayerScale, drop_rates, dropped
+
 # Paddle 2.6's fused attention has no kernel for float32 or for the CPU, and does not fall back.
 _FUSED = not paddle.__version__.startswith("2.")
 
@@ -51,18 +53,9 @@ def _is_gpu_float32(tensor: paddle.Tensor) -> bool:
     return bool(not tensor.place.is_cpu_place() and tensor.dtype == paddle.float32)
 
 
-class LayerScale(nn.Layer):
-    def __init__(self, width: int) -> None:
-        super().__init__()
-        self.gamma = self.create_parameter([width], default_initializer=nn.initializer.Constant(1))
-
-    def forward(self, tokens: paddle.Tensor) -> paddle.Tensor:
-        return tokens * self.gamma
-
-
 class Block(nn.Layer):
     def __init__(
-        self, attention: Attention, hidden: int, layer_scale: bool, eps: float, drop_path: float
+        self, attention: nn.Layer, hidden: int, layer_scale: bool, eps: float, drop_path: float
     ) -> None:
         super().__init__()
         width = attention.proj.weight.shape[0]
@@ -74,14 +67,9 @@ class Block(nn.Layer):
         self.ls2 = LayerScale(width) if layer_scale else nn.Identity()
 
     def forward(self, tokens: paddle.Tensor) -> paddle.Tensor:
-        tokens = tokens + self._dropped(self.ls1(self.attn(self.norm1(tokens))))
-        return tokens + self._dropped(self.ls2(self.fc2(F.gelu(self.fc1(self.norm2(tokens))))))
-
-    def _dropped(self, branch: paddle.Tensor) -> paddle.Tensor:
-        """Stochastic depth: in training, some images skip the whole branch."""
-        if self.training and self._drop_path > 0:
-            branch = branch * F.dropout(paddle.ones_like(branch[:, :1, :1]), self._drop_path)
-        return branch
+        rate = self._drop_path if self.training else 0
+        tokens = tokens + dropped(self.ls1(self.attn(self.norm1(tokens))), rate)
+        return tokens + dropped(self.ls2(self.fc2(F.gelu(self.fc1(self.norm2(tokens))))), rate)
 
 
 class ViT(nn.Layer):
@@ -99,19 +87,19 @@ class ViT(nn.Layer):
         norm_eps: float,
         pool: str,
         drop_path: float,
+        embedding: type[Embedding] = Embedding,
     ) -> None:
-        """`drop_path` is the last block's drop rate; it rises evenly from 0 at the first."""
+        """Of the tokens from `embedding`, the class's is the first, and the patches' the last."""
         super().__init__()
         self._pool = pool
         self._grid = (size[0] // patch_size, size[1] // patch_size)
         self._quarters = {-(-depth * quarter // 4) for quarter in (1, 2, 3, 4)}
-        self.embed = Embedding(self._grid, width, patch_size)
+        self.embed = embedding(self._grid, width, patch_size)
         hidden = round(width * mlp_ratio)
-        drop_rates = [drop_path * i / max(depth - 1, 1) for i in range(depth)]
         self.blocks = nn.Sequential(
             *(
                 Block(Attention(width, heads, qkv_bias), hidden, layer_scale, norm_eps, p)
-                for p in drop_rates
+                for p in drop_rates(drop_path, depth)
             )
         )
         self.norm = nn.LayerNorm(width, norm_eps)

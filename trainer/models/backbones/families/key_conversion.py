@@ -59,3 +59,23 @@ def with_joined_qkv(tensors: Tensors) -> Tensors:
             joined = np.concatenate([tensors.pop(part) for part in parts], axis=-1)
             tensors[name.replace("query", "qkv")] = joined
     return tensors
+
+
+def numbered_blocks(tensors: Tensors, pattern: str) -> Tensors:
+    """Blocks counted stage by stage become `blocks.N.`. `pattern` captures the two numbers."""
+
+    def place(match: re.Match[str]) -> tuple[int, int]:
+        return int(match[1]), int(match[2])
+
+    places = sorted({place(match) for name in tensors if (match := re.match(pattern, name))})
+    return renamed(tensors, [(pattern, lambda match: f"blocks.{places.index(place(match))}.")])
+
+
+def as_linear(tensors: Tensors, pattern: str) -> Tensors:
+    """The 1x1 convolutions whose names hold `pattern`, as linear layers."""
+    return {
+        name: tensor[:, :, 0, 0].T
+        if re.search(pattern, name) and tensor.shape[2:] == (1, 1)
+        else tensor
+        for name, tensor in tensors.items()
+    }

@@ -1,6 +1,6 @@
 """What a family of backbones says about itself. No Paddle."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Container, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -61,6 +61,19 @@ def timm_name(config: Config) -> str:
 
 def timm_pool(config: Config) -> str | None:
     return (config | config.get("model_args", {})).get("global_pool")
+
+
+def pooled_in_timm(config: Config, types: Container[str]) -> tuple[str, Args] | None:
+    """`read_config` for a family whose types have timm's names, and which averages its maps."""
+    if timm_name(config) not in types:
+        return None
+    require_average_pool(config)
+    return timm_name(config), {}
+
+
+def require_average_pool(config: Config) -> None:
+    if timm_pool(config) not in (None, "avg"):
+        raise NotImplementedError(f"global_pool {timm_pool(config)!r}")
 
 
 def require(config: Config, **expected: Any) -> None:
