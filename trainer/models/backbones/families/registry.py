@@ -17,6 +17,7 @@ _MODULES = [
     "resnet",
     "vit",
     "mobilenet",
+    "mobilenetv3",
 ]
 FAMILIES: list[Family] = [import_module(f".{name}", __package__).FAMILY for name in _MODULES]
 
