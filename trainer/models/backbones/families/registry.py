@@ -18,6 +18,7 @@ _MODULES = [
     "vit",
     "mobilenet",
     "mobilenetv3",
+    "efficientnet",
 ]
 FAMILIES: list[Family] = [import_module(f".{name}", __package__).FAMILY for name in _MODULES]
 
