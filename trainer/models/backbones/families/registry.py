@@ -19,6 +19,7 @@ _MODULES = [
     "mobilenet",
     "mobilenetv3",
     "efficientnet",
+    "lcnet",
 ]
 FAMILIES: list[Family] = [import_module(f".{name}", __package__).FAMILY for name in _MODULES]
 
