@@ -20,6 +20,7 @@ _MODULES = [
     "mobilenetv3",
     "efficientnet",
     "lcnet",
+    "convnext",
 ]
 FAMILIES: list[Family] = [import_module(f".{name}", __package__).FAMILY for name in _MODULES]
 
