@@ -21,6 +21,7 @@ _MODULES = [
     "efficientnet",
     "lcnet",
     "convnext",
+    "swin",
 ]
 FAMILIES: list[Family] = [import_module(f".{name}", __package__).FAMILY for name in _MODULES]
 

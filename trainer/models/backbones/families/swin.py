@@ -1,0 +1,235 @@
+"""The Swin transformer (Liu et al. 2021), from timm or transformers.
+
+Its maps are [images, rows, columns, channels]. The input's size is fixed, so padding, shifting and
+cutting into windows are one gather, whose order is worked out here, once.
+"""
+
+import math
+import re
+from dataclasses import dataclass
+from typing import Annotated, Any
+
+import numpy as np
+from pydantic import Field, model_validator
+
+from ....core.params import Count, Positive, Section, ShareBelowOne, refuse
+from ...tensors import Tensors
+from .key_conversion import Rule, numbered_blocks, renamed, with_joined_qkv, without_head
+from .spec import (
+    Args,
+    Blueprint,
+    Config,
+    Family,
+    Size,
+    check_patches,
+    require,
+    require_average_pool,
+    timm_name,
+)
+
+_TYPES: dict[str, Args] = {
+    f"swin_{size}": {
+        "width": 32 * heads,
+        "depths": [2, 2, third, 2],
+        "heads": [heads * 2**stage for stage in range(4)],
+    }
+    for size, heads, third in [("tiny", 3, 6), ("small", 3, 18), ("base", 4, 18), ("large", 6, 18)]
+}
+_TIMM_NAME = re.compile(r"(swin_(?:tiny|small|base|large))_patch4_window(\d+)_\d+")
+_RULES: list[Rule] = [
+    (r"(relative_position_index|attn_mask)$", None),  # these follow from the size
+    # transformers, to timm's names
+    (r"^(swin\.)?(encoder\.)?", ""),
+    (r"^embeddings\.patch_embeddings\.projection\.", "patch_embed.proj."),
+    (r"^embeddings\.", "patch_embed."),
+    (r"^layernorm\.", "norm."),
+    (r"\.attention\.self\.", ".attn."),
+    (r"\.attention\.output\.dense\.", ".attn.proj."),
+    (r"\.intermediate\.dense\.", ".fc1."),
+    (r"\.output\.dense\.", ".fc2."),
+    (r"\.layernorm_before\.", ".norm1."),
+    (r"\.layernorm_after\.", ".norm2."),
+    # timm
+    (r"^patch_embed\.", "stem."),
+    (r"^norm\.", "top."),
+    (r"\.mlp\.fc", ".fc"),
+    (r"(\.blocks\.\d+)\.", r"\1.block."),
+    (r"\.relative_position_bias_table$", ".offset_bias"),
+]
+
+
+class _Args(Section):
+    width: Count
+    depths: Annotated[list[Count], Field(min_length=1)]
+    heads: list[Count]
+    window: Count = 7
+    patch_size: Count = 4
+    mlp_ratio: Positive = 4.0
+    drop_path: ShareBelowOne = 0.0
+
+    @model_validator(mode="after")
+    def _heads_share_each_width(self) -> "_Args":
+        if len(self.heads) != len(self.depths):
+            raise refuse("heads", f"{len(self.depths)} depths need as many numbers of heads.")
+        for stage, heads in enumerate(self.heads):
+            if (width := self.width * 2**stage) % heads:
+                raise refuse("heads", f"{heads} heads do not divide a width of {width}.")
+        return self
+
+
+@dataclass(frozen=True)
+class _Windows:
+    """A grid's cells, numbered row by row. Padding has the number after the last."""
+
+    shape: Size
+    cells: np.ndarray  # [windows, area]
+    places: np.ndarray  # [rows, columns]: where each cell is in `cells`, flattened
+    mask: np.ndarray  # [windows, area, area]: keeps apart what the shift has wrapped round
+
+
+def _windows(grid: Size, side: int, shifted: bool) -> _Windows:
+    """A side of the grid that fits into one window is neither padded nor shifted."""
+    shape = (min(side, grid[0]), min(side, grid[1]))
+    shift = [side // 2 if shifted and length > side else 0 for length in grid]
+    padded = _padded_cells(grid, shape)
+    rows, columns = np.indices(padded.shape)
+    regions = 2 * (rows < shift[0]) + (columns < shift[1])
+
+    def cut(values: np.ndarray) -> np.ndarray:
+        return _tiles(np.roll(values, [-step for step in shift], (0, 1)), shape)
+
+    cells, regions = cut(padded), cut(regions)
+    places = np.argsort(cells, axis=None)[: math.prod(grid)].reshape(grid)
+    return _Windows(shape, cells, places, -100.0 * (regions[:, None] != regions[:, :, None]))
+
+
+def _padded_cells(grid: Size, tile: Size) -> np.ndarray:
+    padding = [(0, -length % step) for length, step in zip(grid, tile, strict=True)]
+    count = math.prod(grid)
+    return np.pad(np.arange(count).reshape(grid), padding, constant_values=count)
+
+
+def _tiles(values: np.ndarray, tile: Size) -> np.ndarray:
+    """[rows, columns] to [tiles, area], both row by row."""
+    split = values.reshape(-1, tile[0], values.shape[1] // tile[1], tile[1])
+    return split.swapaxes(1, 2).reshape(-1, math.prod(tile))
+
+
+def _offsets(length: int, side: int) -> np.ndarray:
+    """One-hot [length * length, 2 * side - 1]: how far a query lies past a key, along one side."""
+    query, key = np.indices((length, length))
+    return np.eye(2 * side - 1)[(query - key).ravel() + side - 1]
+
+
+def _attention(grid: Size, width: int, heads: int, side: int, shifted: bool) -> Any:
+    import paddle
+    from paddle import nn
+
+    from ..stack import Gather
+
+    windows = _windows(grid, side, shifted)
+    (count, area), (rows, columns), offsets = windows.cells.shape, windows.shape, 2 * side - 1
+    masked, head_width = bool(windows.mask.any()), width // heads
+
+    class WindowAttention(nn.Layer):
+        def __init__(self) -> None:
+            super().__init__()
+            # Flat, like any other bias, so that weight decay leaves it alone.
+            small = nn.initializer.Normal(std=0.02)
+            self.offset_bias = self.create_parameter([heads * offsets**2], None, None, False, small)
+            self.qkv, self.proj = nn.Linear(width, 3 * width), nn.Linear(width, width)
+            self.cut = Gather(windows.cells, math.prod(grid), width)
+            self.join = Gather(windows.places, count * area, width)
+            fixed = {"down": _offsets(rows, side), "across": _offsets(columns, side).T}
+            for name, value in (fixed | {"mask": windows.mask[:, None]}).items():
+                self.register_buffer(name, paddle.to_tensor(value, "float32"), persistable=False)
+
+        def forward(self, maps: paddle.Tensor) -> paddle.Tensor:
+            stacked = self.qkv(self.cut(maps)).reshape([-1, count, area, 3 * heads, head_width])
+            query, key, value = paddle.split(stacked.transpose([0, 1, 3, 2, 4]), 3, axis=2)
+            scores = paddle.matmul(query * head_width**-0.5, key, transpose_y=True) + self._bias()
+            mixed = paddle.matmul(nn.functional.softmax(scores), value)
+            return self.proj(self.join(mixed.transpose([0, 1, 3, 2, 4])))
+
+        def _bias(self) -> paddle.Tensor:
+            # Products, where a lookup would add up its gradient on a GPU in no fixed order.
+            table = self.offset_bias.reshape([heads, offsets, offsets])
+            bias = paddle.matmul(paddle.matmul(self.down, table), self.across)
+            bias = bias.reshape([heads, rows, rows, columns, columns]).transpose([0, 1, 3, 2, 4])
+            bias = bias.reshape([heads, area, area])
+            return bias + self.mask if masked else bias
+
+    return WindowAttention()
+
+
+def _merging(grid: Size, width: int) -> Any:
+    """Each 2x2 cells become one, twice as wide. The weights expect them column by column."""
+    from paddle import nn
+
+    from ..stack import Gather
+
+    cells = _tiles(_padded_cells(grid, (2, 2)), (2, 2))[:, [0, 2, 1, 3]]
+    return nn.Sequential(
+        ("cut", Gather(cells.reshape(*_halved(grid), 4), math.prod(grid), width)),
+        ("flatten", nn.Flatten(3)),
+        ("norm", nn.LayerNorm(4 * width)),
+        ("reduction", nn.Linear(4 * width, 2 * width, bias_attr=False)),
+    )
+
+
+def _halved(grid: Size) -> Size:
+    return -(-grid[0] // 2), -(-grid[1] // 2)
+
+
+def _build(blueprint: Blueprint) -> Any:
+    from paddle import nn
+
+    from ..stack import ChannelsLast, Stack, drop_rates
+    from ..vit import Block
+
+    args = _Args(**blueprint.args)
+    width, patch = args.width, args.patch_size
+    grid = (blueprint.size[0] // patch, blueprint.size[1] // patch)
+    patches = nn.Conv2D(3, width, patch, patch)
+    stem = nn.Sequential(("proj", patches), ("turn", ChannelsLast()), ("norm", nn.LayerNorm(width)))
+    rates = iter(drop_rates(args.drop_path, sum(args.depths)))
+    stages: list[list[Any]] = []
+    for depth, heads in zip(args.depths, args.heads, strict=True):
+        merging = [("merge", _merging(grid, width))] if stages else []
+        grid, width = (_halved(grid), 2 * width) if stages else (grid, width)
+        stages.append([])
+        for index in range(depth):
+            attention = _attention(grid, width, heads, args.window, shifted=index % 2 == 1)
+            block = Block(attention, round(width * args.mlp_ratio), False, 1e-5, next(rates))
+            stages[-1].append(nn.Sequential(*([] if index else merging), ("block", block)))
+    return Stack(stem, stages, top=nn.LayerNorm(width), data_format="NHWC")
+
+
+def _read_config(config: Config) -> tuple[str, Args] | None:
+    if match := _TIMM_NAME.fullmatch(timm_name(config)):
+        require_average_pool(config)
+        return match[1], {"window": int(match[2])}
+    if config.get("model_type") != "swin":
+        return None
+    require(
+        config, hidden_act="gelu", layer_norm_eps=1e-5, qkv_bias=True, use_absolute_embeddings=False
+    )
+    shape = {"width": config["embed_dim"], "depths": config["depths"], "heads": config["num_heads"]}
+    kind = next((kind for kind, args in _TYPES.items() if args == shape), "swin_tiny")
+    stated = {name: config[name] for name in ("patch_size", "mlp_ratio")}
+    return kind, shape | stated | {"window": config["window_size"]}
+
+
+def _convert(tensors: Tensors, blueprint: Blueprint) -> Tensors:
+    tensors = with_joined_qkv(renamed(without_head(tensors), _RULES))
+    # timm merges as a stage begins. transformers, like the paper's code, does so as one ends.
+    later = int("layers.0.downsample.norm.weight" in tensors)
+    merge = (r"^layers\.(\d+)\.downsample", lambda m: f"layers.{int(m[1]) + later}.blocks.0.merge")
+    tensors = numbered_blocks(renamed(tensors, [merge]), r"^layers\.(\d+)\.blocks\.(\d+)\.")
+    return {
+        name: tensor.T.ravel() if name.endswith("offset_bias") else tensor  # from [offsets, heads]
+        for name, tensor in tensors.items()
+    }
+
+
+FAMILY = Family("Swin", _Args, _TYPES, _build, _read_config, _convert, check_size=check_patches)
