@@ -22,6 +22,7 @@ _MODULES = [
     "lcnet",
     "convnext",
     "swin",
+    "dinov2_registers",
 ]
 FAMILIES: list[Family] = [import_module(f".{name}", __package__).FAMILY for name in _MODULES]
 
