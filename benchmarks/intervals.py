@@ -1,22 +1,29 @@
-"""How often the paired interval covers a known difference, and how long a comparison takes.
+"""How often the intervals of `oarlock compare` cover a known difference, and find a real gain.
 
-python -m benchmarks.intervals
+python -m benchmarks.intervals [images] [seeds] [time]
 """
 
+import sys
 import time
 from collections import Counter
 from collections.abc import Sequence
+from itertools import product
 
 import numpy as np
+from scipy.special import ndtri
 
-from trainer.compare.comparison import RESAMPLES, compare_predictions
+from trainer.compare.comparison import compare_predictions, difference
 from trainer.core.labels import Attribute, LabelSpace
 from trainer.intervals.bootstrap import clusters_of, draw, interval
+from trainer.intervals.seeds import Seeds
 from trainer.scoring.headline import headline
 from trainer.scoring.outcome import outcome_of, to_probabilities
 from trainer.scoring.predictions import Predictions
 
 RATES = (0.5, 0.3, 0.2)
+RESAMPLES = 512
+# At 85% accuracy, two seeds then get 8% of the images differently right or wrong.
+_SHARED = 0.88
 
 
 def simulate(seed: int, images: int, rates: Sequence[float], group: int = 1) -> list[Predictions]:
@@ -52,22 +59,64 @@ def coverage(
     for trial in range(trials):
         runs = simulate(trial, images, rates, group)
         clusters = clusters_of(runs[0].groups)
-        first, second = draw([outcome_of(run) for run in runs], clusters, resamples, trial)
+        first, second = draw([outcome_of(run) for run in runs], clusters, resamples, trial, a)
         for name in first:
             ends = interval(second[name] - first[name])
             hits[name] += ends["low"] <= b[name] - a[name] <= ends["high"]
     return {name: round(100 * hits[name] / trials, 1) for name in a}
 
 
-def main() -> None:
-    a, b = simulate(0, 10_000, np.linspace(0.02, 0.7, 26).tolist())
-    start = time.process_time()
-    compare_predictions(a, b)
-    print(f"10,000 images, 26 attributes: {time.process_time() - start:.1f} s of one core")
-    print("500 images:", coverage(1000, 500), flush=True)
-    print("100 groups of 5:", coverage(1000, 500, group=5), flush=True)
-    print("500 images, 1% positives:", coverage(1000, 500, rates=(0.01,) * 3))
+def simulate_seeds(
+    rng: np.random.Generator, images: int, seeds: int, spread: float, gain: float
+) -> np.ndarray:
+    """bool [2 recipes, seeds, images]: who is right. The first recipe's accuracy is 85.
+
+    A run's true accuracy is its recipe's, plus `spread` points of normal noise. Images are hard
+    for all runs alike, and each run has its own luck on each besides. Where there is a `gain`,
+    the recipes also differ in which images they find hard.
+    """
+    hard, other = rng.normal(size=(2, 1, images))
+    hard = np.stack([hard, 0.97 * hard + np.sqrt(1 - 0.97**2) * other if gain else hard])
+    skill = ndtri((rng.normal(85, spread, (2, seeds, 1)) + np.array([[[0]], [[gain]]])) / 100)
+    luck = rng.standard_normal((2, seeds, images), np.float32)
+    return np.asarray(skill + np.sqrt(_SHARED) * hard + np.sqrt(1 - _SHARED) * luck > 0)
+
+
+def seed_coverage(
+    trials: int, images: int, seeds: int, spread: float, gain: float = 0
+) -> dict[str, float]:
+    """The percentage of intervals of acc1 that hold the true gain, and of those above 0.
+
+    The interval is compare's own. The resamples are one dense product, which is far quicker.
+    """
+    rng, covered, better = np.random.default_rng(0), 0, 0
+    weights = rng.multinomial(images, np.full(images, 1 / images), RESAMPLES).T.astype(np.float32)
+    for _ in range(trials):
+        right = simulate_seeds(rng, images, seeds, spread, gain)
+        draws = (right.reshape(-1, images).astype(np.float32) @ weights).reshape(2, seeds, -1)
+        a, b = (Seeds(right[i].mean(axis=1), draws[i] / images) for i in (0, 1))
+        found = difference(a, b)
+        covered += found.low <= gain <= found.high
+        better += found.low > 0
+    return {"covered": round(100 * covered / trials, 1), "better": round(100 * better / trials, 1)}
+
+
+def main(parts: Sequence[str]) -> None:
+    if "time" in parts:
+        a, b = simulate(0, 10_000, np.linspace(0.02, 0.7, 26).tolist())
+        start = time.process_time()
+        compare_predictions([a], [b])
+        print(f"10,000 images, 26 attributes: {time.process_time() - start:.1f} s of one core")
+    if "images" in parts:
+        print("500 images:", coverage(1000, 500), flush=True)
+        print("100 groups of 5:", coverage(1000, 500, group=5), flush=True)
+        print("500 images, 1% positives:", coverage(1000, 500, rates=(0.01,) * 3), flush=True)
+    if "seeds" in parts:
+        ties = [(spread, 0) for spread in (0, 0.5, 1, 2)]
+        for seeds, (spread, gain) in product((3, 5), [*ties, (0.5, 2)]):
+            found = seed_coverage(2000, 2000, seeds, spread, gain)
+            print(f"{seeds} seeds, spread {spread}, gain {gain}:", found, flush=True)
 
 
 if __name__ == "__main__":
-    main()
+    main(sys.argv[1:] or ("time", "images", "seeds"))

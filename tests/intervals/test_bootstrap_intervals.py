@@ -2,11 +2,13 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from scipy.stats import ttest_ind
 
-from benchmarks.intervals import coverage, simulate
+from benchmarks.intervals import coverage, seed_coverage, simulate
 from tests.support.made_project import MIXED, made_labels, made_logits, made_predictions
 from trainer.core.labels import LabelSpace
 from trainer.intervals.bootstrap import WeightedScores, clusters_of, draw, interval
+from trainer.intervals.seeds import Seeds, pooled_interval
 from trainer.scoring.attributes import attribute_table
 from trainer.scoring.headline import every_score, headline
 from trainer.scoring.outcome import outcome_of
@@ -76,3 +78,19 @@ def test_paired_interval_covers_the_true_difference_in_93_to_97_percent_of_trial
     covered = coverage(trials=600, images=300, resamples=320)
     assert 93 <= covered["acc1"] <= 97
     assert 93 <= covered["ma"] <= 97
+
+
+def test_attributes_with_five_positives_are_covered():
+    assert coverage(trials=100, images=250, resamples=128, rates=(0.02,) * 3)["ma"] >= 92
+
+
+@pytest.mark.parametrize("seeds", [3, 5])
+def test_a_tie_between_noisy_seeds_is_covered_in_93_to_98_percent_of_trials(seeds):
+    assert 93 <= seed_coverage(500, 500, seeds, spread=1)["covered"] <= 98
+
+
+def test_with_no_noise_from_images_the_interval_is_welchs():
+    a, b = np.array([0.80, 0.83, 0.81]), np.array([0.84, 0.85, 0.89, 0.82])
+    got = pooled_interval(*(Seeds(side, np.tile(side[:, None], 10)) for side in (a, b)))
+    low, high = ttest_ind(b, a, equal_var=False).confidence_interval()
+    assert got == pytest.approx({"low": 100 * low, "high": 100 * high}, abs=1e-3)

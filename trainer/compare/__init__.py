@@ -1,1 +1,1 @@
-"""Runs against each other. No Paddle."""
+"""Runs against each other. Only --rescore loads Paddle."""

@@ -1,24 +1,21 @@
-"""Reading a run out of DVC: an experiment, a git revision or the workspace."""
+"""A run: its predictions on one split, and the params, code and data that made them."""
 
-import os
-import shlex
-from contextlib import suppress
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
-from ..core.errors import UserError, listed, nearest
+import numpy as np
+
+from ..core.errors import UserError, listed
 from ..core.params import flatten
-from ..core.places import find_project
 from ..core.yaml12 import load_yaml
 from ..scoring.headline import headline
 from ..scoring.outcome import outcome_of
 from ..scoring.predictions import Predictions, read_predictions
+from ..scoring.trained import TRAINED_FILE, read_trained
+from .store import WORKSPACE, Store
 
-WORKSPACE = "workspace"
-_PREDICTIONS = "artifacts/eval/test.parquet"
-_FILES = ("dvc.lock", "params.yaml", "metrics/eval.json", _PREDICTIONS)
-_OWN_REFS = ("refs/exps/exec/", "refs/exps/celery/", "refs/exps/apply/", "refs/exps/stash")
+SEED = "train.seed"
+_TRAINED = f"artifacts/eval/{TRAINED_FILE}"
 _STAGES = ("prepare", "train", "evaluate")
 
 
@@ -26,53 +23,77 @@ _STAGES = ("prepare", "train", "evaluate")
 class Run:
     name: str
     predictions: Predictions
-    params: dict[str, Any]  # under dotted keys
+    sections: dict[str, Any]  # of its params
     inputs: dict[str, str]  # the hash of each code or data dependency
     notes: list[str]
+    revision: str = WORKSPACE
+    trained: np.ndarray | None = None  # short digests of its training images, where it has them
+    pack: str | None = None  # the hash of artifacts/data
+    has_test: bool = True
+
+    @property
+    def params(self) -> dict[str, Any]:
+        """Under dotted keys."""
+        return flatten(self.sections)
+
+    @property
+    def recipe(self) -> tuple[dict[str, Any], dict[str, str]]:
+        """Equal for runs that differ only in their seed."""
+        return {key: value for key, value in self.params.items() if key != SEED}, self.inputs
 
 
-def load_run(name: str) -> Run:
+def load_run(store: Store, name: str, revision: str, split: str) -> Run:
     """Params come from dvc.lock, which holds the ones that made the predictions."""
-    if not name:  # an unset shell variable; DVC would take it for the workspace
-        raise UserError("A run's name is empty. Give an experiment, a git revision or `workspace`.")
-    root = find_project()
-    if root is None or not (root / ".dvc").is_dir():
-        raise UserError("This is not a DVC project. Run `oarlock compare` in the project's folder.")
-    files = _from_workspace(root) if name == WORKSPACE else _from_revision(root, name)
+    path = f"artifacts/eval/{split}.parquet"
+    files = store.read(revision, ("dvc.lock", "params.yaml", "metrics/eval.json", path, _TRAINED))
     lock = files.get("dvc.lock")
     stages = (load_yaml(lock, f"dvc.lock of '{name}'") or {}).get("stages", {}) if lock else {}
     if "evaluate" not in stages:
         raise UserError(
             f"'{name}' has no results: evaluate is not in its dvc.lock. {_how_to_run(name)}"
         )
-    data = files.get(_PREDICTIONS)
     scores = load_yaml(files.get("metrics/eval.json") or "", f"metrics/eval.json of '{name}'")
-    if isinstance(scores, dict) and "test" not in scores:
-        raise UserError(f"'{name}' has no test split. Run it with data.split.test above 0.")
-    if data is None:
-        raise UserError(_missing(name))
-    predictions = read_predictions(data, f"{_PREDICTIONS} of '{name}'")
+    if isinstance(scores, dict) and split not in scores:
+        raise _no_split(name, split, scores)
+    if path not in files:
+        raise store.missing("The predictions", name)
+    predictions = read_predictions(files[path], f"{path} of '{name}'")
     if name == WORKSPACE and isinstance(scores, dict):
-        _require_checked_out(predictions, scores["test"])
+        _require_checked_out(predictions, scores[split], path)
+    trained = None
+    if predictions.digests is not None:
+        if _TRAINED not in files:
+            raise store.missing("The digests of the training images", name)
+        trained = read_trained(files[_TRAINED], f"{_TRAINED} of '{name}'")
     used = [stages[stage] for stage in _STAGES if stage in stages]
-    params = flatten({k: v for stage in used for k, v in stage["params"]["params.yaml"].items()})
-    deps = [dep for stage in used for dep in stage["deps"]]
-    inputs = {
-        dep["path"]: dep.get("md5") for dep in deps if not dep["path"].startswith("artifacts/")
-    }
-    notes = _stale(name, params, files.get("params.yaml"))
-    return Run(name, predictions, params, inputs, notes)
+    sections = {k: v for stage in used for k, v in stage["params"]["params.yaml"].items()}
+    hashes = {dep["path"]: dep.get("md5") for stage in used for dep in stage["deps"]}
+    inputs = {dep: md5 for dep, md5 in hashes.items() if not dep.startswith("artifacts/")}
+    notes = _stale(name, flatten(sections), files.get("params.yaml"))
+    pack, has_test = hashes.get("artifacts/data"), "test" in (scores or [split])
+    return Run(name, predictions, sections, inputs, notes, revision, trained, pack, has_test)
 
 
-def differing(a: dict[str, Any], b: dict[str, Any]) -> list[str]:
-    return [key for key in a | b if a.get(key) != b.get(key)]
+def differing(*runs: dict[str, Any]) -> list[str]:
+    keys = dict.fromkeys(key for run in runs for key in run)
+    return [key for key in keys if any(run.get(key) != runs[0].get(key) for run in runs)]
 
 
-def _require_checked_out(predictions: Predictions, recorded: dict[str, float]) -> None:
+def _no_split(name: str, split: str, scores: dict[str, Any]) -> UserError:
+    mend = (
+        f"Where the data gives its own split, by folders or a column, give it a {split} part; "
+        f"otherwise set data.split.{split} above 0."
+    )
+    if split == "test" and "val" in scores:
+        mend = f"Add --split val to compare on val. {mend}"
+    return UserError(f"'{name}' has no {split} split. {mend}")
+
+
+def _require_checked_out(predictions: Predictions, recorded: dict[str, float], path: str) -> None:
     """`git checkout` changes dvc.lock and the metrics, and leaves another run's artifacts."""
     if any(recorded.get(key) != score for key, score in headline(outcome_of(predictions)).items()):
         raise UserError(
-            f"The workspace's {_PREDICTIONS} is from another run than its metrics/eval.json. "
+            f"The workspace's {path} is from another run than its metrics/eval.json. "
             "Run `dvc checkout`, or `dvc repro`."
         )
 
@@ -84,50 +105,7 @@ def _stale(name: str, used: dict[str, Any], text: bytes | None) -> list[str]:
     return [f"{stale} `dvc repro` brings them up to date."] if keys else []
 
 
-def _from_workspace(root: Path) -> dict[str, bytes]:
-    return {path: (root / path).read_bytes() for path in _FILES if (root / path).is_file()}
-
-
-def _from_revision(root: Path, name: str) -> dict[str, bytes]:
-    """Those of _FILES that git and DVC's cache hold for `name`."""
-    os.environ.setdefault("DVC_NO_ANALYTICS", "1")
-    from dvc.exceptions import DvcException
-    from dvc.repo import Repo
-    from dvc.scm import RevError
-    from dvc_data.index import DataIndexDirError
-
-    files = {}
-    # With no default remote, DVC reads its cache alone and stays off the network.
-    # dvc.api would be shorter, but it finds nothing in a project below the git root.
-    with Repo(str(root), config={"core": {"remote": ""}}) as repo:
-        try:
-            with repo.switch(name):
-                for path in _FILES:
-                    with suppress(OSError, DvcException, DataIndexDirError):
-                        files[path] = repo.dvcfs.read_bytes(f"/{path}")
-        except RevError:
-            refs = [*repo.scm.iter_refs("refs/exps/"), *repo.scm.iter_refs("refs/heads/")]
-            names = [ref.rpartition("/")[2] for ref in refs if not ref.startswith(_OWN_REFS)]
-            raise UserError(
-                f"'{name}' is no experiment or git revision. {nearest(name, [*names, WORKSPACE])}\n"
-                "`dvc exp list --all-commits` lists the experiments."
-            ) from None
-        except DvcException as error:
-            raise UserError(f"DVC cannot open '{name}': {error}") from None
-    return files
-
-
 def _how_to_run(name: str) -> str:
     if name == WORKSPACE:
         return "Run `dvc repro`."
     return "Check it out, run `dvc repro` and commit; for a queued experiment, `dvc queue start`."
-
-
-def _missing(name: str) -> str:
-    if name == WORKSPACE:
-        return f"The workspace has no {_PREDICTIONS}. Run `dvc repro`, or `dvc pull`."
-    return (
-        f"The predictions of '{name}' are not in DVC's cache. Fetch them with "
-        f"`dvc exp pull GIT_REMOTE {shlex.quote(name)}` for an experiment, or "
-        "`dvc fetch --all-commits` for a commit. With no remote, run its params again."
-    )

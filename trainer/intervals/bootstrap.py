@@ -18,6 +18,7 @@ from ..scoring.columns import column_key
 from ..scoring.headline import every_score
 from ..scoring.outcome import Outcome
 from ..scoring.ratios import harmonic_mean, percent, ratio
+from .smoothing import unseen_noise
 
 Draws = dict[str, np.ndarray]  # by score: its share in each resample, NaN where it does not exist
 Z95 = 1.959964
@@ -45,13 +46,15 @@ def draw(
     scorers = [WeightedScores(outcome, clusters, only) for outcome in outcomes]
     parts = [[score(w) for score in scorers] for w in _weights(clusters.max() + 1, resamples, seed)]
     result = []
-    for scorer, own in zip(scorers, zip(*parts, strict=True), strict=True):
+    for outcome, scorer, own in zip(outcomes, scorers, zip(*parts, strict=True), strict=True):
         draws = {name: np.concatenate([part[name] for part in own]) for name in own[0]}
         if "map" in draws:
             # A positive drawn twice counts towards its own precision, so AP runs high in
             # resamples: with rare attributes, by enough to leave the score outside its interval.
             bias = draws["map"].mean() - scorer.scores["map"] / 100
             draws["map"] = np.clip(draws["map"] - bias, 0, 1)
+        for name, noise in unseen_noise(outcome, clusters, draws, resamples, seed).items():
+            draws[name] = np.clip(draws[name] + noise, 0, 1)
         result.append(draws)
     return result
 
@@ -97,7 +100,7 @@ class WeightedScores:
         self, outcome: Outcome, clusters: np.ndarray, only: Collection[str] | None = None
     ) -> None:
         self._clusters = clusters
-        self.scores = {k: v for k, v in every_score(outcome).items() if only is None or k in only}
+        self.scores = every_score(outcome, only)
         images = np.arange(len(clusters))
         self._members = sparse.csr_matrix((np.ones(len(clusters)), (images, clusters)))
         if "acc1" in self.scores:

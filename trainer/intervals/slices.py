@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from ..core.labels import UNKNOWN
-from ..scoring.headline import GATED, headline
+from ..scoring.headline import GATED, every_score
 from ..scoring.outcome import Outcome
 from .bootstrap import clusters_of, draw, interval, wilson
 
@@ -52,7 +52,8 @@ def _weakness(row: dict[str, Any]) -> tuple[float, ...]:
 def _scores(
     outcome: Outcome, clusters: np.ndarray, resamples: int, seed: int
 ) -> dict[str, dict[str, float]]:
-    scores, (draws,) = headline(outcome), draw([outcome], clusters, resamples, seed, GATED)
+    scores = every_score(outcome, GATED)
+    (draws,) = draw([outcome], clusters, resamples, seed, GATED)
     ends = {name: interval(shares) for name, shares in draws.items()}
     if "acc1" in ends:
         # Slices are often small or perfect, where a percentile interval shrinks to a point.

@@ -1,9 +1,12 @@
 """The scores of one split, as metrics/eval.json and each training epoch give them."""
 
-from .attributes import attribute_scores
+from collections.abc import Collection
+
+from .attributes import attribute_scores, count
 from .classes import class_scores
 from .columns import column_accuracies, column_key
 from .outcome import Outcome
+from .ratios import percent
 
 SCORES = ("acc1", "acc5", "ma", "map", "attr_accuracy", "attr_precision", "attr_recall", "attr_f1")
 GATED = ("acc1", "ma")  # what slices, ranks and the gate go by
@@ -14,7 +17,14 @@ def headline(outcome: Outcome) -> dict[str, float]:
     return class_scores(outcome) | attribute_scores(outcome)
 
 
-def every_score(outcome: Outcome) -> dict[str, float]:
-    """The headline, and each column's accuracy under its dotted key."""
-    columns = column_accuracies(outcome.columns)
-    return headline(outcome) | {column_key(name): score for name, score in columns.items()}
+def every_score(outcome: Outcome, only: Collection[str] | None = None) -> dict[str, float]:
+    """The headline, and each column's accuracy under its dotted key; or `only` some of them."""
+    if only is not None and set(only) <= set(GATED):  # spares mAP's sorting
+        counts = count(outcome)
+        scores = class_scores(outcome) | (
+            {"ma": percent(counts.ma)} if counts.scorable.any() else {}
+        )
+    else:
+        columns = column_accuracies(outcome.columns)
+        scores = headline(outcome) | {column_key(name): score for name, score in columns.items()}
+    return {name: score for name, score in scores.items() if only is None or name in only}

@@ -1,0 +1,69 @@
+from dataclasses import replace
+from pathlib import Path
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+
+from tests.support.made_model import SPACE, write_images, write_model
+from tests.support.made_project import made_predictions
+from trainer.compare.rescore import rescored
+from trainer.compare.revisions import Run
+from trainer.compare.sides import Side
+from trainer.core.errors import UserError
+from trainer.ingest.config import DataParams
+from trainer.ingest.prepare import prepare
+from trainer.pack.reader import Pack
+from trainer.scoring.outcome import outcome_of
+from trainer.serving.predictor import Predictor
+
+AS_A = {"size": 40, "format": "jpeg", "quality": 90}
+
+
+@pytest.fixture
+def story(tmp_path, monkeypatch):
+    """Gives what rescores a made model on a run with a new class, packed with these settings."""
+    monkeypatch.chdir(tmp_path)
+    photos = write_images(Path("photos"), 12)
+    write_model(Path("artifacts/release"), photos)
+    rows = [
+        f"{file.name},{('魚', 'new')[i % 2]},{'train' if i < 4 else 'test'}"
+        for i, file in enumerate(photos)
+    ]
+    Path("photos/labels.csv").write_text("\n".join(["image,label,split", *rows[::-1]]), "utf-8")
+    store = SimpleNamespace(root=tmp_path, folder=lambda revision, path, scratch: Path(path))
+    a = Run("a", made_predictions(SPACE, np.zeros((1, 4), int), np.zeros((1, 7))), {}, {}, [])
+
+    def prepared(settings):
+        data = {"path": "photos", "labels": "labels.csv", "pack": settings}
+        prepare(DataParams.model_validate(data), Path("artifacts/data"), Path("data.json"))
+        pack = Pack(Path("artifacts/data"))
+        test = pack.rows("test")
+        names = [pack.names[row] for row in test]
+        b = made_predictions(pack.space, pack.labels[test], np.zeros((8, 2)), names=names)
+        target = Run("b", replace(b, digests=pack.image_digests[test]), {"data": data}, {}, [])
+        return lambda: rescored(store, Side([a], []), target, "test")
+
+    return prepared
+
+
+@pytest.mark.parametrize("settings", [AS_A, {"size": 16}])
+def test_rescoring_gives_what_predict_gives_however_b_was_packed(story, settings):
+    side = story(settings)()
+    own = side.runs[0].predictions
+    said = list(Predictor("artifacts/release").predict_many(f"photos/{n}" for n in own.names))
+    outcome = outcome_of(own)
+    assert [own.space.classes[i] for i in outcome.predicted] == [one.label for one in said]
+    confidences = [one.confidence for one in said]
+    assert outcome.class_probability.max(axis=1) == pytest.approx(confidences, abs=1e-4)
+    assert [own.space.classes[i] for i in outcome.label] == [
+        ("魚", "new")[int(name[:2]) % 2] for name in own.names
+    ]
+    assert "wrong on their 4 images: new." in side.notes[1]
+
+
+def test_a_photo_that_changed_since_b_ran_is_not_scored_in_its_place(story):
+    rescore = story({"size": 16})
+    Path("photos/05.png").write_bytes(Path("photos/07.png").read_bytes())
+    with pytest.raises(UserError, match=r"05.png has changed since"):
+        rescore()

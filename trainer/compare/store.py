@@ -1,0 +1,149 @@
+"""Reading files out of DVC: an experiment's, a git revision's or the workspace's."""
+
+import os
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from fnmatch import fnmatchcase
+from pathlib import Path
+from typing import Any
+
+from ..core.errors import UserError, nearest
+from ..core.places import find_project
+
+WORKSPACE = "workspace"
+
+
+class Store:
+    """A project's git history and DVC cache; with `fetch`, its default remote too."""
+
+    def __init__(self, root: Path, repo: Any, fetch: bool) -> None:
+        self.root, self._repo, self.fetch = root, repo, fetch
+
+    def revisions(self, side: str) -> dict[str, str]:
+        """By name, the revision of each run in `side`: names and patterns, joined by commas."""
+        if side and self._exists(side):  # a branch's name may hold a comma
+            return {side: side}
+        found: dict[str, str] = {}
+        for name in map(str.strip, side.split(",")):
+            if not name:  # an unset shell variable; DVC would take it for the workspace
+                raise UserError(
+                    "A run's name is empty. Give an experiment, a git revision or `workspace`."
+                )
+            matches = {name: name} if self._exists(name) else self.experiments(name)
+            if not matches:
+                raise self._unknown(name)
+            found |= matches
+        return found
+
+    def experiments(self, pattern: str) -> dict[str, str]:
+        """Those of HEAD that match, as `dvc exp show` lists them; failing any, older ones."""
+        matches = [one for one in self._experiments() if fnmatchcase(one.name, pattern)]
+        current = [one for one in matches if one.baseline_sha == self._repo.scm.get_rev()]
+        chosen = sorted(current or matches, key=lambda one: (len(one.name), one.name))
+        names = [one.name for one in chosen]
+        return {one.name if names.count(one.name) == 1 else str(one): str(one) for one in chosen}
+
+    def read(self, revision: str, paths: Iterable[str]) -> dict[str, bytes]:
+        """Those of `paths` that are to be had."""
+        files = {}
+        if revision == WORKSPACE and not self.fetch:
+            return {p: (self.root / p).read_bytes() for p in paths if (self.root / p).is_file()}
+        with self._at(revision) as (files_of, absent):
+            for path in paths:
+                with suppress(*absent):
+                    files[path] = files_of.read_bytes(f"/{path}")
+        return files
+
+    def folder(self, revision: str, path: str, scratch: Path) -> Path | None:
+        """A folder's files, copied into `scratch` unless the workspace has them."""
+        if revision == WORKSPACE and (self.root / path).is_dir():
+            return self.root / path
+        with self._at(revision) as (files_of, absent), suppress(*absent):
+            for file in files_of.find(f"/{path}"):
+                copy = scratch / file.lstrip("/")
+                copy.parent.mkdir(parents=True, exist_ok=True)
+                files_of.get_file(file, str(copy))
+            return scratch / path if (scratch / path).is_dir() else None
+        return None
+
+    def missing(self, what: str, name: str) -> UserError:
+        if self.fetch:
+            return UserError(
+                f"{what} of '{name}': neither in DVC's cache nor in its remote. Where it was run, "
+                "use `dvc push` for a commit, or `dvc exp push GIT_REMOTE NAME` for an experiment."
+            )
+        if name == WORKSPACE:
+            return UserError(f"{what}: not in the workspace. Run `dvc repro`, or add --fetch.")
+        return UserError(
+            f"{what} of '{name}': not in DVC's cache. Add --fetch, which reads just that from "
+            "the remote. With no remote, run its params again."
+        )
+
+    @contextmanager
+    def _at(self, revision: str) -> Iterator[tuple[Any, tuple[type[Exception], ...]]]:
+        """DVC's file system at a revision, and what it raises for a file that it lacks."""
+        from dvc.exceptions import DvcException
+        from dvc_data.index import DataIndexDirError
+
+        absent = (FileNotFoundError, DataIndexDirError, *(() if self.fetch else (DvcException,)))
+        try:
+            with self._repo.switch(revision):
+                yield self._repo.dvcfs.fs, absent
+        except DvcException as error:
+            raise UserError(f"DVC cannot open '{revision}': {error}") from None
+
+    def _exists(self, name: str) -> bool:
+        from dvc.scm import RevError, resolve_rev
+
+        if name == WORKSPACE:
+            return True
+        with suppress(RevError, ValueError):  # libgit2 refuses a pattern with the latter
+            return self._has_git() and bool(resolve_rev(self._repo.scm, name))
+        return False
+
+    def _has_git(self) -> bool:
+        return not self._repo.config["core"].get("no_scm") and not self._repo.scm.no_commits
+
+    def _experiments(self) -> list[Any]:
+        from dvc.repo.experiments.utils import exp_refs
+
+        return list(exp_refs(self._repo.scm)) if self._has_git() else []
+
+    def _unknown(self, name: str) -> UserError:
+        names = [one.name for one in self._experiments()]
+        branches = self._repo.scm.list_branches() if self._has_git() else []
+        return UserError(
+            f"'{name}' is no experiment or git revision. "
+            f"{nearest(name, [*names, *branches, WORKSPACE])}\n"
+            "`dvc exp list --all-commits` lists the experiments, and "
+            "`dvc exp pull --no-cache GIT_REMOTE` gets those of another clone."
+        )
+
+
+@contextmanager
+def open_store(fetch: bool = False) -> Iterator[Store]:
+    root = find_project()
+    if root is None or not (root / ".dvc").is_dir():
+        raise UserError("This is not a DVC project. Run the command in the project's folder.")
+    os.environ.setdefault("DVC_NO_ANALYTICS", "1")
+    from dvc.exceptions import DvcException
+    from dvc.repo import Repo
+
+    try:
+        # dvc.api would be shorter, but it finds nothing in a project below the git root.
+        repo = Repo(str(root), config=_remote(root) if fetch else {"core": {"remote": ""}})
+    except DvcException as error:
+        raise UserError(f"DVC cannot open this project: {error}") from None
+    with repo:
+        yield Store(root, repo, fetch)
+
+
+def _remote(root: Path) -> dict[str, Any]:
+    """The workspace's default remote. An old revision's own config may have none, or another."""
+    from dvc.config import Config
+
+    config = Config(str(root / ".dvc"))
+    name = config["core"].get("remote")
+    if name not in config["remote"]:
+        raise UserError("--fetch needs a default remote. Add one: `dvc remote add -d NAME URL`.")
+    return {"core": {"remote": name}, "remote": config["remote"]}
