@@ -17,8 +17,8 @@ from .suspects import Ranking
 
 CAUTION = (
     "Correcting test labels on a model's advice flatters that model: its disagreements get a "
-    "second look, and its shared mistakes do not. Decide from the photo, and compare only runs that "
-    "are scored on the same labels."
+    "second look, and its shared mistakes do not. Decide from the photo, and compare only runs "
+    "that are scored on the same labels."
 )
 _TEMPLATES = Path(__file__).with_name("templates")
 _STYLES = (Path(__file__).parents[1] / "reporting/templates/page.css", _TEMPLATES / "review.css")

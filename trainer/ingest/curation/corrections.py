@@ -76,6 +76,7 @@ class _Column:
         self.name, self.values, self.codes = about.name, list(about.values), given.copy()
         self.added: list[str] = []
         self._given, self._listed, self._params = given, listed, params
+        self._unknown = params.unknown_keys
         self._relabelled: set[int] = set()
         self._key = cells.value if params.match_case else cells.key
         # A spreadsheet saves the class 007 as 7.
@@ -112,7 +113,7 @@ class _Column:
             return int(answer)
         if not self.values and cells.key(text) == "-1" and self._params.minus_one == "absent":
             return 0
-        return UNKNOWN if cells.is_unknown(text) else None
+        return UNKNOWN if cells.is_unknown(text, self._unknown) else None
 
     def _new_code(self, text: str) -> int:
         if (code := self._code(text)) is not None:
