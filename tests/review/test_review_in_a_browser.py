@@ -26,8 +26,9 @@ def test_ten_suspects_decided_by_keyboard_survive_a_reload_and_reach_the_pack(
     photos, project = tmp_path / "photos", tmp_path / "project"
     make_photos(photos)
     lines = (photos / "labels.csv").read_text().splitlines()
-    wrong = {f"{number}.png" for number in range(0, 112, 12)}  # all of them red
-    lines = [line.replace("red", "blue") if line.split(",")[0] in wrong else line for line in lines]
+    colours, wrong = ("red", "green", "blue"), range(0, 110, 11)
+    for number in wrong:
+        lines[1 + number] = lines[1 + number].replace(colours[number % 3], colours[number % 3 - 1])
     (photos / "labels.csv").write_text("\n".join(lines))
     run(tmp_path, "oarlock", "init", "project", "--data=photos", "--recipe=convnet", "--track-data")
     edit(project, "data", **DATA | {"attributes": []})
@@ -43,19 +44,22 @@ def test_ten_suspects_decided_by_keyboard_survive_a_reload_and_reach_the_pack(
     for key in "cccccckdnc":
         seen.append(page.locator("#image").text_content())
         page.keyboard.press(key)
-    assert set(seen) == wrong
+    assert set(seen) == {f"{number}.png" for number in wrong}
+    truth = [int(name.removesuffix(".png")) % 3 for name in seen]
+    expected = [colours[colour] for colour in truth[:6]]
+    expected += [colours[truth[6] - 1], "gone", None, colours[truth[9] - 2]]
     page.reload()
     assert page.locator("#tally").text_content() == "10 decided"
     assert page.locator("#position").text_content() == "11 of 100"
     page.keyboard.press("ArrowLeft")
-    page.keyboard.type("oGreen\n")
+    page.keyboard.type(f"o{expected[-1].title()}\n")
     file = saved(page, tmp_path / "decisions.csv")
 
     assert "8 changed, 1 kept, 1 left out" in run(project, "oarlock", "review", "--apply", file)
     assert ran(run(project, "dvc", "repro")) == ["prepare", "train", "evaluate", "report"]
     labels = Packed(Pack(project / "artifacts/data"), {}, []).labels
     now = [labels[name]["label"] if name in labels else "gone" for name in seen]
-    assert now == ["red"] * 6 + ["blue", "gone", None, "green"]
+    assert now == expected
     assert json.loads((project / "metrics/data.json").read_text())["corrections"] == 9
     assert "9 corrections" in (project / "artifacts/report/index.html").read_text("utf-8")
     assert (project / "data/photos/labels.csv").read_text() == "\n".join(lines)
