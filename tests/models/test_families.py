@@ -3,9 +3,11 @@
 import numpy as np
 import paddle
 import pytest
+from click.testing import CliRunner
 
 from tests.models.test_backbones import build
 from tests.support.small_backbones import SMALL_BACKBONES
+from trainer.cli.export import export
 from trainer.core.errors import Interrupted, UserError
 from trainer.core.params import parse_section
 from trainer.doctor.trial import StopAfter, make_pack
@@ -14,7 +16,6 @@ from trainer.models.backbones.outputs import feature_map, features_by_depth
 from trainer.models.config import ModelParams
 from trainer.models.layout import set_channels_last, suits_channels_last
 from trainer.models.store import weights_of
-from trainer.serving.export import export_model
 from trainer.training.config import OptimizerParams
 from trainer.training.optim.optimizer import group_parameters
 
@@ -44,8 +45,11 @@ def test_it_trains_past_its_frozen_blocks_resumes_and_exports(kind, trial, few, 
     moved = {name for name in before if not np.array_equal(before[name], after[f"backbone.{name}"])}
     assert moved == {name for name in before if not name.startswith(("stem", "embed", "blocks.0."))}
 
-    images = np.random.default_rng(0).integers(256, size=(3, 36, 32, 3), dtype=np.uint8)
-    assert export_model(whole.folder / "model", "onnx", tmp_path / "out", images) < 1e-4
+    # The command runs what it wrote, and refuses it unless it agrees with the model.
+    options = [str(whole.folder / "model"), "--format", "onnx", "--out", str(tmp_path / "out")]
+    result = CliRunner().invoke(export, options, catch_exceptions=False)
+    assert result.exit_code == 0, result.output
+    assert (tmp_path / "out" / "model.onnx").is_file()
 
 
 @each_family
