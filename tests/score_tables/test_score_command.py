@@ -108,3 +108,26 @@ def test_a_doubtful_pair_is_refused():
     with pytest.raises(UserError, match="fits both"):
         pair_images(["cat/1.jpg", "dog/1.jpg"], ["1.jpg"])
     assert pair_images(["cat/1.jpg", "2.jpg"], ["dog/1.jpg", "12.jpg"]) == [None, None]
+
+
+@pytest.mark.parametrize(
+    "labels",
+    [
+        'image,y a,"[1,0,1]" b,"[1,1,0]" c,"[0,1,0]" d,"[0,0,0]"',
+        "image,y_0,y_1,y_2 a,x,,x b,x,x, c,,x, d,,,",
+        "image,worn /data/upload/1/a,['y_0'\t'y_2'] s3://b/b,y_0|y_1 c,y_1 d,[]",
+    ],
+)
+def test_vectors_ticks_and_lists_score_as_plain_columns(run, labels):
+    given = "image,y_2,y_0,y_1 d,.27,.05,.12 c,.73,.27,.88 b,.12,.55,.73 a,.57,.88,.27"
+    assert run(labels, given)["ma"] == 94.4444
+
+
+def test_tags_between_weak_marks_are_scored(run):
+    assert run("image,worn a,x+y b,x c,y", "image,x,y a,.9,.9 b,.9,.1 c,.1,.2")["ma"] == 87.5
+
+
+def test_one_hot_columns_and_a_class_called_minus_one_are_scored(run):
+    given = "image,label=-1,label=1 a,.9,.1 b,.8,.2 c,.3,.7"
+    assert run("image,label a,-1 b,1 c,1", given)["acc1"] == 66.6667
+    assert run("image,-1,1 a,1,0 b,0,1 c,0,1", given, "--label", "-1,1")["acc1"] == 66.6667

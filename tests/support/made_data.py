@@ -10,6 +10,7 @@ from PIL import Image
 
 from trainer.core.splits import SPLITS
 from trainer.ingest.config import DataParams
+from trainer.ingest.guess import Hints, guess_data
 from trainer.ingest.prepare import prepare
 from trainer.pack.reader import Pack
 
@@ -81,11 +82,21 @@ def packed(root, **params):
     return Packed(Pack(out), json.loads(metrics.read_text()), read_audit(root))
 
 
-def packed_columns(root, columns, **params):
-    """Prepare a CSV of these columns, with an image made for each row."""
+def write_columns(root, columns):
+    """t.csv with these columns, and an image for each row."""
     names = [f"{n}.png" for n in range(len(next(iter(columns.values()))))]
     write_images(root, names)
     rows = zip(names, *columns.values(), strict=True)
     (root / "t.csv").write_text(as_csv([["image", *columns], *rows]), encoding="utf-8")
+
+
+def guessed(root, **hints):
+    """What prepare makes of init's guess, and all that init said."""
+    guess = guess_data(root, Hints(**hints))
+    return packed(root, **guess.params), "\n".join(guess.notes)
+
+
+def packed_columns(root, columns, **params):
+    write_columns(root, columns)
     label = "label" if "label" in columns else None
     return packed(root, **{"labels": "t.csv", "label": label, "attributes": "all", **params})

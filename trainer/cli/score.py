@@ -6,8 +6,10 @@ from pathlib import Path
 
 import click
 
+from ..core.console import printable
 from ..core.errors import UserError, listed, plain_errors
 from ..score_tables.matching import one_split, paired
+from ..score_tables.plain_columns import with_plain_columns
 from ..score_tables.scorer import Scorer
 from ..score_tables.sheet import Sheet, probability
 
@@ -27,7 +29,14 @@ from ..score_tables.sheet import Sheet, probability
     help="Rows of LABELS to score, by its `split` column. Without it: test, if there is one.",
 )
 @click.option("--image", metavar="COLUMN", default="image", help="The image column of LABELS.")
-@click.option("--label", metavar="COLUMN", help="The class column of LABELS, if not `label`.")
+@click.option(
+    "--label",
+    metavar="COLUMN",
+    help="The class column of LABELS, if not `label`; or one-hot columns a,b,c.",
+)
+@click.option(
+    "--encoding", metavar="NAME", default="auto", help="Of LABELS, such as utf-8 or cp949."
+)
 @click.option(
     "--minus-one",
     type=click.Choice(["auto", "unknown", "absent"]),
@@ -45,6 +54,7 @@ def score(
     split: str | None,
     image: str,
     label: str | None,
+    encoding: str,
     minus_one: str,
     skip_missing: bool,
 ) -> None:
@@ -56,12 +66,14 @@ def score(
     level = None if threshold == "predicted" else probability(threshold)
     if level is not None and not 0 <= level <= 1:
         raise UserError(f"--threshold is '{threshold}'; expected 0 to 1, or `predicted`.")
-    truth = one_split(Sheet.read(labels, image, skip_missing), split)
-    truth, given = paired(truth, Sheet.read(predictions, "image"), image, skip_missing)
+    truth, label = with_plain_columns(Sheet.read(labels, image, skip_missing, encoding), label)
+    truth, given = paired(
+        one_split(truth, split), Sheet.read(predictions, "image"), image, skip_missing
+    )
     scorer = Scorer(truth, given, minus_one, {"image", image, "label", label or "label", "split"})
     scores = scorer.class_scores(label) | scorer.attribute_scores(level)
-    for note in scorer.notes:
-        print(note, file=sys.stderr)
+    for note in (*truth.table.notes, *scorer.notes):
+        print(printable(note.replace("data.encoding", "--encoding")), file=sys.stderr)
     if not scores:
         raise UserError(
             f"Nothing can be scored. {labels} has the columns {listed(truth.table.columns, 8)}; "

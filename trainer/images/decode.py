@@ -15,6 +15,7 @@ from PIL import Image, ImageCms, UnidentifiedImageError
 from ..core import limits
 from ..core.errors import UserError
 from .deep import Depth, PixelRange, eight_bit
+from .jpeg_end import END, lacks_only_its_end
 
 IMAGE_SUFFIXES = frozenset(
     {".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".bmp", ".tif", ".tiff", ".gif"}
@@ -23,8 +24,6 @@ IMAGE_SUFFIXES = frozenset(
 # Some of Pillow's other formats run programs.
 _FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "TIFF", "GIF", "AVIF", "JPEG2000", "PPM")
 _HEIF_BRANDS = (b"heic", b"heix", b"heim", b"heis", b"hevc", b"hevx", b"mif1", b"msf1")
-_JPEG_END = b"\xff\xd9"
-_NOISE = b"".join(bytes([*range(1, 255, 7), 0xFF, restart]) for restart in range(0xD0, 0xD8))
 _ORIENTATION = 0x0112
 _TURNS = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
@@ -69,9 +68,10 @@ FACTS = np.dtype(
 def read_photo(source: Path | bytes, settings: Mapping[str, Any]) -> tuple[np.ndarray, np.ndarray]:
     """The pixels for a pack with these settings, and one FACTS record."""
     image, depth = _whole(source, settings["size"], settings.get("pixel_range", "auto"))
-    lows, highs = np.array(image.getextrema()).T
+    pixels = np.array(image)
+    lows, highs = pixels.min(axis=0).min(axis=0), pixels.max(axis=0).max(axis=0)
     facts = (image.height, image.width, highs.max(), (highs - lows).max(), *depth)
-    return np.array(image), np.array(facts, FACTS)
+    return pixels, np.array(facts, FACTS)
 
 
 def shrunk(source: Path | bytes, short_side: int | None) -> np.ndarray:
@@ -82,7 +82,6 @@ def shrunk(source: Path | bytes, short_side: int | None) -> np.ndarray:
 def _whole(
     source: Path | bytes, short_side: int | None, pixel_range: PixelRange
 ) -> tuple[Image.Image, Depth]:
-    """Some cameras leave out a JPEG's end marker, and nothing else."""
     try:
         return _decoded(source, short_side, pixel_range)
     except BadImage as error:
@@ -90,11 +89,8 @@ def _whole(
             raise
         data = _bytes(source)
         with suppress(BadImage):
-            if data.startswith(b"\xff\xd8"):
-                # If no pixel depends on what follows the file's last byte, none is missing.
-                ended = _decoded(data + _JPEG_END, None, "auto")[0]
-                if ended == _decoded(data + _NOISE + _JPEG_END, None, "auto")[0]:
-                    return _decoded(data + _JPEG_END, short_side, pixel_range)
+            if lacks_only_its_end(data, lambda ended: _decoded(ended, None, "auto")[0]):
+                return _decoded(data + END, short_side, pixel_range)
         raise
 
 
@@ -182,7 +178,7 @@ def _open(file: Path | io.BytesIO) -> Image.Image:
     try:
         return Image.open(file, formats=_pillows_formats())
     except UnidentifiedImageError:
-        if not _is_heif(file) or not find_spec("pillow_heif"):
+        if not _is_heif(_start(file)) or not find_spec("pillow_heif"):
             raise
     import pillow_heif
 
@@ -196,14 +192,20 @@ def _pillows_formats() -> list[str]:
     return [name for name in _FORMATS if name in Image.OPEN]  # AVIF came with Pillow 11.2
 
 
-def _is_heif(file: Path | io.BytesIO) -> bool:
+def _start(file: Path | io.BytesIO) -> bytes:
     with file.open("rb") if isinstance(file, Path) else io.BytesIO(file.getvalue()) as opened:
-        start = opened.read(12)
-    return start[4:8] == b"ftyp" and start[8:] in _HEIF_BRANDS
+        return opened.read(32)
+
+
+def _is_heif(start: bytes) -> bool:
+    return start[4:8] == b"ftyp" and start[8:12] in _HEIF_BRANDS
 
 
 def _why_unknown(source: Path | bytes) -> str:
-    if not _is_heif(source if isinstance(source, Path) else io.BytesIO(source)):
+    start = _start(source if isinstance(source, Path) else io.BytesIO(source))
+    if start.startswith(b"version https://git-lfs"):
+        return "it is only a Git LFS pointer; run `git lfs pull`"
+    if not _is_heif(start):
         return "it is not a JPEG, PNG, WebP, AVIF, HEIC, TIFF, BMP, GIF, JPEG 2000 or PNM image"
     if find_spec("pillow_heif"):
         return "it is a damaged HEIC image"

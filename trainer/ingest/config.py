@@ -1,6 +1,5 @@
 """The schema of the `data` section. docs/data.md explains each key."""
 
-import codecs
 import re
 from typing import Annotated, Any, Literal
 
@@ -8,6 +7,7 @@ from pydantic import Field, model_validator
 
 from ..core.params import Count, Part, Section, Seed, ShareBelowOne, refuse
 from ..tables import cells
+from ..tables.textfile import is_encoding
 
 Name = Annotated[str, Field(min_length=1)]
 Format = Literal[
@@ -114,14 +114,8 @@ class DataParams(Section):
     def _consistent(self) -> "DataParams":
         if self.path.startswith("~"):
             raise refuse("path", "DVC does not expand '~'. Write the path in full.")
-        if self.encoding != "auto":
-            try:
-                codecs.lookup(self.encoding)
-                "".encode(self.encoding)
-            except LookupError:
-                raise refuse(
-                    "encoding", f"'{self.encoding}' is no encoding. Try utf-8, gbk or cp1252."
-                ) from None
+        if self.encoding != "auto" and not is_encoding(self.encoding):
+            raise refuse("encoding", f"'{self.encoding}' is no encoding. Try utf-8, gbk or cp1252.")
         named = [] if self.attributes == "all" else self.attributes
         for name in named:
             if named.count(name) > 1:

@@ -81,7 +81,7 @@ def check_ahead(params: Params, data: Path) -> None:
 
     pack = Pack(data)
     check_against_data(params.evaluate, pack)
-    for warning in _pixel_warnings(params, pack):
+    for warning in pixel_warnings(params, pack):
         print(f"Warning: {printable(warning)}", flush=True)
     if params.model.pretrained and params.model.local_weights:
         check_under_dvc(Path(params.model.pretrained), "model.pretrained")
@@ -89,7 +89,7 @@ def check_ahead(params: Params, data: Path) -> None:
         check_under_dvc(Path(params.train.distill.teacher), "train.distill.teacher")
 
 
-def _pixel_warnings(params: Params, pack: Pack) -> Iterator[str]:
+def pixel_warnings(params: Params, pack: Pack) -> Iterator[str]:
     kept, wanted = params.data.pack.size, min(params.model.image_size)
     shrunk = int((np.minimum(pack.index["height"], pack.index["width"]) == kept).sum())
     if wanted > kept and shrunk:

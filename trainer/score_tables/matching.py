@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 from ..core.errors import UserError, listed
 from ..images.decode import IMAGE_SUFFIXES
+from ..ingest.labels.locate import as_path
 from ..tables import cells
 from .sheet import Sheet
 
@@ -83,7 +84,7 @@ def pair_images(labelled: Sequence[str], predicted: Sequence[str]) -> list[int |
 
 def _tails(name: str) -> list[str]:
     """`a/b/c` gives `a/b/c`, `b/c` and `c`."""
-    parts = posixpath.normpath(name.replace("\\", "/")).split("/")
+    parts = as_path(name).split("/")
     return ["/".join(parts[start:]) for start in range(len(parts))]
 
 

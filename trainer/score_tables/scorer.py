@@ -1,6 +1,6 @@
 """Scoring any system's predictions against labels, row for row, by evaluate's formulas."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -139,7 +139,7 @@ class Scorer:
         parts, absent = [], None
         for column, title in enumerate(self.labels.table.columns if left else ()):
             texts = set(self.labels.texts(column))
-            if not tags.looks_like_tags(title, texts):
+            if not (tags.looks_like_tags(title, texts) or tags.joining_mark(texts)):
                 continue
             between = tags.separator(texts)
             seen = {cells.key(tag) for text in texts for tag in tags.tags_in(text, between)}
@@ -161,7 +161,7 @@ class Scorer:
     def _named_values(self, column: int, by_value: dict[str, int], own: int | None) -> _Scored:
         """From a probability for each value, or else from the column `own` of chosen values."""
         title = self.labels.table.columns[column]
-        read = self._read(column, "values")
+        read = self._read(column, "values", by_value)
         chosen = (
             [] if by_value or own is None else list(map(cells.value, self.predictions.texts(own)))
         )
@@ -187,14 +187,19 @@ class Scorer:
         truth = np.array([*positions, UNKNOWN], np.int32)[read.labels[:, 1]]
         return _Scored(Attribute(title, tuple(values)), truth, given)
 
-    def _read(self, column: int, kind: str) -> Labelling:
-        """One label column, read as prepare reads it."""
+    def _read(self, column: int, kind: str, kept: Iterable[str] = ()) -> Labelling:
+        """One label column, read as prepare reads it. A value in `kept` is never unknown."""
         table, texts = self.labels.table, Column(self.labels.table.columns[column])
         for text in self.labels.texts(column):
             texts.append(text)
         entries = [Entry("", "", None)] * len(self.labels.rows)
         listing = Listing(table.path, None, [texts], entries, format=table.format)
-        asked = {"kinds": {texts.name: kind}, "minus_one": self.minus_one, "match_case": True}
+        asked = {
+            "kinds": {texts.name: kind},
+            "minus_one": self.minus_one,
+            "match_case": True,
+            "unknown": sorted(set(cells.UNKNOWN_WORDS) - set(map(cells.key, kept))),
+        }
         try:
             read = read_labels(listing, DataParams.model_validate(asked), None, Audit())
         except UserError as error:

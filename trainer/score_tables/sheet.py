@@ -12,6 +12,7 @@ from ..ingest.labels.tags import Nested, cell_text
 from ..tables import cells
 from ..tables.read import read_table
 from ..tables.table import Row, Table
+from ..tables.textfile import is_encoding
 
 
 @dataclass(frozen=True)
@@ -21,9 +22,14 @@ class Sheet:
 
     @staticmethod
     def read(path: Path, image: str, skip_ragged: bool = False, encoding: str = "auto") -> "Sheet":
-        table = read_table(path, (image,), encoding=encoding)
+        if encoding != "auto" and not is_encoding(encoding):
+            raise UserError(f"--encoding: '{encoding}' is no encoding. Try utf-8, gbk or cp1252.")
+        try:
+            table = read_table(path, (image,), encoding=encoding)
+            rows = list(table.rows())
+        except UserError as error:
+            raise UserError(str(error).replace("data.encoding", "--encoding")) from None
         table = replace(table, columns=tuple(map(from_cell, table.columns)))
-        rows = list(table.rows())
         if not skip_ragged and (row := next((row for row in rows if row.fault), None)):
             raise UserError(f"{table.place(row.line)}: {row.fault}. Mend that row.")
         return Sheet(table, [row for row in rows if not row.fault])

@@ -12,6 +12,14 @@ _NOT_TEXT = re.compile("[\x00\udc80-\udcff]")
 MEND = "Save it as UTF-8, or name its encoding in data.encoding"
 
 
+def is_encoding(name: str) -> bool:
+    try:
+        "a".encode(name)
+    except (LookupError, ValueError):
+        return False
+    return True
+
+
 @dataclass(frozen=True)
 class TextFile:
     path: Path

@@ -54,7 +54,7 @@ class Survey:
 
 
 class _Unrelated(UserError):
-    """A table that names no image at all."""
+    """A table that names no image, or nothing else."""
 
 
 def survey(tree: Tree, hints: Hints) -> Survey:
@@ -71,13 +71,15 @@ def survey(tree: Tree, hints: Hints) -> Survey:
         try:
             found.candidates.append(_candidate(tree, pattern, name, locator, hints))
         except UserError as error:
-            is_sheet = name.lower().endswith(_SHEETS) and not isinstance(error, _Unrelated)
-            if is_sheet or _mentions_images(tree.root / name):
+            is_sheet = name.lower().endswith(_SHEETS)
+            if not isinstance(error, _Unrelated) and (
+                is_sheet or _mentions_images(tree.root / name)
+            ):
                 found.unread[name] = str(error)
             elif name not in found.names:
                 unrelated.append(name)
     if unrelated:
-        found.notes.append(f"Not used, since no image is named in it: {listed(unrelated, 3)}.")
+        found.notes.append(f"Not used, since it labels no image here: {listed(unrelated, 3)}.")
     has_celeba = any(one.table.format == "celeba" for one in found.candidates)
     found.candidates.sort(
         key=lambda c: (
@@ -133,14 +135,16 @@ def _candidate(tree: Tree, pattern: str, name: str, locator: Locator, hints: Hin
     image = max(shares, key=lambda c: (shares[c], bool(named([c], _IMAGE_NAMES))), default="")
     if not shares.get(image):
         for column, paths in samples.items():
-            if paths and paths[0] and (_IMAGE_FILE.search(paths[0]) or column == hints.image):
+            if paths and paths[0] and (_IMAGE_FILE.search(paths[0]) or _is_image(column, hints)):
                 such = f", such as {tree.images[0]}" if tree.images else ""
                 raise UserError(
                     f"{name}: no image in its column '{column}' is there, such as "
                     f"{paths[0][:200]}. {common_to_paths(list(filter(None, paths)))}"
                     f"The folder has {len(tree.images):,} images{such}."
                 )
-        raise _Unrelated(f"{name}: no column of {listed(table.columns, 8)} names an image here.")
+        # Where it mentions some all the same, it was not understood.
+        kind = UserError if _mentions_images(table.path) else _Unrelated
+        raise kind(f"{name}: no column of {listed(table.columns, 8)} names an image here.")
     if _IMAGE_FILE.search(image) or ("/" in image and _share_found([image], beside, locator)):
         raise UserError(
             f"{name} has no header. Add a first line that names the columns, such as image,label."
@@ -149,6 +153,10 @@ def _candidate(tree: Tree, pattern: str, name: str, locator: Locator, hints: Hin
     if len(table.columns) < 2 or (folders and not (len(folders) > 1 and split_in_name(name))):
         raise _Unrelated(f"{name} lists images, and no labels.")
     return Candidate(pattern, table, image, shares[image])
+
+
+def _is_image(column: str, hints: Hints) -> bool:
+    return bool(named([column], [hints.image] if hints.image else _IMAGE_NAMES[:-1]))
 
 
 def _written(cell: object) -> str | None:

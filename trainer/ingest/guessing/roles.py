@@ -115,12 +115,12 @@ class _Profile:
 
     def holds_one_in_a_list(self, name: str) -> bool:
         """Such as `["cat"]`, or a one-hot vector."""
-        if cells.key(name) == "tags" or not all(map(tags.is_list, self.known[name])):
+        known = self.known[name]
+        if cells.key(name) == "tags" or not all(map(tags.is_list, known)):
             return False
-        lists = [tags.items_in(text) for text in self.known[name]]
-        if self.kinds[name] == "vector":
-            return all(list(map(cells.yes_no, items)).count(True) == 1 for items in lists)
-        return all(len(items) == 1 for items in lists)
+        # Among tags, [0, 1] is two of them.
+        is_vector = self.kinds[name] == "vector"
+        return all(tags.one_label(t) and (is_vector or len(tags.items_in(t)) == 1) for t in known)
 
     def is_one_hot(self, names: list[str]) -> bool:
         labels = []

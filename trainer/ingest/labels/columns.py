@@ -66,8 +66,9 @@ def is_one_hot(labels: np.ndarray) -> bool:
 
 
 def _refuse_ambiguous(listing: Listing, params: DataParams) -> None:
-    classes = [listing.classes] if listing.classes and "-1" in params.unknown_keys else []
-    columns = [*classes, *listing.attributes]
+    columns = [*filter(None, [listing.classes]), *listing.attributes]
+    if "-1" not in params.unknown_keys:  # it is then a label, but for a yes/no column
+        columns = [c for c in listing.attributes if params.kinds.get(c.name) != "values"]
     if unclear := [column.name for column in columns if only_one_and_minus_one(column)]:
         raise UserError(
             f"Only 1 and -1 stand in the column {listed(map(repr, unclear))}, so -1 could mean "

@@ -91,7 +91,9 @@ def _split_folders(tree: Tree, by_top: dict[str, _Folders]) -> dict[str, str]:
     inner = _inner(by_top)
     named = {top: split for top in by_top if (split := cells.split_name(top))}
     loosely = {top: split for top in by_top if (split := split_in_name(top)) and inner[top]}
-    if len(set(loosely.values())) > 1 and set.intersection(*(inner[top] for top in loosely)):
+    trained = {name for top in loosely if loosely[top] == "train" for name in inner[top]}
+    loosely = {top: split for top, split in loosely.items() if inner[top] & trained}
+    if len(set(loosely.values())) > 1:
         named |= loosely  # such as pets_train and pets_test
     splits = [top for top in named if inner[top]]
     classes = {name for top in splits for name in inner[top]}

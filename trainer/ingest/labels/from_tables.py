@@ -120,7 +120,7 @@ def _add_rows(
             if row.fault:
                 raise BadRow("ragged_row", row.fault)
             split = source.split if layout.split is None else _split(row, layout.split, source)
-            texts = [_one_hot(row, one_hot, unknown)] if one_hot else []
+            texts = [one_hot_class(row, one_hot, unknown)] if one_hot else []
             texts += [_label(row.cells[position]) for position in positions]
             if data is None and not written:
                 raise BadRow("missing_file", "the image's cell is blank")
@@ -173,7 +173,7 @@ def _split(row: Row, position: int, source: Source) -> str:
     return split
 
 
-def _one_hot(row: Row, columns: dict[str, int], unknown: Container[str]) -> str:
+def one_hot_class(row: Row, columns: dict[str, int], unknown: Container[str]) -> str:
     """The name of the one column that says yes."""
     known = {
         n: row.cells[p] for n, p in columns.items() if not cells.is_unknown(row.cells[p], unknown)
@@ -181,7 +181,7 @@ def _one_hot(row: Row, columns: dict[str, int], unknown: Container[str]) -> str:
     marked = [name for name, cell in known.items() if cells.yes_no(cell) is not False]
     if known and (len(marked) != 1 or not cells.is_tick(known[marked[0]])):
         found = listed(f"{name}={cells.text(known[name])[:20]}" for name in marked) or "no 1"
-        raise BadRow("bad_label", f"the columns of data.label need exactly one 1, and have {found}")
+        raise BadRow("bad_label", f"the class's columns need exactly one 1, and have {found}")
     return "".join(marked)
 
 

@@ -78,18 +78,13 @@ class ColumnReader:
     def _class(self, column: Column, text: str) -> str | None:
         if self.listing.format == "folders":
             return cells.value(text)
-        if tags.is_list(text):
-            items = tags.items_in(text)
-            answers = list(map(cells.yes_no, items))
-            if len(items) > 1 and None not in answers and answers.count(True) == 1:
-                return str(answers.index(True))  # one-hot
-            if len(items) > 1:
-                raise UserError(
-                    f"data.label: the column '{column.name}' holds lists, such as "
-                    f"{tags.shown(text)[:60]}, and an image has one class. Name it in "
-                    "data.attributes, and set data.label to null."
-                )
-            text = "".join(items)
+        if (single := tags.one_label(text)) is None:
+            raise UserError(
+                f"data.label: the column '{column.name}' holds lists, such as "
+                f"{tags.shown(text)[:60]}, and an image has one class. Name it in "
+                "data.attributes, and set data.label to null."
+            )
+        text = single
         if cells.key(text) == "-1" and self.minus_one == "absent":
             return "-1" if only_one_and_minus_one(column) or "-1" not in self.unknown else None
         return None if cells.is_unknown(text, self.unknown) else cells.value(text)

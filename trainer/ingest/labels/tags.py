@@ -16,7 +16,7 @@ _ITEM = "\x1f"  # stands before each item of a cell that was a list
 _BRACKETED = re.compile(r"[\[{](.*)[\]}]", re.DOTALL)
 _NUMPY = re.compile(r"""\[(?:'[^']*'|"[^"]*"|[-+.\d\s]|e(?=[-+])|True|False)+\]""")
 _MARKS = ",;|\n\uff0c\uff1b\u3001"
-_WEAK_MARKS = (" ", ",", "+", "/", "&")  # these also stand within one label
+_WEAK_MARKS = (",", "+", "/", "&", " ")  # these also stand within one label
 
 
 class Nested(ValueError):
@@ -86,6 +86,15 @@ def items_in(text: str) -> list[str]:
     """The places of a list, or of a vector such as `1 0 0`, in order."""
     parts = text[1:-1].split(_ITEM)[1:] if is_list(text) else re.split(r"\s*[,;|]\s*|\s+", text)
     return [cells.value(part.removesuffix(".") if part[:-1].isdigit() else part) for part in parts]
+
+
+def one_label(text: str) -> str | None:
+    """The class in a cell: a list's one item, or a one-hot vector's place. None for several."""
+    items = items_in(text) if is_list(text) else [text]
+    if len(items) < 2:
+        return "".join(items)
+    answers = list(map(cells.yes_no, items))
+    return str(answers.index(True)) if None not in answers and answers.count(True) == 1 else None
 
 
 def shown(text: str) -> str:
