@@ -12,7 +12,7 @@ data:                       # read by prepare; see docs/data.md
   follow_links: false       # true reads linked folders, in which DVC sees no change
   label: label              # class column, a list of one-hot columns, or null
   attributes: [footwear, upper_body, long_sleeves, worn_on]   # attribute columns, [] or all
-  kinds: {}                 # by column: binary, ticks, values, tags, vector or rows, where the guess is wrong
+  kinds: {}                 # by column: binary, ticks, values, tags, vector or pooled, where the guess is wrong
   match_case: false         # true keeps labels such as A and a apart
   minus_one: auto           # in a yes/no column, -1 is unknown or absent
   unknown: [na, n/a, "#n/a", <na>, nan, "null", '\n', "?", "-1"]   # cells that mean unknown, as a blank does
