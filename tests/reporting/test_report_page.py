@@ -17,7 +17,7 @@ from trainer.core.labels import Attribute, LabelSpace
 from trainer.reporting.config import ReportParams
 from trainer.reporting.job import write_report
 from trainer.reporting.markdown import literal
-from trainer.reporting.mistakes import attribute_mistakes, class_mistakes
+from trainer.reporting.mistakes import galleries
 from trainer.reporting.overview import majority_scores
 from trainer.reporting.results import read_results
 
@@ -174,7 +174,7 @@ def test_the_surest_mistakes_come_first_and_unknown_labels_are_none():
     logits = np.array([[0, 1, -3], [0, 2, 1], [0, 9, 9], [0, 5, 2]], np.float32)
     report(space, labels=labels, logits=logits, splits=2, threshold=0.8)
     results = read_results(SECTIONS, "test")
-    found = [f(results.pack, results.predictions, 9) for f in (class_mistakes, attribute_mistakes)]
+    found = galleries(results, 9).values()
     assert [[(m.image[3], m.predicted, round(m.confidence)) for m in one] for one in found] == [
         [("1", "b", 88), ("0", "b", 73)],
         [("0", "no", 95), ("3", "yes", 88)],

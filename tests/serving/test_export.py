@@ -61,16 +61,11 @@ def test_an_export_gives_the_probabilities_of_predict(images, backbone, kind, ca
     assert {file.name for file in Path("out").iterdir()} == {*about["files"], "export.json"}
 
 
-@pytest.mark.parametrize("error", [1e-3, np.nan])
+@pytest.mark.parametrize("error", [lambda p: p + 1e-3, lambda p: (p - 2).sqrt()])
 def test_an_export_that_disagrees_fails_and_writes_nothing(images, monkeypatch, error):
     write_model(Path("model"), images)
-    write = graph.write_paddle
-
-    def faulty(*args):
-        run = write(*args)
-        return lambda pixels: run(pixels) + error
-
-    monkeypatch.setattr(graph, "write_paddle", faulty)
+    activate = graph._activate
+    monkeypatch.setattr(graph, "_activate", lambda logits, binary: error(activate(logits, binary)))
     result = run_export("--images", "photos")
     assert result.exit_code == 1
     assert "disagrees with the trained model" in result.stderr

@@ -107,6 +107,10 @@ def test_csv_is_safe_in_a_spreadsheet_and_json_lines_keep_the_text(images):
     assert list(rows[0]) == [
         *("image", "label", "confidence", "attributes"),
         *("prob:hat", "prob:colour=Red", "prob:colour=Blue;Green", "prob:bag"),
+        "decision",
+        *("value:hat", "confidence:hat", "decision:hat"),
+        *("value:colour", "confidence:colour", "decision:colour"),
+        *("value:bag", "confidence:bag", "decision:bag"),
     ]
     assert not any(cell.startswith(tuple("=+-@")) for row in rows for cell in row.values())
     assert [json.loads(line)["image"] for line in lines[:3]] == names
@@ -114,6 +118,12 @@ def test_csv_is_safe_in_a_spreadsheet_and_json_lines_keep_the_text(images):
         assert found_names(row["attributes"]) == line["attributes"]
         assert ("hat" in line["attributes"]) == (line["prob:hat"] > 0.3)
         assert ("bag" in line["attributes"]) == (line["prob:bag"] > 0.8)
+        yes = line["prob:hat"]
+        hat = ("yes", yes) if yes > 0.3 else ("no", 1 - yes)
+        assert (line["value:hat"], line["confidence:hat"]) == hat
+        assert f"colour={line['value:colour']}" in line["attributes"]
+        assert line["confidence:colour"] == line[f"prob:colour={line['value:colour']}"]
+        assert (line["decision"], line["decision:bag"]) == ("accept", "accept")
 
 
 @pytest.mark.parametrize(

@@ -4,19 +4,23 @@ import sys
 from pathlib import Path
 
 import click
-import numpy as np
 
-from ..core.errors import plain_errors
-from ..decisions.rules import Decisions
-from ..models.card import read_card
+from ..core.console import printable
+from ..core.errors import UserError, plain_errors
 from ..runtime.startup import load_paddle
-from ..serving.trial_images import trial_images
+from ..serving.manifest import is_export, read_manifest
+from ..serving.trial_images import trial_photos
 from .predict import note_default_decisions
 
 
 @click.command()
 @click.argument("model", type=click.Path(path_type=Path))
-@click.option("--format", "kind", type=click.Choice(["paddle", "onnx"]), required=True)
+@click.option(
+    "--format",
+    "kind",
+    type=click.Choice(["paddle", "onnx"]),
+    help="Needed, but for the two ONNX options.",
+)
 @click.option(
     "--out", type=click.Path(file_okay=False, path_type=Path), required=True, help="A folder."
 )
@@ -26,23 +30,41 @@ from .predict import note_default_decisions
     multiple=True,
     help="Images to check the export on. Without it: the project's data, or else the sample.",
 )
+@click.option("--any-size", is_flag=True, help="Put the resizing into the graph (ONNX).")
+@click.option("--int8", is_flag=True, help="Quantise on train, and score the change on val (ONNX).")
+@click.option("--force", is_flag=True, help="Write an int8 model even at a clear loss.")
 @plain_errors()
-def export(model: Path, kind: str, out: Path, images: tuple[str, ...]) -> None:
+def export(
+    model: Path,
+    kind: str | None,
+    out: Path,
+    images: tuple[str, ...],
+    any_size: bool,
+    int8: bool,
+    force: bool,
+) -> None:
     """Write MODEL for Paddle Inference or ONNX, and check that it gives the same answers."""
-    card = read_card(model)
-    note_default_decisions(model, card)
-    if postprocess := Decisions.of(card).postprocess:
+    if any_size or int8:
+        if kind == "paddle":
+            raise UserError("--any-size and --int8 are for ONNX. Give --format onnx.")
+        kind = "onnx"
+    if kind is None:
+        raise click.UsageError("Missing option '--format'. Choose from: paddle, onnx.")
+    if force and not int8:
+        raise UserError("--force only keeps an int8 model that is clearly worse. Leave it out.")
+    if is_export(model):
+        raise UserError(f"{model} is an export. Name a model folder, such as artifacts/release.")
+    note_default_decisions(model)
+    if postprocess := read_manifest(model).decisions.postprocess:
         print(
-            f"The post-process {postprocess.name} is Python, and stays outside the export. "
-            "Apply it to the output.",
+            f"The post-process {postprocess.name} is Python, and stays outside the graph. "
+            "Oarlock's predict applies it; another caller must apply it to the output.",
             file=sys.stderr,
         )
-    source, inputs = trial_images(model, card, images)
+    photos = trial_photos(model, images)
     load_paddle()
-    from ..serving.export import export_model
+    from ..serving.export import ExportOptions, export_model
 
-    difference = export_model(model, kind, out, np.stack(inputs))
-    print(
-        f"Wrote {out}. Checked on {len(inputs)} of the images in {source}: "
-        f"probabilities are within {difference:.1e} of the trained model's."
-    )
+    options = ExportOptions(kind, any_size, int8, force)
+    export_model(model, out, options, photos, lambda line: print(printable(line), flush=True))
+    print(f"Wrote {out}.")

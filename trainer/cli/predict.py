@@ -12,9 +12,10 @@ import click
 from ..core.console import track
 from ..core.errors import UserError, listed, plain_errors
 from ..core.files import atomic_file
-from ..models.card import Card, read_card
+from ..models.card import read_card
 from ..runtime.config import DeviceName
 from ..serving.inputs import find_images
+from ..serving.manifest import is_export, read_manifest
 from ..serving.prediction_table import row_writer
 from ..serving.predictor import Predictor
 
@@ -39,12 +40,12 @@ def predict(
     device: DeviceName,
     batch_size: int,
 ) -> None:
-    """Label image files, and those under folders, with MODEL, such as artifacts/release."""
+    """Label image files, and those under folders, with MODEL: artifacts/release, or an export."""
     suffix = out.suffix.lower() if out else ".csv"
     if suffix not in (".csv", ".jsonl"):
         raise UserError(f"--out is {out}; give it a name that ends in .csv or .jsonl.")
-    card, found = read_card(model), find_images(paths)
-    note_default_decisions(model, card)
+    manifest, found = read_manifest(model), find_images(paths)
+    note_default_decisions(model)
     for line in found.closed:
         _say(f"Skipped {line}")
     if found.others:
@@ -52,7 +53,7 @@ def predict(
     predictor = Predictor(model, device=device, batch_size=batch_size)
     predictions, done = predictor.predict_many(found.images), 0
     with _opened(out) as file:
-        write = row_writer(file, suffix, card.space, all_classes)
+        write = row_writer(file, suffix, manifest.space, all_classes)
         for one in track(predictions, "Predicting", len(found.images)) if out else predictions:
             if one.error:
                 _say(f"Skipped {one.image}: {one.error}.")
@@ -67,8 +68,8 @@ def predict(
         _say(f"Images labelled: {done:,}{f', in {out}' if out else ''}.{unreadable}")
 
 
-def note_default_decisions(folder: Path, card: Card) -> None:
-    if card.decisions is None:
+def note_default_decisions(folder: Path) -> None:
+    if not is_export(folder) and read_card(folder).decisions is None:
         _say(
             f"{folder} comes straight from train, so it uses default thresholds (0.5) and no "
             "temperature. artifacts/release has the ones that evaluate used."

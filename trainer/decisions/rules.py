@@ -12,8 +12,9 @@ from ..core.labels import LabelSpace, Span
 from ..models.card import CARD_FILE, Card
 from ..scoring.outcome import to_probabilities
 from .postprocess import Postprocess
+from .triage import Triage
 
-VERSION = 1
+VERSION = 2
 DEFAULT_THRESHOLD = 0.5
 
 
@@ -34,40 +35,48 @@ class Decisions:
     thresholds: np.ndarray  # float64 [attribute outputs]; unused for many-valued attributes
     temperature: Mapping[str, float] = field(default_factory=dict)  # by term; 1 where absent
     postprocess: Postprocess | None = None
+    triage: Triage = field(default_factory=Triage)
 
     @staticmethod
     def of(card: Card) -> "Decisions":
         """What evaluate recorded, or the defaults for a folder that comes straight from train."""
-        thresholds = np.full(len(card.space.attribute_names), DEFAULT_THRESHOLD)
         if card.decisions is None:
-            return Decisions(thresholds)
+            return Decisions(np.full(len(card.space.attribute_names), DEFAULT_THRESHOLD))
+        return Decisions.from_json(card.space, card.decisions, CARD_FILE)
+
+    @staticmethod
+    def from_json(space: LabelSpace, about: Mapping[str, Any], file: str) -> "Decisions":
+        """`file` is where `about` stood, for messages."""
+        thresholds = np.full(len(space.attribute_names), DEFAULT_THRESHOLD)
         try:
-            about = card.decisions
-            check_version(about["format_version"], VERSION, f"`decisions` in {CARD_FILE}")
-            for name, position in binary_outputs(card.space).items():
+            check_version(about["format_version"], VERSION, f"`decisions` in {file}")
+            for name, position in binary_outputs(space).items():
                 thresholds[position] = about["thresholds"][name]
-            temperature = {term: float(about["temperature"][term]) for term in terms(card.space)}
+            temperature = {term: float(about["temperature"][term]) for term in terms(space)}
             if not ((thresholds >= 0) & (thresholds <= 1)).all():
                 raise ValueError("a threshold is not from 0 to 1")
             if not all(0 < value < np.inf for value in temperature.values()):
                 raise ValueError("a temperature is not above 0")
             part = about["postprocess"]
-            place = f"{CARD_FILE}: decisions.postprocess"
+            place = f"{file}: decisions.postprocess"
             postprocess = part and Postprocess(part["type"], dict(part["args"]), place)
+            return Decisions(thresholds, temperature, postprocess, Triage.from_json(space, about))
         except (KeyError, TypeError, ValueError) as error:
             raise UserError(
-                f"`decisions` in {CARD_FILE} is damaged ({error!r}). Copy artifacts/release again."
+                f"`decisions` in {file} is damaged ({error!r}). Copy its folder again."
             ) from None
-        return Decisions(thresholds, temperature, postprocess)
 
     def to_json(self, space: LabelSpace) -> dict[str, Any]:
         part = self.postprocess
-        return {
-            "format_version": VERSION,
+        about = {
+            "format_version": 1,
             "thresholds": {n: float(self.thresholds[i]) for n, i in binary_outputs(space).items()},
             "temperature": {term: self.temperature.get(term, 1.0) for term in terms(space)},
             "postprocess": part and {"type": part.name, "args": part.args},
         }
+        if self.triage.is_set:  # an older Oarlock must refuse these, and may read the rest
+            about |= {"format_version": VERSION, **self.triage.to_json(space)}
+        return about
 
     def scaled(self, space: LabelSpace, logits: np.ndarray) -> np.ndarray:
         """float64 [images, outputs]: the logits over their temperatures."""
@@ -79,5 +88,9 @@ class Decisions:
 
     def probabilities(self, space: LabelSpace, logits: np.ndarray) -> np.ndarray:
         """float64 [images, outputs], with the temperature and the post-process applied."""
-        result = to_probabilities(space, self.scaled(space, logits))
+        return self.finished(space, to_probabilities(space, self.scaled(space, logits)))
+
+    def finished(self, space: LabelSpace, tempered: np.ndarray) -> np.ndarray:
+        """The same, from the probabilities that an export gives."""
+        result = tempered.astype(np.float64)
         return self.postprocess(space, result) if self.postprocess else result

@@ -26,17 +26,26 @@ from ..scoring.outcome import outcome_of, plain_loss, to_probabilities
 from ..scoring.predictions import Predictions
 from .calibration import calibration
 from .config import EvaluateParams
+from .inside import Inside, Rejecting, measure_distances, mistakes_heat
 from .outputs import write_confusion, write_eval, write_release
 from .preconditions import check_against_data
+from .triage import add_results, attribute_lines, fit_triage
 from .tuning import Scored, decide
 
 DATA, MODEL = Path("artifacts/data"), Path("artifacts/model")
 
 
 def assess(
-    params: EvaluateParams, card: Card, pack: Pack, logits_of: Callable[[str], np.ndarray]
+    params: EvaluateParams,
+    card: Card,
+    pack: Pack,
+    logits_of: Callable[[str], np.ndarray],
+    inside: Inside | None = None,
 ) -> None:
-    """Score val and test. `logits_of(split)` runs the model, once the params have proved sound."""
+    """Score val and test. `logits_of(split)` runs the model, once the params have proved sound.
+
+    Without `inside`, nothing is rejected and there are no heat maps.
+    """
     _check(params, card.space, pack)
     custom = CustomMetrics(params.metrics, "evaluate.metrics")
     part = params.postprocess
@@ -50,15 +59,25 @@ def assess(
     splits = {
         split: _predictions(pack, split, one, decisions, params) for split, one in scored.items()
     }
+    rejecting = measure_distances(inside, pack) if inside and params.reject else Rejecting()
+    triage, notes = fit_triage(params, card.space, splits.get("val"), rejecting)
+    decisions = replace(decisions, triage=triage)
     metrics = {split: _metrics(one, decisions, custom) for split, one in splits.items()}
     details = {split: _details(one, params) for split, one in splits.items()}
+    if triage.is_set:
+        for split, one in splits.items():
+            add_results(triage, one, rejecting.distances.get(split), metrics[split], details[split])
+    heat_maps, heat_note = mistakes_heat(inside, pack, splits) if inside else ({}, None)
 
-    about = {"decisions": decisions.to_json(card.space), "splits": details}
-    write_eval(Path("artifacts/eval"), splits, about, _trained_on(pack))
-    write_release(MODEL, Path("artifacts/release"), card, decisions)
+    about: dict[str, Any] = {"decisions": decisions.to_json(card.space), "splits": details}
+    about |= {"triage_notes": notes, "heat_note": heat_note}
+    write_eval(Path("artifacts/eval"), splits, about, _trained_on(pack), heat_maps)
+    write_release(MODEL, Path("artifacts/release"), card, decisions, rejecting.training)
     write_confusion(Path("metrics/plots/confusion.csv"), splits)
     write_json(Path("metrics/eval.json"), metrics)
     _say(metrics, details)
+    for line in filter(None, [*notes, heat_note]):
+        print(printable(line))
 
 
 def _check(params: EvaluateParams, space: LabelSpace, pack: Pack) -> None:
@@ -149,6 +168,8 @@ def _say(metrics: dict[str, dict[str, Any]], details: dict[str, Any]) -> None:
             spread = f"  (95%: {ends['low']:.2f} to {ends['high']:.2f})" if ends else ""
             if name not in hidden:
                 print(f"  {name:<{width}}{value:7.{2 if ends else 4}f}{spread}")
+        for line in attribute_lines(details[split]):
+            print(printable(f"  {line}"))
         if names := details[split]["unscorable"]:
             print(f"  Left out of ma and map, with no positive or no negative: {listed(names)}.")
         for column, found in details[split]["slices"].items():

@@ -1,7 +1,5 @@
 """The evaluate stage: run the saved model, and hand its logits to `assess`."""
 
-import numpy as np
-
 from ..core.errors import UserError
 from ..pack.reader import Pack
 from ..runtime.config import AmpParams, RuntimeParams
@@ -21,7 +19,7 @@ def run_evaluation(params: EvaluateParams, runtime: RuntimeParams) -> None:
 
 
 def _evaluate(params: EvaluateParams, runtime: RuntimeParams) -> None:
-    from ..inference.saved import pack_logits
+    from ..inference.saved import PackModel
     from ..models.store import load_model
     from ..runtime.device import on_gpu, set_repeatable
 
@@ -31,12 +29,11 @@ def _evaluate(params: EvaluateParams, runtime: RuntimeParams) -> None:
     amp = AmpParams(level=params.amp.level, dtype=params.amp.dtype)
     pack = Pack(DATA)
     card, network = load_model(MODEL)
-
-    def logits_of(split: str) -> np.ndarray:
-        workers = runtime.loader_threads(on_gpu())
-        try:
-            return pack_logits(card, network, pack, split, params.batch_size, workers, amp)
-        except MemoryError:
-            raise UserError("Out of memory. Lower evaluate.batch_size.") from None
-
-    assess(params, card, pack, logits_of)
+    workers, rejects = runtime.loader_threads(on_gpu()), params.reject is not None
+    model = PackModel(
+        card, network, pack, params.batch_size, workers, amp, runtime.cache_gb, rejects
+    )
+    try:
+        assess(params, card, pack, model.logits, model)
+    except MemoryError:
+        raise UserError("Out of memory. Lower evaluate.batch_size.") from None

@@ -8,11 +8,14 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from safetensors.numpy import save
 
 from ..core.console import printable
 from ..core.files import atomic_folder, write_csv, write_json
+from ..decisions.reject import TrainingFeatures
 from ..decisions.rules import Decisions
 from ..models.card import Card, write_card
+from ..scoring.answers import HEAT_FILE
 from ..scoring.attributes import ATTRIBUTE_COLUMNS, attribute_table, count
 from ..scoring.classes import CLASS_COLUMNS, class_table, confusion
 from ..scoring.outcome import Outcome, outcome_of
@@ -22,20 +25,30 @@ from ..scoring.trained import TRAINED_FILE, write_trained
 DETAILS_VERSION = 1
 
 
-def write_release(model: Path, release: Path, card: Card, decisions: Decisions) -> None:
+def write_release(
+    model: Path, release: Path, card: Card, decisions: Decisions, training: TrainingFeatures | None
+) -> None:
     with atomic_folder(release) as draft:
         for file in model.iterdir():
             # Not copy2: DVC may have made the source read-only.
             shutil.copyfile(file, draft / file.name)
         write_card(draft, replace(card, decisions=decisions.to_json(card.space)))
+        if training:
+            training.write(draft)
 
 
 def write_eval(
-    folder: Path, splits: Mapping[str, Predictions], details: dict[str, Any], trained: np.ndarray
+    folder: Path,
+    splits: Mapping[str, Predictions],
+    details: dict[str, Any],
+    trained: np.ndarray,
+    heat_maps: dict[str, np.ndarray],
 ) -> None:
     """`trained` holds the digest of each training image."""
     with atomic_folder(folder) as draft:
         write_trained(draft / TRAINED_FILE, trained)
+        if heat_maps:
+            (draft / HEAT_FILE).write_bytes(save(heat_maps))
         write_json(draft / "details.json", {"format_version": DETAILS_VERSION, **details})
         for split, predictions in splits.items():
             write_predictions(draft / f"{split}.parquet", predictions)

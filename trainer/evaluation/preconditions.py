@@ -12,6 +12,11 @@ def require_val(params: EvaluateParams, val_images: int) -> None:
                 f"params.yaml: evaluate.{key}: 'tuned' is fitted on val, and val is empty. "
                 "Give a number, or set data.split.val above 0."
             )
+    if params.reject is not None and not val_images:
+        raise UserError(
+            "params.yaml: evaluate.reject: it is a share of val, and val is empty. "
+            "Write null, or set data.split.val above 0."
+        )
 
 
 def check_against_data(params: EvaluateParams, pack: Pack) -> None:

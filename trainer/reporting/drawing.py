@@ -47,6 +47,7 @@ class Line:
     colour: str
     dashed: bool = False
     dots: bool = False
+    marked: bool = False  # with large dots
 
 
 @dataclass(frozen=True)
@@ -66,10 +67,16 @@ def epoch_chart(title: str, lines: Sequence[Line], chosen: int) -> Chart:
         return _chart(title, axes, lines)
 
 
-def percent_chart(title: str, lines: Sequence[Line], x_label: str, y_label: str) -> Chart:
+def percent_chart(
+    title: str, lines: Sequence[Line], x_label: str, y_label: str, lowest: float = 0
+) -> Chart:
+    """`lowest` is where the upright axis starts."""
+    margin = (100 - lowest) / 50
     with matplotlib.rc_context():
         axes = _axes(title, lines, size=(4.0, 3.2))
-        axes.set(xlim=(-2, 102), ylim=(-2, 102), xlabel=x_label, ylabel=y_label)
+        axes.set(
+            xlim=(-2, 102), ylim=(lowest - margin, 100 + margin), xlabel=x_label, ylabel=y_label
+        )
         return _chart(title, axes, lines)
 
 
@@ -87,8 +94,8 @@ def _axes(title: str, lines: Sequence[Line], size: tuple[float, float]) -> Axes:
             color=line.colour,
             linewidth=1.7 if line.name else 0.8,
             linestyle="--" if line.dashed else "-",
-            marker="o" if line.dots else "",
-            markersize=3,
+            marker="o" if line.dots or line.marked else "",
+            markersize=7 if line.marked else 3,
         )
     return axes
 

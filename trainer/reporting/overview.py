@@ -23,6 +23,9 @@ _TITLES = {
     "attr_precision": "Attribute precision",
     "attr_recall": "Attribute recall",
     "attr_f1": "Attribute F1",
+    "accept.coverage": "Classes accepted",
+    "accept.precision": "Precision of those accepted",
+    "reject.share": "Rejected",
     "loss": "Loss",
 }
 
@@ -127,6 +130,11 @@ def cautions(results: Results) -> list[str]:
         notes.append(f"Prepare skipped {counted(skipped, 'row')} of the data; see the audit.")
     if copies := results.data.get("duplicates"):
         notes.append(f"The data has {counted(copies, 'duplicate image')}; see the audit.")
+    if corrections := results.data.get("corrections"):
+        notes.append(
+            f"The labels include {counted(corrections, 'correction')} from "
+            "curation/corrections.csv. Any made to test on a model's advice flatter that model."
+        )
     return notes
 
 

@@ -2,34 +2,23 @@
 
 import base64
 import hashlib
-from pathlib import Path
 from typing import Any
 
-from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from markupsafe import Markup
 
+from ..scoring.answers import HEAT_MAPS
 from ..scoring.attributes import attribute_table, averages
 from . import charts, confusions, mistakes, overview, settings
 from .config import ReportParams
 from .results import Results
-
-# A project's own template takes the place of ours.
-_TEMPLATES = (Path("plugins/report/templates"), Path(__file__).with_name("templates"))
+from .templating import environment, source_of
+from .triage import triage_section
 
 
 def render_page(results: Results, scores: list[overview.Score], params: ReportParams) -> str:
-    loader = FileSystemLoader(_TEMPLATES)
-    environment = Environment(
-        loader=loader,
-        autoescape=True,
-        undefined=StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-        keep_trailing_newline=True,
-    )
-    environment.filters["thousands"] = "{:,}".format
-    script, style = (loader.get_source(environment, name)[0] for name in ("page.js", "page.css"))
-    return environment.get_template("page.html").render(
+    script, style = source_of("page.js"), source_of("page.css")
+    page = environment().get_template("page.html")
+    return page.render(
         title=params.title,
         style=Markup(style),
         script=Markup(script),
@@ -54,7 +43,7 @@ def render_page(results: Results, scores: list[overview.Score], params: ReportPa
 def _in_depth(results: Results, pictures: int) -> dict[str, Any]:
     outcome, predictions = results.outcome, results.predictions
     if outcome is None or predictions is None:
-        return dict.fromkeys(("classes", "attributes", "curves", "mistakes"))
+        return dict.fromkeys(("classes", "attributes", "curves", "mistakes", "triage"))
     scores, thresholds = (
         results.scores[str(results.split)],
         results.details["decisions"]["thresholds"],
@@ -73,13 +62,12 @@ def _in_depth(results: Results, pictures: int) -> dict[str, Any]:
         "averages": averages(outcome),
         "left_out": overview.left_out(results),
     }
-    galleries = {
-        "Classes": mistakes.class_mistakes(results.pack, predictions, pictures),
-        "Attributes": mistakes.attribute_mistakes(results.pack, predictions, pictures),
-    }
     return {
         "classes": classes,
         "attributes": attributes,
         "curves": charts.precision_recall_charts(outcome) + charts.calibration_charts(results),
-        "mistakes": {title: found for title, found in galleries.items() if found},
+        "mistakes": mistakes.galleries(results, pictures),
+        "heat_maps": HEAT_MAPS,
+        "heat_note": results.details.get("heat_note"),
+        "triage": triage_section(results),
     }

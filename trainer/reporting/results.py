@@ -2,16 +2,20 @@
 
 import csv
 import json
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
+
+import numpy as np
+from safetensors.numpy import load
 
 from ..core.errors import UserError
 from ..core.files import from_cell, read_versioned
 from ..core.params import flatten
 from ..core.yaml12 import read_yaml
 from ..pack.reader import Pack
+from ..scoring.answers import HEAT_FILE
 from ..scoring.outcome import Outcome, outcome_of
 from ..scoring.predictions import Predictions, read_predictions
 
@@ -30,6 +34,7 @@ class Results:
     audit: list[dict[str, str]]
     split: str | None  # the one that is shown in depth; None if val and test are empty
     predictions: Predictions | None = None  # of that split, for the scored attributes
+    heat_maps: dict[str, np.ndarray] = field(default_factory=dict)  # by `heat_key`
 
     @cached_property
     def outcome(self) -> Outcome | None:
@@ -68,7 +73,11 @@ def _read(sections: dict[str, Any], wanted_split: str) -> Results:
         return results
     path = Path(f"artifacts/eval/{results.split}.parquet")
     predictions = read_predictions(path.read_bytes(), str(path))
-    return replace(results, predictions=predictions.limited(predictions.scored))
+    heat = path.with_name(HEAT_FILE)
+    heat_maps = load(heat.read_bytes()) if heat.is_file() else {}
+    return replace(
+        results, predictions=predictions.limited(predictions.scored), heat_maps=heat_maps
+    )
 
 
 def _json(path: str) -> dict[str, Any]:

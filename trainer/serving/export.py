@@ -1,81 +1,111 @@
-"""Writing a deployable model, and refusing one that disagrees with the trained model."""
+"""Writing a deployable model. It is made and checked in a draft, so a refusal writes nothing."""
 
 import shutil
 import tempfile
-from dataclasses import asdict, replace
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
-
-import numpy as np
 
 from ..core.errors import UserError, listed
-from ..core.files import atomic_file, read_versioned, write_json
-from ..decisions.rules import Decisions
-from ..inference.loop import infer
-from ..models.card import Card
+from ..core.files import atomic_file, read_versioned
+from ..decisions.reject import TrainingFeatures
 from ..models.store import load_model
 from ..runtime.device import using
 from . import graph
+from .export_checks import check_against_model, check_any_size
+from .manifest import (
+    EXPORT_FILE,
+    GRAPH_FILES,
+    ONNX_FILE,
+    VERSION,
+    Manifest,
+    read_manifest,
+    write_manifest,
+)
+from .trial_images import Photos
 
-VERSION = 1
-ABOUT_FILE = "export.json"
-TOLERANCE = 1e-4  # of a probability
-_GRAPH_FILES = ("model.onnx", "inference.json", "inference.pdmodel", "inference.pdiparams")
+Say = Callable[[str], None]
+
+
+@dataclass(frozen=True)
+class ExportOptions:
+    format: str  # onnx or paddle
+    any_size: bool = False
+    int8: bool = False
+    force: bool = False  # keep an int8 model that is clearly worse
 
 
 @using("cpu")
-def export_model(model: Path, kind: str, out: Path, images: np.ndarray) -> float:
-    """Export, try it on uint8 [images, height, width, 3], and give the largest difference."""
+def export_model(model: Path, out: Path, options: ExportOptions, photos: Photos, say: Say) -> None:
     _check_free(out)
-    card, network = load_model(model)
-    # Batches of two sizes show that the batch dimension is free.
-    images = images if len(images) > 2 else np.concatenate([images] * 3)
-    batches = [images[:1], images[1:]]
-    logits = np.concatenate(list(infer(network, batches)))
-    expected = replace(Decisions.of(card), postprocess=None).probabilities(card.space, logits)
+    manifest = replace(read_manifest(model), format=options.format)
+    if options.format == "onnx":
+        graph.require_onnx()
+    if options.int8:
+        from .int8 import calibration_pack, to_int8
+
+        pack = calibration_pack(model, manifest)
     with tempfile.TemporaryDirectory() as scratch:
         draft = Path(scratch)
-        run = {"paddle": graph.write_paddle, "onnx": graph.write_onnx}[kind](card, network, draft)
-        difference = float(np.abs(np.concatenate([run(b) for b in batches]) - expected).max())
-        if not difference <= TOLERANCE:
-            raise UserError(
-                f"The {kind} export disagrees with the trained model: probabilities differ by up "
-                f"to {difference:.2g}, and {TOLERANCE:g} is allowed. Nothing was written. "
-                "Try the other --format."
-            )
-        files = sorted(file.name for file in draft.iterdir())
-        for name in files:
-            with atomic_file(out / name) as target:
-                shutil.copyfile(draft / name, target)
-    for name in set(_GRAPH_FILES) - set(files):  # an earlier export's, which no longer fit
-        (out / name).unlink(missing_ok=True)
-    write_json(out / ABOUT_FILE, _about(card, kind, files))
-    return difference
+        manifest = _write_float(model, manifest, draft)
+        difference = check_against_model(model, draft, photos.sources)
+        say(
+            f"Checked on {len(photos.sources)} of the images in {photos.place}: "
+            f"{'before int8, ' if options.int8 else ''}probabilities are within {difference:.1e} "
+            "of the trained model's."
+        )
+        if options.int8:
+            manifest = to_int8(draft / ONNX_FILE, manifest, pack, options.force, say)
+        if options.any_size:
+            manifest = _to_any_size(draft / ONNX_FILE, manifest, photos, say)
+        _publish(draft, manifest, out)
 
 
 def _check_free(out: Path) -> None:
     """Only an earlier export is replaced."""
-    if (out / ABOUT_FILE).exists():
-        read_versioned(out / ABOUT_FILE, "model export", VERSION)
-    elif taken := [name for name in _GRAPH_FILES if (out / name).exists()]:
+    if (out / EXPORT_FILE).exists():
+        read_versioned(out / EXPORT_FILE, "model export", VERSION)
+    elif taken := [name for name in GRAPH_FILES if (out / name).exists()]:
         raise UserError(f"{out} has {listed(taken)}, not written by export. Choose another --out.")
 
 
-def _about(card: Card, kind: str, files: list[str]) -> dict[str, Any]:
-    space, preprocessing = card.space, card.preprocessing
-    return {
-        "format_version": VERSION,
-        "format": kind,
-        "files": files,
-        "input": {
-            "name": graph.INPUT,
-            "dtype": "uint8",
-            "shape": [None, preprocessing.height, preprocessing.width, 3],
-            "channels": "RGB",
-            "pack": card.pack,
-            "view": asdict(preprocessing),
-        },
-        "outputs": [*space.classes, *space.attribute_names],
-        "labels": space.to_json(),
-        "decisions": Decisions.of(card).to_json(space),
-    }
+def _write_float(model: Path, manifest: Manifest, draft: Path) -> Manifest:
+    training = TrainingFeatures.read(model) if manifest.rejects else None
+    deployed = graph.Deployed(manifest, load_model(model)[1], training)
+    if manifest.format == "onnx":
+        graph.write_onnx(deployed, draft)
+    else:
+        graph.write_paddle(deployed, draft)
+    manifest = replace(manifest, files=tuple(sorted(file.name for file in draft.iterdir())))
+    write_manifest(draft, manifest)
+    return manifest
+
+
+def _to_any_size(file: Path, manifest: Manifest, photos: Photos, say: Say) -> Manifest:
+    import onnx
+
+    from .any_size import resizer, with_resizer
+
+    fixed, front = file.read_bytes(), resizer(manifest.pack, manifest.preprocessing, graph.OPSET)
+    whole = with_resizer(onnx.load_from_string(fixed), front).SerializeToString()
+    same = check_any_size(manifest, front.SerializeToString(), fixed, whole, photos.sources)
+    say(f"Resized in the graph, {same} of those {len(photos.sources)} get the same answers.")
+    if manifest.pack["format"] == "jpeg":
+        say(
+            "Training saw its photos through the pack's JPEG, which no graph can repeat, so close "
+            "answers may differ. With data.pack.format raw they do not."
+        )
+    file.write_bytes(whole)
+    return replace(manifest, any_size=True)
+
+
+def _publish(draft: Path, manifest: Manifest, out: Path) -> None:
+    """An earlier export.json first stops naming files, so it never describes the new graph."""
+    if (out / EXPORT_FILE).exists():
+        write_manifest(out, replace(manifest, files=()))
+    for name in manifest.files:
+        with atomic_file(out / name) as target:
+            shutil.copyfile(draft / name, target)
+    for name in set(GRAPH_FILES) - set(manifest.files):  # an earlier export's, which no longer fit
+        (out / name).unlink(missing_ok=True)
+    write_manifest(out, manifest)

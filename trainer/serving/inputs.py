@@ -13,19 +13,25 @@ from ..core.errors import UserError, listed
 from ..images.decode import IMAGE_SUFFIXES, read_photo
 from ..images.walk import walk
 from ..models.card import Card
-from ..pack.codec import as_packed
+from ..pack.codec import Settings, as_packed
+from .manifest import Manifest
 
 Source = str | os.PathLike[str] | bytes | np.ndarray
 
 
-def model_input(card: Card, source: Source) -> np.ndarray:
+def model_input(model: Card | Manifest, source: Source) -> np.ndarray:
     """uint8 RGB [height, width, 3], by the very steps of prepare and evaluate."""
+    return model.preprocessing(packed_pixels(model.pack, source))
+
+
+def packed_pixels(settings: Settings, source: Source) -> np.ndarray:
+    """uint8 RGB, as a pack with these settings would hold the image."""
     if isinstance(source, np.ndarray):
         source = _as_file(source)
     if not isinstance(source, str | os.PathLike | bytes):
         raise TypeError(f"An image is a path, bytes or an array, not {type(source).__name__}.")
-    pixels = read_photo(source if isinstance(source, bytes) else Path(source), card.pack)[0]
-    return card.preprocessing(as_packed(pixels, card.pack))
+    pixels = read_photo(source if isinstance(source, bytes) else Path(source), settings)[0]
+    return as_packed(pixels, settings)
 
 
 def _as_file(pixels: np.ndarray) -> bytes:

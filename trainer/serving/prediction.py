@@ -1,12 +1,16 @@
-"""What a model says of one image. No Paddle."""
+"""What a model says of one image."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from itertools import compress
-
-import numpy as np
+from typing import Any
 
 from ..core.labels import LabelSpace
+from ..decisions.rules import Decisions
+from ..decisions.triage import DECISIONS
+from ..scoring.answers import answers_of, columns_of
 from ..scoring.outcome import find_attributes
+from .runners import Outputs
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -20,24 +24,42 @@ class Prediction:
     class_probabilities: dict[str, float] = field(default_factory=dict, repr=False)
     attribute_probabilities: dict[str, float] = field(default_factory=dict, repr=False)
     error: str | None = None
+    values: dict[str, str] = field(default_factory=dict, repr=False)  # by attribute
+    confidences: dict[str, float] = field(default_factory=dict, repr=False)  # of those values
+    decision: str | None = None  # accept, review or reject, for the class
+    decisions: dict[str, str] = field(default_factory=dict, repr=False)  # by attribute
 
 
 def decide(
-    space: LabelSpace, names: list[str | None], probabilities: np.ndarray, thresholds: np.ndarray
+    space: LabelSpace, decisions: Decisions, names: Sequence[str | None], outputs: Outputs
 ) -> list[Prediction]:
-    """One prediction for each row of [images, outputs], by the rules that evaluate scores."""
-    found = find_attributes(space, probabilities, thresholds)
-    predictions, count = [], len(space.classes)
-    for name, row, flags in zip(names, probabilities.tolist(), found, strict=True):
-        classes = dict(zip(space.classes, row[:count], strict=True))
+    """One prediction for each image, by the rules that evaluate scores."""
+    probabilities = decisions.finished(space, outputs.probabilities)
+    found = find_attributes(space, probabilities, decisions.thresholds)
+    answers = answers_of(space, probabilities, decisions.thresholds)
+    decided = decisions.triage(answers, outputs.distances)
+    columns, count, predictions = columns_of(space), len(space.classes), []
+    for i, (name, row) in enumerate(zip(names, probabilities.tolist(), strict=True)):
+        values: dict[Any, str] = {}  # by attribute, with the class under None
+        confidences: dict[Any, float] = {}
+        words: dict[Any, str] = {}
+        for column in columns:
+            cell = i, column.span.column
+            values[column.attribute] = column.values[answers.values[cell]]
+            confidences[column.attribute] = float(answers.confidences[cell])
+            words[column.attribute] = DECISIONS[decided[cell]]
         predictions.append(
             Prediction(
                 image=name,
-                label=max(classes, key=classes.__getitem__, default=None),
-                confidence=max(classes.values(), default=None),
-                attributes=tuple(compress(space.attribute_names, flags)),
-                class_probabilities=classes,
+                label=values.pop(None, None),
+                confidence=confidences.pop(None, None),
+                decision=words.pop(None, None),
+                attributes=tuple(compress(space.attribute_names, found[i])),
+                class_probabilities=dict(zip(space.classes, row[:count], strict=True)),
                 attribute_probabilities=dict(zip(space.attribute_names, row[count:], strict=True)),
+                values=values,
+                confidences=confidences,
+                decisions=words,
             )
         )
     return predictions

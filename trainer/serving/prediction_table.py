@@ -19,10 +19,13 @@ def row_writer(
 ) -> Callable[[Prediction], object]:
     """A function that adds one prediction to a `.csv` or `.jsonl` file."""
     classes = space.classes if every_class else ()
+    names = [attribute.name for attribute in space.attributes]
     columns = [
         *("image", "label", "confidence", "attributes"),
         *(ATTRIBUTE_PREFIX + name for name in space.attribute_names),
         *(CLASS_PREFIX + name for name in classes),
+        "decision",
+        *(f"{kind}:{name}" for name in names for kind in ("value", "confidence", "decision")),
     ]
 
     def cells(one: Prediction, attributes: object) -> list[object]:
@@ -30,6 +33,12 @@ def row_writer(
             *(one.image, one.label, one.confidence, attributes),
             *one.attribute_probabilities.values(),
             *(one.class_probabilities[name] for name in classes),
+            one.decision,
+            *(
+                kind[name]
+                for name in names
+                for kind in (one.values, one.confidences, one.decisions)
+            ),
         ]
 
     def json_line(one: Prediction) -> None:

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterable, Iterator
-from itertools import islice
+from itertools import groupby, islice
 from pathlib import Path
 from typing import get_args
 
@@ -10,18 +10,17 @@ import numpy as np
 
 from ..core.errors import UserError
 from ..core.threads import core_count, ordered_map
-from ..decisions.rules import Decisions, binary_outputs
+from ..decisions.rules import binary_outputs
 from ..images.decode import BadImage
-from ..models.card import read_card
 from ..runtime.config import DeviceName
-from ..runtime.cuda import forbid_tf32
-from ..runtime.startup import load_paddle_as_guest
-from .inputs import Source, model_input
+from .inputs import Source, model_input, packed_pixels
+from .manifest import read_manifest
 from .prediction import Prediction, decide
+from .runners import Outputs, open_runner
 
 
 class Predictor:
-    """Labels images with a model folder, such as `artifacts/release`.
+    """Labels images with a model folder, such as `artifacts/release`, or with an export.
 
     An image is a path, a file's bytes, or a uint8 RGB array of [height, width, 3].
     """
@@ -34,38 +33,28 @@ class Predictor:
         if not isinstance(batch_size, int) or batch_size < 1:
             raise UserError(f"batch_size is {batch_size!r}; expected a whole number from 1.")
         self._folder, self._batch_size = Path(model), batch_size
-        self._card = read_card(self._folder)
-        self._decisions = Decisions.of(self._card)
-        load_paddle_as_guest()
-        from ..cpu_kernels.fast_layers import speed_up
-        from ..models.store import load_model
-        from ..runtime.device import choose_device, using
-
-        self._device = choose_device(device, "The device option")
-        if self._device != "cpu":
-            forbid_tf32()
-        with using(self._device):
-            _, self._network = load_model(self._folder)
-            speed_up(self._network)
+        self._manifest = read_manifest(self._folder)
+        self._runner = open_runner(self._folder, self._manifest, device)
 
     @property
     def classes(self) -> tuple[str, ...]:
-        return self._card.space.classes
+        return self._manifest.space.classes
 
     @property
     def attributes(self) -> tuple[str, ...]:
         """Each binary attribute, and each value of the others, as in `colour=Red`."""
-        return tuple(self._card.space.attribute_names)
+        return tuple(self._manifest.space.attribute_names)
 
     @property
     def thresholds(self) -> dict[str, float]:
         """A binary attribute is found above this probability."""
-        positions = binary_outputs(self._card.space)
-        return {name: float(self._decisions.thresholds[i]) for name, i in positions.items()}
+        positions = binary_outputs(self._manifest.space)
+        thresholds = self._manifest.decisions.thresholds
+        return {name: float(thresholds[i]) for name, i in positions.items()}
 
     def predict(self, image: Source) -> Prediction:
         """One image's prediction. An unreadable image raises UserError."""
-        return self._run([(_name(image), model_input(self._card, image))])[0]
+        return self._run([(_name(image), self._pixels(image))])[0]
 
     def predict_many(self, images: Iterable[Source]) -> Iterator[Prediction]:
         """A prediction for each image, in order and as they come. Unreadable ones have `error`."""
@@ -77,7 +66,7 @@ class Predictor:
 
     def _read(self, image: Source) -> tuple[str | None, np.ndarray] | Prediction:
         try:
-            return _name(image), model_input(self._card, image)
+            return _name(image), self._pixels(image)
         except BadImage as error:
             return Prediction(image=_name(image), error=error.reason)
 
@@ -90,19 +79,21 @@ class Predictor:
             yield from (next(made) if isinstance(item, tuple) else item for item in batch)
 
     def _run(self, batch: list[tuple[str | None, np.ndarray]]) -> list[Prediction]:
-        from ..inference.loop import infer
-        from ..runtime.device import using
-
-        with using(self._device):
-            [logits] = infer(self._network, [np.stack([pixels for _, pixels in batch])])
-        if not np.isfinite(logits).all():
+        # Only a graph that resizes is given several shapes, and it takes one at a time.
+        alike = groupby((pixels for _, pixels in batch), key=np.shape)
+        outputs = Outputs.joined([self._runner(np.stack(list(group))) for _, group in alike])
+        manifest = self._manifest
+        if not outputs.fit(manifest):
             raise UserError(
-                f"The model {self._folder} gives outputs that are not numbers. "
-                "Its weights are damaged: copy the folder again."
+                f"The model {self._folder} gives outputs that are not numbers, or do not fit its "
+                "labels. Its weights are damaged: copy the folder again."
             )
-        space, decisions = self._card.space, self._decisions
-        probabilities = decisions.probabilities(space, logits)
-        return decide(space, [name for name, _ in batch], probabilities, decisions.thresholds)
+        return decide(manifest.space, manifest.decisions, [name for name, _ in batch], outputs)
+
+    def _pixels(self, image: Source) -> np.ndarray:
+        if self._manifest.any_size:  # the graph finds these small enough, and takes the last steps
+            return packed_pixels(self._manifest.pack, image)
+        return model_input(self._manifest, image)
 
 
 def _name(image: Source) -> str | None:

@@ -1,0 +1,130 @@
+"""Accept, review or reject: the thresholds, fitting them on val, and what they reach."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from ..core.errors import listed
+from ..core.labels import UNKNOWN, LabelSpace
+from ..scoring.answers import Answers, columns_of
+from ..scoring.ratios import percent
+from .accept import accept_threshold, images_needed
+from .reject import reject_threshold
+
+DECISIONS = ("accept", "review", "reject")
+ACCEPT, REVIEW, REJECT = range(3)
+
+
+@dataclass(frozen=True)
+class Triage:
+    """With no precision nothing goes to review, and with no share nothing is rejected."""
+
+    precision: float | None = None
+    confidence: float = 0.95
+    reject_share: float | None = None
+    # By column of the label matrix. One that is absent accepts nothing.
+    accept_from: Mapping[int, float] = field(default_factory=dict)
+    reject_above: float = math.inf
+
+    @property
+    def is_set(self) -> bool:
+        return self.precision is not None or self.reject_share is not None
+
+    def __call__(self, answers: Answers, distances: np.ndarray | None) -> np.ndarray:
+        """[images, 1 + attributes] of ACCEPT, REVIEW and REJECT."""
+        result = np.full(answers.values.shape, ACCEPT)
+        if self.precision is not None:
+            least = [self.accept_from.get(column, math.inf) for column in range(len(result.T))]
+            result[answers.confidences < least] = REVIEW
+        if distances is not None:
+            result[distances > self.reject_above] = REJECT
+        return result
+
+    def fitted(
+        self, space: LabelSpace, answers: Answers, labels: np.ndarray, distances: np.ndarray | None
+    ) -> tuple["Triage", list[str]]:
+        """The same aims with thresholds from these val images, and a line on each aim missed."""
+        triage, kept, notes = self, np.ones(len(labels), bool), []
+        if self.reject_share is not None and distances is not None:
+            triage = replace(self, reject_above=reject_threshold(distances, self.reject_share))
+            kept = distances <= triage.reject_above
+            if len(labels) < (needed := math.ceil(1 / self.reject_share) - 1):
+                notes.append(
+                    f"To reject only {100 * self.reject_share:g}% of new photos, val needs "
+                    f"{needed:,} images. With {len(labels):,}, expect {1 / (len(labels) + 1):.1%}."
+                )
+        if self.precision is None:
+            return triage, notes
+        risk, accept_from, counts = 1 - self.confidence, {}, {}
+        for column in columns_of(space):
+            i = column.span.column
+            rows = kept & (labels[:, i] != UNKNOWN)
+            right = answers.values[rows, i] == labels[rows, i]
+            least = accept_threshold(answers.confidences[rows, i], right, self.precision, risk)
+            if least is None:
+                counts[column] = len(right)
+            else:
+                accept_from[i] = least
+        missed = [(column.title, count) for column, count in counts.items()]
+        notes += _why_nothing(missed, self.precision, self.confidence)
+        return replace(triage, accept_from=accept_from), notes
+
+    def to_json(self, space: LabelSpace) -> dict[str, Any]:
+        least = {c.attribute: self.accept_from.get(c.span.column) for c in columns_of(space)}
+        accept = {"precision": self.precision, "confidence": self.confidence}
+        return {
+            "accept": self.precision
+            and accept | {"label": least.pop(None, None), "attributes": least},
+            "reject": self.reject_share
+            and {"share": self.reject_share, "distance": self.reject_above},
+        }
+
+    @staticmethod
+    def from_json(space: LabelSpace, about: Mapping[str, Any]) -> "Triage":
+        """Raises KeyError, TypeError or ValueError where `about` is damaged."""
+        triage = Triage()
+        if accept := about.get("accept"):
+            given = [accept["label"], *(accept["attributes"][a.name] for a in space.attributes)]
+            least = {i: float(value) for i, value in enumerate(given) if value is not None}
+            aims = float(accept["precision"]), float(accept["confidence"])
+            if not all(0 <= v <= 1 for v in least.values()) or not all(0 < v < 1 for v in aims):
+                raise ValueError("a number under `accept` is not from 0 to 1")
+            triage = Triage(*aims, accept_from=least)
+        if reject := about.get("reject"):
+            share, distance = float(reject["share"]), float(reject["distance"])
+            if not (0 < share < 1 and 0 <= distance < math.inf):
+                raise ValueError("a number under `reject` is out of range")
+            triage = replace(triage, reject_share=share, reject_above=distance)
+        return triage
+
+
+def _why_nothing(missed: list[tuple[str, int]], precision: float, confidence: float) -> list[str]:
+    """`missed` has each column with no threshold, and the val images that it had."""
+    needed, notes = images_needed(precision, 1 - confidence), []
+    aim = f"{100 * precision:g}% precision at {100 * confidence:g}% confidence"
+    if few := [f"{title} (has {count:,})" for title, count in missed if count < needed]:
+        notes.append(
+            f"Val is too small: {aim} needs {needed:,} labelled images with no mistake among "
+            f"them, and more with any. Nothing is accepted for: {listed(few)}. "
+            "Raise data.split.val, or lower evaluate.accept.precision."
+        )
+    if weak := [title for title, count in missed if count >= needed]:
+        notes.append(
+            f"Val's surest answers have too many mistakes to show {aim}, which needs {needed:,} "
+            f"images even with none. Nothing is accepted for: {listed(weak)}. Check those labels, "
+            "enlarge val, or lower evaluate.accept.precision."
+        )
+    return notes
+
+
+def reached(decided: np.ndarray, values: np.ndarray, labels: np.ndarray) -> dict[str, float]:
+    """One column's coverage, over its known labels, and its precision if it accepts any."""
+    known = labels != UNKNOWN
+    accepted = known & (decided == ACCEPT)
+    scores = {"coverage": percent(accepted.sum() / known.sum())} if known.any() else {}
+    if accepted.any():
+        scores["precision"] = percent((values == labels)[accepted].mean())
+    return scores

@@ -1,0 +1,37 @@
+"""The page of `oarlock explain`."""
+
+from dataclasses import dataclass
+
+from markupsafe import Markup
+
+from .templating import environment, source_of
+
+
+@dataclass(frozen=True)
+class Answer:
+    column: str
+    value: str
+    confidence: float  # percent
+    decision: str | None  # None where the model has no rule to review or reject by
+    heat: str | None  # a data: address
+
+
+@dataclass(frozen=True)
+class Neighbour:
+    image: str
+    picture: str
+    similarity: float  # the cosine between features
+    labels: dict[str, str]  # by column, those that are known
+
+
+@dataclass(frozen=True)
+class Explanation:
+    image: str
+    picture: str
+    answers: list[Answer]
+    neighbours: list[Neighbour]
+
+
+def render_explanations(model: str, photos: list[Explanation], notes: list[str]) -> str:
+    page, style = environment().get_template("explain.html"), Markup(source_of("page.css"))
+    return page.render(model=model, photos=photos, notes=notes, style=style)

@@ -1,0 +1,77 @@
+"""A model's answer in each column, the class and each attribute, with its confidence."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from ..core.labels import UNKNOWN, LabelSpace, Span
+
+# In artifacts/eval: a uint8 map of the whole photo under each `heat_key`, for the surest mistakes.
+HEAT_FILE = "heat-maps.safetensors"
+HEAT_MAPS = 24  # of the class's mistakes and of the attributes', in each split
+
+
+@dataclass(frozen=True)
+class Column:
+    attribute: str | None  # None for the class
+    values: tuple[str, ...]  # by their code in the label matrix
+    span: Span
+
+    @property
+    def title(self) -> str:
+        return "class" if self.attribute is None else self.attribute
+
+
+@dataclass(frozen=True)
+class Answers:
+    """Both are [images, 1 + attributes], like the label matrix."""
+
+    values: np.ndarray  # coded like the labels; UNKNOWN for the class where there are no classes
+    confidences: np.ndarray  # the probability of that value
+
+
+def columns_of(space: LabelSpace) -> list[Column]:
+    pairs = zip(space.attributes, space.spans, strict=True)
+    return [
+        *(Column(None, space.classes, span) for span in space.class_spans),
+        *(Column(one.name, one.values or ("no", "yes"), span) for one, span in pairs),
+    ]
+
+
+def answers_of(space: LabelSpace, probabilities: np.ndarray, thresholds: np.ndarray) -> Answers:
+    """The likeliest value, or for a binary attribute the side of its threshold."""
+    shape = (len(probabilities), 1 + len(space.attributes))
+    values, confidences = np.full(shape, UNKNOWN), np.zeros(shape)
+    for span in space.class_spans + space.many_valued:
+        own = probabilities[:, span.start : span.stop]
+        values[:, span.column], confidences[:, span.column] = own.argmax(axis=1), own.max(axis=1)
+    for span in space.binary:
+        yes = probabilities[:, span.start]
+        found = yes > thresholds[span.start - len(space.classes)]
+        values[:, span.column], confidences[:, span.column] = found, np.where(found, yes, 1 - yes)
+    return Answers(values, confidences)
+
+
+def surest_mistakes(
+    answers: Answers, labels: np.ndarray, columns: list[Column], most: int
+) -> list[tuple[int, Column]]:
+    """The row and the column of the most confident wrong answers, at most one an image."""
+    if not columns:
+        return []
+    own = [column.span.column for column in columns]
+    wrong = (labels != UNKNOWN) & (labels != answers.values)
+    sureness = np.where(wrong, answers.confidences, -1)[:, own]
+    worst = sureness.max(axis=1)
+    rows = np.argsort(-worst, kind="stable")[: min(most, (worst >= 0).sum())]
+    return [(int(row), columns[sureness[row].argmax()]) for row in rows]
+
+
+def galleries_of(space: LabelSpace) -> dict[str, list[Column]]:
+    """The columns whose mistakes are shown together, by title."""
+    columns, classes = columns_of(space), len(space.class_spans)
+    return {"Classes": columns[:classes], "Attributes": columns[classes:]}
+
+
+def heat_key(split: str, row: int, column: Column) -> str:
+    """`row` counts within the split."""
+    return f"{split}/{row}/{column.attribute or ''}"
