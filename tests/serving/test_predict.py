@@ -79,7 +79,7 @@ def test_predict_and_score_on_the_original_files_agree_with_evaluate(
             np.array(space.attribute_names)[outcome.found[n]]
         )
     wanted = json.loads(Path("metrics/eval.json").read_bytes())["test"]
-    del wanted["loss"]
+    del wanted["loss"], wanted["columns"]
     result = run("photos/labels.csv", "p.csv", "--threshold", "predicted", command=score)
     assert json.loads(result.stdout) == wanted
 
