@@ -104,7 +104,7 @@ UNREAD = {
     "ends in '.dcm'|ends in '.jpg'": ("l.csv", "image,label\nx/1.jpg,a\nx/3.jpg,b\n"),
     "old .xls": ("l.xls", b"\xd0\xcf\x11\xe0"),
     "--encoding": ("l.csv", "image,label\n1,кошка\n".encode("cp1251")),
-    "4 numbers on every line": ("boxes.txt", "1.png 3 1 9 8\n3.png 2 0 7 7\n"),
+    "4 numbers on a line": ("boxes.txt", "1.png 3 1 9 8\n3.png 2 0 7 7\n"),
     "not a list with an object": ("coco.json", json.dumps({"images": [{"file_name": "1.png"}]})),
     "no image with a tag": (
         "a.xml",

@@ -96,6 +96,8 @@ FILES = {
     "lines.json": "\n".join(json.dumps({"file_name": i, "labels": w}) for i, w in PAIRS),
     "annotations.xml": cvat(PAIRS),
     "long.csv": "image,tag\n" + "".join(f"{i},{name}\n" for i, w in PAIRS for name in w),
+    "numbered.csv": "image,Tag 1,Tag 2,Tag 3\n"
+    + "".join(f"{i},{','.join([*w, '', ''][:3])}\n" for i, w in PAIRS),
     "ticks.csv": "image,hat,bag,café\n"
     + "".join(f"{i},{'x' * a},{'✓' * b},{'1' * c}\n" for i, w in PAIRS for a, b, c in [flags(w)]),
     **{
@@ -124,6 +126,19 @@ def test_an_index_list_may_have_no_tags_a_number_in_a_path_and_its_pairs_far_dow
         {"0": 1, "1": 1},
         {"0": 0, "1": 0},
     )
+
+
+def test_a_comma_list_of_one_width_holds_attributes_whatever_its_numbers(root):
+    write_images(root, IMAGES[:2])
+    (root / "l.txt").write_text("0.png\t0,2,1\n1.png\t1,3,0\n")
+    result = packed(root, labels="l.txt", kinds={"attribute_1": "values"})
+    assert result.column("attribute_1") == ["2", "3"]
+
+
+def test_splits_that_share_file_names_have_no_several_labels(root):
+    write_images(root, [f"{split}/{n}.png" for split in ("train", "test") for n in (1, 2)])
+    (root / "t.csv").write_text("id,label,split\n1,a,train\n2,b,train\n1,b,test\n2,a,test\n")
+    assert guessed(root)[0].column("label") == list("abba")
 
 
 @given(st.lists(st.text("ab \"',;\\é猫[", min_size=1).map(lambda t: f"x{t}x"), max_size=4))

@@ -22,6 +22,12 @@ SEEDS = {
     "tags": "image,label,tags\n001,a,x;y\n002,b,['x']\n",
     "class list": "images/001.png 0\nimages/002.png 1\n",
     "attribute list": "images/001.png\t0,1,-1\nimages/002.png\t1,0,1\n",
+    "index list": "images/001.png 0 2\nimages/002.png 1\nimages/004.png 2 1 0\n",
+    "cells": 'image,label,a\n001,[\'a\'],"[1, 0, 0]"\n002,b,"{""choices"": [""x"", ""y""]}"\n',
+    "label studio": '[{"data": {"image": "001"}, "annotations": [{"result": [{"from_name": '
+    '"label", "value": {"choices": ["a"]}}]}]}, {"image": "002", "label": "b"}]',
+    "cvat": '<?xml version="1.0" encoding="utf-8"?><a><image name="001"><tag label="a"/></image>'
+    '<image name="002"><tag label="b"><attribute name="x">1</attribute></tag></image></a>',
     "celeba": "2\nBald Young\n001.png -1  1\n002.png  1 -1\n",
     "mat": mat(),
 }
@@ -53,7 +59,7 @@ def test_a_mutated_file_is_read_or_refused(tmp_path, form):
             assert any(place in str(error) for place in ("t.csv", "data."))
 
 
-@pytest.mark.parametrize("form", ["JPEG", "PNG", "WEBP", "BMP", "TIFF", "GIF"])
+@pytest.mark.parametrize("form", ["JPEG", "PNG", "WEBP", "BMP", "TIFF", "GIF", "JPEG2000", "PPM"])
 def test_a_mutated_image_is_decoded_or_refused(form):
     rng = random.Random(0)
     for _ in range(ROUNDS):

@@ -24,7 +24,7 @@ Format = Literal[
     "celeba",
     "cub",
 ]
-Kind = Literal["binary", "ticks", "values", "tags", "vector", "rows"]
+Kind = Literal["binary", "ticks", "values", "tags", "vector", "pooled"]
 
 
 class SplitFiles(Section):

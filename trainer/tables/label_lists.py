@@ -71,7 +71,8 @@ def read_paddleclas(file: TextFile, names: Sequence[str] | None) -> Table:
     if not widths:
         raise UserError(f"{file.path} has no line such as 'a.jpg 3' or 'a.jpg<tab>0,1,-1'.")
     width = widths[0][0]
-    tagged = _lists_tags(file, [labels for _, labels in pairs.values()])
+    commas = any(re.search(r",\s*[+\-]?[\d.e+]+,?$", words) for _, words in head)
+    tagged = _lists_tags(file, [labels for _, labels in pairs.values()], commas)
     if tagged:
         width = 1
     if width > 1 and names is not None and len(names) != width:
@@ -99,24 +100,21 @@ def read_paddleclas(file: TextFile, names: Sequence[str] | None) -> Table:
     return Table(file.path, "paddleclas", ("image", *columns), rows, notes=notes)
 
 
-def _lists_tags(file: TextFile, head: list[list[str]]) -> bool:
+def _lists_tags(file: TextFile, head: list[list[str]], commas: bool) -> bool:
     """Whether the numbers are the indices of an image's tags, and not one for each attribute."""
-    flags = sum(all(cells.value(n) in ("0", "1", "-1") for n in row) for row in head)
     width, count = Counter(map(len, head)).most_common(1)[0]
-    if width > 1 and 2 * flags > len(head) and (2 * count > len(head) or width > 2):
-        repeats = any(len(set(row)) < len(row) or "-1" in row for row in head)
-        if repeats or count == len(head):
+    repeats = any(len(set(row)) < len(row) or "-1" in row for row in head)
+    if width > 1 and (repeats or count >= (0.9 if commas else 1) * len(head)):
+        flags = sum(all(cells.value(n) in ("0", "1", "-1") for n in row) for row in head)
+        if commas or 2 * flags > len(head):
             return False
-    # A sorted list may have its first image with two tags far down.
-    pairs = filter(None, (_path_and_labels(words) for _, words in file.numbered()))
-    widths = Counter(len(labels) for _, labels in pairs)
-    if len(widths) == 1 and width > 1:
         raise UserError(
-            f"{file.path} has {width} numbers on every line, such as {' '.join(head[0][:8])}, and "
-            "no header to say what they are. Add a first line that names the columns. "
-            f"{OWN_READER}"
+            f"{file.path} has {width} numbers on a line, such as {' '.join(head[0][:8])}, and no "
+            f"header to say what they are. Add a first line that names the columns. {OWN_READER}"
         )
-    return widths.total() - widths[1] > 1  # a single such line is a slip
+    # A sorted list may have its first image with two tags far down. A single one is a slip.
+    pairs = filter(None, (_path_and_labels(words) for _, words in file.numbered()))
+    return len(list(islice((pair for pair in pairs if len(pair[1]) > 1), 2))) == 2
 
 
 def _path_and_labels(line: str) -> tuple[str, list[str]] | None:

@@ -1,24 +1,19 @@
 """Which column of a table is the split, the group, the class or an attribute."""
 
 import re
-from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from itertools import islice
 from typing import Any
 
 import numpy as np
 
 from ...core.errors import listed
-from ...core.labels import UNKNOWN
 from ...tables import cells
 from ...tables.table import Table
 from ..labels import tags
-from ..labels.columns import is_one_hot
-from ..labels.kinds import guessed_kind, known_counts
 from ..labels.layout import LIST_FORMATS, bookkeeping, is_row_number
-from ..listing import Column
 from .hints import Hints
+from .profile import Profile
 
 CLASS_NAMES = (
     *("label", "class", "class_name", "category", "target", "species", "labels", "label_name"),
@@ -28,8 +23,6 @@ SPLIT_NAMES = ("split", "set", "subset", "partition")
 GROUP_WORDS = "patient|subject|person|participant|lesion|study|case|slide|video|scene|session|group"
 _GROUP = re.compile(rf"({GROUP_WORDS}|identity|individual|product|item)(id|no|number|name|uid)?")
 _ID = re.compile(r"(^|[\W_])(?i:id)$|[a-z](ID|Id)$")
-_MEASURE = re.compile(r"(?i)(?<![a-z])(age|width|height|weight|price|[xy]_?m(in|ax))(?![a-z])")
-_MOST_CELLS = 2_000_000  # that are looked at
 _MOST_VALUES = 50  # of a column that is taken as an attribute
 _LEAST_GROUPS = 10  # with fewer, a split by group cannot keep its shares
 _MOST_SHOWN = 24
@@ -61,75 +54,6 @@ class Roles:
         }
 
 
-class _Profile:
-    """A table's columns but for the image's, and what each could be."""
-
-    def __init__(self, table: Table, image: str) -> None:
-        self.images, self.nested = Column(image), set[str]()
-        self.columns = {c: Column(c) for c in table.columns if c != image and not is_row_number(c)}
-        places = [(table.column(c, "data.labels"), self.columns[c]) for c in self.columns]
-        own = table.columns.index(image)
-        for row in islice(table.rows(), max(5000, _MOST_CELLS // len(table.columns))):
-            if not row.fault:
-                path = row.cells[own]
-                self.images.append(path if isinstance(path, str) else str(row.line))
-                for place, column in places:
-                    column.append(self._text(column, row.cells[place]))
-        self.rows = len(self.images.codes)
-        self.known = {c: known_counts(v, cells.UNKNOWN_WORDS) for c, v in self.columns.items()}
-        self.distinct = {c: len(set(map(cells.key, known))) for c, known in self.known.items()}
-        self.kinds = {c: guessed_kind(v, cells.UNKNOWN_WORDS) for c, v in self.columns.items()}
-
-    def _text(self, column: Column, cell: object) -> str:
-        try:
-            return "" if isinstance(cell, bytes) and len(cell) > 1000 else tags.cell_text(cell)
-        except tags.Nested:
-            self.nested.add(column.name)
-            return "{...}"
-
-    def repeats(self, name: str) -> bool:
-        return 1 < self.distinct[name] <= self.rows / 2
-
-    def is_numbers(self, name: str) -> bool:
-        return all(re.fullmatch(r"-?[\d.,]+", cells.value(text)) for text in self.known[name])
-
-    def is_measure(self, name: str) -> bool:
-        fractions = any(re.search("[.,]", cells.value(text)) for text in self.known[name])
-        return self.is_numbers(name) and (fractions or bool(_MEASURE.search(name)))
-
-    def is_joined(self, name: str) -> bool:
-        """Tags that prepare must be told of, since `hat bag` might be one value."""
-        mark = self.kinds[name] == "values" and tags.joining_mark(self.known[name])
-        return bool(mark) and sum(str(mark) in text for text in self.known[name]) > 1
-
-    def holds_several(self, name: str) -> bool:
-        known = self.known[name]
-        if self.kinds[name] == "vector":
-            return True
-        if self.kinds[name] != "tags" and not self.is_joined(name):
-            return False
-        between = tags.separator(known)  # free text has commas too, but its pieces do not repeat
-        uses = Counter(tag for text in known for tag in tags.tags_in(text, between))
-        recur = cells.key(name) == "tags" or max(uses.values(), default=0) > 1
-        return any(map(tags.is_list, known)) or (recur and len(uses) <= max(10, self.rows / 5))
-
-    def holds_one_in_a_list(self, name: str) -> bool:
-        """Such as `["cat"]`, or a one-hot vector."""
-        known = self.known[name]
-        if cells.key(name) == "tags" or not all(map(tags.is_list, known)):
-            return False
-        # Among tags, [0, 1] is two of them.
-        is_vector = self.kinds[name] == "vector"
-        return all(tags.one_label(t) and (is_vector or len(tags.items_in(t)) == 1) for t in known)
-
-    def is_one_hot(self, names: list[str]) -> bool:
-        labels = []
-        for column in map(self.columns.__getitem__, names):
-            meant = [UNKNOWN if cells.is_unknown(t) else cells.is_tick(t) for t in column.texts]
-            labels.append(np.array(meant, np.int8)[column.codes])
-        return len(names) > 1 and is_one_hot(np.stack(labels, axis=1))
-
-
 def guess_roles(table: Table, image: str, hints: Hints) -> Roles:
     def given(names: Iterable[str | None], option: str) -> list[str]:
         return [table.columns[table.column(name, option)] for name in names if name]
@@ -146,7 +70,7 @@ def guess_roles(table: Table, image: str, hints: Hints) -> Roles:
     if table.format in LIST_FORMATS and table.columns != ("image", "label"):
         roles.every_attribute = not roles.attributes
         return roles
-    profile = _Profile(table, image)
+    profile = Profile(table, image)
     taken = {*roles.label, *roles.attributes, roles.split, roles.group, *profile.nested}
     tools = bookkeeping(table)
     free = [c for c in profile.columns if profile.known[c] and c not in taken | tools]
@@ -155,17 +79,20 @@ def guess_roles(table: Table, image: str, hints: Hints) -> Roles:
         roles.split = split
     free = [name for name in free if name != split]
     groups = _group_columns(profile, free) if len(free) > 1 or roles.label else []
-    _choose_labels(profile, [name for name in free if name not in groups], roles, hints)
+    pooled = _numbered_tags(profile, free) if hints.attributes is None else []
+    _choose_labels(profile, [name for name in free if name not in groups + pooled], roles, hints)
+    roles.attributes += pooled
     if hints.group is None:
         _choose_group(profile, groups, roles)
-    if not named(table.columns, ["annotator"]):
-        _choose_rows(profile, roles, hints)
-    roles.kinds |= {name: "tags" for name in roles.attributes if profile.is_joined(name)}
+    roles.kinds = {name: "tags" for name in roles.attributes if profile.is_joined(name)}
+    roles.kinds |= dict.fromkeys(pooled, "pooled")
+    if not hints.label and all(map(is_row_number, tools)):  # else it may be a row an annotator
+        _pool_rows(profile, roles)
     roles.notes[:0] = _shown(profile, roles, tools)
     return roles
 
 
-def _split_column(profile: _Profile, free: list[str]) -> str | None:
+def _split_column(profile: Profile, free: list[str]) -> str | None:
     """A column named split is the split whatever it holds, so that a slip in it is told."""
     splits = []
     for name in free:
@@ -179,7 +106,7 @@ def _split_column(profile: _Profile, free: list[str]) -> str | None:
     return named(splits, SPLIT_NAMES) or next(iter(splits), None) or named(free, ["split"])
 
 
-def _group_columns(profile: _Profile, free: list[str]) -> list[str]:
+def _group_columns(profile: Profile, free: list[str]) -> list[str]:
     """Ids that several images share."""
     return [
         name
@@ -196,7 +123,7 @@ def _group_columns(profile: _Profile, free: list[str]) -> list[str]:
     ]
 
 
-def _choose_labels(profile: _Profile, free: list[str], roles: Roles, hints: Hints) -> None:
+def _choose_labels(profile: Profile, free: list[str], roles: Roles, hints: Hints) -> None:
     folds = [name for name in free if re.search(r"(?i)(?<![a-z])k?folds?$", name)]
     free = [name for name in free if name not in folds]
     binary = [name for name in free if profile.kinds[name] in ("binary", "ticks")]
@@ -213,7 +140,8 @@ def _choose_labels(profile: _Profile, free: list[str], roles: Roles, hints: Hint
         elif profile.is_one_hot(binary):
             roles.label = binary
         elif len(free) == 1 and not roles.attributes:
-            roles.label = single
+            is_caption = profile.distinct[free[0]] > max(20, 0.9 * profile.rows)
+            roles.label = [] if is_caption else single
         elif worded and len(binary) <= len(valued) and not named(several, CLASS_NAMES):
             roles.label = [max(worded, key=profile.distinct.__getitem__)]
     if hints.attributes is None:
@@ -226,12 +154,12 @@ def _choose_labels(profile: _Profile, free: list[str], roles: Roles, hints: Hint
         ]
 
 
-def _same(profile: _Profile, one: str, other: str) -> bool:
+def _same(profile: Profile, one: str, other: str) -> bool:
     a, b = profile.columns[one].codes, profile.columns[other].codes
     return np.array_equal(a, b)  # codes count up in the order of first appearance
 
 
-def _choose_group(profile: _Profile, groups: list[str], roles: Roles) -> None:
+def _choose_group(profile: Profile, groups: list[str], roles: Roles) -> None:
     classes = profile.distinct[roles.label[0]] if len(roles.label) == 1 else len(roles.label)
     sure = [
         name
@@ -248,18 +176,32 @@ def _choose_group(profile: _Profile, groups: list[str], roles: Roles) -> None:
         )
 
 
-def _choose_rows(profile: _Profile, roles: Roles, hints: Hints) -> None:
+def _pool_rows(profile: Profile, roles: Roles) -> None:
     """One row for each tag of an image."""
     names = [*roles.label, *roles.attributes]
-    if len(names) != 1 or hints.label or profile.kinds[names[0]] != "values":
+    if len(names) != 1 or profile.kinds[names[0]] != "values":
         return
-    pairs = np.unique(np.stack([profile.images.codes, profile.columns[names[0]].codes]), axis=1)
-    if (np.bincount(pairs[0]) > 1).mean() >= 0.1:
-        roles.label, roles.attributes, roles.kinds = [], names, {names[0]: "rows"}
-        roles.notes.append(f"Images have several rows, so each row gives a tag in '{names[0]}'.")
+    sides = [profile.columns[roles.split].codes] if roles.split else []  # they may share names
+    rows = np.stack([profile.images.codes, *sides, profile.columns[names[0]].codes])
+    labels = np.unique(np.unique(rows, axis=1)[:-1], axis=1, return_counts=True)[1]
+    if (labels > 1).mean() >= 0.1:
+        roles.label, roles.attributes, roles.kinds = [], names, {names[0]: "pooled"}
 
 
-def _shown(profile: _Profile, roles: Roles, tools: set[str]) -> list[str]:
+def _numbered_tags(profile: Profile, free: list[str]) -> list[str]:
+    """Such as tag1, tag2 and tag3, which share their values and are blank where tags run out."""
+    stems: dict[str, list[str]] = {}
+    for name in free:
+        if profile.kinds[name] == "values" and (stem := re.fullmatch(r"(\D+)\d+", name)):
+            stems.setdefault(cells.column_key(stem[1]), []).append(name)
+    for first, *rest in stems.values():
+        shares = rest and set(profile.known[first]) & set(profile.known[rest[0]])
+        if shares and "" in profile.columns[rest[-1]].texts and not profile.is_numbers(first):
+            return [first, *rest]
+    return []
+
+
+def _shown(profile: Profile, roles: Roles, tools: set[str]) -> list[str]:
     """The columns with a few values each, where there is more than one way to read them."""
     if len(profile.columns) == 1 and roles.label:
         return []

@@ -16,8 +16,9 @@ from ..findings import Audit
 from ..listing import Column, Entry, Listing
 from .layout import Layout, find_layout
 from .locate import BadRow, Locator, as_path
+from .pooled import pool_tags
 from .sources import Source, open_sources, within
-from .tags import Nested, cell_text, list_as_text
+from .tags import Nested, cell_text
 
 
 @dataclass(frozen=True)
@@ -58,9 +59,7 @@ def list_tables(tree: Tree, params: DataParams, audit: Audit) -> Listing:
     if not listing.entries and audit.count("bad"):
         such = f", such as {listed(tree.images, 2)}" if tree.images else ""
         listing.notes.append(f"{tree.root} holds {len(tree.images):,} images{such}.")
-    by_rows = {cells.column_key(name) for name, kind in params.kinds.items() if kind == "rows"}
-    if by_rows:
-        _gather_rows(listing, by_rows)
+    pool_tags(listing, params)
     used = {entry.file for entry in listing.entries if entry.file}
     for name in sorted(used) if tree.links and not params.follow_links else ():
         refuse_link(tree, name)
@@ -183,27 +182,6 @@ def one_hot_class(row: Row, columns: dict[str, int], unknown: Container[str]) ->
         found = listed(f"{name}={cells.text(known[name])[:20]}" for name in marked) or "no 1"
         raise BadRow("bad_label", f"the class's columns need exactly one 1, and have {found}")
     return "".join(marked)
-
-
-def _gather_rows(listing: Listing, by_rows: set[str]) -> None:
-    """Join the rows of one image that differ only in the columns of the kind `rows`."""
-    columns = [*([listing.classes] if listing.classes else []), *listing.attributes]
-    spread = [cells.column_key(column.name) in by_rows for column in columns]
-    texts = [[*column.texts] for column in columns]
-    codes = [column.codes for column in columns]
-    images: dict[object, list[int]] = {}
-    for row, entry in enumerate(listing.entries):
-        rest = (code[row] for code, is_tag in zip(codes, spread, strict=True) if not is_tag)
-        images.setdefault((entry.file or entry.name, entry.split, *rest), []).append(row)
-    joined = [Column(column.name) for column in columns]
-    for column, text, code, is_tag in zip(joined, texts, codes, spread, strict=True):
-        for rows in images.values():
-            found = sorted({text[code[row]] for row in rows})
-            known = [one for one in found if not cells.is_unknown(one)]
-            column.append(list_as_text(known) if is_tag and (known or found == [""]) else found[0])
-    listing.notes.append(f"{len(listing.entries):,} rows are joined into {len(images):,} images.")
-    listing.entries = [listing.entries[rows[0]] for rows in images.values()]
-    listing.classes, listing.attributes = joined.pop(0) if listing.classes else None, joined
 
 
 def _label(cell: object) -> str:

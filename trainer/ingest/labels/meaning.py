@@ -98,7 +98,7 @@ class ColumnReader:
             return self._binary(column, kind == "ticks")
         if kind == "vector":
             return self._vector(column)
-        if kind in ("tags", "rows"):
+        if kind in ("tags", "pooled"):
             return self._tags(column)
         known = known_counts(column, self.unknown)
         spelt = [cells.value(tags.shown(t)) if t in known else None for t in column.texts]

@@ -103,9 +103,10 @@ def shown(text: str) -> str:
 
 def looks_like_vectors(texts: Collection[str]) -> bool:
     """`texts` are a column's distinct known cells. A list of indices never repeats a number."""
-    vectors = [items_in(text) for text in texts]
-    if not all(cells.yes_no(n) is not None or cells.is_unknown(n) for v in vectors for n in v):
+    places = (place for text in texts for place in items_in(text))
+    if not all(cells.yes_no(place) is not None or cells.is_unknown(place) for place in places):
         return False
+    vectors = list(map(items_in, texts))
     if len(texts) > 1 and {len(vector) for vector in vectors} == {2}:
         return True
     return any(len(vector) > 2 and len(set(vector)) < len(vector) for vector in vectors)
