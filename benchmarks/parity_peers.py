@@ -55,13 +55,14 @@ def steadying_gains(folder: Path) -> dict[str, float]:
     names = {layer: f"{name}.weight" for name, layer in model.named_modules()}
 
     def steady(layer: torch.nn.Module, inputs: Any, maps: torch.Tensor) -> torch.Tensor:
-        gains[names[layer]] = round(1.5 / float(maps.std()), 2)
+        gains[names[layer]] = float(f"{1.5 / maps.std():.3g}")
         return maps * gains[names[layer]]
 
     for layer in names:
         if isinstance(layer, torch.nn.Conv2d) and layer.bias is None:
             layer.register_forward_hook(steady)
-    model(torch.from_numpy(made_images(64, 64)).permute(0, 3, 1, 2) / 64 - 2)
+    image = torch.from_numpy(made_images(64, 64)).permute(0, 3, 1, 2)
+    model(normalised(image, model.pretrained_cfg["mean"], model.pretrained_cfg["std"]))
     return gains
 
 
