@@ -121,6 +121,17 @@ def _offsets(length: int, side: int) -> np.ndarray:
     return np.eye(2 * side - 1)[(query - key).ravel() + side - 1]
 
 
+def _head_orders(windows: _Windows, heads: int) -> tuple[np.ndarray, np.ndarray]:
+    """To [windows, 3 * heads, area], and from [windows, heads, area] to [rows, columns, heads].
+
+    Transposes would do, but take five times as long as gathers on Paddle's CPU kernels.
+    """
+    count, area = windows.cells.shape
+    stacked = np.arange(count * area * 3 * heads).reshape(count, area, -1)
+    mixed = np.arange(count * heads * area).reshape(count, heads, area)
+    return stacked.swapaxes(1, 2), mixed.swapaxes(1, 2).reshape(-1, heads)[windows.places]
+
+
 def _attention(grid: Size, width: int, heads: int, side: int, shifted: bool) -> Any:
     import paddle
     from paddle import nn
@@ -130,6 +141,7 @@ def _attention(grid: Size, width: int, heads: int, side: int, shifted: bool) -> 
     windows = _windows(grid, side, shifted)
     (count, area), (rows, columns), offsets = windows.cells.shape, windows.shape, 2 * side - 1
     masked, head_width = bool(windows.mask.any()), width // heads
+    by_head, by_cell = _head_orders(windows, heads)
 
     class WindowAttention(nn.Layer):
         def __init__(self) -> None:
@@ -139,17 +151,17 @@ def _attention(grid: Size, width: int, heads: int, side: int, shifted: bool) -> 
             self.offset_bias = self.create_parameter([heads * offsets**2], None, None, False, small)
             self.qkv, self.proj = nn.Linear(width, 3 * width), nn.Linear(width, width)
             self.cut = Gather(windows.cells, math.prod(grid), width)
-            self.join = Gather(windows.places, count * area, width)
+            self.by_head = Gather(by_head, by_head.size, head_width)
+            self.by_cell = Gather(by_cell, count * heads * area, head_width)
             fixed = {"down": _offsets(rows, side), "across": _offsets(columns, side).T}
             for name, value in (fixed | {"mask": windows.mask[:, None]}).items():
                 self.register_buffer(name, paddle.to_tensor(value, "float32"), persistable=False)
 
         def forward(self, maps: paddle.Tensor) -> paddle.Tensor:
-            stacked = self.qkv(self.cut(maps)).reshape([-1, count, area, 3 * heads, head_width])
-            query, key, value = paddle.split(stacked.transpose([0, 1, 3, 2, 4]), 3, axis=2)
+            query, key, value = paddle.split(self.by_head(self.qkv(self.cut(maps))), 3, axis=2)
             scores = paddle.matmul(query * head_width**-0.5, key, transpose_y=True) + self._bias()
             mixed = paddle.matmul(nn.functional.softmax(scores), value)
-            return self.proj(self.join(mixed.transpose([0, 1, 3, 2, 4])))
+            return self.proj(self.by_cell(mixed).flatten(3))
 
         def _bias(self) -> paddle.Tensor:
             # Products, where a lookup would add up its gradient on a GPU in no fixed order.
