@@ -16,7 +16,7 @@ from trainer.compare.comparison import compare_predictions, difference
 from trainer.core.labels import Attribute, LabelSpace
 from trainer.intervals.bootstrap import clusters_of, draw, interval
 from trainer.intervals.seeds import Seeds
-from trainer.scoring.headline import headline
+from trainer.scoring.headline import SCORES, every_score
 from trainer.scoring.outcome import outcome_of, to_probabilities
 from trainer.scoring.predictions import Predictions
 
@@ -52,18 +52,21 @@ def coverage(
     resamples: int = RESAMPLES,
     rates: Sequence[float] = RATES,
     group: int = 1,
+    only: Sequence[str] = SCORES,
 ) -> dict[str, float]:
     """By score, the percentage of intervals that hold the difference on a million images."""
-    a, b = (headline(outcome_of(run)) for run in simulate(trials, 10**6, rates))
+    a, b = (every_score(outcome_of(run), only) for run in simulate(trials, 10**6, rates))
     hits: Counter[str] = Counter()
     for trial in range(trials):
         runs = simulate(trial, images, rates, group)
         clusters = clusters_of(runs[0].groups)
-        first, second = draw([outcome_of(run) for run in runs], clusters, resamples, trial, a)
+        first, second = draw([outcome_of(run) for run in runs], clusters, resamples, trial, only)
         for name in first:
             ends = interval(second[name] - first[name])
             hits[name] += ends["low"] <= b[name] - a[name] <= ends["high"]
-    return {name: round(100 * hits[name] / trials, 1) for name in a}
+        alone = interval(second["ma"])
+        hits["ma of one run"] += alone["low"] <= b["ma"] <= alone["high"]
+    return {name: round(100 * count / trials, 1) for name, count in hits.items()}
 
 
 def simulate_seeds(

@@ -137,5 +137,6 @@ def test_a_workspace_that_is_out_of_step_is_not_passed_off(run_compare):
     Path("params.yaml").write_text("model: {skill: 9.0}\n")
     result = run_compare("weak", "workspace", "--json")
     assert "older than its params.yaml (model.skill)" in result.stderr
+    assert run_compare("weak", "workspace", "--fail-if-worse").exit_code == 1
     Path("metrics/eval.json").write_text('{"test": {"acc1": 1}}')
     assert "dvc checkout" in run_compare("weak", "workspace").stderr

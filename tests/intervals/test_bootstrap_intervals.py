@@ -75,13 +75,13 @@ def test_rare_attributes_leave_each_score_near_the_middle_of_its_interval():
 
 
 def test_paired_interval_covers_the_true_difference_in_93_to_97_percent_of_trials():
-    covered = coverage(trials=600, images=300, resamples=320)
+    covered = coverage(trials=600, images=300, resamples=320, only=["acc1", "ma"])
     assert 93 <= covered["acc1"] <= 97
     assert 93 <= covered["ma"] <= 97
 
 
 def test_attributes_with_five_positives_are_covered():
-    assert coverage(trials=100, images=250, resamples=128, rates=(0.02,) * 3)["ma"] >= 92
+    assert coverage(100, 250, 128, rates=(0.02,) * 3, only=["ma"])["ma"] >= 92
 
 
 @pytest.mark.parametrize("seeds", [3, 5])

@@ -48,10 +48,12 @@ def compare(
         raise click.UsageError("--margin is a number of points, and goes with --fail-if-worse.")
     from ..compare import text
     from ..compare.gate import EXIT_CODE, apply_gate
-    from ..compare.job import compare_runs, require_slices
+    from ..compare.job import compare_runs, require_fresh, require_slices
     from ..compare.layout import as_markdown, as_text
 
     done = compare_runs(a, b, split, rescore, fetch)
+    if fail_if_worse:
+        require_fresh(done.b)
     if slices:
         require_slices(done.result)
     gate = apply_gate(done.result, margin or 0, slices) if fail_if_worse else None

@@ -45,6 +45,12 @@ def compare_runs(a: str, b: str, split: str, rescore: bool, fetch: bool) -> Comp
     return Compared(first, second, result, seed_commands([first, second], written, options))
 
 
+def require_fresh(side: Side) -> None:
+    """A gate must not pass a change that nobody has run."""
+    if stale := [note for run in side.runs for note in run.stale]:
+        raise UserError(f"The gate cannot judge B. {stale[0]}")
+
+
 def require_slices(result: Comparison) -> None:
     if not result.slices:
         raise UserError("--slices: the runs have none. Name a column in data.slices, and run B.")

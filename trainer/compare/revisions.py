@@ -25,7 +25,7 @@ class Run:
     predictions: Predictions
     sections: dict[str, Any]  # of its params
     inputs: dict[str, str]  # the hash of each code or data dependency
-    notes: list[str]
+    stale: list[str]  # a note, where its params.yaml has changed since it ran
     revision: str = WORKSPACE
     trained: np.ndarray | None = None  # short digests of its training images, where it has them
     pack: str | None = None  # the hash of artifacts/data
@@ -69,9 +69,9 @@ def load_run(store: Store, name: str, revision: str, split: str) -> Run:
     sections = {k: v for stage in used for k, v in stage["params"]["params.yaml"].items()}
     hashes = {dep["path"]: dep.get("md5") for stage in used for dep in stage["deps"]}
     inputs = {dep: md5 for dep, md5 in hashes.items() if not dep.startswith("artifacts/")}
-    notes = _stale(name, flatten(sections), files.get("params.yaml"))
+    stale = _stale(name, flatten(sections), files.get("params.yaml"))
     pack, has_test = hashes.get("artifacts/data"), "test" in (scores or [split])
-    return Run(name, predictions, sections, inputs, notes, revision, trained, pack, has_test)
+    return Run(name, predictions, sections, inputs, stale, revision, trained, pack, has_test)
 
 
 def differing(*runs: dict[str, Any]) -> list[str]:

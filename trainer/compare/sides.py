@@ -4,6 +4,7 @@ import re
 import shlex
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from itertools import count, islice
 from typing import Any
 
 import numpy as np
@@ -35,7 +36,7 @@ def side_of(runs: Iterable[Run]) -> Side:
     kept: list[Run] = []
     notes = []
     for run in runs:
-        notes += run.notes
+        notes += run.stale
         if twin := next((one for one in kept if _repeats(one, run)), None):
             notes.append(f"'{run.name}' has the very outputs of '{twin.name}', and counts once.")
         else:
@@ -63,13 +64,14 @@ def _repeats(a: Run, b: Run) -> bool:
 def seed_commands(sides: Sequence[Side], written: dict[str, Any], options: str) -> list[str]:
     """What brings each side of one run to three, from a workspace whose params are `written`."""
     commands, arguments = [], []
+    # No seed serves both sides, since the interval takes their luck to be independent.
+    unused = count(1 + max(int(run.params.get(SEED, 0)) for side in sides for run in side.runs))
     for side, letter in zip(sides, "ab", strict=True):
         names = side.names
         if len(names) == 1:
             run = side.runs[0]
             stem = re.sub(r"\W+", "-", run.name).strip("-") or letter
-            first = int(run.params.get(SEED, 0)) + 1
-            seeds = ",".join(str(first + i) for i in range(_MORE_SEEDS))
+            seeds = ",".join(map(str, islice(unused, _MORE_SEEDS)))
             changes = [*_overrides(run, written), f"{SEED}={seeds}"]
             words = [word for change in changes for word in ("-S", change)]
             commands.append(f"dvc exp run --queue -n {stem}-seed {shlex.join(words)}")

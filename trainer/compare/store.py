@@ -48,9 +48,9 @@ class Store:
         files = {}
         if revision == WORKSPACE and not self.fetch:
             return {p: (self.root / p).read_bytes() for p in paths if (self.root / p).is_file()}
-        with self._at(revision) as (files_of, absent):
+        with self._at(revision) as files_of:
             for path in paths:
-                with suppress(*absent):
+                with self._maybe():
                     files[path] = files_of.read_bytes(f"/{path}")
         return files
 
@@ -58,7 +58,7 @@ class Store:
         """A folder's files, copied into `scratch` unless the workspace has them."""
         if revision == WORKSPACE and (self.root / path).is_dir():
             return self.root / path
-        with self._at(revision) as (files_of, absent), suppress(*absent):
+        with self._at(revision) as files_of, self._maybe():
             for file in files_of.find(f"/{path}"):
                 copy = scratch / file.lstrip("/")
                 copy.parent.mkdir(parents=True, exist_ok=True)
@@ -80,17 +80,31 @@ class Store:
         )
 
     @contextmanager
-    def _at(self, revision: str) -> Iterator[tuple[Any, tuple[type[Exception], ...]]]:
-        """DVC's file system at a revision, and what it raises for a file that it lacks."""
+    def _at(self, revision: str) -> Iterator[Any]:
+        """DVC's file system at a revision."""
+        from dvc.exceptions import DvcException
+
+        try:
+            with self._repo.switch(revision):
+                yield self._repo.dvcfs.fs
+        except DvcException as error:
+            raise UserError(f"DVC cannot open '{revision}': {error}") from None
+
+    @contextmanager
+    def _maybe(self) -> Iterator[None]:
+        """Passes over a file that is not there, but not over a remote that fails."""
         from dvc.exceptions import DvcException
         from dvc_data.index import DataIndexDirError
 
-        absent = (FileNotFoundError, DataIndexDirError, *(() if self.fetch else (DvcException,)))
         try:
-            with self._repo.switch(revision):
-                yield self._repo.dvcfs.fs, absent
-        except DvcException as error:
-            raise UserError(f"DVC cannot open '{revision}': {error}") from None
+            yield
+        except Exception as error:  # each kind of remote has its own exceptions
+            is_wrapped = isinstance(error, DataIndexDirError)
+            cause = (error.__cause__ or FileNotFoundError()) if is_wrapped else error
+            if self.fetch and not isinstance(cause, FileNotFoundError):
+                raise UserError(f"--fetch cannot read DVC's remote: {cause}") from None
+            if not isinstance(error, OSError | DvcException | DataIndexDirError):
+                raise
 
     def _exists(self, name: str) -> bool:
         from dvc.scm import RevError, resolve_rev

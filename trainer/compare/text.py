@@ -13,7 +13,7 @@ from .sides import Side
 
 _MOST_ROWS = 5
 _FLIPS = {"class": "the class", "attributes": "every attribute"}
-_RESCORE = "They may mislead: --rescore runs A's model on all of B's images."
+_RESCORE = "That may mislead: --rescore runs A's model on all of B's images."
 
 
 def describe(
@@ -21,7 +21,7 @@ def describe(
 ) -> list[Block]:
     """`more_seeds` are the commands that give each side three runs."""
     return [
-        [f"Warning: {result.warning} {_RESCORE}"] if result.warning else [],
+        _warning(result),
         [(f"{letter}: ", Name(listed(side.names, 10))) for letter, side in (("A", a), ("B", b))],
         *_causes(a, b),
         _scores(result),
@@ -39,8 +39,7 @@ def describe(
 
 def cautions(a: Side, b: Side, result: Comparison) -> list[Line]:
     """What goes beside JSON."""
-    warning = [f"Warning: {result.warning} {_RESCORE}"] if result.warning else []
-    return [*warning, *(f"Note: {note}" for note in _notes(a, b, result))]
+    return [*_warning(result), *(f"Note: {note}" for note in _notes(a, b, result))]
 
 
 def gate_lines(gate: Gate, result: Comparison) -> list[Line]:
@@ -57,6 +56,10 @@ def gate_lines(gate: Gate, result: Comparison) -> list[Line]:
 def shown(values: Sequence[Any]) -> Name:
     """A param's values, each once."""
     return Name(", ".join(dict.fromkeys(json.dumps(v, ensure_ascii=False) for v in values)))
+
+
+def _warning(result: Comparison) -> list[Line]:
+    return [f"Warning: {result.warning}", _RESCORE] if result.warning else []
 
 
 def _notes(a: Side, b: Side, result: Comparison) -> list[str]:
@@ -107,11 +110,11 @@ def _scope(a: Side, b: Side, split: str, more_seeds: Sequence[str]) -> list[Bloc
         "These verdicts are about these two models, not about the change: the intervals cover",
         f"the sampling of {split} images, not training seeds.",
     ]
-    if first.recipe == second.recipe:
-        luck = "The runs differ in their seed alone, so any difference is the seed's luck."
-        return [[*lines, luck] if first.params != second.params else lines]
     title = "To judge the change, run more seeds"
-    if first.inputs != second.inputs:
+    if first.recipe == second.recipe and first.params != second.params:
+        lines.append("The runs differ in their seed alone, so any difference is the seed's luck.")
+        title = "To see the seeds' spread, run more"
+    elif first.inputs != second.inputs:
         title += ", queueing each side's with its own code and data checked out"
     return [lines, Commands(f"{title}:", more_seeds)]
 

@@ -33,8 +33,7 @@ def unseen_noise(
     known, noise = outcome.truth != UNKNOWN, {}
     by_image = [name for name in names if name.startswith("attr_")]
     if by_image:
-        answers = np.sort(np.packbits(outcome.found & known, axis=0), axis=1)  # in any column order
-        noise = dict.fromkeys(by_image, spread(known.any(axis=1)) * normal(answers))
+        noise = dict.fromkeys(by_image, spread(known.any(axis=1)) * normal(outcome.found & known))
     scorable = np.flatnonzero(count(outcome).scorable)
     for i in scorable:
         truth = outcome.truth[:, i]
