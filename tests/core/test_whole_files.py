@@ -6,7 +6,15 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.support.projects import ROOT
-from trainer.core.files import as_cell, atomic_file, atomic_folder, from_cell, write_text
+from trainer.core.files import (
+    as_cell,
+    atomic_file,
+    atomic_folder,
+    from_cell,
+    remove_dead_drafts,
+    scratch_folder,
+    write_text,
+)
 from trainer.runtime.cpu import mkl_level
 
 
@@ -51,6 +59,15 @@ def test_only_the_draft_of_a_writer_that_has_died_is_removed(tmp_path):
         writer.kill()
     write_text(tmp_path / "b", "")
     assert sorted(path.name for path in tmp_path.iterdir()) == [".theirs.4000000.draft", "b"]
+
+
+def test_dead_drafts_go_at_any_depth_and_a_live_scratch_folder_stays(tmp_path):
+    (tmp_path / "a/b/.000003.1f.draft").mkdir(parents=True)
+    (tmp_path / "a/b/.000003.1f.lock.draft").touch()
+    with scratch_folder(tmp_path / "a") as live:
+        remove_dead_drafts(tmp_path)
+        assert live.is_dir()
+    assert [path.name for path in tmp_path.rglob("*")] == ["a", "b"]
 
 
 @pytest.mark.parametrize(

@@ -27,6 +27,12 @@ def test_runs_take_their_experiments_names_and_none_hides_another(tmp_path):
     assert list(named_logs(tmp_path)) == ["fast", "twice-b", "twice-c", "workspace-d", "_x"]
 
 
+def test_names_suit_a_disk_that_ignores_case_and_reserves_some(tmp_path):
+    for folder, name in zip("abcde", ["LR", "lr", "aux", "Nul.2", "auxiliary."], strict=True):
+        write_run(tmp_path, folder, name)
+    assert list(named_logs(tmp_path)) == ["LR-a", "lr-b", "_aux", "_Nul.2", "auxiliary"]
+
+
 def test_board_serves_runs_on_loopback_only_with_no_telemetry(tmp_path):
     write_run(tmp_path, "a", "first")
     command = [sys.executable, "-m", "oarlock", "board", "--port", "0", "--runs", tmp_path]
@@ -36,9 +42,11 @@ def test_board_serves_runs_on_loopback_only_with_no_telemetry(tmp_path):
         try:
             url = server.stdout.readline().split()[3]
             write_run(tmp_path, "b", "later")
+            with LogWriter(str(tmp_path / "a"), file_name="vdlrecords.oarlock.log") as writer:
+                writer.add_scalar("loss", 0.125, 2)
             assert sorted(json.load(fetch(f"{url}app/api/runs"))["data"]) == ["./first", "./later"]
             points = json.load(fetch(f"{url}app/api/scalar/list?run=./first&tag=loss"))["data"]
-            assert [point[1:] for point in points] == [[1, 0.25]]
+            assert [point[1:] for point in points] == [[1, 0.25], [2, 0.125]]
             assert b"63a600296f8a" not in fetch(f"{url}app/__snowpack__/env.local.js").read()
             sockets = psutil.Process(server.pid).net_connections()
             assert {one.laddr.ip for one in sockets} == {"127.0.0.1"}

@@ -1,7 +1,7 @@
 """oarlock init."""
 
 import csv
-import shlex
+import os
 import shutil
 import sys
 from collections.abc import Sequence
@@ -10,7 +10,7 @@ from typing import Any
 
 import click
 
-from ..core.console import printable
+from ..core.console import printable, shell_words
 from ..ingest.guess import Hints
 from ..project.create import create_project
 
@@ -73,7 +73,7 @@ def init(
         raise click.UsageError(f"--{given[0]} describes the folder in --data. Give that too.")
     lines = create_project(folder, data, recipe, _hints(told, data), minutes, track_data)
     print("\n".join(map(printable, [f"Wrote a project in {folder}.", *lines])))
-    print(f"\nNext:\n  {' && '.join(_next_commands(folder))}")
+    print("\n  ".join(["\nNext:", *map(printable, _next_commands(folder))]))
 
 
 def _hints(told: dict[str, Any], data: Path | None) -> Hints:
@@ -103,9 +103,11 @@ def _hints(told: dict[str, Any], data: Path | None) -> Hints:
 
 
 def _next_commands(folder: Path) -> list[str]:
-    commands = [] if folder.resolve() == Path.cwd() else [f"cd {shlex.quote(str(folder))}"]
+    """One to a line, since Windows PowerShell has no `&&`."""
+    commands = [] if folder.resolve() == Path.cwd() else [shell_words("cd", folder.as_posix())]
     # dvc.yaml's commands call `python`, which must be the one that has Oarlock's dependencies.
     here, found = Path(sys.executable).parent, shutil.which("python")
     if not (found and Path(found).parent.samefile(here)) and (here / "activate").is_file():
-        commands.insert(0, f"source {shlex.quote(str(here / 'activate'))}")
+        script = shell_words((here / "activate").as_posix())
+        commands.insert(0, script.replace("/", "\\") if os.name == "nt" else f"source {script}")
     return [*commands, "dvc repro"]

@@ -7,6 +7,8 @@ import click
 
 from ..core.code import digest_file, stage_digest
 from ..core.errors import UserError, plain_errors
+from ..core.files import remove_dead_drafts
+from ..core.places import real_project
 from ..core.process import own_the_process
 
 
@@ -16,6 +18,8 @@ def stage_command(stage: str) -> click.Command:
     def command() -> None:
         own_the_process()
         _check_installed(stage)
+        # A killed job may have been the last to write to a cache or a run's folder.
+        remove_dead_drafts(real_project() / "runs")
         from ..pipeline.check import checked_params
 
         params = checked_params()

@@ -1,5 +1,7 @@
-"""Progress: a bar on a terminal, and an occasional plain line elsewhere."""
+"""What a terminal is shown: users' text, commands to paste, and progress."""
 
+import re
+import shlex
 import sys
 import time
 from collections.abc import Iterable, Iterator
@@ -15,6 +17,17 @@ _SECONDS_BETWEEN_LINES = 10
 def printable(text: str) -> str:
     """A user's text must not be able to send control codes to the terminal."""
     return "".join(repr(c)[1:-1] if c < " " or "\x7f" <= c <= "\x9f" else c for c in text)
+
+
+def shell_words(*words: str) -> str:
+    """Part of a command to paste. It has double quotes where it can: cmd.exe knows no others."""
+
+    def quoted(word: str) -> str:
+        if re.fullmatch(r"[\w%+=:,./-]+", word):
+            return word
+        return shlex.quote(word) if re.search(r'[$`"\\!]', word) else f'"{word}"'
+
+    return " ".join(map(quoted, words))
 
 
 def progress_bar() -> "Progress":
@@ -39,7 +52,7 @@ def progress_bar() -> "Progress":
 
 
 def track(items: Iterable[T], title: str, total: int | None = None) -> Iterator[T]:
-    """Yield `items`, and show how far they have come."""
+    """Yield `items`, and show how far they have come: off a terminal, in an occasional line."""
     if sys.stdout.isatty():
         with progress_bar() as bar:
             task = bar.add_task(title, total=total)

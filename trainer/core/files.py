@@ -58,6 +58,29 @@ def atomic_folder(path: Path) -> Iterator[Path]:
 
 
 @contextmanager
+def scratch_folder(parent: Path) -> Iterator[Path]:
+    """Yield a private folder that goes with the block; after a kill, with the next one there."""
+    with _draft(parent / "oarlock") as draft:
+        draft.mkdir(0o700)
+        yield draft
+
+
+def remove_dead_drafts(tree: Path) -> None:
+    """Clear up after killed writers, in a folder and all below it."""
+    for folder, _, _ in os.walk(tree):  # which passes over a folder that a live job has deleted
+        _remove_dead_drafts_in(Path(folder))
+
+
+def _remove_dead_drafts_in(folder: Path) -> None:
+    with suppress(OSError):
+        for lock in folder.glob(f".*{_LOCK}"):
+            with suppress(OSError):  # filelock's Timeout is one: its writer lives
+                with FileLock(lock, timeout=0):
+                    _remove(lock.with_name(lock.name.removesuffix(_LOCK) + _DRAFT))
+                lock.unlink()
+
+
+@contextmanager
 def _draft(path: Path) -> Iterator[Path]:
     """An unused name beside `path`, with a lock that the kernel drops when this process ends.
 
@@ -65,11 +88,7 @@ def _draft(path: Path) -> Iterator[Path]:
     nothing to another container.
     """
     path.parent.mkdir(parents=True, exist_ok=True)
-    for lock in path.parent.glob(f".*{_LOCK}"):
-        with suppress(OSError):  # filelock's Timeout is one: its writer lives
-            with FileLock(lock, timeout=0):
-                _remove(lock.with_name(lock.name.removesuffix(_LOCK) + _DRAFT))
-            lock.unlink()
+    _remove_dead_drafts_in(path.parent)
     stem = f".{path.name[:40]}.{uuid.uuid4().hex[:12]}"
     draft, lock = path.with_name(stem + _DRAFT), path.with_name(stem + _LOCK)
     try:

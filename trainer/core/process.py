@@ -11,5 +11,9 @@ def own_the_process() -> None:
     # Loader threads already use the cores; OpenCV's own pool would only fight them.
     os.environ.setdefault("OPENCV_FOR_THREADS_NUM", "1")
     warnings.filterwarnings("ignore", module=r"PIL\.")  # damaged metadata, and large images
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")  # a pipe's code page may lack a label
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            # Windows would give a file or a pipe its code page, which may lack a label's letters.
+            stream.reconfigure(
+                encoding=None if stream.isatty() else "utf-8", errors="backslashreplace"
+            )

@@ -13,6 +13,7 @@ from pathlib import Path
 import psutil
 
 from ..core.errors import Interrupted, UserError
+from ..core.files import scratch_folder
 from ..core.places import is_installed
 from ..runtime.config import RuntimeParams
 from ..runtime.stopping import StopRequest
@@ -35,7 +36,7 @@ def supervise(module: str, payload: str, count: int, runtime: RuntimeParams) -> 
     stop = StopRequest()
     with ExitStack() as stack:
         watchdog = stack.enter_context(closing(Watchdog(runtime)))
-        folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="oarlock-")))
+        folder = stack.enter_context(scratch_folder(Path(tempfile.gettempdir())))
         (folder / "payload").write_text(payload, "utf-8")
         stack.enter_context(stop.deferred())
         if runtime.nodes == 1:

@@ -1,8 +1,8 @@
 """Whether files under data/weights/, which git ignores, will reach a queue and a remote."""
 
-import shlex
 from pathlib import Path
 
+from ..core.console import shell_words
 from ..core.errors import UserError
 from ..core.places import real_project
 from ..models.config import WEIGHTS_FOLDER
@@ -14,7 +14,7 @@ def check_under_dvc(path: Path, key: str) -> None:
     tracked = any(Path(f"{place}.dvc").is_file() for place in (path, *path.parents))
     if tracked or not Path(".dvc").is_dir():
         return
-    name = shlex.quote(top.as_posix())
+    name = shell_words(top.as_posix())
     mend = f"Run `dvc add {name}`, and commit {name}.dvc."
     if not path.exists() and (real_project() / path).exists():
         raise UserError(f"{key}: {path} is not under DVC, so this experiment lacks it. {mend}")

@@ -78,7 +78,7 @@ def _check_free(folder: Path, names: list[str]) -> None:
             f"{folder} is a project already. To update it, run `oarlock upgrade` there."
         )
     needed = [name for name in names if not name.startswith(_SPARE)]
-    parents = sorted({str(parent) for name in names for parent in Path(name).parents})
+    parents = sorted({parent.as_posix() for name in names for parent in Path(name).parents})
     taken = [name for name in needed if os.path.lexists(folder / name)]
     taken += [n for n in parents if os.path.lexists(folder / n) and not (folder / n).is_dir()]
     if taken:

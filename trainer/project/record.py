@@ -42,7 +42,7 @@ def read_record(project: Path, name: str) -> Record:
     about = read_versioned(project / name, "project", _VERSION)
     try:
         record = Record(str(about["oarlock"]), dict(about["files"]))
-        if any(Path(file).is_absolute() or ".." in Path(file).parts for file in record.digests):
+        if any(Path(file).anchor or ".." in Path(file).parts for file in record.digests):
             raise ValueError
     except (KeyError, TypeError, ValueError):
         raise UserError(

@@ -23,10 +23,11 @@ def put_under_git(project: Path, names: list[str], data: Path | None) -> list[st
     if fresh:
         _must(_git(project, "init", "--quiet"))
     notes = _stand_in_identity(project, fresh)
-    if data and not _git(project, "ls-files", "--", str(data), f"{data}.dvc").stdout:
+    name = data.as_posix() if data else ""
+    if data and not _git(project, "ls-files", "--", name, f"{name}.dvc").stdout:
         # A queued experiment runs in a copy that has only what git or DVC tracks.
         track_with_dvc(project, data)
-        notes.append(f"DVC now tracks {data}, through {data}.dvc.")
+        notes.append(f"DVC now tracks {name}, through {name}.dvc.")
     # --force: a pattern such as `data/` or `*.json` in the user's ignore files would lose some.
     _must(_git(project, "add", "--force", "--", *names))
     message = "Start an Oarlock project"
@@ -38,8 +39,8 @@ def put_under_git(project: Path, names: list[str], data: Path | None) -> list[st
 def track_with_dvc(project: Path, path: Path) -> None:
     """`dvc add` a path in the project, and stage the files that this writes."""
     _must(_run(project, sys.executable, "-m", "dvc", "add", "--quiet", "--", str(path)))
-    ignore = path.parent / ".gitignore"
-    names = [f"{path}.dvc", *([str(ignore)] if (project / ignore).exists() else [])]
+    ignore = (path.parent / ".gitignore").as_posix()
+    names = [f"{path.as_posix()}.dvc", *([ignore] if (project / ignore).exists() else [])]
     _must(_git(project, "add", "--force", "--", *names))
 
 
@@ -66,7 +67,7 @@ def _run(project: Path, *command: str) -> subprocess.CompletedProcess[str]:
     other = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE")
     env = {name: value for name, value in os.environ.items() if name not in other}
     return subprocess.run(
-        command, cwd=project, env=env, capture_output=True, text=True, errors="replace"
+        command, cwd=project, env=env, capture_output=True, encoding="utf-8", errors="replace"
     )
 
 

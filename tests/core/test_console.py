@@ -1,0 +1,33 @@
+"""Printed commands, and the progress bar."""
+
+import io
+import shutil
+import subprocess
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from rich.console import Console
+
+from trainer.core.console import progress_bar, shell_words
+
+
+@given(st.lists(st.text("a ,*'\"$`\\!&;照~#{}", max_size=4), min_size=1, max_size=20))
+@pytest.mark.skipif(not shutil.which("bash"), reason="needs bash")
+def test_a_shell_reads_printed_words_as_they_were(words):
+    script = f"printf '%s\\n' {shell_words(*words)}"
+    assert subprocess.check_output(["bash", "-c", script]).decode().splitlines() == words
+
+
+def test_ordinary_words_get_quotes_that_cmd_knows():
+    assert shell_words("cd", "my photos", "lr-*", "照片") == 'cd "my photos" "lr-*" 照片'
+
+
+def test_a_narrow_terminal_shows_the_count_and_all_of_a_long_note():
+    bar, screen = progress_bar(), io.StringIO()
+    note = " ".join(f"[red]term{number}" for number in range(20))
+    bar.add_task("epoch 2/6", total=113, completed=40, note=note)
+    Console(file=screen, width=60).print(bar)
+    first, *rest = screen.getvalue().splitlines()
+    assert "epoch 2/6" in first and "40/113" in first
+    assert " ".join(rest).split() == note.split()
