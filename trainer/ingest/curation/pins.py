@@ -43,26 +43,7 @@ def read_pins(path: Path) -> list[Line]:
 
 def pinned_sides(lines: list[Line], names: Sequence[str]) -> np.ndarray:
     """For each image, the position in SPLITS of its pin, or OPEN."""
-    images, sides = Images(names), np.full(len(names), OPEN, np.int32)
-    first: dict[int, Line] = {}
-    gone: dict[str, set[int]] = {}
-    for line in lines:
-        image, side = line.cells["image"], SPLITS.index(str(cells.split_name(line.cells["split"])))
-        try:
-            row = images.find(image)
-        except BadRow as misfit:
-            if misfit.args[0] == "ambiguous_file":
-                raise UserError(
-                    f"{line.place}: {misfit.args[1].partition(', or set')[0]}."
-                ) from None
-            gone.setdefault(posixpath.basename(image), set()).add(side)
-            continue
-        if sides[row] not in (OPEN, side):
-            raise UserError(
-                f"{line.place} pins {names[row]} to {SPLITS[side]}, and {first[row].place} pins it "
-                f"to {SPLITS[sides[row]]}. Delete one of them."
-            )
-        sides[row], first[row] = side, line
+    sides, gone = _match(lines, names)
     # In class folders, a photo is relabelled by moving it. Its pin follows its file name.
     loose = {row: posixpath.basename(names[row]) for row in np.flatnonzero(sides == OPEN)}
     uses = Counter(loose.values())
@@ -72,11 +53,34 @@ def pinned_sides(lines: list[Line], names: Sequence[str]) -> np.ndarray:
     return sides
 
 
+def _match(lines: list[Line], names: Sequence[str]) -> tuple[np.ndarray, dict[str, set[int]]]:
+    """The side of each image that a line names; and, by file name, those of images now gone."""
+    images, sides = Images(names), np.full(len(names), OPEN, np.int32)
+    first: dict[int, Line] = {}
+    gone: dict[str, set[int]] = {}
+    for line in lines:
+        image, side = line.cells["image"], SPLITS.index(str(cells.split_name(line.cells["split"])))
+        try:
+            row = images.find(image)
+        except BadRow as misfit:
+            if misfit.args[0] == "ambiguous_file":
+                raise UserError(f"{line.place}: {misfit.args[1]}.") from None
+            gone.setdefault(posixpath.basename(image), set()).add(side)
+            continue
+        if sides[row] not in (OPEN, side):
+            raise UserError(
+                f"{line.place} pins {names[row]} to {SPLITS[side]}, and {first[row].place} pins it "
+                f"to {SPLITS[sides[row]]}. Delete one of them."
+            )
+        sides[row], first[row] = side, line
+    return sides, gone
+
+
 def write_pins(pack: Pack, path: Path) -> Pinned:
     """Add the pack's images. Lines that are there stay, so an image that returns has its side."""
     lines = read_pins(path)
     names = pack.names[: len(pack.names) - pack.unlabelled]
-    pinned, prepared = pinned_sides(lines, names), pack.index["split"][: len(names)]
+    pinned, prepared = _match(lines, names)[0], pack.index["split"][: len(names)]
     new = np.flatnonzero(pinned == OPEN)
     lines += [Line("", {"image": names[row], "split": SPLITS[prepared[row]]}) for row in new]
     write_sheet(path, COLUMNS, sorted(lines, key=lambda line: cells.natural(line.cells["image"])))

@@ -6,7 +6,7 @@ from ...core.errors import UserError, listed
 from ...core.splits import NO_GROUP, SPLITS
 from ..config import SplitParams
 from ..dataset import Dataset
-from ..duplicates import firsts, joined
+from ..duplicates import Copies, firsts, joined
 from ..findings import Audit
 from .stratified import OPEN, TEST, TRAIN, VAL, make_split
 
@@ -74,7 +74,7 @@ def _made(
     clusters = clusters_of(data.copies.near, groups)
     _report_leaks(data, pins, clusters, audit)
     groups = np.where(groups == NO_GROUP, np.arange(len(groups)), firsts(groups))
-    sides = _spread(pins, [clusters, data.copies.exact, data.copies.near, groups])
+    sides = _spread(pins, clusters, data.copies, groups)
     clusters = clusters * (1 + len(SPLITS)) + sides - OPEN  # pins may cut a unit in parts
     keys = [data.entries[row].group or data.entries[row].name for row in np.flatnonzero(free)]
     shares = (params.val, 0.0 if test_is_given else params.test)
@@ -84,24 +84,31 @@ def _made(
     return made
 
 
-def _spread(pins: np.ndarray, ties: list[np.ndarray]) -> np.ndarray:
-    """Give each image the side of those it is tied to. Each of `ties` numbers sets of images.
+def _spread(pins: np.ndarray, units: np.ndarray, copies: Copies, groups: np.ndarray) -> np.ndarray:
+    """Give each image the side of those it is tied to. Where ties disagree, a copy's is the closer.
 
-    A set that straddles the split already decides last, so that it breaks no other.
+    A group that straddles the split already decides last, so that it breaks no other.
     """
-    sides, turns = pins.copy(), [(strict, sets) for strict in (True, False) for sets in ties]
+    sides = pins
+    for sets, if_whole in ((units, True), (copies.exact, False), (copies.near, False)):
+        sides = np.where(sides == OPEN, _side_of_set(sets, sides, if_whole), sides)
     while True:
-        placed = sides != OPEN
-        for strict, sets in turns:
-            low, high = np.full(len(sides), len(SPLITS)), np.full(len(sides), OPEN)
-            np.minimum.at(low, sets[placed], sides[placed])
-            np.maximum.at(high, sets[placed], sides[placed])
-            decided = low == high if strict else high != OPEN
-            if (joining := decided[sets] & ~placed).any():
-                sides[joining] = low[sets[joining]]
+        for if_whole in (True, False):
+            offered = np.where(sides == OPEN, _side_of_set(groups, sides, if_whole), OPEN)
+            if (offered != OPEN).any():
+                sides = np.where(sides == OPEN, _side_of_set(copies.near, offered, False), sides)
                 break
         else:
             return sides
+
+
+def _side_of_set(sets: np.ndarray, sides: np.ndarray, if_whole: bool) -> np.ndarray:
+    """For each image, the first side that its set has, or OPEN; with `if_whole`, the only one."""
+    placed = sides != OPEN
+    low, high = np.full(len(sides), len(SPLITS)), np.full(len(sides), OPEN)
+    np.minimum.at(low, sets[placed], sides[placed])
+    np.maximum.at(high, sets[placed], sides[placed])
+    return np.where(low == high if if_whole else high != OPEN, low, OPEN)[sets]
 
 
 def _report_leaks(data: Dataset, pins: np.ndarray, clusters: np.ndarray, audit: Audit) -> None:
