@@ -6,6 +6,7 @@ import pytest
 from tests.support.curated import curated, write_corrections
 from tests.support.made_data import write_images
 from tests.support.projects import ROOT, append
+from trainer.doctor.trial import make_pack
 from trainer.inference.features import frozen_features
 from trainer.ingest import packing
 from trainer.models.card import Card
@@ -55,6 +56,13 @@ def test_a_fixed_label_costs_nothing_and_a_new_photo_only_itself(root, capsys, m
     assert "3 decoded, 59 reused" in said and "3 computed, 58 reused" in said
     assert [name for name in warm[1] if warm[1][name] != grown[1][name]] == ["b/0.png"]
     assert outputs(root, 0) == grown and not list(root.parent.glob("runs/*/*/*"))
+
+
+def test_a_trial_pack_leaves_the_projects_cache_alone(root, capsys):
+    curated(root, 1)
+    make_pack(root.parent / "trial", train=3, val=1, test=1)
+    curated(root, 1)
+    assert "0 decoded, 60 reused" in capsys.readouterr().out
 
 
 def test_other_pack_settings_reuse_nothing(root, capsys):

@@ -108,7 +108,7 @@ def test_one_kind_of_image_under_two_names_is_named(tmp_path):
 def test_similar_photos_are_those_of_scikit_learn():
     features = blobs(np.arange(150) % 3)
     expected = NearestNeighbors(n_neighbors=5, metric="cosine").fit(features).kneighbors()[1]
-    assert nearest(features, np.arange(150)) == expected.tolist()
+    assert nearest(features, np.arange(150), 150) == expected.tolist()
 
 
 def test_the_backbone_is_pretrained_whatever_the_project_trains():

@@ -16,7 +16,7 @@ def write_corrections(root, *lines):
     return file
 
 
-def curated(root, cache_gb=0, **params):
+def curated(root, cache_gb=None, **params):
     out, metrics = root.parent / "pack", root.parent / "data.json"
     params = DataParams.model_validate({"path": str(root), **params})
     prepare(params, out, metrics, root.parent / "curation", cache_gb)

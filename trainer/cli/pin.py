@@ -15,7 +15,7 @@ def pin() -> None:
     Run it again after adding photos, to pin those too. Lines that are there already stay.
     """
     from ..ingest.curation.pins import write_pins
-    from ..ingest.curation.sheet import FOLDER, PINS
+    from ..ingest.curation.sheet import FOLDER, PINS, next_step
     from ..pack.reader import Pack
 
     project = find_project() or Path()
@@ -29,4 +29,4 @@ def pin() -> None:
             f"{done.disputed:,} of those pins differ from the prepared split, and are kept. "
             "Either prepare has not run since they were edited, or the data gives its own split."
         )
-    print("Next: run `dvc repro`, and commit curation/.")
+    print(next_step(project))

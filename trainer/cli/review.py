@@ -59,7 +59,7 @@ def _review(out: Path, pretrained: str | None, size: int | None, top: int | None
 
 
 def _apply(saved: Path) -> None:
-    from ..ingest.curation.sheet import CORRECTIONS, FOLDER, PINS
+    from ..ingest.curation.sheet import CORRECTIONS, FOLDER, PINS, next_step
     from ..review.apply import apply_decisions
 
     counts = apply_decisions(saved, FOLDER / CORRECTIONS)
@@ -67,4 +67,4 @@ def _apply(saved: Path) -> None:
     print(f"{FOLDER / CORRECTIONS}: {done or 'the file holds no decision'}.")
     if not (FOLDER / PINS).is_file():
         print("A new label can move images between made splits. `oarlock pin` first prevents that.")
-    print("Next: run `dvc repro`, and commit curation/.")
+    print(next_step(Path()))

@@ -41,10 +41,10 @@ class _Decoded:
 class Packer:
     """Decodes a listing's images into `writer`, in which a row is an entry of the listing."""
 
-    def __init__(self, writer: PackWriter, listing: Listing, cache_gb: float) -> None:
+    def __init__(self, writer: PackWriter, listing: Listing, cache_gb: float | None) -> None:
         self._writer, self._listing = writer, listing
         recipe = [writer.settings, source_digest(*_DECODING_CODE), _library_versions()]
-        self._cache = Cache("pixels", recipe, cache_gb)
+        self._cache = None if cache_gb is None else Cache("pixels", recipe, cache_gb)
         self.digests = np.zeros(len(listing.entries), "S16")
         self.facts = np.zeros(len(listing.entries), FACTS)
         self.thumbnails = np.zeros((len(listing.entries), THUMBNAIL_BYTES), np.uint8)
@@ -65,10 +65,11 @@ class Packer:
                 self.facts[row] = np.frombuffer(facts, FACTS)[0]
                 self.thumbnails[row] = np.frombuffer(small, np.uint8)
                 append(row, image.record[_HEAD.size :], (height, width), image.file_digest)
-                if image.is_new:
+                decoded += image.is_new
+                if image.is_new and self._cache:
                     self._cache.put(image.file_digest, image.record)
-                    decoded += 1
-        self._cache.flush()
+        if self._cache:
+            self._cache.flush()
         print(f"Images: {decoded:,} decoded, {len(self.digests) - len(failed) - decoded:,} reused.")
         return failed
 
@@ -77,7 +78,7 @@ class Packer:
             # Read once, so that the digest is of the very bytes that are decoded.
             data = source if isinstance(source, bytes) else _content(source)
             digest = short_digest(data)
-            if data and (record := self._cache.get(digest)):
+            if data and self._cache and (record := self._cache.get(digest)):
                 return _Decoded(digest, record, is_new=False)
             pixels, facts = read_photo(data or source, self._writer.settings)
         except BadImage as error:
@@ -99,7 +100,7 @@ class Packer:
                 f"The pack needs about {_size(need)}, and the disk has {_size(free)} free. "
                 f"Free some space, {mend}or lower data.pack.size."
             )
-        if 3 * need > free:  # DVC's copy of the pack has the better claim
+        if self._cache and 3 * need > free:  # DVC's copy of the pack has the better claim
             self._cache.stop_writing()
         advice = " data.pack.format: jpeg is far smaller." if form == "raw" and need > 5e9 else ""
         print(f"Packing {count:,} images as {form}: about {_size(need)}.{advice}", flush=True)

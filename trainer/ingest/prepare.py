@@ -25,9 +25,16 @@ from .split.assign import choose_splits, without_unlabelled_leaks
 
 
 def prepare(
-    params: DataParams, out: Path, metrics: Path, curation: Path | None = None, cache_gb: float = 0
+    params: DataParams,
+    out: Path,
+    metrics: Path,
+    curation: Path | None = None,
+    cache_gb: float | None = None,
 ) -> None:
-    """Write the pack and audit.csv to the folder `out`, and the counts to the file `metrics`."""
+    """Write the pack and audit.csv to the folder `out`, and the counts to the file `metrics`.
+
+    With no `cache_gb`, the project's runs/ is left alone.
+    """
     if out.resolve().is_relative_to(Path(params.path).resolve()):
         raise UserError(f"data.path: {params.path} holds {out}. Give the data its own folder.")
     audit = Audit()

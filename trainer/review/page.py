@@ -46,7 +46,7 @@ def render_page(
 def _data(pack: Pack, ranking: Ranking, features: np.ndarray, cells: np.ndarray) -> dict[str, Any]:
     doubted = np.unique(cells["row"])
     labelled = len(features) - pack.unlabelled
-    similar = dict(zip(doubted.tolist(), nearest(features[:labelled], doubted), strict=True))
+    similar = dict(zip(doubted.tolist(), nearest(features, doubted, labelled), strict=True))
     suspects = []
     for cell in cells:
         row, column = int(cell["row"]), ranking.columns[int(cell["column"])]
@@ -78,12 +78,13 @@ def _data(pack: Pack, ranking: Ranking, features: np.ndarray, cells: np.ndarray)
     return {"columns": columns, "images": images, "suspects": suspects}
 
 
-def nearest(features: np.ndarray, rows: np.ndarray) -> list[list[int]]:
-    """For each of `rows`, the other images of the greatest cosine similarity, the likest first."""
-    lengths = np.sqrt(np.einsum("ij,ij->i", features, features)) + 1e-12
-    count, found = min(_SIMILAR, len(features) - 1), []
+def nearest(features: np.ndarray, rows: np.ndarray, among: int) -> list[list[int]]:
+    """For each of `rows`, the likest others among the first so many, by cosine similarity."""
+    pool = features[:among]
+    lengths = np.sqrt(np.einsum("ij,ij->i", pool, pool)) + 1e-12
+    count, found = min(_SIMILAR, among - 1), []
     for part in np.array_split(rows, -(-len(rows) // 64)):
-        for row, distance in zip(part, -(features[part] @ features.T) / lengths, strict=True):
+        for row, distance in zip(part, -(features[part] @ pool.T) / lengths, strict=True):
             distance[row : row + 1] = np.inf
             best = np.argpartition(distance, count)[:count]
             found.append(best[np.lexsort((best, distance[best]))].tolist())

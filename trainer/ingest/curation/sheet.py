@@ -7,10 +7,11 @@ from pathlib import Path
 
 from ...core.errors import UserError
 from ...core.files import files_under, write_csv
+from ...core.plugins import stage_dependencies
 from ...images.walk import Tree
 from ...tables import cells
 from ...tables.read import TABLE_SUFFIXES, read_table
-from ..labels.locate import Locator
+from ..labels.locate import BadRow, Locator
 
 FOLDER = Path("curation")
 CORRECTIONS, PINS = "corrections.csv", "split.csv"
@@ -54,6 +55,13 @@ def unread_tables(folder: Path) -> list[str]:
     return [file.as_posix() for file in tables if file not in (folder / CORRECTIONS, folder / PINS)]
 
 
+def next_step(project: Path) -> str:
+    """What to tell someone who has just changed curation/."""
+    if project / FOLDER in stage_dependencies("prepare", project):
+        return "Next: run `dvc repro`, and commit curation/."
+    return "This project's prepare does not depend on curation/ yet. Run `oarlock upgrade`."
+
+
 class Images:
     """Finds an image by its name in the pack, or as a label file may name it."""
 
@@ -62,7 +70,10 @@ class Images:
 
     def find(self, cell: str) -> int:
         """Raises BadRow where no image fits, or several do."""
-        return self.rows[cell if cell in self.rows else self._locator.find(cell, "", None)]
+        try:
+            return self.rows[cell if cell in self.rows else self._locator.find(cell, "", None)]
+        except BadRow as misfit:  # data.image_folder, which it offers, is no mend here
+            raise BadRow(misfit.args[0], misfit.args[1].partition(", or set")[0]) from None
 
     @cached_property
     def _locator(self) -> Locator:
