@@ -1,28 +1,47 @@
-"""Kill training at random moments, resume it, and compare its bytes with an unbroken run's."""
+"""Kill each stage at random moments, run it again, and compare its bytes with an unbroken run's."""
 
 import os
 import random
+import shutil
 import signal
 import subprocess
 import sys
 import tempfile
 import time
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
-from itertools import cycle, islice, product
+from itertools import cycle, product
 from pathlib import Path
 from typing import Any
 
 import click
 import psutil
+from filelock import FileLock
 
+from benchmarks.forked_stage import Ending, Fault, import_stages, run_stage
+from tests.support.simulated_device.build import environment, why_unavailable
 from trainer.core.yaml12 import dump_yaml
-from trainer.doctor.trial import DATA, MODEL, TRAIN, make_pack
+from trainer.doctor.trial import DATA, MODEL, TRAIN, make_pack, make_photos
 
 ROOT = Path(__file__).parents[1]
 MOMENTS = ("step", "validation", "checkpoint")
 SIGNALS = ("SIGKILL", "SIGTERM", "SIGINT")
 EPOCHS, UPDATES = 4, 20
+STAGES = ("prepare", "train", "evaluate", "report")
+TEACHER = "data/weights/teacher"  # the first scenario's release
+_DISTILL = {"distill": {"teacher": TEACHER}}
+_ON_DEVICE = {"device": "gpu", "amp": {"level": "O1"}}
+SCENARIOS: dict[str, dict[str, dict[str, Any]]] = {
+    "convnet": {},
+    "probe": {
+        "model": {"type": "auto", "args": {}, "pretrained": TEACHER, "freeze": True},
+        "train": {"augment": {"flip": 0.0}},
+    },
+    "distill": {"train": _DISTILL},
+    "device": {"train": _DISTILL | _ON_DEVICE, "evaluate": _ON_DEVICE},
+}
+_TWO_PROCESSES_EVERY = 20  # cases; they start from nothing, and cost ten times the others
 
 
 @dataclass(frozen=True)
@@ -87,7 +106,7 @@ def fault_pack(folder: Path) -> Path:
 def fault_project(folder: Path, pack: Path, processes: int) -> Project:
     train = {"epochs": EPOCHS, "processes": processes, "batch_size": 8 // processes, "threads": 1}
     runtime = {"log_every": 1, "checkpoint_seconds": 0.03}
-    return Project.create(folder, pack, train=train, runtime=runtime)
+    return Project.create(folder, pack, train=train | {"device": "cpu"}, runtime=runtime)
 
 
 def break_run(project: Project, name: str, moment: str, rng: random.Random) -> str:
@@ -109,30 +128,131 @@ def break_run(project: Project, name: str, moment: str, rng: random.Random) -> s
     return output
 
 
+def written(project: Path) -> dict[Path, bytes]:
+    files = (file for name in ("artifacts", "metrics") for file in (project / name).rglob("*"))
+    return {file.relative_to(project): file.read_bytes() for file in files if file.is_file()}
+
+
+def left_behind(project: Path) -> list[str]:
+    """Drafts, with their locks, and temporary files. Raises where a lasting lock is still held."""
+    for lock in [*project.glob("runs/*/lock"), *project.glob("runs/devices/*")]:
+        with FileLock(lock, timeout=0):
+            pass
+    return [path.name for path in (*project.rglob("*.draft"), *Path(os.environ["TMPDIR"]).iterdir())]
+
+
+def finish(project: Path, stage: str) -> Ending:
+    ending = run_stage(project, stage)
+    if ending.status:
+        raise RuntimeError(ending.output)
+    return ending
+
+
+@dataclass(frozen=True)
+class Unbroken:
+    """One stage of a scenario: the project as it finds it, and what it does when left alone."""
+
+    stage: str
+    before: Path
+    ending: Ending
+    outputs: dict[Path, bytes]
+
+    def kill_and_finish(self, project: Path, name: str, rng: random.Random) -> tuple[str, bool]:
+        """Gives the moment, and whether the bytes were the same."""
+        while True:
+            if rng.random() < 0.5:
+                fault = Fault(name, change=rng.randint(1, self.ending.changes))
+            else:
+                fault = Fault(name, seconds=rng.uniform(0.001, self.ending.seconds))
+            shutil.copytree(self.before, project)
+            stopped = run_stage(project, self.stage, fault)
+            if stopped.status or written(project) != self.outputs:
+                break
+            shutil.rmtree(project)  # the signal came too late to stop it, so this is no case
+        if stopped.status == 0:  # DVC would have recorded those outputs
+            return f"{fault} and exit status 0", False
+        moment = f"change {fault.change}" if fault.change else f"{fault.seconds:.3f} s"
+        if "Traceback" in stopped.output:
+            click.echo(stopped.output)
+        resumed = ", resumed" if "Resuming" in finish(project, self.stage).output else ""
+        return moment + resumed, written(project) == self.outputs
+
+
+def run_unbroken(folder: Path, scenario: str) -> list[Unbroken]:
+    project = folder / scenario
+    project.mkdir()
+    if SCENARIOS[scenario]:
+        shutil.copytree(folder / "convnet/artifacts/release", project / TEACHER)
+    base = {
+        "data": DATA | {"path": str(folder / "few-photos")},
+        "model": MODEL,
+        "train": TRAIN | {"device": "cpu", "threads": 1},
+        "evaluate": {"device": "cpu", "temperature": "tuned", "reject": 0.1, "resamples": 100},
+        "report": {"mistakes": 4},
+        # So small a cache is written in several segments.
+        "runtime": {"checkpoint_seconds": 0.05, "cache_gb": 0.0004},
+    }
+    params = {name: values | SCENARIOS[scenario].get(name, {}) for name, values in base.items()}
+    (project / "params.yaml").write_text(dump_yaml(params))
+    stages = []
+    for stage in STAGES:
+        before = shutil.copytree(project, folder / f"{scenario}-{stage}")
+        stages.append(Unbroken(stage, before, finish(project, stage), written(project)))
+    return stages
+
+
+def run_cases(folder: Path, cases: int, scenarios: list[str], rng: random.Random) -> Counter[str]:
+    """Gives the number of cases in each stage, and of those that went `wrong`."""
+    make_photos(folder / "few-photos")
+    stages = [(name, one) for name in scenarios for one in run_unbroken(folder, name)]
+    stages += [(name, one) for name, one in stages if one.stage == "train"]  # it has most to lose
+    kinds = list(product(SIGNALS, stages))
+    single = cycle(rng.sample(kinds, len(kinds)))
+    double, pack = cycle(product(MOMENTS, SIGNALS)), fault_pack(folder)
+    pair = fault_project(folder / "pair", pack, 2)
+    pair.finish()
+    counts: Counter[str] = Counter()
+    for number in range(1, cases + 1):
+        project = folder / "case"
+        if number % _TWO_PROCESSES_EVERY:
+            name, (scenario, unbroken) = next(single)
+            stage, (moment, same) = unbroken.stage, unbroken.kill_and_finish(project, name, rng)
+        else:
+            scenario, stage, (moment, name) = "2 processes", "train", next(double)
+            broken = fault_project(project, pack, 2)
+            break_run(broken, name, moment, rng)
+            broken.finish()
+            same = broken.outputs() == pair.outputs()
+        left = left_behind(project)
+        counts.update([stage] if same and not left else [stage, "wrong"])
+        verdict = f"LEFT {left}" if left else "same bytes" if same else "DIFFERENT"
+        click.echo(f"{number:3} {scenario:12}{stage:9}{name:8}{moment:22}{verdict}")
+        shutil.rmtree(project)
+    return counts
+
+
 @click.command(help=__doc__)
-@click.option("--cases", default=30, show_default=True)
+@click.option("--cases", default=200, show_default=True)
 @click.option("--seed", default=0, show_default=True)
 def main(cases: int, seed: int) -> None:
-    rng, wrong = random.Random(seed), 0
-    kinds = list(product(SIGNALS, MOMENTS, (1, 2)))
-    rng.shuffle(kinds)
+    scenarios = list(SCENARIOS)
+    if reason := why_unavailable():
+        click.echo(f"No case runs on a device: {reason}.")
+        scenarios.remove("device")
+    elif "CUSTOM_DEVICE_ROOT" not in os.environ:  # its shims load as Python starts
+        os.execve(sys.executable, sys.orig_argv, environment())
+    import_stages()
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch).resolve()
-        pack = fault_pack(folder)
-        unbroken = {n: fault_project(folder / f"unbroken{n}", pack, n) for n in (1, 2)}
-        for project in unbroken.values():
-            project.finish()
-        for number, (name, moment, processes) in enumerate(islice(cycle(kinds), cases)):
-            project = fault_project(folder / str(number), pack, processes)
-            break_run(project, name, moment, rng)
-            resumed = [line for line in project.finish().splitlines() if "Resuming" in line]
-            same = project.outputs() == unbroken[processes].outputs()
-            wrong += not same
-            place = resumed[0].split(": ")[-1] if resumed else "there was no checkpoint yet."
-            verdict = "same bytes" if same else "DIFFERENT"
-            click.echo(f"{name:8}{moment:11}processes {processes}  {verdict}  {place}")
-    click.echo(f"{cases - wrong} of {cases} resumed runs gave the bytes of an unbroken one.")
-    sys.exit(bool(wrong))
+        (folder / "tmp").mkdir()
+        os.environ["TMPDIR"] = tempfile.tempdir = str(folder / "tmp")
+        counts = run_cases(folder, cases, scenarios, random.Random(seed))
+    where = ", ".join(f"{counts[stage]} in {stage}" for stage in STAGES)
+    click.echo(
+        f"{cases - counts['wrong']} of {cases} kills ({where}) ended in the bytes of an unbroken "
+        "run, with no draft or lock left."
+    )
+    sys.exit(bool(counts["wrong"]))
 
 
 if __name__ == "__main__":
