@@ -1,7 +1,6 @@
 """PA-100K's annotation.mat."""
 
 import faulthandler
-import multiprocessing
 import struct
 import warnings
 import zlib
@@ -24,7 +23,7 @@ _Parts = dict[str, tuple[list[str], np.ndarray]]  # split: image names, and thei
 
 def read_pa100k(path: Path) -> Table:
     # SciPy's reader can crash the process on a damaged file, so it gets a process of its own.
-    with ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as pool:
+    with ProcessPoolExecutor(1) as pool:
         try:
             attributes, parts = pool.submit(_load, path).result()
         except UserError:
