@@ -39,6 +39,10 @@ def pace(work: Iterator[int], seconds: float) -> dict[str, float]:
     return {"rate": images / passed}
 
 
+def noise_images(count: int, side: int) -> list[np.ndarray]:
+    return list(np.random.default_rng(0).integers(256, size=(count, side, side, 3), dtype=np.uint8))
+
+
 def square_matrix(gpu: bool) -> np.ndarray:
     side = 8192 if gpu else 2048
     return np.random.default_rng(0).random((side, side), np.float32)

@@ -57,7 +57,7 @@ def measure(kind: str, side: int, folder: Path) -> tuple[float, float, float]:
     options.intra_op_num_threads = 1
     session = onnxruntime.InferenceSession(out / "model.onnx", options)
     images = np.random.default_rng(0).integers(256, size=(BATCH, side, side, 3), dtype=np.uint8)
-    speed_up(network)
+    speed_up(network, fixed=True)
     return (
         (model / WEIGHTS_FILE).stat().st_size / 1e6,
         milliseconds(lambda: list(infer(network, [images]))),

@@ -9,7 +9,15 @@ from statistics import mean
 
 import numpy as np
 
-from benchmarks.answering import BATCH, LEAST_AREA, answer, pace, product_pace, square_matrix
+from benchmarks.answering import (
+    BATCH,
+    LEAST_AREA,
+    answer,
+    noise_images,
+    pace,
+    product_pace,
+    square_matrix,
+)
 from trainer.data.config import AugmentParams
 from trainer.data.loader import Loader, augmented_batches, plain_images
 from trainer.data.sampler import Sampler
@@ -20,6 +28,7 @@ from trainer.pack.reader import Pack
 from trainer.pipeline.check import checked_params
 from trainer.runtime.startup import load_paddle
 from trainer.runtime.stopping import StopRequest
+from trainer.serving.predictor import Predictor
 from trainer.training.job import Job
 from trainer.training.launch import run_job
 
@@ -109,6 +118,27 @@ def _bare_steps(job: Job) -> Callable[[int], None]:
     return steps
 
 
+def predict(model: str, side: int, batch: int, seconds: float) -> dict[str, float]:
+    """`Predictor`, on uint8 arrays of the input's size."""
+    predictor = Predictor(model, device="cpu", batch_size=batch)
+    stream = predictor.predict_many(itertools.cycle(noise_images(batch, side)))
+    return pace((len(list(itertools.islice(stream, batch))) for _ in itertools.count()), seconds)
+
+
+def features(model: str, side: int, seconds: float) -> dict[str, float]:
+    """A frozen backbone in bfloat16, as train runs it."""
+    load_paddle()
+    from trainer.cpu_kernels.fast_layers import speed_up
+    from trainer.inference.loop import infer
+    from trainer.models.store import load_model
+
+    _, network = load_model(Path(model))
+    network.cpu_dtype = "bfloat16"
+    speed_up(network, fixed=True)
+    batches = itertools.repeat(np.stack(noise_images(BATCH, side)))
+    return pace(map(len, infer(network.features, batches)), seconds)
+
+
 def machine(gpu: bool) -> dict[str, float]:
     """The best pace of a large float32 matrix product, with Paddle as Oarlock tunes it."""
     load_paddle()
@@ -128,4 +158,4 @@ def gpus() -> dict[str, float]:
 
 
 if __name__ == "__main__":
-    answer(feed, overhead, machine, gpus)
+    answer(feed, overhead, predict, features, machine, gpus)

@@ -5,6 +5,7 @@ import os
 from collections.abc import Iterator
 from typing import Any
 
+import numpy as np
 import timm
 import torch
 from PIL import Image
@@ -17,6 +18,7 @@ from benchmarks.answering import (
     LEAST_AREA,
     answer,
     labelled_files,
+    noise_images,
     pace,
     product_pace,
     square_matrix,
@@ -48,6 +50,7 @@ class _Trainer:
         half: bool,
         channels_last: bool,
         pretrained: bool,
+        model: str = "resnet18.a1_in1k",
     ) -> None:
         torch.manual_seed(0)
         torch.backends.cudnn.benchmark = True
@@ -55,7 +58,7 @@ class _Trainer:
         self._device = torch.device("cuda" if gpu else "cpu")
         self._layout = torch.channels_last if channels_last else torch.contiguous_format
         classes = 1 + max(label for _, label in labelled_files(photos, "train"))
-        self.model = timm.create_model("resnet18.a1_in1k", pretrained, num_classes=classes)
+        self.model = timm.create_model(model, pretrained, num_classes=classes)
         self.model.to(self._device, memory_format=self._layout)
         self.optimizer = create_optimizer_v2(self.model, "adamw", lr=1e-3, weight_decay=0.05)
 
@@ -92,9 +95,10 @@ def train(
     half: bool,
     channels_last: bool,
     seconds: float,
+    model: str = "resnet18",
 ) -> dict[str, float]:
     torch.set_num_threads(threads)
-    trainer = _Trainer(photos, gpu, workers, half, channels_last, pretrained=False)
+    trainer = _Trainer(photos, gpu, workers, half, channels_last, False, model)
     return pace(itertools.starmap(trainer.update, trainer.loader("train", 1000)), seconds)
 
 
@@ -112,6 +116,25 @@ def finetune(photos: str, gpu: bool, threads: int, workers: int) -> dict[str, fl
     with torch.no_grad():
         hits = [trainer.logits(x).argmax(1) == y for x, y in trainer.loader("test")]
     return {"acc1": 100 * torch.cat(hits).float().mean().item()}
+
+
+def predict(
+    model: str, side: int, batch: int, half: bool, channels_last: bool, seconds: float
+) -> dict[str, float]:
+    """On all cores, from uint8 arrays of the input's size to lists of probabilities."""
+    size = {"img_size": side} if model.startswith("vit") else {}
+    layout = torch.channels_last if channels_last else torch.contiguous_format
+    network = timm.create_model(model, num_classes=5, **size).eval().to(memory_format=layout)
+    images = noise_images(batch, side)
+
+    def batches() -> Iterator[int]:
+        while True:
+            pixels = torch.from_numpy(np.stack(images)).permute(0, 3, 1, 2)
+            inputs = pixels.contiguous(memory_format=layout).float().sub_(114).div_(58)
+            with torch.inference_mode(), torch.autocast("cpu", torch.bfloat16, enabled=half):
+                yield len(network(inputs).float().softmax(1).tolist())
+
+    return pace(batches(), seconds)
 
 
 def fetch() -> dict[str, float]:
@@ -144,4 +167,4 @@ def machine(gpu: bool, threads: int) -> dict[str, float]:
 
 
 if __name__ == "__main__":
-    answer(train, finetune, fetch, feed, machine)
+    answer(train, finetune, predict, fetch, feed, machine)

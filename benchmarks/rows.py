@@ -243,7 +243,3 @@ def startup(bench: Bench) -> list[str]:
         *figure_lines(outcomes, "seconds", " s"),
         line("modules of Paddle imported", f"{imported:.0f}", verdict),
     ]
-
-
-ROWS = {row.__name__: row for row in (resnet, feed, loop, host, probe, scale, startup)}
-NEED_PEERS = {"resnet", "feed", "probe"}

@@ -12,12 +12,15 @@ from pathlib import Path
 import click
 
 from benchmarks.contest import line
+from benchmarks.model_rows import bfloat16, classes, mobile, predictions
 from benchmarks.photos import found_photos, made_photos
 from benchmarks.processes import ask, peers_python, run_python
-from benchmarks.rows import NEED_PEERS, ROWS, Bench
+from benchmarks.rows import Bench, feed, host, loop, probe, resnet, scale, startup
 from trainer.core.errors import plain_errors
 from trainer.core.threads import core_count
 
+_WITH_PEERS = (resnet, mobile, bfloat16, predictions, feed, probe)
+ROWS = {row.__name__: row for row in (*_WITH_PEERS, loop, host, scale, classes, startup)}
 _FOLDER = click.Path(exists=True, file_okay=False, path_type=Path)
 _FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 _VERSIONS = """
@@ -45,7 +48,7 @@ def main(
     if labels and not photos:
         raise click.UsageError("--labels lists files in --photos, so give that too.")
     rows, found = rows or tuple(ROWS), found_photos(photos.resolve(), labels) if photos else None
-    python = peers_python(peers) if NEED_PEERS & set(rows) else ""
+    python = peers_python(peers) if any(ROWS[name] in _WITH_PEERS for name in rows) else ""
     gpu = device == "gpu" or (device == "auto" and ask("on_oarlock", "gpus")["count"] > 0)
     hardware = _hardware(gpu)
     with tempfile.TemporaryDirectory() as scratch:

@@ -14,7 +14,7 @@ data:                       # read by prepare; see docs/data.md
   follow_links: false       # true reads linked folders, in which DVC sees no change
   label: label              # class column, a list of one-hot columns, or null
   attributes: [footwear, upper_body, long_sleeves, worn_on]   # attribute columns, [] or all
-  kinds: {}                 # by column: binary, ticks, values, tags, vector or rows, where the guess is wrong
+  kinds: {}                 # by column: binary, ticks, values, tags, vector or pooled, where the guess is wrong
   match_case: false         # true keeps labels such as A and a apart
   minus_one: auto           # in a yes/no column, -1 is unknown or absent
   unknown: [na, n/a, "#n/a", <na>, nan, "null", '\n', "?", "-1"]   # cells that mean unknown, as a blank does
@@ -83,7 +83,7 @@ train:
     erase: 0.0              # probability of random erasing
     mixup: 0.0              # alpha; 0 for none
     cutmix: 0.0             # alpha; with both set, each takes half of the pairs
-  amp:                      # on a GPU; a CPU runs in float32
+  amp:                      # on a GPU; a CPU follows cpu_dtype
     level: O0               # O0 is float32; O1 and O2 mix precisions
     dtype: float16          # or bfloat16
     loss_scale: 65536       # float16's starting scale
@@ -94,6 +94,7 @@ train:
   clip_norm: null           # limit on the global gradient norm; null or 0 for none
   to_static: false          # compile the training pass
   fast_paths: true          # false takes Paddle's own layers and optimizer
+  cpu_dtype: float32        # or bfloat16, on a processor that has it
   deterministic: true       # on a GPU, use repeatable cuDNN algorithms
   sync_batch_norm: false    # on GPUs, normalise over all processes' images
   early_stopping: null      # stop after this many epochs with no new best
@@ -115,6 +116,7 @@ evaluate:
   device: auto              # or cpu, gpu
   batch_size: 64            # images in a forward pass
   amp: {level: O0, dtype: float16}   # on a GPU; O0 is float32
+  cpu_dtype: float32        # or bfloat16, on a processor that has it
 
 report:
   title: Oarlock report     # of the page

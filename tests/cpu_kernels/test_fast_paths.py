@@ -11,22 +11,13 @@ from paddle import nn
 from paddle.nn import functional as F
 
 from trainer.core.errors import Interrupted
-from trainer.cpu_kernels import fast_layers, flat
+from trainer.cpu_kernels import flat, onednn, paddle_layers
 from trainer.cpu_kernels.fast_layers import speed_up
 from trainer.cpu_kernels.winograd import convolve
 from trainer.doctor.trial import StopAfter
 from trainer.models.backbones.vision import ResNet
 from trainer.models.backbones.vit import Attention
 from trainer.models.store import load_model
-
-
-@pytest.fixture(autouse=True)
-def on_the_cpu():
-    before = paddle.get_device()
-    paddle.set_device("cpu")
-    paddle.seed(0)
-    yield
-    paddle.set_device(before)
 
 
 @pytest.fixture
@@ -38,7 +29,7 @@ def convolved(monkeypatch):
         shapes.append(weight.shape)
         return convolve(maps, weight, stride)
 
-    monkeypatch.setattr(fast_layers, "convolve", spy)
+    monkeypatch.setattr(paddle_layers, "convolve", spy)
     return shapes
 
 
@@ -63,7 +54,7 @@ def assert_close(found, expected, share=2e-5):
 
 def fast_copy(layer):
     twin = copy.deepcopy(layer)
-    speed_up(twin)
+    paddle_layers.switch_layers(twin)
     return twin
 
 
@@ -153,11 +144,6 @@ def test_a_traced_graph_holds_only_plain_layers(convolved):
     assert not convolved
 
 
-def test_a_gpu_keeps_its_layers(monkeypatch):
-    monkeypatch.setattr(fast_layers, "on_gpu", lambda: True)
-    assert type(fast_copy(nn.Conv2D(64, 64, 3, padding=1))) is nn.Conv2D
-
-
 def stepped(kind, size):
     """Two groups' weights after a few steps, then the optimizer's state."""
     with paddle.utils.unique_name.guard():
@@ -216,11 +202,12 @@ def test_a_run_with_the_fast_paths_off_gives_the_same_losses(trial, more):
 
 
 def test_with_the_fast_paths_off_none_is_taken_and_a_run_still_resumes(trial, monkeypatch):
-    monkeypatch.setattr(fast_layers, "_TWINS", None)
-    monkeypatch.setattr(flat, "_as_array", None)
+    monkeypatch.setattr(paddle_layers, "_TWINS", None)
+    monkeypatch.setattr(onednn, "primitive", None)
+    monkeypatch.setattr(flat, "as_array", None)
     monkeypatch.setattr(paddle.Tensor, "_share_buffer_to", None)
     whole, broken = trial(fast_paths=False).run(), trial(fast_paths=False)
     with pytest.raises(Interrupted):
         broken.run(StopAfter(3))
     assert broken.run().outputs() == whole.outputs()
-    speed_up(load_model(whole.folder / "model")[1])
+    speed_up(load_model(whole.folder / "model")[1], fixed=True)

@@ -10,6 +10,7 @@ from trainer.core.errors import UserError
 from trainer.core.labels import Attribute, LabelSpace
 from trainer.data.loader import Batch
 from trainer.training.config import LossParams
+from trainer.training.losses import log_softmax
 from trainer.training.objective import Objective
 
 BINARY = LabelSpace((), tuple(map(Attribute, "abc")))
@@ -163,3 +164,13 @@ def test_terms_and_auxiliary_outputs_count_by_their_weights():
 def test_weights_that_cannot_train_are_refused(params, aux, message):
     with pytest.raises(UserError, match=message):
         Objective(LossParams(**params), CLASSES, LABEL[:, None], aux)
+
+
+def test_the_log_softmax_of_many_classes_and_its_gradient_are_paddles():
+    values = 30 * np.random.default_rng(0).standard_normal((3, 700)).astype(np.float32)
+    results = []
+    for function in (log_softmax, paddle.nn.functional.log_softmax):
+        logits = paddle.to_tensor(values / 10, stop_gradient=False)
+        (function(logits) * paddle.to_tensor(values)).sum().backward()
+        results.append([function(logits).numpy(), logits.grad.numpy()])
+    np.testing.assert_allclose(*results, rtol=1e-4, atol=1e-4)

@@ -136,7 +136,7 @@ def _from_photos(card: Card, network: "Network", data: DataParams, target: Run) 
     listed = zip(listing.entries, listing.sources(), strict=True)
     sources = ((rows[entry.name], source) for entry, source in listed if entry.name in rows)
     images = ordered_map(read, sources, core_count(), _BATCH)
-    speed_up(network)
+    speed_up(network, fixed=True)
     batches = map(np.stack, iter(lambda: list(islice(images, _BATCH)), []))
     return np.concatenate(list(infer(network, batches)))[np.argsort(order)]
 

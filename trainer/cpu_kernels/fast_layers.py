@@ -1,113 +1,98 @@
-"""Quicker ways through layers whose CPU kernels are slow. Weights and their names are untouched."""
+"""Switching a network's layers to quicker twins on a CPU. Weights and their names are untouched."""
 
-from functools import lru_cache
-
+import cv2
 import numpy as np
 import paddle
 from paddle import nn
-from paddle.nn import functional as F
 
-from ..models.backbones.vit import Attention
+from ..models.backbones.stack import Stack
+from ..models.backbones.vit import ViT
+from ..models.layout import suits_channels_last
+from ..models.network import Network
 from ..runtime.device import on_gpu
-from .winograd import convolve
+from . import onednn, onednn_layers, paddle_layers
+from .flat import as_array
 
-# Where `convolve` was measured to gain. Its transforms of the maps grow with their side and are
-# paid for by many channels; those of the weights are paid for by many pixels in the batch.
-_CHANNELS_A_SIDE = {(3, 1): 1, (3, 2): 8, (1, 1): 32, (1, 2): 32}  # by kernel and stride
-_LEAST_CHANNELS = 32
-_LEAST_PIXELS = 128
+# How far the features may lie from the plain layers', as a share of their length.
+_TOLERANCE = {"float32": 1e-3, "bfloat16": 0.2}
 
 
-def speed_up(network: nn.Layer) -> None:
-    """On a CPU, switch the layers that gain to their fast twins. Traced graphs stay plain."""
-    if on_gpu() or not getattr(network, "fast_paths", True):
+def speed_up(network: Network, fixed: bool = False) -> None:
+    """`fixed` promises that the backbone's weights no longer change. Traced graphs stay plain.
+
+    It sets `cpu_dtype` to what the backbone really runs in, and says so where that differs.
+    """
+    if isinstance(network, _Network):
         return
-    for layer in network.sublayers(include_self=True):
-        # A subclass may have a forward pass of its own, so only the exact types are switched.
-        twin = _TWINS.get(type(layer))
-        if twin and twin.suits(layer):
-            layer.__class__ = twin
+    asked, network.cpu_dtype = network.cpu_dtype, "float32"
+    if on_gpu():
+        return
+    if asked != "float32":
+        if hindrance := _against_bfloat16(network):
+            print(f"cpu_dtype is {asked}, but {hindrance}. It runs in float32.")
+        else:
+            network.cpu_dtype = asked
+    if not network.fast_paths:
+        return
+    network.__class__ = _Network
+    # Winograd's method trains an ordinary convnet in float32 at least as quickly as oneDNN.
+    gains = fixed or network.cpu_dtype != "float32" or _has_depthwise(network)
+    if gains and _is_own(network.backbone) and onednn.is_available():
+        _use_onednn(network, fixed)
+    paddle_layers.switch_layers(network)
 
 
-def _is_eager_float32(inputs: paddle.Tensor) -> bool:
-    return paddle.in_dynamic_mode() and inputs.dtype == paddle.float32
+def _against_bfloat16(network: Network) -> str | None:
+    if not network.fast_paths:
+        return "train.fast_paths is false"
+    if not onednn.has_bfloat16():
+        return "this processor has no bfloat16 instructions"
+    return None if _is_own(network.backbone) else "the backbone is a plug-in"
 
 
-class _Conv2D(nn.Conv2D):
-    @staticmethod
-    def suits(layer: nn.Conv2D) -> bool:
-        kernel, stride = list(layer._kernel_size), list(layer._stride)
-        return (
-            kernel in ([1, 1], [3, 3])
-            and stride in ([1, 1], [2, 2])
-            and layer._padding in (kernel[0] // 2, [kernel[0] // 2] * 2, (kernel[0] // 2,) * 2)
-            and list(layer._dilation) == [1, 1]
-            and (layer._groups, layer._padding_mode, layer._data_format) == (1, "zeros", "NCHW")
-        )
-
-    def forward(self, maps: paddle.Tensor) -> paddle.Tensor:
-        if not (_is_eager_float32(maps) and self._gains(maps.shape)):
-            return nn.Conv2D.forward(self, maps)
-        maps = convolve(maps, self.weight, self._stride[0])
-        return maps if self.bias is None else maps + self.bias.reshape([1, -1, 1, 1])
-
-    def _gains(self, shape: list[int]) -> bool:
-        if len(shape) != 4 or shape[1] != self.weight.shape[1]:
-            return False  # Paddle's own layer explains the mistake
-        (images, _, height, width), stride = shape, self._stride[0]
-        needed = _CHANNELS_A_SIDE[self._kernel_size[0], stride] * max(height, width)
-        return (
-            min(self.weight.shape[:2]) >= max(_LEAST_CHANNELS, needed)
-            and images * height * width >= _LEAST_PIXELS * stride**2
-        )
+def _is_own(backbone: nn.Layer) -> bool:
+    return type(backbone) in (ViT, Stack) or suits_channels_last(backbone, repeatable=False)
 
 
-class _MaxPool2D(nn.MaxPool2D):
-    @staticmethod
-    def suits(layer: nn.MaxPool2D) -> bool:
-        square = all(isinstance(n, int) for n in (layer.ksize, layer.stride, layer.padding))
-        odd = layer.return_mask or layer.ceil_mode or getattr(layer, "dilation", 1) != 1
-        return square and not odd and layer.data_format == "NCHW"
-
-    def forward(self, maps: paddle.Tensor) -> paddle.Tensor:
-        if not _is_eager_float32(maps) or maps.stop_gradient:
-            return nn.MaxPool2D.forward(self, maps)
-        # With the places of the maxima kept, the backward pass need not search for them again.
-        return F.max_pool2d(maps, self.ksize, self.stride, self.padding, return_mask=True)[0]
+def _has_depthwise(network: Network) -> bool:
+    return any(getattr(layer, "_groups", 1) > 1 for layer in network.sublayers())
 
 
-class _Attention(Attention):
-    """Paddle's CPU transpose moves one number at a time; `gather` copies whole rows."""
+def _use_onednn(network: Network, fixed: bool) -> None:
+    """The twins are kept only if they give the plain layers' features for an image."""
+    image = np.random.RandomState(0).randint(256, size=(1, *network.size, 3), dtype=np.uint8)
 
-    @staticmethod
-    def suits(layer: Attention) -> bool:
-        return True
+    def features() -> np.ndarray:
+        with paddle.no_grad():
+            return network.features(paddle.to_tensor(image)).numpy()
 
-    def forward(self, tokens: paddle.Tensor) -> paddle.Tensor:
-        if not _is_eager_float32(tokens):
-            return Attention.forward(self, tokens)
-        images, length, _ = tokens.shape
-        rows = self.qkv(tokens).reshape([-1, self._head_width])
-        by_head, by_token = _row_orders(images, length, self._heads)
-        query, key, value = (
-            paddle.gather(rows, order).reshape([-1, length, self._head_width]) for order in by_head
-        )
-        shares = F.softmax(paddle.matmul(query * self._head_width**-0.5, key, transpose_y=True))
-        mixed = paddle.matmul(shares, value).reshape([-1, self._head_width])
-        return self.proj(paddle.gather(mixed, by_token).reshape(tokens.shape))
-
-
-@lru_cache(maxsize=8)
-def _row_orders(images: int, length: int, heads: int) -> tuple[list[paddle.Tensor], paddle.Tensor]:
-    """The rows of query, key and value, head by head; and those of the result, token by token."""
-    stacked = np.arange(images * length * 3 * heads).reshape(images, length, 3, heads)
-    mixed = np.arange(images * heads * length).reshape(images, heads, length)
-    by_head = [paddle.to_tensor(part.ravel()) for part in stacked.transpose(2, 0, 3, 1)]
-    return by_head, paddle.to_tensor(mixed.transpose(0, 2, 1).ravel())
+    expected, mode = features(), onednn_layers.Mode(getattr(paddle, network.cpu_dtype), fixed)
+    network.prefer_channels_last(repeatable=False)
+    layers = network.backbone.sublayers(include_self=True)
+    twins = [(layer, twin) for layer in layers if (twin := onednn_layers.twin_of(layer))]
+    for layer, twin in twins:
+        layer.plain, layer.mode, layer.__class__ = type(layer), mode, twin
+    gap, length = np.linalg.norm(features() - expected), np.linalg.norm(expected)
+    if np.isfinite(length) and not gap <= _TOLERANCE[network.cpu_dtype] * length:
+        print(f"oneDNN's {network.cpu_dtype} differs from Paddle's own layers, so those are used.")
+        network.cpu_dtype = "float32"
+        for layer, _ in twins:
+            layer.__class__ = layer.plain
 
 
-_TWINS: dict[type, type[_Conv2D | _MaxPool2D | _Attention]] = {
-    nn.Conv2D: _Conv2D,
-    nn.MaxPool2D: _MaxPool2D,
-    Attention: _Attention,
-}
+class _Network(Network):
+    def normalised(self, images: paddle.Tensor) -> paddle.Tensor:
+        """The same bits, from a table of each channel's 256 values."""
+        if not paddle.in_dynamic_mode() or images.dtype != paddle.uint8:
+            return Network.normalised(self, images)
+        gain, shift = self.gain.numpy().ravel(), self.shift.numpy().ravel()
+        table = np.arange(256, dtype=np.float32)[:, None, None] * gain + shift
+        rows = images.numpy().reshape(-1, *images.shape[2:])
+        if self.layout == "NHWC":
+            result = paddle.empty(images.shape)
+            cv2.LUT(rows, table, as_array(result).reshape(rows.shape))
+            return result
+        pixels = cv2.LUT(rows, table).reshape(images.shape).transpose(0, 3, 1, 2)
+        result = paddle.empty(pixels.shape)
+        as_array(result)[:] = pixels
+        return result

@@ -50,11 +50,11 @@ class AdamW(paddle.optimizer.AdamW):
             return super()._append_optimize_op(block, param_and_grad)
         names = (self._moment1_acc_str, self._moment2_acc_str)
         moments = [self._get_accumulator_master(name, parameter) for name in names]
-        power1 = _as_array(self._get_accumulator_master(self._beta1_pow_acc_str, parameter))
-        power2 = _as_array(self._get_accumulator_master(self._beta2_pow_acc_str, parameter))
+        power1 = as_array(self._get_accumulator_master(self._beta1_pow_acc_str, parameter))
+        power2 = as_array(self._get_accumulator_master(self._beta2_pow_acc_str, parameter))
         beta1, beta2 = np.float32(self._beta1), np.float32(self._beta2)
         scaled_lr = self._create_param_lr(param_and_grad)
-        lr, unbias = _as_array(scaled_lr).item(), math.sqrt(1 - power2.item())
+        lr, unbias = as_array(scaled_lr).item(), math.sqrt(1 - power2.item())
         kept, epsilon = 1 - lr * self._weight_decay, self._epsilon * unbias
         stride = lr * unbias / (1 - power1.item())
 
@@ -81,16 +81,16 @@ class AdamW(paddle.optimizer.AdamW):
         return None
 
 
-def _as_array(tensor: paddle.Tensor) -> np.ndarray:
+def as_array(tensor: paddle.Tensor) -> np.ndarray:
     """The memory of a dense float32 tensor on the CPU, which the caller keeps alive."""
     assert tensor.dtype == paddle.float32 and tensor.is_contiguous()
     memory = (ctypes.c_float * math.prod(tensor.shape)).from_address(tensor.data_ptr())
-    return np.ctypeslib.as_array(memory)
+    return np.frombuffer(memoryview(memory), np.float32).reshape(tensor.shape)
 
 
 def _in_pieces(change: Callable[..., None], *tensors: paddle.Tensor) -> None:
     """Each number's result is its own, so neither pieces nor threads can change a bit of it."""
-    arrays = [_as_array(tensor) for tensor in tensors]
+    arrays = [as_array(tensor) for tensor in tensors]
     starts = range(0, len(arrays[0]), _PIECE)
     threads = min(int(os.environ.get("OMP_NUM_THREADS", "1")), -(-len(starts) // 8))
 

@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from ..core.params import Count, MetricPart, Part, Positive, Section, Seed, Share
-from ..runtime.config import DeviceName
+from ..runtime.config import CpuDtype, DeviceName
 
 
 class EvaluateAmp(Section):
@@ -32,3 +32,4 @@ class EvaluateParams(Section):
     device: DeviceName = "auto"
     batch_size: Count = 64
     amp: EvaluateAmp = EvaluateAmp()
+    cpu_dtype: CpuDtype = "float32"

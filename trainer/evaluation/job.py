@@ -25,10 +25,11 @@ def _evaluate(params: EvaluateParams, runtime: RuntimeParams) -> None:
 
     set_repeatable(True)
     if params.amp.level != "O0" and not on_gpu():
-        print("evaluate.amp needs a GPU; on the CPU, evaluation runs in float32.")
+        print("evaluate.amp needs a GPU; a CPU follows evaluate.cpu_dtype.")
     amp = AmpParams(level=params.amp.level, dtype=params.amp.dtype)
     pack = Pack(DATA)
     card, network = load_model(MODEL)
+    network.cpu_dtype = params.cpu_dtype
     workers, rejects = runtime.loader_threads(on_gpu()), params.reject is not None
     model = PackModel(
         card, network, pack, params.batch_size, workers, amp, runtime.cache_gb, rejects

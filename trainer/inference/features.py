@@ -41,7 +41,7 @@ def frozen_features(
     `batch_size` is the stage's own. With no backward pass, a GPU has room for several times that.
     """
     network.eval()
-    speed_up(network)  # whoever computes them must get the same bits
+    speed_up(network, fixed=True)  # whoever computes them must get the same bits
     batch = min(max(4 * batch_size, 32), _LARGEST_BATCH) if on_gpu() else _CPU_BATCH
     recipe, width = _recipe(network, batch), network.feature_width
 
@@ -115,8 +115,9 @@ def _recipe(network: Network, batch: int) -> list[object]:
     weights = hashlib.sha256()
     for tensor in network.backbone.state_dict().values():
         weights.update(tensor.numpy().tobytes())
-    shape = [network.feature_key, network.feature_width, network.fast_paths, network.layout, batch]
-    return [weights.hexdigest(), shape, feature_code_digest(), machine_kind()]
+    shape = [network.feature_key, network.feature_width, batch]
+    kernels = [network.fast_paths, network.cpu_dtype, network.layout]
+    return [weights.hexdigest(), shape, kernels, feature_code_digest(), machine_kind()]
 
 
 def _kept(

@@ -35,7 +35,7 @@ class PackModel:
     _kept: dict[str, np.ndarray] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        speed_up(self.network)
+        speed_up(self.network, fixed=True)
 
     def logits(self, split: str) -> np.ndarray:
         """float32 [images, outputs], for a split that is not empty."""

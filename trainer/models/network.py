@@ -22,6 +22,7 @@ Rows = TypeVar("Rows", np.ndarray, paddle.Tensor)
 
 class Network(nn.Layer):
     fast_paths = True  # whether its layers may be switched to their fast twins
+    cpu_dtype = "float32"  # what those twins round the factors of a product to
     rival_answers = False  # whether `classify` asks `rival`
 
     def __init__(self, card: Card, blank: bool = False) -> None:
@@ -32,7 +33,7 @@ class Network(nn.Layer):
         for name, value in (("gain", 1 / (255 * std)), ("shift", -mean / std)):
             self.register_buffer(name, paddle.to_tensor(value, "float32"), persistable=False)
         self.layout, self._by_depth = "NCHW", card.features == "layers"
-        size = (card.preprocessing.height, card.preprocessing.width)
+        self.size = size = (card.preprocessing.height, card.preprocessing.width)
         with _zeros() if blank else nullcontext():
             self.backbone = build_backbone(card.architecture, size)
         self.eval()
@@ -61,7 +62,7 @@ class Network(nn.Layer):
             set_channels_last(self.backbone)
             self.layout = "NHWC"
 
-    def _normalised(self, images: paddle.Tensor) -> paddle.Tensor:
+    def normalised(self, images: paddle.Tensor) -> paddle.Tensor:
         pixels = images.astype("float32")
         if self.layout == "NHWC":
             return pixels * self.gain.flatten() + self.shift.flatten()
@@ -72,7 +73,7 @@ class Network(nn.Layer):
     ) -> tuple[list[paddle.Tensor], dict[str, paddle.Tensor]]:
         """The features of each depth that the head reads, and the auxiliary ones."""
         with without_amp():  # O2 would round the gain, and so tint every image
-            pixels = self._normalised(images)
+            pixels = self.normalised(images)
         if self._by_depth:
             return features_by_depth(self.backbone, pixels), {}
         outputs = self.backbone(pixels)

@@ -10,6 +10,7 @@ from ..core.params import Count, NonNegative, Positive, Section, Whole, refuse
 from ..core.places import real_project
 from ..core.threads import core_count
 
+CpuDtype = Literal["float32", "bfloat16"]
 DeviceName = Literal["auto", "cpu", "gpu"]
 
 

@@ -73,7 +73,7 @@ def _model_runner(folder: Path, manifest: Manifest, name: DeviceName) -> Runner:
         forbid_tf32()
     with using(device):
         _, network = load_model(folder)
-        speed_up(network)
+        speed_up(network, fixed=True)
     forward = logits_and_features(network) if training else network
 
     def run(images: np.ndarray) -> Outputs:

@@ -21,7 +21,7 @@ from ..core.params import (
 from ..core.plugins import is_plugin
 from ..data.config import AugmentParams
 from ..models.config import WEIGHTS_FOLDER
-from ..runtime.config import AmpParams, DeviceName
+from ..runtime.config import AmpParams, CpuDtype, DeviceName
 from ..scoring.headline import SCORES
 
 Factor = Annotated[float, Field(gt=0, lt=1)]
@@ -175,6 +175,7 @@ class TrainParams(Section):
     clip_norm: NonNegative | None = None
     to_static: bool = False
     fast_paths: bool = True
+    cpu_dtype: CpuDtype = "float32"
     deterministic: bool = True
     sync_batch_norm: bool = False
     early_stopping: Count | None = None
@@ -196,6 +197,8 @@ class TrainParams(Section):
             raise refuse("lr", "set exactly one of lr and base_lr, and the other to null.")
         if self.schedule.full_args.get("min_lr", 0) > self.peak_lr:
             raise refuse("schedule.args.min_lr", f"it is above the rate, {self.peak_lr:g}.")
+        if self.to_static and self.cpu_dtype != "float32":
+            raise refuse("cpu_dtype", "a compiled pass runs in float32. Set to_static: false.")
         choices = ["auto", "loss", *SCORES, *self.metrics]
         if self.select_by not in choices and not is_plugin(self.select_by):
             hint = nearest(self.select_by, choices)

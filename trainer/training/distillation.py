@@ -11,6 +11,7 @@ from ..data.loader import Batch
 from ..runtime.device import upload
 from ..scoring.outcome import to_probabilities
 from .config import DistillParams
+from .losses import log_softmax
 
 _TINY = 1e-30
 
@@ -59,8 +60,7 @@ class Distillation:
         loss = cells.sum(axis=1, keepdim=True) - entropy
         for span in self._softmaxes:
             own, wanted = logits[:, span.start : span.stop], soft[:, span.start : span.stop]
-            # F.log_softmax takes time quadratic in the classes.
-            log_p = own - paddle.logsumexp(own, axis=1, keepdim=True)
+            log_p = log_softmax(own)
             loss = loss - (wanted * log_p).sum(axis=1, keepdim=True)
         return (loss * weights).sum()
 

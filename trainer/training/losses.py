@@ -11,8 +11,11 @@ from dataclasses import dataclass
 import paddle
 from paddle.nn import functional as F
 
+from ..runtime.device import on_gpu
+
 Loss = Callable[..., paddle.Tensor]
 _TINY = 1e-12
+_FEW_CLASSES = 256
 
 
 @dataclass(frozen=True)
@@ -27,7 +30,14 @@ class LabelCounts:
 def cross_entropy(
     logits: paddle.Tensor, targets: paddle.Tensor, counts: LabelCounts
 ) -> paddle.Tensor:
-    return -targets * F.log_softmax(logits, axis=1)
+    return -targets * log_softmax(logits)
+
+
+def log_softmax(logits: paddle.Tensor) -> paddle.Tensor:
+    """Paddle's own takes time quadratic in the classes on a CPU."""
+    if logits.shape[1] <= _FEW_CLASSES or on_gpu():
+        return F.log_softmax(logits, axis=1)
+    return logits - paddle.logsumexp(logits, axis=1, keepdim=True)
 
 
 def bce(logits: paddle.Tensor, targets: paddle.Tensor, counts: LabelCounts) -> paddle.Tensor:

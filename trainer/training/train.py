@@ -130,11 +130,11 @@ def start_model(job: Job, pack: Pack) -> tuple[Card, Network]:
     network = start_network(card, pretrained, params.seed)
     if model.features == "auto" and len(pack.rows("val")):
         add_rival(network)
-    network.fast_paths = params.fast_paths
+    network.fast_paths, network.cpu_dtype = params.fast_paths, params.cpu_dtype
     if params.amp.channels_last and uses_amp(params.amp):
         network.prefer_channels_last(params.deterministic)
     if not params.to_static:
-        speed_up(network)
+        speed_up(network, fixed=card.frozen)
     return card, network
 
 
@@ -184,7 +184,7 @@ def _open_log(job: Job, card: Card, pack: Pack, folder: Path, params: dict[str, 
         f"Images: {sizes}. Log: {folder / 'train.log'}"
     )
     if job.train.amp.level != "O0" and not uses_amp(job.train.amp):
-        log.say(f"train.amp.level is {job.train.amp.level}, but a CPU trains in float32.")
+        log.say(f"train.amp.level is {job.train.amp.level}, but a CPU follows train.cpu_dtype.")
     if job.train.sync_batch_norm and job.train.processes > 1 and not on_gpu():
         log.say("train.sync_batch_norm needs GPUs. Here each process normalises its own images.")
     return log

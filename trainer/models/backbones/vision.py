@@ -17,9 +17,11 @@ class ResNet(Staged, resnet.ResNet):
     def blocks(self) -> list[nn.Layer]:
         return [*self.layer1, *self.layer2, *self.layer3, *self.layer4]
 
+    def stem(self, images: paddle.Tensor) -> paddle.Tensor:
+        return self.maxpool(self.relu(self.bn1(self.conv1(images))))
+
     def stage_maps(self, images: paddle.Tensor) -> list[paddle.Tensor]:
-        maps = self.maxpool(self.relu(self.bn1(self.conv1(images))))
-        return run_stages([self.layer1, self.layer2, self.layer3, self.layer4], maps)
+        return run_stages([self.layer1, self.layer2, self.layer3, self.layer4], self.stem(images))
 
     def pooled(self, maps: paddle.Tensor) -> paddle.Tensor:
         return self.avgpool(maps).flatten(1)
