@@ -138,7 +138,9 @@ def left_behind(project: Path) -> list[str]:
     for lock in [*project.glob("runs/*/lock"), *project.glob("runs/devices/*")]:
         with FileLock(lock, timeout=0):
             pass
-    return [path.name for path in (*project.rglob("*.draft"), *Path(os.environ["TMPDIR"]).iterdir())]
+    return [
+        path.name for path in (*project.rglob("*.draft"), *Path(os.environ["TMPDIR"]).iterdir())
+    ]
 
 
 def finish(project: Path, stage: str) -> Ending:

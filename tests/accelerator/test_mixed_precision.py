@@ -12,7 +12,7 @@ from trainer.doctor import checks, speed
 from trainer.pack.reader import Pack
 from trainer.runtime.device import gpus, using
 from trainer.runtime.precision import autocast
-from trainer.training.train import start_model
+from trainer.training.start import start_model
 
 pytestmark = pytest.mark.gpu
 # At O1 a bias is added in float32, so the product that is watched has none.

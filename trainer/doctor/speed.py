@@ -17,9 +17,9 @@ from ..runtime.process_group import ProcessGroup
 from ..training.feed import build_feed
 from ..training.job import Job
 from ..training.objective import Objective
+from ..training.start import start_model
 from ..training.state import TrainState
 from ..training.step import Requests, Stepper
-from ..training.train import start_model
 from .trial import Trial
 
 _WARM_UP, _TIMED = 3, 10  # updates; in the first ones cuDNN chooses its algorithms

@@ -44,7 +44,8 @@ class Card:
 def write_card(folder: Path, card: Card) -> None:
     """A model that needs nothing of version 2 is written as version 1, which more can open."""
     view, newer = asdict(card.preprocessing), {}
-    if card.preprocessing.letterbox or card.features != "last" or card.standardized:
+    other_pixels = card.preprocessing.letterbox or "pixel_range" in card.pack
+    if other_pixels or card.features != "last" or card.standardized:
         newer = {"features": card.features, "standardized": card.standardized}
     else:
         del view["letterbox"]
