@@ -16,6 +16,7 @@ from trainer.compare.comparison import compare_predictions, difference
 from trainer.core.labels import Attribute, LabelSpace
 from trainer.intervals.bootstrap import clusters_of, draw, interval
 from trainer.intervals.seeds import Seeds
+from trainer.scoring.brief import Brief
 from trainer.scoring.headline import SCORES, every_score
 from trainer.scoring.outcome import outcome_of, to_probabilities
 from trainer.scoring.predictions import Predictions
@@ -41,8 +42,8 @@ def simulate(seed: int, images: int, rates: Sequence[float], group: int = 1) -> 
         own = 0.8 * rng.normal(size=shape)[groups] + 0.6 * rng.normal(size=shape)
         margin = skill * (2 * labels - 1) + 0.8 * shared + 0.6 * own
         logits = np.column_stack([np.zeros(images), margin])
-        chances, thresholds = to_probabilities(space, logits), np.full(len(rates), 0.5)
-        runs.append(Predictions(space, names, groups, labels, logits, chances, thresholds))
+        brief = Brief.of(space, [to_probabilities(space, logits)])
+        runs.append(Predictions(space, names, groups, labels, brief, np.full(len(rates), 0.5)))
     return runs
 
 

@@ -171,7 +171,7 @@ def test_a_class_or_value_that_a_model_lacks_is_its_mistake():
     target = made_predictions(new, labels, made_logits(new, labels, np.random.default_rng(0), 99))
     logits = np.array([[1, 0, 0, 1, 1], [1, 0, 0, 1, -1], [0, 1, 0, 1, 1], [1, 0, 1, 0, -1]], "f4")
     model = made_predictions(old, labels, logits)
-    scores = compare_predictions(on_labels_of(target, model, logits, model.probabilities), target)
+    scores = compare_predictions(on_labels_of(target, model, model.brief), target)
     found = {name: scores.scores[name].a for name in ("acc1", "columns.colour.acc", "ma")}
     assert found == pytest.approx(
         {"acc1": 100 / 3, "columns.colour.acc": 200 / 3, "ma": 200 / 3}, abs=1e-3

@@ -55,7 +55,7 @@ def test_rescoring_gives_what_predict_gives_however_b_was_packed(story, settings
     outcome = outcome_of(own)
     assert [own.space.classes[i] for i in outcome.predicted] == [one.label for one in said]
     confidences = [one.confidence for one in said]
-    assert outcome.class_probability.max(axis=1) == pytest.approx(confidences, abs=1e-4)
+    assert own.brief.confidence == pytest.approx(confidences, abs=1e-4)
     assert [own.space.classes[i] for i in outcome.label] == [
         ("魚", "new")[int(name[:2]) % 2] for name in own.names
     ]

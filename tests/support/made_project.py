@@ -12,6 +12,7 @@ from trainer.models.card import Architecture, Card, write_card
 from trainer.models.preprocessing import Preprocessing
 from trainer.pack import pack_format
 from trainer.pack.reader import Pack
+from trainer.scoring.brief import Brief
 from trainer.scoring.outcome import to_probabilities
 from trainer.scoring.predictions import Predictions
 
@@ -77,7 +78,6 @@ def made_predictions(space, labels, logits, groups=None, names=None):
         names or [f"{i:05}.jpg" for i in range(len(labels))],
         np.full(len(labels), -1, np.int32) if groups is None else groups,
         labels,
-        logits,
-        to_probabilities(space, logits),
+        Brief.of(space, [to_probabilities(space, logits)]),
         np.full(len(space.attribute_names), 0.5),
     )

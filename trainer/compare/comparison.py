@@ -12,7 +12,7 @@ from ..intervals.bootstrap import clusters_of, draw
 from ..intervals.seeds import Seeds, pooled_interval
 from ..intervals.slices import slice_rows
 from ..scoring.attributes import attribute_table
-from ..scoring.classes import class_table, true_rank
+from ..scoring.classes import class_table, in_top
 from ..scoring.columns import column_of
 from ..scoring.headline import GATED, every_score
 from ..scoring.outcome import Outcome
@@ -149,7 +149,7 @@ def _changes(a: Outcomes, b: Outcomes, clusters: np.ndarray, score: str) -> int:
         if column := column_of(score):
             return outcome.columns[column][:, None]
         if score in ("acc1", "acc5"):
-            return ((true_rank(outcome) < int(score[-1])) & (outcome.label != UNKNOWN))[:, None]
+            return in_top(outcome, int(score[-1]))[:, None]
         said = outcome.probability if score == "map" else outcome.found
         return np.where(outcome.truth == UNKNOWN, 0, said)
 

@@ -9,6 +9,7 @@ from ..core.errors import UserError, listed
 from ..core.labels import UNKNOWN, Attribute, LabelSpace
 from ..intervals.bootstrap import FEW_CLUSTERS, clusters_of
 from ..scoring.columns import Hits, column_spans
+from ..scoring.memory import ATTRIBUTE_CELL, require_memory
 from ..scoring.outcome import Outcome, outcome_of
 from ..scoring.predictions import Predictions
 from ..scoring.trained import was_trained_on
@@ -35,6 +36,7 @@ def line_up(
     """`sides` is by name, for messages. `trained` has each model's short digests."""
     owners = [name for name, runs in sides.items() for _ in runs]
     runs, notes = [run for own in sides.values() for run in own], []
+    _require_room(runs)
     shared = _same_images(runs, owners, split)
     gaps = {name: len(own[0].names) - len(shared[0].names) for name, own in sides.items()}
     most = max(len(run.names) for run in runs)
@@ -53,6 +55,12 @@ def line_up(
     slices = {name: values for run in runs for name, values in run.slices.items()}
     by_side = [[o for o, owner in zip(outcomes, owners, strict=True) if owner == n] for n in sides]
     return Lineup(by_side, clusters, slices, notes, warning)
+
+
+def _require_room(runs: list[Predictions]) -> None:
+    cells = sum(run.brief.attributes.size for run in runs)
+    work = f"Comparing {len(runs)} runs on {len(runs[0].space.attribute_names):,} attribute outputs"
+    require_memory(cells * ATTRIBUTE_CELL, work, "Name fewer runs.")
 
 
 def _same_images(runs: list[Predictions], owners: list[str], split: str) -> list[Predictions]:

@@ -1,12 +1,12 @@
 """Experiments in order of their score on val, with those that differ only in seed pooled."""
 
-import shlex
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
 
+from ..core.console import shell_words
 from ..core.errors import UserError, listed, nearest
 from ..intervals.seeds import Seeds
 from ..scoring.headline import GATED
@@ -144,10 +144,10 @@ def _next_steps(rows: list[Ranked], head: Run | None) -> Block:
         rival = rows[1].side.names if len(rows) > 1 else []
     chosen, commands = best.side.runs[int(best.seeds.scores.argmax())], []
     if rival:
-        sides = shlex.join([",".join(rival), ",".join(best.side.names)])
+        sides = shell_words(",".join(rival), ",".join(best.side.names))
         commands.append(f"oarlock compare {sides}{'' if chosen.has_test else ' --split val'}")
     if chosen.name != _HEAD:
-        commands.append(f"dvc exp apply {shlex.quote(chosen.name)}")
+        commands.append(f"dvc exp apply {shell_words(chosen.name)}")
     if not commands:
         return ["HEAD is the best, and is checked out."]
     if chosen.name == _HEAD:

@@ -7,19 +7,18 @@ import numpy as np
 
 from ..core.errors import listed
 from ..core.labels import UNKNOWN, Attribute, LabelSpace
+from ..scoring.brief import Brief
 from ..scoring.predictions import Predictions
 
 
-def on_labels_of(
-    target: Predictions, model: Predictions, logits: np.ndarray, probabilities: np.ndarray
-) -> Predictions:
+def on_labels_of(target: Predictions, model: Predictions, brief: Brief) -> Predictions:
     """The outputs of `model` on the target's images, with the target's labels.
 
     A class or value that the model lacks is added after its own, with probability 0, and so is
     a mistake wherever it is true. An attribute that the target lacks is unknown.
     """
     own, theirs = model.space, target.space
-    labels = np.full((len(logits), 1 + len(own.attributes)), UNKNOWN, np.int32)
+    labels = np.full((len(target.names), 1 + len(own.attributes)), UNKNOWN, np.int32)
     classes, attributes = own.classes, list(own.attributes)
     if own.classes:
         classes, labels[:, 0] = _joined(own.classes, theirs.classes, target.labels[:, 0])
@@ -34,22 +33,17 @@ def on_labels_of(
             values, labels[:, 1 + i] = _joined(attribute.values, given, labels[:, 1 + i])
             attributes[i] = Attribute(attribute.name, values)
     space = LabelSpace(classes, tuple(attributes))
-    spans = zip(own.class_spans + own.spans, space.class_spans + space.spans, strict=True)
-    kept = np.concatenate([new.start + np.arange(old.stop - old.start) for old, new in spans])
-
-    def widened(outputs: np.ndarray, blank: float) -> np.ndarray:
-        result = np.full((len(outputs), space.width), blank, outputs.dtype)
-        result[:, kept] = outputs
-        return result
-
-    thresholds = np.concatenate([np.zeros(len(own.classes)), model.thresholds])
+    spans = zip(own.spans, space.spans, strict=True)
+    kept = [new.start - len(classes) + i for old, new in spans for i in range(old.stop - old.start)]
+    width = len(space.attribute_names)
+    probabilities, thresholds = np.zeros((len(labels), width)), np.ones(width)
+    probabilities[:, kept], thresholds[kept] = brief.attributes, model.thresholds
     return replace(
         target,
         space=space,
         labels=labels,
-        logits=widened(logits, -np.inf),
-        probabilities=widened(probabilities, 0),
-        thresholds=widened(thresholds[None], 1)[0, len(classes) :],
+        brief=replace(brief, attributes=probabilities),
+        thresholds=thresholds,
         scored=model.scored,
     )
 

@@ -25,6 +25,8 @@ from ..pack.pack_format import short_digest
 from ..pack.reader import Pack
 from ..runtime.cuda import forbid_tf32
 from ..runtime.startup import load_paddle
+from ..evaluation.probabilities import probability_blocks
+from ..scoring.brief import Brief
 from ..serving.inputs import model_input
 from .relabelling import lacking, on_labels_of
 from .revisions import Run
@@ -58,8 +60,8 @@ def rescored(store: Store, side: Side, target: Run, split: str) -> Side:
             logits = _logits(release, pack if is_alike else None, data, target, split)
             if not np.isfinite(logits).all():
                 raise UserError(f"The release of '{run.name}' gives outputs that are not numbers.")
-            probabilities = decisions.probabilities(card.space, logits)
-            own = on_labels_of(target.predictions, run.predictions, logits, probabilities)
+            brief = Brief.of(card.space, probability_blocks(card.space, decisions, logits))
+            own = on_labels_of(target.predictions, run.predictions, brief)
             runs.append(replace(run, predictions=own))
             notes += lacking(run.predictions.space, own)
     return Side(runs, [f"A's model is scored on B's {split} images and labels.", *notes])

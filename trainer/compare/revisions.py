@@ -10,7 +10,7 @@ from ..core.params import flatten
 from ..core.yaml12 import load_yaml
 from ..scoring.headline import headline
 from ..scoring.outcome import outcome_of
-from ..scoring.predictions import Predictions, read_predictions
+from ..scoring.predictions import Predictions, PredictionsFile
 from ..scoring.trained import TRAINED_FILE, read_trained
 from .store import WORKSPACE, Store
 
@@ -45,7 +45,7 @@ class Run:
 def load_run(store: Store, name: str, revision: str, split: str) -> Run:
     """Params come from dvc.lock, which holds the ones that made the predictions."""
     path = f"artifacts/eval/{split}.parquet"
-    files = store.read(revision, ("dvc.lock", "params.yaml", "metrics/eval.json", path, _TRAINED))
+    files = store.read(revision, ("dvc.lock", "params.yaml", "metrics/eval.json", _TRAINED))
     lock = files.get("dvc.lock")
     stages = (load_yaml(lock, f"dvc.lock of '{name}'") or {}).get("stages", {}) if lock else {}
     if "evaluate" not in stages:
@@ -55,9 +55,10 @@ def load_run(store: Store, name: str, revision: str, split: str) -> Run:
     scores = load_yaml(files.get("metrics/eval.json") or "", f"metrics/eval.json of '{name}'")
     if isinstance(scores, dict) and split not in scores:
         raise _no_split(name, split, scores)
-    if path not in files:
-        raise store.missing("The predictions", name)
-    predictions = read_predictions(files[path], f"{path} of '{name}'")
+    with store.opener(revision) as opened:
+        if (file := opened(path)) is None:
+            raise store.missing("The predictions", name)
+        predictions = PredictionsFile(file, f"{path} of '{name}'").read()
     if name == WORKSPACE and isinstance(scores, dict):
         _require_checked_out(predictions, scores[split], path)
     trained = None

@@ -1,7 +1,6 @@
 """A side of a comparison: one run, or several that differ in their seed."""
 
 import re
-import shlex
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from itertools import count, islice
@@ -9,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from ..core.console import shell_words
 from ..core.errors import listed
 from ..core.params import flatten
 from .revisions import SEED, Run, differing, load_run
@@ -56,9 +56,8 @@ def side_of(runs: Iterable[Run]) -> Side:
 
 
 def _repeats(a: Run, b: Run) -> bool:
-    return np.array_equal(a.predictions.probabilities, b.predictions.probabilities) and (
-        np.array_equal(a.predictions.thresholds, b.predictions.thresholds)
-    )
+    first, second = ([*vars(r.predictions.brief).values(), r.predictions.thresholds] for r in (a, b))
+    return all(map(np.array_equal, first, second))
 
 
 def seed_commands(sides: Sequence[Side], written: dict[str, Any], options: str) -> list[str]:
@@ -74,10 +73,10 @@ def seed_commands(sides: Sequence[Side], written: dict[str, Any], options: str) 
             seeds = ",".join(map(str, islice(unused, _MORE_SEEDS)))
             changes = [*_overrides(run, written), f"{SEED}={seeds}"]
             words = [word for change in changes for word in ("-S", change)]
-            commands.append(f"dvc exp run --queue -n {stem}-seed {shlex.join(words)}")
+            commands.append(f"dvc exp run --queue -n {stem}-seed {shell_words(*words)}")
             names = [*names, f"{stem}-seed-*"]
         arguments.append(",".join(names))
-    return [*commands, "dvc exp run --run-all", f"oarlock compare {shlex.join(arguments)}{options}"]
+    return [*commands, "dvc exp run --run-all", f"oarlock compare {shell_words(*arguments)}{options}"]
 
 
 def _overrides(run: Run, written: dict[str, Any]) -> list[str]:

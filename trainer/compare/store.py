@@ -1,11 +1,11 @@
 """Reading files out of DVC: an experiment's, a git revision's or the workspace's."""
 
 import os
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from fnmatch import fnmatchcase
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 from ..core.errors import UserError, nearest
 from ..core.places import find_project
@@ -45,14 +45,26 @@ class Store:
 
     def read(self, revision: str, paths: Iterable[str]) -> dict[str, bytes]:
         """Those of `paths` that are to be had."""
-        files = {}
-        if revision == WORKSPACE and not self.fetch:
-            return {p: (self.root / p).read_bytes() for p in paths if (self.root / p).is_file()}
-        with self._at(revision) as files_of:
-            for path in paths:
+        with self.opener(revision) as opened:
+            return {path: file.read() for path in paths if (file := opened(path))}
+
+    @contextmanager
+    def opener(self, revision: str) -> Iterator[Callable[[str], BinaryIO | None]]:
+        """Gives what opens a file until the block ends, or gives None if it is not to be had."""
+        with ExitStack() as stack:
+            is_plain = revision == WORKSPACE and not self.fetch
+            files_of = None if is_plain else stack.enter_context(self._at(revision))
+
+            def opened(path: str) -> BinaryIO | None:
                 with self._maybe():
-                    files[path] = files_of.read_bytes(f"/{path}")
-        return files
+                    if files_of is None:
+                        return stack.enter_context((self.root / path).open("rb"))
+                    # By way of DVC's cache, since not every remote can seek.
+                    file: BinaryIO = files_of.open(f"/{path}", "rb", cache=True)
+                    return stack.enter_context(file)
+                return None
+
+            yield opened
 
     def folder(self, revision: str, path: str, scratch: Path) -> Path | None:
         """A folder's files, copied into `scratch` unless the workspace has them."""

@@ -18,16 +18,16 @@ def calibration(predictions: Predictions) -> dict[str, dict[str, Any]]:
     A softmax is judged on its likeliest value, and a binary attribute on its probability.
     """
     part, result = predictions.limited(predictions.scored), {}
+    answers, offset = part.answers, len(part.space.classes)
     for term, spans in terms(part.space).items():
-        stated, came_true = [], []
-        for span in spans:
-            known = part.labels[:, span.column] != UNKNOWN
-            label = part.labels[known, span.column]
-            probability = part.probabilities[known, span.start : span.stop]
-            stated.append(probability.max(axis=1))
-            came_true.append(label == (1 if term == "binary" else probability.argmax(axis=1)))
-        if sum(map(len, stated)):
-            result[term] = reliability(np.concatenate(stated), np.concatenate(came_true))
+        columns = [span.column for span in spans]
+        labels = part.labels.T[columns]
+        if term == "binary":
+            stated, said = part.brief.attributes.T[[span.start - offset for span in spans]], 1
+        else:
+            stated, said = answers.confidences.T[columns], answers.values.T[columns]
+        if (known := labels != UNKNOWN).any():
+            result[term] = reliability(stated[known], (labels == said)[known])
     return result
 
 

@@ -10,18 +10,13 @@ from ..core.labels import UNKNOWN, Span
 from ..decisions.reject import TrainingFeatures, fit_training_features, sample_of
 from ..pack.reader import Pack
 from ..scoring.answers import (
-    HEAT_MAPS,
-    answers_of,
-    columns_of,
-    galleries_of,
-    heat_key,
-    surest_mistakes,
+    HEAT_MAPS, columns_of, galleries_of, heat_key, surest_mistakes
 )
 from ..scoring.predictions import Predictions
 
 
 class Inside(Protocol):
-    """See `inference.saved.PackModel`."""
+    """See `sharing.SharedModel`."""
 
     def features(self, split: str, positions: np.ndarray) -> np.ndarray: ...
 
@@ -58,7 +53,7 @@ def mistakes_heat(
     keys, rows, asked = [], [], []
     for split, predictions in splits.items():
         part, in_pack = predictions.limited(predictions.scored), pack.rows(split)
-        answers = answers_of(part.space, part.probabilities, part.thresholds)
+        answers = part.answers
         for columns in galleries_of(part.space).values():
             for row, column in surest_mistakes(answers, part.labels, columns, HEAT_MAPS):
                 keys.append(heat_key(split, row, column))

@@ -19,7 +19,7 @@ from ..scoring.answers import HEAT_FILE
 from ..scoring.attributes import ATTRIBUTE_COLUMNS, attribute_table, count
 from ..scoring.classes import CLASS_COLUMNS, class_table, confusion
 from ..scoring.outcome import Outcome, outcome_of
-from ..scoring.predictions import Predictions, write_predictions
+from ..scoring.predictions import Predictions
 from ..scoring.trained import TRAINED_FILE, write_trained
 
 DETAILS_VERSION = 1
@@ -44,20 +44,18 @@ def write_eval(
     trained: np.ndarray,
     heat_maps: dict[str, np.ndarray],
 ) -> None:
-    """`trained` holds the digest of each training image."""
-    with atomic_folder(folder) as draft:
-        write_trained(draft / TRAINED_FILE, trained)
-        if heat_maps:
-            (draft / HEAT_FILE).write_bytes(save(heat_maps))
-        write_json(draft / "details.json", {"format_version": DETAILS_VERSION, **details})
-        for split, predictions in splits.items():
-            write_predictions(draft / f"{split}.parquet", predictions)
-            outcome = outcome_of(predictions)
-            if outcome.space.classes:
-                write_csv(draft / f"{split}-classes.csv", CLASS_COLUMNS, class_table(outcome))
-            if outcome.space.attributes:
-                table = attribute_table(outcome)
-                write_csv(draft / f"{split}-attributes.csv", ATTRIBUTE_COLUMNS, table)
+    """All that goes beside the predictions. `trained` holds the digest of each training image."""
+    write_trained(folder / TRAINED_FILE, trained)
+    if heat_maps:
+        (folder / HEAT_FILE).write_bytes(save(heat_maps))
+    write_json(folder / "details.json", {"format_version": DETAILS_VERSION, **details})
+    for split, predictions in splits.items():
+        outcome = outcome_of(predictions)
+        if outcome.space.classes:
+            write_csv(folder / f"{split}-classes.csv", CLASS_COLUMNS, class_table(outcome))
+        if outcome.space.attributes:
+            table = attribute_table(outcome)
+            write_csv(folder / f"{split}-attributes.csv", ATTRIBUTE_COLUMNS, table)
 
 
 def write_confusion(path: Path, splits: Mapping[str, Predictions]) -> None:

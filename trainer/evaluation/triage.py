@@ -29,7 +29,7 @@ def fit_triage(
     if val is None:
         answers = answers_of(space, np.zeros((0, space.width)), np.zeros(space.width))
         return aims.fitted(space, answers, answers.values, None)
-    answers = answers_of(space, val.probabilities, val.thresholds)
+    answers = val.answers
     triage, notes = aims.fitted(space, answers, val.labels, rejecting.distances.get("val"))
     grouped = val.groups[val.groups != NO_GROUP]
     if triage.accept_from and len(np.unique(grouped)) < len(grouped):
@@ -48,7 +48,7 @@ def add_results(
     details: dict[str, Any],
 ) -> None:
     """Add what the thresholds reach on one split to its metrics and its details."""
-    answers = answers_of(predictions.space, predictions.probabilities, predictions.thresholds)
+    answers = predictions.answers
     decided, labels, rows = triage(answers, distances), predictions.labels, []
     kept = decided[:, 0] != REJECT
     scores: dict[str, dict[str, float]] = {}

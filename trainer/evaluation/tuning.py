@@ -9,9 +9,10 @@ from ..core.errors import listed
 from ..core.labels import UNKNOWN, LabelSpace, Span
 from ..decisions.postprocess import Postprocess
 from ..decisions.rules import DEFAULT_THRESHOLD, Decisions, binary_outputs, terms
+from ..scoring.brief import Brief
 from ..scoring.outcome import plain_loss
 from .config import EvaluateParams
-from .preconditions import require_val
+from .probabilities import probability_blocks
 
 _TEMPERATURE_RANGE = (0.05, 20.0)
 
@@ -28,7 +29,6 @@ def decide(
     space: LabelSpace, params: EvaluateParams, postprocess: Postprocess | None, val: Scored | None
 ) -> Decisions:
     """The temperature comes first, since thresholds apply to the final probabilities."""
-    require_val(params, len(val.labels) if val else 0)
     fixed = DEFAULT_THRESHOLD if params.threshold == "tuned" else params.threshold
     temperature = {}
     for term, spans in terms(space).items():
@@ -41,8 +41,9 @@ def decide(
     decisions = Decisions(np.full(len(space.attribute_names), fixed), temperature, postprocess)
     if params.threshold != "tuned" or not val:
         return decisions
-    probability = decisions.probabilities(space, val.logits)[:, len(space.classes) :]
-    truth, thresholds, untuned = space.attribute_truth(val.labels), decisions.thresholds.copy(), []
+    probability = Brief.of(space, probability_blocks(space, decisions, val.logits)).attributes
+    truth = LabelSpace((), space.attributes).attribute_truth(val.labels)
+    thresholds, untuned = decisions.thresholds.copy(), []
     for name, i in binary_outputs(space).items():
         if (truth[:, i] == 1).any() and (truth[:, i] == 0).any():
             thresholds[i] = fit_threshold(truth[:, i], probability[:, i], params.tune_for)
@@ -86,7 +87,8 @@ def fit_temperature(space: LabelSpace, spans: list[Span], val: Scored) -> float 
     labels[:, columns] = val.labels[:, columns]
 
     def loss(log_temperature: float) -> float:
-        return plain_loss(space, labels, val.logits.astype(np.float64) / math.exp(log_temperature))
+        heat = math.exp(log_temperature)
+        return plain_loss(space, labels, val.logits, lambda rows: rows.astype(np.float64) / heat)
 
     bounds = [math.log(limit) for limit in _TEMPERATURE_RANGE]
     best = minimize_scalar(loss, bounds=bounds, method="bounded")

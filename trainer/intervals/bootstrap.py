@@ -13,18 +13,18 @@ from scipy import sparse
 from ..core.labels import UNKNOWN
 from ..core.splits import NO_GROUP
 from ..scoring.attributes import Counts, cell_kinds, count, image_scores
-from ..scoring.classes import true_rank
+from ..scoring.classes import in_top
 from ..scoring.columns import column_key
 from ..scoring.headline import every_score
 from ..scoring.outcome import Outcome
 from ..scoring.ratios import harmonic_mean, percent, ratio
+from .average_precision import AveragePrecisions
 from .smoothing import unseen_noise
 
 Draws = dict[str, np.ndarray]  # by score: its share in each resample, NaN where it does not exist
 Z95 = 1.959964
 FEW_CLUSTERS = 30  # below this, a percentile interval is too narrow to trust
 _FEW_CELLS = 10
-_BLOCK = 16
 _RESAMPLES_AT_ONCE = 64  # more would no longer fit the processor's cache
 
 
@@ -104,25 +104,21 @@ class WeightedScores:
         images = np.arange(len(clusters))
         self._members = sparse.csr_matrix((np.ones(len(clusters)), (images, clusters)))
         if "acc1" in self.scores:
-            known, rank = outcome.label != UNKNOWN, true_rank(outcome)
-            self._classes = self._by_cluster(
-                np.stack([known, known & (rank < 1), known & (rank < 5)])
-            )
-        self._columns = {
-            column_key(name): self._by_cluster(np.stack([hits != UNKNOWN, hits == 1]))
-            for name, hits in outcome.columns.items()
-            if column_key(name) in self.scores
-        }
+            facts = [outcome.label != UNKNOWN, in_top(outcome, 1), in_top(outcome, 5)]
+            self._classes = self._by_cluster(np.stack(facts))
+        columns = {column_key(name): hits for name, hits in outcome.columns.items()}
+        self._keys = [key for key in columns if key in self.scores]
+        if self._keys:
+            hits = np.stack([columns[key] for key in self._keys])
+            self._known, self._right = map(self._by_cluster, (hits != UNKNOWN, hits == 1))
         if "attr_f1" in self.scores:
             labelled = (outcome.truth != UNKNOWN).any(axis=1)
             self._images = self._by_cluster(np.vstack([labelled, image_scores(outcome)]))
         if "ma" in self.scores:
             kept = np.flatnonzero(count(outcome).scorable)
             self._kinds = [self._by_cluster(kind.T[kept]) for kind in cell_kinds(outcome)]
-            ranked = kept if "map" in self.scores else ()
-            self._ranks = [
-                self._ranked(outcome.truth[:, i], outcome.probability[:, i]) for i in ranked
-            ]
+            ranked = kept if "map" in self.scores else kept[:0]
+            self._precisions = AveragePrecisions(outcome, ranked, clusters)
             _, self._whole = self._by_attribute(np.ones((clusters.max() + 1, 1)))
 
     def __call__(self, weights: np.ndarray) -> Draws:
@@ -130,9 +126,9 @@ class WeightedScores:
         if "acc1" in self.scores:
             known, *hits = self._classes @ weights
             scores["acc1"], scores["acc5"] = _mean(np.array(hits), known)
-        for key, facts in self._columns.items():
-            known, right = facts @ weights
-            scores[key] = _mean(right, known)
+        if self._keys:
+            shares = _mean(self._right @ weights, self._known @ weights)
+            scores |= zip(self._keys, shares, strict=True)
         if "attr_f1" in self.scores:
             labelled, *sums = self._images @ weights
             accuracy, precision, recall = _mean(np.array(sums), labelled)
@@ -148,51 +144,14 @@ class WeightedScores:
     def _by_attribute(self, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Whether each attribute is scorable, [attributes, resamples], and its mA and AP."""
         counts = Counts(*(kind @ weights for kind in self._kinds))
-        narrow = weights.astype(np.float32)  # counts are exact in it up to 16 million
         each = np.zeros((2, *counts.tp.shape))
         each[0] = counts.balanced_accuracy
-        for i, ranked in enumerate(self._ranks):
-            each[1, i] = _ap(ranked, narrow)
+        self._precisions.fill(each[1], weights)
         return counts.scorable, each
 
     def _by_cluster(self, facts: np.ndarray) -> sparse.csr_matrix:
         """[facts, images] summed into [facts, units]."""
         return sparse.csr_matrix(facts) @ self._members
-
-    def _ranked(self, truth: np.ndarray, probability: np.ndarray) -> list[sparse.csr_matrix]:
-        """The positives, and all known cells, as [steps, units].
-
-        A step is a probability at which recall rises, highest first. Empty ones pad the end.
-        """
-        steps = np.unique(-probability[truth == 1])
-        step = np.searchsorted(steps, -probability)
-        shape = (len(steps) + -len(steps) % _BLOCK, self._members.shape[1])
-        sides = (side & (step < len(steps)) for side in (truth == 1, truth != UNKNOWN))
-        return [
-            sparse.csr_matrix(
-                (rows[rows].astype("float32"), (step[rows], self._clusters[rows])), shape
-            )
-            for rows in sides
-        ]
-
-
-def _ap(ranked: list[sparse.csr_matrix], weights: np.ndarray) -> np.ndarray:
-    gained, added = (matrix @ weights for matrix in ranked)
-    hits, found = _running_sum(gained.copy()), _running_sum(added)
-    gained *= hits
-    gained /= np.maximum(found, 1, out=found)
-    return ratio(gained.sum(axis=0, dtype=np.float64), hits[-1])
-
-
-def _running_sum(rows: np.ndarray) -> np.ndarray:
-    """np.cumsum down the rows, in place. That adds one number at a time, several times slower."""
-    if len(rows) <= 4 * _BLOCK:
-        return np.cumsum(rows, axis=0, out=rows)
-    blocks = rows.reshape(-1, _BLOCK, rows.shape[1])
-    for i in range(1, _BLOCK):
-        blocks[:, i] += blocks[:, i - 1]
-    blocks[1:] += np.cumsum(blocks[:-1, -1:], axis=0)
-    return rows
 
 
 def _mean(total: np.ndarray, divisor: np.ndarray) -> np.ndarray:

@@ -23,9 +23,12 @@ def unseen_noise(
 ) -> dict[str, np.ndarray]:
     """[resamples] to add to each of the attribute scores among `names`."""
 
+    random = np.random.RandomState(0)  # making one takes longer than its draws
+
     def normal(*answers: np.ndarray) -> np.ndarray:
         key = [seed % 2**32, *(zlib.crc32(one.astype(np.int8).tobytes()) for one in answers)]
-        return np.random.RandomState(key).standard_normal(resamples)
+        random.seed(key)
+        return random.standard_normal(resamples)
 
     def spread(images: np.ndarray) -> float:
         return float(np.sqrt(0.5) / (len(np.unique(clusters[images])) + 2))

@@ -1,6 +1,6 @@
 """Which lines go in each chart."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable
 from dataclasses import replace
 
 import numpy as np
@@ -8,6 +8,8 @@ import numpy as np
 from ..core.labels import UNKNOWN
 from ..scoring.attributes import precision_recall
 from ..scoring.outcome import Outcome
+from ..scoring.predictions import PredictionsFile
+from .curves import Curve, attribute_curves, class_curves
 from .drawing import COLOURS, FAINT, GREY, Chart, Line, epoch_chart, percent_chart
 from .overview import TERMS, title_of
 from .results import Results
@@ -38,13 +40,10 @@ def training_charts(results: Results) -> list[Chart]:
     return [epoch_chart(title, lines, chosen) for title, lines in charts.items() if lines]
 
 
-def precision_recall_charts(outcome: Outcome) -> list[Chart]:
-    label, space = outcome.label[:, None], outcome.space
-    is_class = (label == np.arange(len(space.classes))).astype(np.int8)
-    is_class[outcome.label == UNKNOWN] = UNKNOWN
+def precision_recall_charts(outcome: Outcome, file: PredictionsFile) -> list[Chart]:
     kinds = {
-        "classes": _curves(space.classes, is_class, outcome.class_probability),
-        "attributes": _curves(space.attribute_names, outcome.truth, outcome.probability),
+        "classes": _lines(class_curves(outcome, file)),
+        "attributes": _lines(attribute_curves(outcome)),
     }
     return [
         percent_chart(f"Precision and recall of {kind}", lines, "recall, %", "precision, %")
@@ -53,25 +52,22 @@ def precision_recall_charts(outcome: Outcome) -> list[Chart]:
     ]
 
 
-def _curves(names: Sequence[str], truth: np.ndarray, probability: np.ndarray) -> list[Line]:
+def _lines(curves: Iterable[Curve]) -> list[Line]:
     """The weakest by AP in colour, over an even spread of the others."""
-    positives, curves = (truth == 1).sum(axis=0), []
-    for i in np.flatnonzero((positives > 0) & (truth == 0).any(axis=0)):
-        precision, recall = precision_recall(truth[:, i], probability[:, i])
-        gain = np.diff(recall, prepend=0)
-        ap, steps = 100 * np.sum(precision * gain), _spread(np.flatnonzero(gain), _CURVE_POINTS)
-        # Each precision holds over the recall that it gained, so the area under the line is AP.
-        x = np.repeat(np.concatenate([[0], recall[steps]]), 2)[1:-1]
-        line = Line(
-            f"{names[i]} (AP {ap:.1f})", 100 * x, 100 * np.repeat(precision[steps], 2), FAINT
-        )
-        curves.append((positives[i] < _ENOUGH, ap, line))
-    lines = [line for *_, line in sorted(curves, key=lambda curve: curve[:2])]
-    others = _spread(np.arange(len(COLOURS), len(lines)), _FAINT_CURVES)
+    ranked = sorted(curves, key=lambda curve: (curve.positives < _ENOUGH, curve.ap))
+    others = _spread(np.arange(len(COLOURS), len(ranked)), _FAINT_CURVES)
     return [
-        *(replace(lines[i], name=None) for i in others),
-        *(replace(line, colour=colour) for line, colour in zip(lines, COLOURS, strict=False)),
+        *(replace(_line(ranked[i], FAINT), name=None) for i in others),
+        *map(_line, ranked, COLOURS),
     ]
+
+
+def _line(curve: Curve, colour: str) -> Line:
+    """Each precision holds over the recall that it gained, so the area under the line is AP."""
+    steps = _spread(np.arange(len(curve.recall)), _CURVE_POINTS)
+    x = np.repeat(np.concatenate([[0], curve.recall[steps]]), 2)[1:-1]
+    y = np.repeat(curve.precision[steps], 2)
+    return Line(f"{curve.name} (AP {curve.ap:.1f})", 100 * x, 100 * y, colour)
 
 
 def _spread(items: np.ndarray, most: int) -> np.ndarray:

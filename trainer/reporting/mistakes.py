@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from ..scoring.answers import answers_of, galleries_of, heat_key, surest_mistakes
+from ..scoring.answers import galleries_of, heat_key, surest_mistakes
 from .pictures import heat_picture, picture
 from .results import Results
 from .settings import without_folders
@@ -24,7 +24,7 @@ def galleries(results: Results, most: int) -> dict[str, list[Mistake]]:
     pack, part = results.pack, results.predictions
     if part is None:
         return {}
-    answers = answers_of(part.space, part.probabilities, part.thresholds)
+    answers = part.answers
     pack_row = {name: row for row, name in enumerate(pack.names)}
     found: dict[str, list[Mistake]] = {}
     for title, columns in galleries_of(part.space).items():

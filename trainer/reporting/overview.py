@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from ..core.labels import UNKNOWN
+from ..core.labels import UNKNOWN, LabelSpace
+from ..scoring.brief import Brief
 from ..scoring.columns import column_of
 from ..scoring.headline import every_score
 from ..scoring.outcome import outcome_of
@@ -74,13 +75,14 @@ def majority_scores(results: Results) -> dict[str, float]:
     pack, space, labels = results.pack, results.predictions.space, results.predictions.labels
     train = pack.labels[pack.rows("train")]
     classes = np.bincount(train[train[:, 0] != UNKNOWN, 0], minlength=len(space.classes))
-    columns = [1 + pack.space.attributes.index(attribute) for attribute in space.attributes]
-    truth = space.attribute_truth(train[:, [0, *columns]])
+    places = {attribute: span.column for attribute, span in zip(pack.space.attributes, pack.space.spans, strict=True)}
+    columns = [0, *(places[attribute] for attribute in space.attributes)]
+    truth = LabelSpace((), space.attributes).attribute_truth(train[:, columns])
     rates = ratio((truth == 1).sum(axis=0), (truth != UNKNOWN).sum(axis=0))
     shares = np.concatenate([ratio(classes, classes.sum()), rates])
-    answers = np.broadcast_to(shares, (len(labels), len(shares)))
+    answers = Brief.of(space, [shares[None]]).take(np.zeros(len(labels), int))
     halves = np.full(len(rates), 0.5)
-    naive = replace(results.predictions, probabilities=answers, thresholds=halves)
+    naive = replace(results.predictions, brief=answers, thresholds=halves)
     return every_score(outcome_of(naive))
 
 

@@ -17,7 +17,7 @@ from ..core.yaml12 import read_yaml
 from ..pack.reader import Pack
 from ..scoring.answers import HEAT_FILE
 from ..scoring.outcome import Outcome, outcome_of
-from ..scoring.predictions import Predictions, read_predictions
+from ..scoring.predictions import Predictions, PredictionsFile
 
 _DETAILS_VERSION = 1
 
@@ -39,6 +39,11 @@ class Results:
     @cached_property
     def outcome(self) -> Outcome | None:
         return outcome_of(self.predictions) if self.predictions else None
+
+    @property
+    def file(self) -> PredictionsFile:
+        path = Path(f"artifacts/eval/{self.split}.parquet")
+        return PredictionsFile(path, str(path))
 
     @property
     def split_details(self) -> dict[str, Any]:
@@ -71,9 +76,7 @@ def _read(sections: dict[str, Any], wanted_split: str) -> Results:
     )
     if results.split is None:
         return results
-    path = Path(f"artifacts/eval/{results.split}.parquet")
-    predictions = read_predictions(path.read_bytes(), str(path))
-    heat = path.with_name(HEAT_FILE)
+    predictions, heat = results.file.read(), Path("artifacts/eval", HEAT_FILE)
     heat_maps = load(heat.read_bytes()) if heat.is_file() else {}
     return replace(
         results, predictions=predictions.limited(predictions.scored), heat_maps=heat_maps

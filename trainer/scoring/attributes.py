@@ -1,5 +1,6 @@
 """Attribute scores, as the pedestrian-attribute literature defines them, over known cells."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -44,19 +45,20 @@ class Counts:
         return ratio((self.balanced_accuracy * self.scorable).sum(-1), self.scorable.sum(-1))
 
 
-def cell_kinds(outcome: Outcome) -> np.ndarray:
-    """bool [4, images, attribute outputs]: whether a cell is a TP, an FN, an FP or a TN."""
-    positive, negative, found = outcome.truth == 1, outcome.truth == 0, outcome.found
-    return np.stack([positive & found, positive & ~found, negative & found, negative & ~found])
+def cell_kinds(outcome: Outcome) -> Iterator[np.ndarray]:
+    """Four of bool [images, attribute outputs]: whether a cell is a TP, an FN, an FP or a TN."""
+    for truth in (1, 0):
+        for found in (True, False):
+            yield (outcome.truth == truth) & (outcome.found == found)
 
 
 def count(outcome: Outcome) -> Counts:
-    return Counts(*cell_kinds(outcome).sum(axis=1))
+    return Counts(*(kind.sum(axis=0) for kind in cell_kinds(outcome)))
 
 
 def image_scores(outcome: Outcome) -> np.ndarray:
     """[3, images]: each image's accuracy, precision and recall."""
-    tp, fn, fp, _ = cell_kinds(outcome).sum(axis=2)
+    tp, fn, fp, _ = (kind.sum(axis=1) for kind in cell_kinds(outcome))
     return np.stack([ratio(tp, tp + fn + fp), ratio(tp, tp + fp), ratio(tp, tp + fn)])
 
 

@@ -12,21 +12,17 @@ from .ratios import harmonic_mean, percent, ratio
 CLASS_COLUMNS = ("class", "support", "predicted", "precision", "recall", "f1")
 
 
-def true_rank(outcome: Outcome) -> np.ndarray:
-    """[images]: how many classes come before the true one. Ties go to the earlier class."""
-    probability, label = outcome.class_probability, outcome.label[:, None]
-    own = np.take_along_axis(probability, label, axis=1)
-    earlier = np.arange(probability.shape[1]) < label
-    return ((probability > own) | ((probability == own) & earlier)).sum(axis=1)
+def in_top(outcome: Outcome, k: int) -> np.ndarray:
+    """bool [images]: whether the class is known, and among the `k` likeliest."""
+    return (outcome.top[:, :k] == outcome.label[:, None]).any(axis=1) & (outcome.label != UNKNOWN)
 
 
 def class_scores(outcome: Outcome) -> dict[str, float]:
     known = outcome.label != UNKNOWN
     if not outcome.space.classes or not known.any():
         return {}
-    rank = true_rank(outcome)[known]
     tops = (1, 5) if len(outcome.space.classes) > 5 else (1,)
-    return {f"acc{k}": percent(np.mean(rank < k)) for k in tops}
+    return {f"acc{k}": percent(in_top(outcome, k)[known].mean()) for k in tops}
 
 
 def confusion(outcome: Outcome) -> dict[tuple[int, int], int]:

@@ -6,6 +6,7 @@ import numpy as np
 
 from ..core.console import printable
 from ..core.labels import UNKNOWN, LabelSpace, Span
+from .brief import Brief
 from .ratios import percent
 
 Hits = dict[str, np.ndarray]  # by column: int8 [images] of 1 for right, 0 for wrong, and UNKNOWN
@@ -24,14 +25,13 @@ def column_spans(space: LabelSpace, class_column: str) -> dict[str, Span]:
     return spans
 
 
-def column_hits(
-    space: LabelSpace, class_column: str, labels: np.ndarray, probabilities: np.ndarray
-) -> Hits:
-    hits = {}
+def column_hits(space: LabelSpace, class_column: str, labels: np.ndarray, brief: Brief) -> Hits:
+    hits, offset = {}, len(space.classes)
     for name, span in column_spans(space, class_column).items():
-        label = labels[:, span.column]
-        right = probabilities[:, span.start : span.stop].argmax(axis=1) == label
-        hits[name] = np.where(label == UNKNOWN, UNKNOWN, right).astype(np.int8)
+        label, said = labels[:, span.column], brief.top[:, 0]
+        if span.column:
+            said = brief.attributes[:, span.start - offset : span.stop - offset].argmax(axis=1)
+        hits[name] = np.where(label == UNKNOWN, UNKNOWN, said == label).astype(np.int8)
     return hits
 
 

@@ -24,6 +24,9 @@ class CustomMetrics:
             for name, part in parts.items()
         }
 
+    def __bool__(self) -> bool:
+        return bool(self._parts)
+
     def __call__(self, outcome: Outcome) -> dict[str, float]:
         scores = {}
         for name, part in self._parts.items():

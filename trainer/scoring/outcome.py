@@ -1,11 +1,14 @@
 """From logits to probabilities, to decisions, to the per-image facts behind every score."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from ..core.labels import UNKNOWN, LabelSpace
+from ..core.labels import UNKNOWN, LabelSpace, Span
+from .blocks import row_blocks
+from .brief import Brief
 from .columns import Hits, column_hits
 
 if TYPE_CHECKING:  # training has no use for pyarrow
@@ -18,18 +21,24 @@ class Outcome:
 
     space: LabelSpace
     label: np.ndarray  # [images] the true class, or UNKNOWN
-    predicted: np.ndarray  # [images] the likeliest class; UNKNOWN where there are no classes
-    class_probability: np.ndarray  # [images, classes]
+    top: np.ndarray  # [images, 5] the likeliest classes, then UNKNOWN
     truth: np.ndarray  # [images, attribute outputs] of 1, 0 and UNKNOWN
     found: np.ndarray  # [images, attribute outputs] bool
     probability: np.ndarray  # [images, attribute outputs]
     columns: Hits = field(default_factory=dict)  # empty during training
+    class_probability: np.ndarray | None = None  # [images, classes]; for users' metrics alone
+
+    @property
+    def predicted(self) -> np.ndarray:
+        """[images]: the likeliest class; UNKNOWN where there are no classes."""
+        return self.top[:, 0]
 
     def take(self, rows: np.ndarray) -> "Outcome":
         """The images at these positions."""
-        arrays = ("label", "predicted", "class_probability", "truth", "found", "probability")
-        taken = {name: getattr(self, name)[rows] for name in arrays}
-        return replace(self, columns={k: v[rows] for k, v in self.columns.items()}, **taken)
+        arrays = (self.label, self.top, self.truth, self.found, self.probability)
+        columns = {name: hits[rows] for name, hits in self.columns.items()}
+        label, top, truth, found, probability = (array[rows] for array in arrays)
+        return Outcome(self.space, label, top, truth, found, probability, columns)
 
 
 def log_softmax(logits: np.ndarray) -> np.ndarray:
@@ -66,42 +75,62 @@ def judge(
     probabilities: np.ndarray,
     thresholds: np.ndarray | float = 0.5,
 ) -> Outcome:
-    classes, attributes = np.split(probabilities, [len(space.classes)], axis=1)
-    return Outcome(
-        space=space,
-        label=labels[:, 0],
-        predicted=classes.argmax(axis=1) if space.classes else np.full(len(labels), UNKNOWN),
-        class_probability=classes,
-        truth=space.attribute_truth(labels),
-        found=find_attributes(space, probabilities, thresholds),
-        probability=attributes,
-    )
+    brief = Brief.of(space, (probabilities[rows] for rows in row_blocks(probabilities)))
+    outcome = _outcome(space, labels, brief, thresholds)
+    return replace(outcome, class_probability=probabilities[:, : len(space.classes)])
 
 
 def outcome_of(predictions: "Predictions") -> Outcome:
     """The outcome on the class and the scored attributes."""
     part = predictions.limited(predictions.scored)
-    outcome = judge(part.space, part.labels, part.probabilities, part.thresholds)
-    hits = column_hits(part.space, part.class_column, part.labels, part.probabilities)
+    outcome = _outcome(part.space, part.labels, part.brief, part.thresholds)
+    hits = column_hits(part.space, part.class_column, part.labels, part.brief)
     return replace(outcome, columns=hits)
 
 
-def plain_loss(space: LabelSpace, labels: np.ndarray, logits: np.ndarray) -> float:
+def _outcome(
+    space: LabelSpace, labels: np.ndarray, brief: Brief, thresholds: np.ndarray | float
+) -> Outcome:
+    attributes = LabelSpace((), space.attributes)
+    return Outcome(
+        space=space,
+        label=labels[:, 0],
+        top=brief.top,
+        truth=attributes.attribute_truth(labels),
+        found=find_attributes(attributes, brief.attributes, thresholds),
+        probability=brief.attributes,
+    )
+
+
+def plain_loss(
+    space: LabelSpace,
+    labels: np.ndarray,
+    logits: np.ndarray,
+    scaled: Callable[[np.ndarray], np.ndarray] = np.asarray,
+) -> float:
     """The loss with no smoothing and no weights, so that any two runs can be compared.
 
     It adds three terms: the class, the binary attributes and the many-valued ones. Each is summed
-    over its known cells, and divided by the number of images that have such a cell.
+    over its known cells, and divided by the number of images that have such a cell. `scaled` gives
+    some rows of logits their temperature.
     """
-    total = 0.0
-    for spans in (space.class_spans, space.binary, space.many_valued):
-        summed = 0.0
-        for span in spans:
-            rows = labels[:, span.column] != UNKNOWN
-            scores = logits[rows, span.start : span.stop]
-            if spans is space.binary:  # a sigmoid is a softmax against a logit of 0
-                scores = np.concatenate([np.zeros_like(scores), scores], axis=1)
-            picked = np.take_along_axis(log_softmax(scores), labels[rows, span.column, None], 1)
-            summed -= picked.sum()
-        images = (labels[:, [span.column for span in spans]] != UNKNOWN).any(axis=1).sum()
-        total += summed / max(images, 1)
-    return float(total)
+    sums = sum(_losses(space, labels[rows], scaled(logits[rows])) for rows in row_blocks(logits))
+    terms = (space.class_spans, space.binary, space.many_valued)
+    known = labels != UNKNOWN
+    images = [known[:, [span.column for span in spans]].any(axis=1).sum() for spans in terms]
+    return float(np.sum(sums / np.maximum(images, 1)))
+
+
+def _losses(space: LabelSpace, labels: np.ndarray, logits: np.ndarray) -> np.ndarray:
+    """[3]: each term's sum over its known cells."""
+
+    def softmax_loss(span: Span) -> float:
+        rows = labels[:, span.column] != UNKNOWN
+        logs = log_softmax(logits[rows, span.start : span.stop])
+        return -float(np.take_along_axis(logs, labels[rows, span.column, None], 1).sum())
+
+    truth = labels[:, [span.column for span in space.binary]]
+    against = logits[:, [span.start for span in space.binary]] * np.where(truth == 1, -1.0, 1.0)
+    binary = np.logaddexp(0, against[truth != UNKNOWN]).sum()
+    label, many = (sum(map(softmax_loss, one)) for one in (space.class_spans, space.many_valued))
+    return np.array([label, binary, many])

@@ -1,9 +1,11 @@
 """One split's per-image predictions, and the Parquet file that keeps them."""
 
 import json
-from collections.abc import Collection
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import BinaryIO
 
 import numpy as np
 import pyarrow as pa
@@ -12,9 +14,19 @@ import pyarrow.parquet as pq
 from ..core.errors import UserError
 from ..core.files import check_version
 from ..core.labels import LabelSpace
+from .answers import Answers, answers_of
+from .blocks import block_rows, joined
+from .brief import Brief
 
 VERSION = 2  # 1 has no digests, slices or name for the class column
 _SLICE = "slice:"
+_MANY_CLASSES = 100
+_FLOAT32_DIGITS = np.int64(-1 << 29)  # a float64's sign, exponent and first 23 bits
+# Each byte of a number goes with the same byte of the others, so exponents and zeros compress.
+_COMPACT = {
+    "compression": "zstd",
+    "use_byte_stream_split": ["logits.list.element", "probabilities.list.element"],
+}
 
 
 @dataclass(frozen=True)
@@ -23,47 +35,78 @@ class Predictions:
     names: list[str]
     groups: np.ndarray  # int32 [images], as in the pack's index
     labels: np.ndarray  # int32 [images, 1 + attributes]
-    logits: np.ndarray  # float32 [images, outputs]
-    probabilities: np.ndarray  # float64 [images, outputs]
+    brief: Brief
     thresholds: np.ndarray  # float64 [attribute outputs]; unused for many-valued attributes
     scored: tuple[str, ...] | None = None  # the attributes that scores cover; None for all
     class_column: str = "label"
     digests: np.ndarray | None = None  # uint64 [images], as the pack gives them
     slices: dict[str, list[str]] = field(default_factory=dict)  # by column, each image's value
 
+    @property
+    def answers(self) -> Answers:
+        space, brief = LabelSpace((), self.space.attributes), self.brief
+        answers = answers_of(space, brief.attributes, self.thresholds)
+        answers.values[:, 0], answers.confidences[:, 0] = brief.top[:, 0], brief.confidence
+        return answers
+
     def take(self, rows: np.ndarray) -> "Predictions":
         """The images at these positions."""
-        arrays = ("groups", "labels", "logits", "probabilities")
-        taken = {name: getattr(self, name)[rows] for name in arrays}
         return replace(
             self,
             names=[self.names[row] for row in rows],
+            groups=self.groups[rows],
+            labels=self.labels[rows],
+            brief=self.brief.take(rows),
             digests=None if self.digests is None else self.digests[rows],
             slices={name: [values[row] for row in rows] for name, values in self.slices.items()},
-            **taken,
         )
 
     def limited(self, attributes: Collection[str] | None) -> "Predictions":
         """The class and these attributes alone. None keeps them all."""
         if attributes is None:
             return self
-        space = self.space
-        kept = [i for i, attribute in enumerate(space.attributes) if attribute.name in attributes]
+        space, wanted = self.space, set(attributes)
+        kept = [i for i, attribute in enumerate(space.attributes) if attribute.name in wanted]
         spans = [space.spans[i] for i in kept]
-        own = np.array([i for span in spans for i in range(span.start, span.stop)], int)
-        outputs = [*range(len(space.classes)), *own]
+        outputs = np.array([i for span in spans for i in range(span.start, span.stop)], int)
+        outputs -= len(space.classes)
         return replace(
             self,
             space=LabelSpace(space.classes, tuple(space.attributes[i] for i in kept)),
             labels=self.labels[:, [0, *(span.column for span in spans)]],
-            logits=self.logits[:, outputs],
-            probabilities=self.probabilities[:, outputs],
-            thresholds=self.thresholds[own - len(space.classes)],
+            brief=replace(self.brief, attributes=self.brief.attributes[:, outputs]),
+            thresholds=self.thresholds[outputs],
             scored=None,
         )
 
 
-def write_predictions(path: Path, predictions: Predictions) -> None:
+@dataclass(frozen=True, kw_only=True)
+class WholePredictions(Predictions):
+    """All that a file holds. `take` and `limited` leave these two as they are."""
+
+    logits: np.ndarray  # float32 [images, outputs]
+    probabilities: np.ndarray  # float64 [images, outputs]
+
+
+def as_stored(space: LabelSpace, probabilities: np.ndarray) -> np.ndarray:
+    """With many classes, all but the likeliest keep float32's digits, which halves their size.
+
+    They keep float64's range, so that small ones do not all become 0 and tie.
+    """
+    if len(space.classes) <= _MANY_CLASSES:
+        return probabilities
+    result = probabilities.astype(np.float64)
+    classes = result[:, : len(space.classes)]
+    likeliest = np.arange(len(result)), classes.argmax(axis=1)
+    classes.view(np.int64)[:] &= _FLOAT32_DIGITS
+    classes[likeliest] = probabilities[likeliest]
+    return result
+
+
+def write_predictions(
+    path: Path, predictions: Predictions, logits: np.ndarray, probabilities: Iterable[np.ndarray]
+) -> None:
+    """`probabilities` come in blocks of rows, and each makes a row group."""
     about = {
         "format_version": VERSION,
         "labels": predictions.space.to_json(),
@@ -72,45 +115,87 @@ def write_predictions(path: Path, predictions: Predictions) -> None:
         "scored": predictions.scored,
         "class_column": predictions.class_column,
     }
-    columns = {"image": pa.array(predictions.names, pa.string()), "group": predictions.groups}
-    for name in ("labels", "logits", "probabilities"):
-        matrix = getattr(predictions, name)
+    # Some readers of Parquet lack the compact encoding, so it serves only where size matters.
+    options = _COMPACT if len(predictions.space.classes) > _MANY_CLASSES else {}
+    with ExitStack() as stack:
+        start = 0
+        for block in probabilities:
+            table = _table(predictions, slice(start, start + len(block)), logits, block)
+            if start == 0:
+                schema = table.schema.with_metadata({"oarlock": json.dumps(about)})
+                writer = pq.ParquetWriter(path, schema, use_dictionary=False, **options)
+                stack.enter_context(writer)
+            writer.write_table(table)
+            start += len(block)
+
+
+def _table(whole: Predictions, rows: slice, logits: np.ndarray, block: np.ndarray) -> pa.Table:
+    columns = {"image": pa.array(whole.names[rows], pa.string()), "group": whole.groups[rows]}
+    matrices = {"labels": whole.labels[rows], "logits": logits[rows], "probabilities": block}
+    for name, matrix in matrices.items():
         columns[name] = pa.FixedSizeListArray.from_arrays(matrix.ravel(), matrix.shape[1])
-    if predictions.digests is not None:
-        columns["digest"] = predictions.digests
-    for name, values in predictions.slices.items():
-        columns[_SLICE + name] = pa.array(values, pa.string())
-    table = pa.table(columns, metadata={"oarlock": json.dumps(about)})
-    pq.write_table(table, path, use_dictionary=False)
+    if whole.digests is not None:
+        columns["digest"] = whole.digests[rows]
+    for name, values in whole.slices.items():
+        columns[_SLICE + name] = pa.array(values[rows], pa.string())
+    return pa.table(columns)
 
 
-def read_predictions(data: bytes, place: str) -> Predictions:
-    """Read a predictions file's bytes. `place` names it in messages."""
-    try:
-        table = pq.ParquetFile(pa.BufferReader(data)).read()
-        about = json.loads(table.schema.metadata[b"oarlock"])
-    except (pa.ArrowException, OSError, KeyError, TypeError):
-        raise UserError(f"{place} is damaged, or is not a file of predictions.") from None
-    check_version(about["format_version"], VERSION, place)
+@dataclass(frozen=True)
+class PredictionsFile:
+    source: Path | BinaryIO
+    place: str  # names it in messages
 
-    def matrix(name: str) -> np.ndarray:
-        column = table[name].combine_chunks()
-        return np.asarray(column.flatten()).reshape(len(table), column.type.list_size)
+    def read(self) -> Predictions:
+        with self._open() as file:
+            about = json.loads(file.schema_arrow.metadata[b"oarlock"])
+            check_version(about["format_version"], VERSION, self.place)
+            space, images = LabelSpace.from_json(about["labels"]), file.metadata.num_rows
+            names = [one.name for one in file.schema_arrow if not pa.types.is_nested(one.type)]
+            table = file.read(names)
+            return Predictions(
+                space=space,
+                names=table["image"].to_pylist(),
+                groups=table["group"].to_numpy(),
+                labels=joined(_blocks(file, "labels"), images),
+                brief=Brief.of(space, _blocks(file, "probabilities")),
+                thresholds=np.array(about["thresholds"], np.float64),
+                scored=None if about["scored"] is None else tuple(about["scored"]),
+                class_column=about.get("class_column", "label"),
+                digests=table["digest"].to_numpy() if "digest" in names else None,
+                slices={
+                    name.removeprefix(_SLICE): table[name].to_pylist()
+                    for name in names
+                    if name.startswith(_SLICE)
+                },
+            )
 
-    return Predictions(
-        space=LabelSpace.from_json(about["labels"]),
-        names=table["image"].to_pylist(),
-        groups=table["group"].to_numpy(),
-        labels=matrix("labels"),
-        logits=matrix("logits"),
-        probabilities=matrix("probabilities"),
-        thresholds=np.array(about["thresholds"], np.float64),
-        scored=None if about["scored"] is None else tuple(about["scored"]),
-        class_column=about.get("class_column", "label"),
-        digests=table["digest"].to_numpy() if "digest" in table.column_names else None,
-        slices={
-            name.removeprefix(_SLICE): table[name].to_pylist()
-            for name in table.column_names
-            if name.startswith(_SLICE)
-        },
-    )
+    def blocks(self, column: str) -> Iterator[np.ndarray]:
+        """`logits` or `probabilities`, a few rows at a time."""
+        with self._open() as file:
+            yield from _blocks(file, column)
+
+    @contextmanager
+    def _open(self) -> Iterator[pq.ParquetFile]:
+        try:
+            # Through a buffer, or a version 1 file's one row group would be read whole.
+            with pq.ParquetFile(self.source, buffer_size=1 << 20, pre_buffer=False) as file:
+                yield file
+        except FileNotFoundError:
+            raise UserError(f"{self.place} is missing. Run `dvc repro`.") from None
+        except (pa.ArrowException, OSError, KeyError, TypeError, ValueError):
+            raise UserError(f"{self.place} is damaged, or is not a file of predictions.") from None
+
+
+def _blocks(file: pq.ParquetFile, column: str) -> Iterator[np.ndarray]:
+    width = file.schema_arrow.field(column).type.list_size
+    for batch in file.iter_batches(block_rows(width), columns=[column], use_threads=False):
+        yield np.asarray(batch[column].flatten()).reshape(len(batch), width)
+
+
+def read_predictions(data: bytes, place: str) -> WholePredictions:
+    """Read a file's bytes whole. With many classes, use `PredictionsFile`."""
+    file = PredictionsFile(pa.BufferReader(data), place)
+    read = file.read()
+    whole = {key: joined(file.blocks(key), len(read.names)) for key in ("logits", "probabilities")}
+    return WholePredictions(**vars(read), **whole)
