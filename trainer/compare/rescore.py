@@ -16,6 +16,7 @@ from ..core.errors import UserError
 from ..core.params import parse_section
 from ..core.threads import core_count, ordered_map
 from ..decisions.rules import Decisions
+from ..evaluation.probabilities import probability_blocks
 from ..images.decode import BadImage
 from ..ingest.config import DataParams
 from ..ingest.findings import Audit
@@ -25,7 +26,6 @@ from ..pack.pack_format import short_digest
 from ..pack.reader import Pack
 from ..runtime.cuda import forbid_tf32
 from ..runtime.startup import load_paddle
-from ..evaluation.probabilities import probability_blocks
 from ..scoring.brief import Brief
 from ..serving.inputs import model_input
 from .relabelling import lacking, on_labels_of

@@ -56,7 +56,9 @@ def side_of(runs: Iterable[Run]) -> Side:
 
 
 def _repeats(a: Run, b: Run) -> bool:
-    first, second = ([*vars(r.predictions.brief).values(), r.predictions.thresholds] for r in (a, b))
+    first, second = (
+        [*vars(r.predictions.brief).values(), r.predictions.thresholds] for r in (a, b)
+    )
     return all(map(np.array_equal, first, second))
 
 
@@ -76,7 +78,11 @@ def seed_commands(sides: Sequence[Side], written: dict[str, Any], options: str) 
             commands.append(f"dvc exp run --queue -n {stem}-seed {shell_words(*words)}")
             names = [*names, f"{stem}-seed-*"]
         arguments.append(",".join(names))
-    return [*commands, "dvc exp run --run-all", f"oarlock compare {shell_words(*arguments)}{options}"]
+    return [
+        *commands,
+        "dvc exp run --run-all",
+        f"oarlock compare {shell_words(*arguments)}{options}",
+    ]
 
 
 def _overrides(run: Run, written: dict[str, Any]) -> list[str]:

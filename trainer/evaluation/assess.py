@@ -12,7 +12,6 @@ from ..core.console import printable
 from ..core.errors import UserError, listed
 from ..core.files import atomic_folder, write_json
 from ..core.labels import UNKNOWN, LabelSpace
-from ..core.params import flatten
 from ..decisions.postprocess import Postprocess
 from ..decisions.rules import Decisions
 from ..intervals.bootstrap import FEW_CLUSTERS, clusters_of, draw, interval, rare_attributes
@@ -20,21 +19,21 @@ from ..intervals.slices import score_slices
 from ..models.card import Card, read_trained_on
 from ..pack.reader import Pack
 from ..scoring.attributes import unscorable
-from ..scoring.columns import column_accuracies, column_of
+from ..scoring.blocks import joined
+from ..scoring.brief import Brief
+from ..scoring.columns import column_accuracies
 from ..scoring.custom import CustomMetrics
 from ..scoring.headline import headline
 from ..scoring.outcome import outcome_of, plain_loss
 from ..scoring.predictions import Predictions, write_predictions
-from ..scoring.blocks import joined
-from ..scoring.brief import Brief
-from .probabilities import probability_blocks
 from .calibration import calibration
-from .console import say_scores
 from .config import EvaluateParams
+from .console import say_scores
 from .inside import Inside, Rejecting, measure_distances, mistakes_heat
 from .outputs import write_confusion, write_eval, write_release
 from .preconditions import check_against_data
-from .triage import add_results, attribute_lines, fit_triage
+from .probabilities import probability_blocks
+from .triage import add_results, fit_triage
 from .tuning import Scored, decide
 
 DATA, MODEL = Path("artifacts/data"), Path("artifacts/model")
@@ -147,7 +146,9 @@ def _metrics(
     return scores | custom(outcome)  # a user's metric called `columns` keeps its name
 
 
-def _details(predictions: Predictions, logits: np.ndarray, decisions: Decisions, params: EvaluateParams) -> dict[str, Any]:
+def _details(
+    predictions: Predictions, logits: np.ndarray, decisions: Decisions, params: EvaluateParams
+) -> dict[str, Any]:
     outcome, clusters = outcome_of(predictions), clusters_of(predictions.groups)
     (draws,) = draw([outcome], clusters, params.resamples, params.seed)
     raw = {}
@@ -166,5 +167,3 @@ def _details(predictions: Predictions, logits: np.ndarray, decisions: Decisions,
             outcome, predictions.groups, predictions.slices, params.resamples, params.seed
         ),
     }
-
-

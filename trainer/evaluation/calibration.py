@@ -22,12 +22,12 @@ def calibration(predictions: Predictions) -> dict[str, dict[str, Any]]:
     for term, spans in terms(part.space).items():
         columns = [span.column for span in spans]
         labels = part.labels.T[columns]
+        stated, came_true = answers.confidences.T[columns], answers.values.T[columns] == labels
         if term == "binary":
-            stated, said = part.brief.attributes.T[[span.start - offset for span in spans]], 1
-        else:
-            stated, said = answers.confidences.T[columns], answers.values.T[columns]
+            stated = part.brief.attributes.T[[span.start - offset for span in spans]]
+            came_true = labels == 1
         if (known := labels != UNKNOWN).any():
-            result[term] = reliability(stated[known], (labels == said)[known])
+            result[term] = reliability(stated[known], came_true[known])
     return result
 
 

@@ -9,9 +9,7 @@ import numpy as np
 from ..core.labels import UNKNOWN, Span
 from ..decisions.reject import TrainingFeatures, fit_training_features, sample_of
 from ..pack.reader import Pack
-from ..scoring.answers import (
-    HEAT_MAPS, columns_of, galleries_of, heat_key, surest_mistakes
-)
+from ..scoring.answers import HEAT_MAPS, columns_of, galleries_of, heat_key, surest_mistakes
 from ..scoring.predictions import Predictions
 
 

@@ -5,4 +5,6 @@ from .check import Params
 
 
 def run(params: Params) -> None:
-    run_evaluation(params.evaluate, params.runtime)
+    # No dependency of this stage: the outputs are the same with any number of processes.
+    processes = max(1, params.train.processes // params.runtime.nodes)
+    run_evaluation(params.evaluate, params.runtime, processes)

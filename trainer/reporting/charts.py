@@ -5,8 +5,6 @@ from dataclasses import replace
 
 import numpy as np
 
-from ..core.labels import UNKNOWN
-from ..scoring.attributes import precision_recall
 from ..scoring.outcome import Outcome
 from ..scoring.predictions import PredictionsFile
 from .curves import Curve, attribute_curves, class_curves

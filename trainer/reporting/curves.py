@@ -37,7 +37,9 @@ def class_curves(outcome: Outcome, file: PredictionsFile) -> Iterator[Curve]:
     classes, positives = np.unique(label, return_counts=True)
     if len(classes) < 2:
         return
-    own = np.concatenate([block[np.arange(len(true)), true] for true, block in _known(outcome, file)])
+    own = np.concatenate(
+        [block[np.arange(len(true)), true] for true, block in _known(outcome, file)]
+    )
     steps = np.split(own[np.lexsort((own, label))], np.cumsum(positives)[:-1])
     below = np.zeros(len(label), int)  # for each of the steps, the images under it
     for _, block in _known(outcome, file):

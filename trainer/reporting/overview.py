@@ -75,7 +75,10 @@ def majority_scores(results: Results) -> dict[str, float]:
     pack, space, labels = results.pack, results.predictions.space, results.predictions.labels
     train = pack.labels[pack.rows("train")]
     classes = np.bincount(train[train[:, 0] != UNKNOWN, 0], minlength=len(space.classes))
-    places = {attribute: span.column for attribute, span in zip(pack.space.attributes, pack.space.spans, strict=True)}
+    places = {
+        attribute: span.column
+        for attribute, span in zip(pack.space.attributes, pack.space.spans, strict=True)
+    }
     columns = [0, *(places[attribute] for attribute in space.attributes)]
     truth = LabelSpace((), space.attributes).attribute_truth(train[:, columns])
     rates = ratio((truth == 1).sum(axis=0), (truth != UNKNOWN).sum(axis=0))

@@ -65,7 +65,8 @@ def _in_depth(results: Results, pictures: int) -> dict[str, Any]:
     return {
         "classes": classes,
         "attributes": attributes,
-        "curves": charts.precision_recall_charts(outcome, results.file) + charts.calibration_charts(results),
+        "curves": charts.precision_recall_charts(outcome, results.file)
+        + charts.calibration_charts(results),
         "mistakes": mistakes.galleries(results, pictures),
         "heat_maps": HEAT_MAPS,
         "heat_note": results.details.get("heat_note"),

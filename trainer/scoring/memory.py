@@ -5,7 +5,7 @@ import psutil
 from ..core.errors import UserError
 
 # Bytes for one image and one attribute output, at the least: its probability, truth and decision,
-# and its places in the bootstrap's matrices. benchmarks/many_outputs.py measures the whole.
+# and its places in the bootstrap's matrices.
 ATTRIBUTE_CELL = 24
 
 

@@ -197,5 +197,7 @@ def read_predictions(data: bytes, place: str) -> WholePredictions:
     """Read a file's bytes whole. With many classes, use `PredictionsFile`."""
     file = PredictionsFile(pa.BufferReader(data), place)
     read = file.read()
-    whole = {key: joined(file.blocks(key), len(read.names)) for key in ("logits", "probabilities")}
-    return WholePredictions(**vars(read), **whole)
+    logits, probabilities = (
+        joined(file.blocks(c), len(read.names)) for c in ("logits", "probabilities")
+    )
+    return WholePredictions(**vars(read), logits=logits, probabilities=probabilities)

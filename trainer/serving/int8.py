@@ -14,6 +14,7 @@ from ..inference.loop import chunks
 from ..intervals.bootstrap import clusters_of, draw, interval
 from ..pack.reader import Pack
 from ..scoring.answers import answers_of
+from ..scoring.brief import Brief
 from ..scoring.columns import column_hits
 from ..scoring.headline import GATED, every_score
 from ..scoring.outcome import judge
@@ -107,7 +108,7 @@ def _clear_losses(
     outcomes = [
         replace(
             judge(space, labels, one, thresholds),
-            columns=column_hits(space, pack.label_column, labels, one),
+            columns=column_hits(space, pack.label_column, labels, Brief.of(space, [one])),
         )
         for one in probabilities
     ]
