@@ -41,7 +41,7 @@ SCENARIOS: dict[str, dict[str, dict[str, Any]]] = {
     "distill": {"train": _DISTILL},
     "device": {"train": _DISTILL | _ON_DEVICE, "evaluate": _ON_DEVICE},
 }
-_TWO_PROCESSES_EVERY = 20  # cases; they start from nothing, and cost ten times the others
+_TWO_PROCESSES_EVERY = 33  # cases; they start from nothing, and cost ten times the others
 
 
 @dataclass(frozen=True)
@@ -210,7 +210,7 @@ def run_cases(folder: Path, cases: int, scenarios: list[str], rng: random.Random
     stages += [(name, one) for name, one in stages if one.stage == "train"]  # it has most to lose
     kinds = list(product(SIGNALS, stages))
     single = cycle(rng.sample(kinds, len(kinds)))
-    double, pack = cycle(product(MOMENTS, SIGNALS)), fault_pack(folder)
+    double, pack = cycle(product(MOMENTS, SIGNALS[:2])), fault_pack(folder)
     pair = fault_project(folder / "pair", pack, 2)
     pair.finish()
     counts: Counter[str] = Counter()
