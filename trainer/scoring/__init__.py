@@ -1,1 +1,1 @@
-"""Top-k and attribute metrics, in NumPy."""
+"""Top-k and attribute metrics, in NumPy. No Paddle."""
