@@ -40,7 +40,7 @@ def test_only_train_depends_on_the_distributed_code_and_none_on_a_command(stage)
 
 def test_packages_that_say_no_paddle_never_reach_it(imports):
     light = [f.parent for f in ROOT.glob("trainer/**/__init__.py") if "No Paddle" in f.read_text()]
-    assert {"core", "ingest", "reporting", "scoring"} < {folder.name for folder in light}
+    assert {"core", "ingest", "reporting", "intervals"} < {folder.name for folder in light}
     for folder in light:
         package = ".".join(folder.relative_to(ROOT).parts)
         assert "paddle" not in imports.find_upstream_modules(package, as_package=True), package

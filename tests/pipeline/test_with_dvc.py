@@ -65,7 +65,7 @@ def test_local_weights_stay_out_of_git_and_reach_a_queue_once_dvc_has_them(proje
     mend = "Run `dvc add data/weights/old`"
     assert mend in run(project, "dvc", "exp", "run", "--temp", *change, check=False)
     run(project, "dvc", "add", "data/weights/old")
-    assert "nfiles: 3" in (project / "data/weights/old.dvc").read_text()
+    assert "nfiles: 4" in (project / "data/weights/old.dvc").read_text()
     commit(project, "Add weights")
     assert "dvc add" not in run(project, "dvc", "exp", "run", "--temp", *change)
     assert "safetensors" not in run(project, "git", "log", "--all", "--name-only")

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from types import SimpleNamespace
 
 import numpy as np
 import paddle
@@ -15,7 +16,7 @@ from trainer.doctor.trial import DATA, StopAfter, make_photos
 from trainer.ingest.config import DataParams
 from trainer.ingest.prepare import prepare
 from trainer.models.card import read_card
-from trainer.models.head import Standardizer
+from trainer.models.head import Head, Standardizer
 from trainer.models.store import load_model
 from trainer.pack.reader import Pack
 from trainer.scoring.outcome import plain_loss, to_probabilities
@@ -41,6 +42,15 @@ def test_standardised_features_have_mean_0_and_variances_that_add_up_to_1():
     found = standardizer(paddle.to_tensor(features, "float32")).numpy()
     assert found.mean(axis=0) == pytest.approx([0] * 4, abs=1e-4)
     assert found.var(axis=0) == pytest.approx([0.25, 0.25, 0.25, 0], abs=0.005)
+
+
+def test_the_last_of_many_depths_gets_a_third_of_the_variance():
+    head = Head(8, 2, standardized=True)
+    widths = {"depth_widths": [2, 2, 2, 1, 1], "last_width": 1, "feature_width": 8}
+    features = np.random.default_rng(0).normal(3, 2, (500, 8)).astype(np.float32)
+    probe.fit_standardizers(SimpleNamespace(head=head, rival=None, **widths), features)
+    found = head.standardizer(paddle.to_tensor(features)).numpy().var(axis=0)
+    assert found == pytest.approx([2 / 21] * 7 + [1 / 3], rel=0.02)
 
 
 @pytest.mark.parametrize("images", [12, 90])

@@ -15,6 +15,8 @@ from .config import OptimizerParams, TrainParams
 
 # The precision of a Gaussian prior on the weights, for features whose variances add up to 1.
 PRIOR = 0.03
+# Of that variance, the least that the last features get. They say the most for their number.
+_LAST_SHARE = 1 / 3
 
 
 def is_standardized(model: ModelParams, train: TrainParams) -> bool:
@@ -44,6 +46,11 @@ def fit_standardizers(network: Network, features: np.ndarray) -> None:
     """`features` are those of the train split."""
     assert network.head.standardizer
     network.head.standardizer.fit(features, network.depth_widths)
+    if (share := network.last_width / network.feature_width) < _LAST_SHARE:
+        gains = np.full(network.feature_width, (1 - _LAST_SHARE) / (1 - share), np.float32)
+        gains[-network.last_width :] = _LAST_SHARE / share
+        scale = network.head.standardizer.scale
+        scale.set_value(scale.numpy() * np.sqrt(gains))
     if network.rival is not None:
         assert network.rival.standardizer
         network.rival.standardizer.fit(network.last_features(features), [network.last_width])
