@@ -2,6 +2,7 @@
 
 import io
 import os
+import posixpath
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -57,14 +58,14 @@ def find_images(paths: Iterable[str]) -> Found:
     found, paths = Found(), list(paths)
     if absent := [path for path in paths if not (path and Path(path).exists())]:
         raise UserError(f"There is no such file or folder: {listed(map(repr, absent))}.")
-    for path in paths:
+    for path in (given.replace(os.sep, "/") for given in paths):  # one name on every system
         if not Path(path).is_dir():
             found.images.append(path)
             continue
         tree = walk(Path(path), lambda e: found.closed.append(f"{e.filename}: {e.strerror}."))
         for names, kept in ((tree.images, found.images), (tree.others, found.others)):
             ordered = sorted(name.split("/") for name in names)
-            kept += [os.path.join(path, *parts) for parts in ordered]  # noqa: PTH118
+            kept += [posixpath.join(path, *parts) for parts in ordered]
     found.images = list(dict.fromkeys(found.images))
     if not found.images:
         kinds = ", ".join(sorted(IMAGE_SUFFIXES))
