@@ -139,7 +139,7 @@ def read_versioned(path: Path, kind: str, newest: int) -> dict[str, Any]:
         version = int(value["format_version"])
     except (FileNotFoundError, NotADirectoryError):
         raise UserError(f"{path.parent} is not a {kind}: it has no {path.name}.") from None
-    except (ValueError, KeyError, TypeError):
+    except (ValueError, KeyError, TypeError, OverflowError):
         raise UserError(f"{path} is damaged, or does not belong to a {kind}.") from None
     check_version(version, newest, f"The {kind} {path.parent}")
     return dict(value)
