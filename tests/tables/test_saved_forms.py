@@ -100,6 +100,7 @@ FORMS = {
     "empty rows": CLEAN.replace("\n", "\n\n,,,,\n"),
     "stray spaces": CLEAN.replace(",", " , ").replace("Navy Blue", "Navy\u00a0 Blue"),
     "trailing separators": CLEAN.replace("train\n", "train,\n").replace("test\n", "test,\n"),
+    "full-width letters": CLEAN.replace("label", "\uff4cabel").replace("train", "\uff54rain"),
     "header case": CLEAN.replace("image,label,hat", "Image,LABEL,Hat"),
     "value case": CLEAN.replace("cat,1,Red", "CAT,1,red"),
     "column order": as_csv([row[::-1] for row in [HEADER, *ROWS]]),

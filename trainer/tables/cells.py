@@ -62,7 +62,7 @@ def key(cell: object) -> str:
 
 def column_key(name: object) -> str:
     """What two spellings of one column's name have in common."""
-    return re.sub(r"[\s_\-]+", "", text(name)).casefold()
+    return re.sub(r"[\s_\-]+", "", text(name).translate(_FULL_WIDTH)).casefold()
 
 
 def is_unknown(cell: object, words: Container[str] = UNKNOWN_WORDS) -> bool:
