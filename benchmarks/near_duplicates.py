@@ -12,7 +12,7 @@ from pathlib import Path
 import click
 from PIL import Image
 
-from trainer.images.decode import decode
+from trainer.images.decode import read_photo
 from trainer.images.walk import walk
 from trainer.ingest.config import DataParams
 from trainer.ingest.prepare import prepare
@@ -40,7 +40,7 @@ def main(folder: Path, copies: int) -> None:
         planted = {}
         for number, name in enumerate(random.Random(0).sample(names, copies)):
             scale, suffix, quality = CHANGES[number % len(CHANGES)]
-            image = Image.fromarray(decode(folder / name))
+            image = Image.fromarray(read_photo(folder / name, {"size": None})[0])
             image = image.resize((round(image.width * scale), round(image.height * scale)))
             image.save(data / f"planted/{number}.{suffix}", quality=quality)
             planted[f"planted/{number}.{suffix}"] = f"photos/{name}"

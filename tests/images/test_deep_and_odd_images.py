@@ -8,10 +8,10 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from tests.support.made_data import encoded, packed, picture, write_images
+from tests.support.made_data import decode, encoded, packed, picture, write_images
 from trainer.core.labels import Attribute, LabelSpace
 from trainer.images import decode as decoding
-from trainer.images.decode import BadImage, decode, read_photo
+from trainer.images.decode import BadImage, read_photo
 from trainer.ingest.audit.mirrors import mirror_pair
 from trainer.ingest.config import DataParams
 from trainer.pipeline.check import pixel_warnings

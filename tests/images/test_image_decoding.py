@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 from PIL import Image, ImageCms
 
-from tests.support.made_data import encoded, packed, picture
-from trainer.images.decode import BadImage, decode, shrunk
+from tests.support.made_data import decode, encoded, packed, picture
+from trainer.images.decode import BadImage
 from trainer.pack.codec import as_packed
 
 UPRIGHT = np.array(picture(0, (96, 64)))
@@ -36,7 +36,7 @@ def test_each_orientation_comes_out_upright(tmp_path, form, orientation):
     exif[0x0112] = orientation
     Image.fromarray(STORED[orientation]).save(tmp_path / "a", form, exif=exif)
     assert distance(decode(tmp_path / "a"), UPRIGHT) < 5
-    small = shrunk(tmp_path / "a", 16)
+    small = decode(tmp_path / "a", 16)
     assert distance(small, Image.fromarray(UPRIGHT).resize((24, 16))) < 5
 
 
@@ -106,7 +106,7 @@ def test_predict_gets_exactly_the_packs_pixels(tmp_path, form):
     pack = packed(root, pack={"size": 20, "format": form}).pack
     assert [pack.image(row).shape for row in range(2)] == [(20, 30, 3), (40, 9, 3)]
     for row, name in enumerate(pack.names):
-        pixels = shrunk(root / name, pack.settings["size"])
+        pixels = decode(root / name, pack.settings["size"])
         assert np.array_equal(as_packed(pixels, pack.settings), pack.image(row))
     assert distance(pack.image(0), picture(0, (30, 20))) < 12
 

@@ -9,6 +9,7 @@ import numpy as np
 from PIL import Image
 
 from trainer.core.splits import SPLITS
+from trainer.images.decode import read_photo
 from trainer.ingest.config import DataParams
 from trainer.ingest.guess import Hints, guess_data
 from trainer.ingest.prepare import prepare
@@ -25,6 +26,10 @@ def encoded(image, form="PNG", **options):
     file = io.BytesIO()
     image.save(file, form, **options)
     return file.getvalue()
+
+
+def decode(source, short_side=None):
+    return read_photo(source, {"size": short_side})[0]
 
 
 def write_images(root, names, first_seed=0):

@@ -1,21 +1,21 @@
 """Whatever a label file holds, the readers give a result or a clear error."""
 
-import os
-import random
-
+import cv2
+import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from PIL import Image
 from test_saved_forms import FORMS, NAMES, mat
 
+from tests.support.fuzz import mutations
 from tests.support.made_data import as_csv, encoded, packed, picture, write_images
 from trainer.core.errors import UserError
-from trainer.images.decode import BadImage, decode
+from trainer.images.decode import BadImage, read_photo
 from trainer.ingest.guess import guess_data
 from trainer.tables import cells
 from trainer.tables.read import read_table
 
-ROUNDS = int(os.environ.get("FUZZ_ROUNDS", "40"))
 SEEDS = {
     **{form: FORMS[form] for form in ("clean", "title", "utf-16", "xlsx", "json lines", "parquet")},
     "hugging face": FORMS["parquet with bytes and class names"],
@@ -31,24 +31,13 @@ SEEDS = {
     "celeba": "2\nBald Young\n001.png -1  1\n002.png  1 -1\n",
     "mat": mat(),
 }
-PIECES = [*(bytes([byte]) for byte in b'",;\t\n\r /\\\0\xff\xe9{[-1.'), b"../", b"NA", b"\\ud800"]
-
-
-def mutated(data, rng):
-    data = bytearray(data)
-    for _ in range(rng.randint(1, 4)):
-        at = rng.randrange(len(data) + 1)
-        new = rng.choice([rng.choice(PIECES), rng.randbytes(1), data[rng.randint(0, at) : at][:20]])
-        data[at : at + rng.choice([0, len(new), len(new), 5])] = new
-    return bytes(data)
 
 
 @pytest.mark.parametrize("form", SEEDS)
 def test_a_mutated_file_is_read_or_refused(tmp_path, form):
-    root, rng, seed = tmp_path / "data", random.Random(0), SEEDS[form]
-    write_images(root, NAMES)
-    for _ in range(ROUNDS):
-        (root / "t.csv").write_bytes(mutated(seed.encode() if isinstance(seed, str) else seed, rng))
+    write_images(root := tmp_path / "data", NAMES)
+    for data in mutations(SEEDS[form]):
+        (root / "t.csv").write_bytes(data)
         try:
             result = packed(root, labels="t.csv", attributes="all", bad_rows="skip")
             skipped = [row for row in result.audit if row["severity"] == "bad"]
@@ -59,12 +48,55 @@ def test_a_mutated_file_is_read_or_refused(tmp_path, form):
             assert any(place in str(error) for place in ("t.csv", "data."))
 
 
-@pytest.mark.parametrize("form", ["JPEG", "PNG", "WEBP", "BMP", "TIFF", "GIF", "JPEG2000", "PPM"])
-def test_a_mutated_image_is_decoded_or_refused(form):
-    rng = random.Random(0)
-    for _ in range(ROUNDS):
+BIRDS = ["cat/1.png", "cat/2.png", "dog/3.png", "dog/4.png"]
+CUB = {
+    "images.txt": "".join(f"{n} {name}\n" for n, name in enumerate(BIRDS)),
+    "image_class_labels.txt": "0 1\n1 1\n2 2\n3 2\n",
+    "classes.txt": "1 cat\n2 dog\n",
+    "train_test_split.txt": "0 1\n1 0\n2 1\n3 0\n",
+}
+# The file to damage: what lies beside it, and the params that read it.
+BESIDE = {
+    **{name: (CUB, {"labels": "images.txt"}) for name in CUB},
+    "train.txt": ({"train.txt": "\n".join(BIRDS)}, {"labels": "train.txt"}),
+    "words.txt": ({"words.txt": "cat Felis, house\ndog Canis\n"}, {"names": "words.txt"}),
+    "words.json": ({"words.json": '{"cat": "Felis", "dog": "Canis"}'}, {"names": "words.json"}),
+}
+
+
+@pytest.mark.parametrize("name", BESIDE)
+def test_a_mutated_list_or_side_file_is_read_or_refused(tmp_path, name):
+    write_images(root := tmp_path / "data", BIRDS)
+    files, params = BESIDE[name]
+    for file, text in files.items():
+        (root / file).write_text(text)
+    assert len(packed(root, **params).pack.space.classes) == 2
+    for data in mutations(files[name]):
+        (root / name).write_bytes(data)
         try:
-            pixels = decode(mutated(encoded(picture(0), form), rng))
+            result = packed(root, **params, bad_rows="skip")
+            assert {image.partition("#")[0] for image in result.pack.names} <= set(BIRDS)
+        except UserError as error:
+            assert any(place in str(error) for place in (*files, "data."))
+
+
+DEEP = np.asarray(picture(0)).astype(np.uint16) * 16
+FORMS_OF_IMAGES = ("JPEG", "PNG", "WEBP", "BMP", "TIFF", "GIF", "JPEG2000", "PPM", "AVIF")
+IMAGES = {
+    **{form: lambda form=form: encoded(picture(0), form) for form in FORMS_OF_IMAGES},
+    "JPEG with no end": lambda: encoded(picture(0), "JPEG", progressive=True)[:-2],
+    "16-bit grey": lambda: encoded(Image.fromarray(DEEP[..., 0]), "TIFF"),
+    "16-bit colour": lambda: cv2.imencode(".png", DEEP)[1].tobytes(),
+    "float": lambda: encoded(Image.fromarray(DEEP[..., 0].astype(np.float32)), "TIFF"),
+}
+
+
+@pytest.mark.filterwarnings("ignore::Warning")
+@pytest.mark.parametrize("form", IMAGES)
+def test_a_mutated_image_is_decoded_or_refused(form):
+    for data in mutations(IMAGES[form]()):
+        try:
+            pixels = read_photo(data, {"size": 8, "pixel_range": "image"})[0]
             assert (pixels.dtype, pixels.shape[2]) == ("uint8", 3)
         except BadImage as error:
             assert error.reason

@@ -46,11 +46,6 @@ class BadImage(UserError):
         self.reason = reason
 
 
-def decode(source: Path | bytes) -> np.ndarray:
-    """uint8 RGB [height, width, 3], upright, with anything transparent laid over white."""
-    return shrunk(source, None)
-
-
 # What the audit is told of an image.
 FACTS = np.dtype(
     [
@@ -66,17 +61,15 @@ FACTS = np.dtype(
 
 
 def read_photo(source: Path | bytes, settings: Mapping[str, Any]) -> tuple[np.ndarray, np.ndarray]:
-    """The pixels for a pack with these settings, and one FACTS record."""
+    """The pixels for a pack with these settings, and one FACTS record. A size of None keeps all.
+
+    They are uint8 RGB [height, width, 3], upright, with anything transparent laid over white.
+    """
     image, depth = _whole(source, settings["size"], settings.get("pixel_range", "auto"))
     pixels = np.array(image)
     lows, highs = pixels.min(axis=0).min(axis=0), pixels.max(axis=0).max(axis=0)
     facts = (image.height, image.width, highs.max(), (highs - lows).max(), *depth)
     return pixels, np.array(facts, FACTS)
-
-
-def shrunk(source: Path | bytes, short_side: int | None) -> np.ndarray:
-    """Like `decode`, and reduced if its short side is longer than `short_side`."""
-    return np.array(_whole(source, short_side, "auto")[0])
 
 
 def _whole(

@@ -1,7 +1,7 @@
 """Listing the images and other files under a folder."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -21,9 +21,6 @@ class Tree:
     images: list[str] = field(default_factory=list)
     others: list[str] = field(default_factory=list)
     links: list[str] = field(default_factory=list)  # folders that are links out of `root`
-
-    def link_above(self, name: str) -> str | None:
-        return next((link for link in self.links if name.startswith(f"{link}/")), None)
 
 
 def _fail(error: OSError) -> None:
@@ -63,9 +60,11 @@ def walk(root: Path, on_closed: Callable[[OSError], None] = _fail) -> Tree:
     return tree
 
 
-def refuse_link(tree: Tree, name: str) -> None:
+def refuse_links(tree: Tree, names: Iterable[str]) -> None:
     """DVC does not look behind a linked folder, so a change there would rerun nothing."""
-    if link := tree.link_above(name):
+    folders = tuple(f"{link}/" for link in tree.links)
+    if behind := min((name for name in names if name.startswith(folders)), default=None):
+        link = next(folder for folder in folders if behind.startswith(folder))
         raise UserError(
             f"{tree.root / link} is a link to a folder outside data.path, where DVC sees no "
             "change. Point data.path at a real folder that holds all the data; or set "

@@ -79,7 +79,9 @@ def _columns(path: Path, items: _Items) -> tuple[str, ...]:
     """Every key that any row has."""
     columns: dict[str, str] = {}
     for line, item in items():
-        for name in () if isinstance(item, str) else item:
+        if isinstance(item, str):
+            continue
+        for name in item:
             columns.setdefault(_column_key(name), cells.text(name))
         if len(columns) > limits.COLUMNS:
             raise UserError(f"{path} has over {limits.COLUMNS:,} keys, the limit, by row {line}.")

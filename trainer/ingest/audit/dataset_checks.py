@@ -34,19 +34,20 @@ def without_dropped(data: Dataset, params: DataParams, audit: Audit) -> Dataset:
         keep[row] = False
         audit.add(finding, "dropped", data.entries[row].name, data.entries[row].place, detail)
 
-    for members in data.sets() if params.duplicates == "drop" else ():
-        disputed = bool(_disputes(data, members))
-        # Keep test whole, so that its scores stay comparable with others', and pinned images.
-        labelled = [row for row in members if not data.entries[row].unlabelled] or members
-        kept = max(
-            labelled,
-            key=lambda row: (SPLITS.index(data.entries[row].split or "train"), data.pins[row]),
-        )
-        for row in members:
-            if disputed:
-                drop(row, "dropped_duplicate", "its copies have other labels")
-            elif row != kept:
-                drop(row, "dropped_duplicate", f"a copy of {data.entries[kept].name}")
+    if params.duplicates == "drop":
+        for members in data.sets():
+            disputed = bool(_disputes(data, members))
+            # Keep test whole, so that its scores stay comparable with others', and pinned images.
+            labelled = [row for row in members if not data.entries[row].unlabelled] or members
+            kept = max(
+                labelled,
+                key=lambda row: (SPLITS.index(data.entries[row].split or "train"), data.pins[row]),
+            )
+            for row in members:
+                if disputed:
+                    drop(row, "dropped_duplicate", "its copies have other labels")
+                elif row != kept:
+                    drop(row, "dropped_duplicate", f"a copy of {data.entries[kept].name}")
     if params.rare_classes.action == "drop" and data.space.classes:
         column = data.labels[:, 0]
         counts = _counts(column[keep], len(data.space.classes))

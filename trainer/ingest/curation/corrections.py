@@ -36,7 +36,7 @@ def read_corrections(path: Path) -> list[Line]:
         if not column and (new or not image):
             raise UserError(
                 f"{line.place}: its column is blank. Name the one to change (label, for class "
-                "folders); or, to leave an image out, give the image alone."
+                "folders); or, to leave an image out, give the image alone, as in a.jpg,,,"
             )
     return lines
 

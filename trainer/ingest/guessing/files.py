@@ -193,8 +193,9 @@ def label_files(found: Survey, columns: list[str], hints: Hints) -> tuple[Any, l
         )
     ]
     by_split: dict[str, Candidate] = {}
-    for other in alike if hints.labels or split_in_name(best.name) == "train" else ():
-        by_split.setdefault(split_in_name(other.name) or "", other)
+    if hints.labels or split_in_name(best.name) == "train":
+        for other in alike:
+            by_split.setdefault(split_in_name(other.name) or "", other)
     by_split.pop("", None)
     if hints.labels and len(alike) > 1 and (len(by_split) < len(alike) or "train" not in by_split):
         raise UserError("--labels: several files must have train, val and test in their names.")

@@ -4,7 +4,7 @@ import re
 from pathlib import PurePosixPath
 
 from ...core.errors import UserError, listed
-from ...images.walk import Tree, refuse_link
+from ...images.walk import Tree
 from ...tables import cells
 from ...tables.read import TABLE_SUFFIXES
 from ..config import DataParams
@@ -42,8 +42,6 @@ def list_folders(tree: Tree, params: DataParams, audit: Audit) -> Listing:
         if name not in found:
             audit.add("unused_image", "warning", name, "", "it is in no class folder")
             continue
-        if not params.follow_links:
-            refuse_link(tree, name)
         label, split = found[name]
         listing.entries.append(Entry(listing.unique(cells.text(name)), "", name, split))
         classes.append(cells.text(label))

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 
 from ...core import limits
 from ...core.errors import UserError, listed
-from ...images.walk import Tree, refuse_link
+from ...images.walk import Tree
 from ...tables import cells
 from ...tables.table import OWN_READER, Row
 from ..config import DataParams
@@ -60,9 +60,6 @@ def list_tables(tree: Tree, params: DataParams, audit: Audit) -> Listing:
         such = f", such as {listed(tree.images, 2)}" if tree.images else ""
         listing.notes.append(f"{tree.root} holds {len(tree.images):,} images{such}.")
     pool_tags(listing, params)
-    used = {entry.file for entry in listing.entries if entry.file}
-    for name in sorted(used) if tree.links and not params.follow_links else ():
-        refuse_link(tree, name)
     return listing
 
 

@@ -19,7 +19,7 @@ from .sources import split_in_name
 _SPLIT_WORD = re.compile(r"(?i)(?<![a-z])(splits?|partition|k?folds?|subset|setid)(?![a-z])")
 
 
-def is_named_as_split(column: str) -> bool:
+def _is_named_as_split(column: str) -> bool:
     return bool(_SPLIT_WORD.search(column) or cells.flagged_split(column))
 
 
@@ -42,7 +42,7 @@ def note_unused_split(listing: Listing, tree: Tree, params: DataParams) -> None:
     """`split.column: null` says that the user knows."""
     if listing.split_source or params.split.column is None or not listing.entries:
         return
-    places = [f"the column '{name}'" for name in listing.unread if is_named_as_split(name)]
+    places = [f"the column '{name}'" for name in listing.unread if _is_named_as_split(name)]
     for name in tree.others:
         stem, suffix = posixpath.splitext(posixpath.basename(name))
         hinted = _SPLIT_WORD.search(stem) or split_in_name(stem) in ("val", "test")

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from ...core.console import printable
 from ...core.errors import UserError
-from ...images.walk import Tree, walk
+from ...images.walk import Tree, refuse_links, walk
 from ...tables import cells
 from ..config import DataParams
 from ..findings import Audit
@@ -36,12 +36,14 @@ def read_tree(tree: Tree, params: DataParams, audit: Audit) -> tuple[Listing, La
     if params.labels or params.reader:
         listing = list_tables(tree, params, audit)
         used = {*spare, *(entry.file for entry in listing.entries)}
-        for name in tree.images if any(entry.file for entry in listing.entries) else ():
-            if name not in used:
+        if any(entry.file for entry in listing.entries):
+            for name in (name for name in tree.images if name not in used):
                 audit.add("unused_image", "note", name, "", "no usable row names it")
     else:
         labelled = sorted(set(tree.images) - set(spare))
         listing = list_folders(replace(tree, images=labelled), params, audit)
+    if not params.follow_links:
+        refuse_links(tree, [*spare, *(entry.file for entry in listing.entries if entry.file)])
     take_split_folders(listing)
     note_unused_split(listing, tree, params)
     if pattern := params.split.group_pattern:

@@ -8,7 +8,7 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 
 from ...core.errors import UserError, nearest
-from ...images.walk import Tree, refuse_link
+from ...images.walk import Tree, refuse_links
 from ...tables import cells
 from ...tables.mappings import read_with_plugin
 from ...tables.names import read_names
@@ -93,6 +93,6 @@ def matching(tree: Tree, params: DataParams, pattern: str, key: str) -> list[str
         if key in ("data.labels", "--labels"):
             hint += f" For class folders, set it to {'none' if key == '--labels' else 'null'}."
         raise UserError(f"{key}: there is no file {name} in {tree.root}.{hint}")
-    for file in () if params.follow_links else found:
-        refuse_link(tree, file)
+    if not params.follow_links:
+        refuse_links(tree, found)
     return sorted(found, key=cells.natural)

@@ -6,7 +6,7 @@ import numpy as np
 
 from ...core.errors import UserError
 from ...core.labels import UNKNOWN
-from ...images.walk import Tree, refuse_link
+from ...images.walk import Tree
 from ...tables import cells
 from ..config import DataParams
 from ..listing import Entry, Listing
@@ -21,8 +21,6 @@ def unlabelled_images(tree: Tree, params: DataParams) -> list[str]:
     names = [name for name in tree.images if folder == "." or name.startswith(f"{folder}/")]
     if not names:
         raise UserError(f"data.unlabelled: there is no folder {folder} with images in {tree.root}.")
-    for name in names if tree.links and not params.follow_links else ():
-        refuse_link(tree, name)
     return names
 
 

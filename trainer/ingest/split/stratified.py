@@ -90,12 +90,14 @@ def _serve(
     """Decide the open units of one label. Train always keeps one of them."""
     total = int(weights.sum())
     for split, share, step in ((TEST, shares[1], 1), (VAL, shares[0], -1)):
+        if not share:
+            continue
         now = splits[queue]
         have = int(weights[now == split].sum())
         free = np.flatnonzero(now == OPEN)[::step]
         spare = len(free) - (0 if (now == TRAIN).any() else 1)
         lack = share * total - have
-        for position in free.tolist() if share else ():
+        for position in free.tolist():
             if spare <= 0 or (have and lack < 0.5):
                 break
             weight = int(weights[position])
