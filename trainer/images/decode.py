@@ -115,6 +115,12 @@ def _decoded(
             return image.convert("RGB"), depth  # a copy, which outlives the file
 
 
+def is_kept_whole(height: int, width: int, settings: Mapping[str, Any]) -> bool:
+    """Whether `read_photo` gives an image of this size back as it is."""
+    size = width, height
+    return height * width <= limits.IMAGE_PIXELS and _target(size, settings["size"]) == size
+
+
 def _target(size: tuple[int, int], short_side: int | None) -> tuple[int, int]:
     if short_side is None:
         return size

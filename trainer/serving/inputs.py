@@ -11,7 +11,7 @@ import numpy as np
 from PIL import Image
 
 from ..core.errors import UserError, listed
-from ..images.decode import IMAGE_SUFFIXES, read_photo
+from ..images.decode import IMAGE_SUFFIXES, is_kept_whole, read_photo
 from ..images.walk import walk
 from ..models.card import Card
 from ..pack.codec import Settings, as_packed
@@ -28,6 +28,9 @@ def model_input(model: Card | Manifest, source: Source) -> np.ndarray:
 def packed_pixels(settings: Settings, source: Source) -> np.ndarray:
     """uint8 RGB, as a pack with these settings would hold the image."""
     if isinstance(source, np.ndarray):
+        _check_array(source)
+        if is_kept_whole(source.shape[0], source.shape[1], settings):
+            return as_packed(np.ascontiguousarray(source), settings)
         source = _as_file(source)
     if not isinstance(source, str | os.PathLike | bytes):
         raise TypeError(f"An image is a path, bytes or an array, not {type(source).__name__}.")
@@ -35,12 +38,15 @@ def packed_pixels(settings: Settings, source: Source) -> np.ndarray:
     return as_packed(pixels, settings)
 
 
-def _as_file(pixels: np.ndarray) -> bytes:
+def _check_array(pixels: np.ndarray) -> None:
     if pixels.dtype != np.uint8 or pixels.ndim != 3 or pixels.shape[2] != 3 or not pixels.size:
         raise UserError(
             f"An array must be uint8 RGB of [height, width, 3]; this one is {pixels.dtype} "
             f"of {list(pixels.shape)}."
         )
+
+
+def _as_file(pixels: np.ndarray) -> bytes:
     file = io.BytesIO()
     Image.fromarray(pixels).save(file, "BMP")
     return file.getvalue()
