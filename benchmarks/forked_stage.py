@@ -18,7 +18,6 @@ import trainer
 from trainer.cli.stage import stage_command
 from trainer.runtime.startup import load_paddle
 
-_FORK = multiprocessing.get_context("fork")
 _CHANGES = {"os.mkdir", "os.remove", "os.rename", "os.rmdir", "fcntl.flock"}  # audit events
 _UNUSED = ("cli", "compare", "project", "review", "score_tables", "serving")
 
@@ -48,8 +47,9 @@ def import_stages() -> None:
 
 
 def run_stage(project: Path, stage: str, fault: Fault | None = None) -> Ending:
-    log, counts = project.with_suffix(".log"), _FORK.RawArray("d", 2)
-    child = _FORK.Process(target=_child, args=(project, stage, fault, log, counts))
+    fork = multiprocessing.get_context("fork")
+    log, counts = project.with_suffix(".log"), fork.RawArray("d", 2)
+    child = fork.Process(target=_child, args=(project, stage, fault, log, counts))
     child.start()
     child.join(300)
     if child.exitcode is None:

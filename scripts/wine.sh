@@ -34,7 +34,7 @@ install() {
     uv build --quiet --wheel --out-dir "$work/dist" "$root"
     uv pip install --quiet --python-platform x86_64-pc-windows-msvc --python-version 3.11 \
         --target "$env/Lib/site-packages" --reinstall-package oarlock -c "$root/constraints.txt" \
-        "$(echo "$work"/dist/*.whl)[cpu,onnx,heic]" hypothesis playwright pytest scikit-learn
+        "$(echo "$work"/dist/*.whl)[cpu,onnx,heic]" grimp hypothesis playwright pytest scikit-learn
 }
 
 # A twentieth of the sample, since Wine is slow with files. Git for Windows is not at hand, and DVC

@@ -39,7 +39,9 @@ def test_only_train_depends_on_the_distributed_code_and_none_on_a_command(stage)
 
 
 def test_packages_that_say_no_paddle_never_reach_it(imports):
-    light = [f.parent for f in ROOT.glob("trainer/**/__init__.py") if "No Paddle" in f.read_text()]
+    light = [
+        f.parent for f in ROOT.glob("trainer/**/__init__.py") if "No Paddle" in f.read_text("utf-8")
+    ]
     assert {"core", "ingest", "reporting", "intervals"} < {folder.name for folder in light}
     for folder in light:
         package = ".".join(folder.relative_to(ROOT).parts)
@@ -47,14 +49,16 @@ def test_packages_that_say_no_paddle_never_reach_it(imports):
 
 
 def test_the_manual_draws_the_layers_that_import_linter_holds():
-    contract = re.search(r"layers = \[(.*?)\]", (ROOT / "pyproject.toml").read_text(), re.DOTALL)
+    contract = re.search(
+        r"layers = \[(.*?)\]", (ROOT / "pyproject.toml").read_text("utf-8"), re.DOTALL
+    )
     layers = [line.split(" | ") for line in re.findall(r'"(.*)"', contract[1])]
-    drawn = (ROOT / "docs/architecture.md").read_text().split("```")[1]
+    drawn = (ROOT / "docs/architecture.md").read_text("utf-8").split("```")[1]
     assert [line.split() for line in drawn.strip().splitlines()] == layers
 
 
 def test_every_library_that_is_imported_is_declared(imports):
-    declared = (ROOT / "pyproject.toml").read_text().lower().replace("-", "_")
+    declared = (ROOT / "pyproject.toml").read_text("utf-8").lower().replace("-", "_")
     other_names = {"cv2": "opencv", "PIL": "pillow", "yaml": "pyyaml"}
     for name in imports.modules - sys.stdlib_module_names:
         if not name.startswith("trainer"):

@@ -27,7 +27,7 @@ def defaults(schema, prefix):
 
 def test_the_tables_of_params_hold_each_key_once_with_its_default():
     row = re.compile(rf"^\| `((?:{'|'.join(SCHEMAS)})\.[\w.]+)` \| `([^`]*)` \|", re.MULTILINE)
-    rows = [found for page in PAGES for found in row.findall(page.read_text())]
+    rows = [found for page in PAGES for found in row.findall(page.read_text("utf-8"))]
     documented = {key: load_yaml(text, key) for key, text in rows}
     assert len(documented) == len(rows)
     assert documented == {
@@ -37,12 +37,12 @@ def test_the_tables_of_params_hold_each_key_once_with_its_default():
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
-    prose = re.sub(r"```.*?```", "", page.read_text(), flags=re.DOTALL)
+    prose = re.sub(r"```.*?```", "", page.read_text("utf-8"), flags=re.DOTALL)
     for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", prose):
         target = page.parent / file if file else page
         assert target.exists(), file
         if anchor:
-            headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
+            headings = re.findall(r"^#+ (.*)", target.read_text("utf-8"), re.MULTILINE)
             assert anchor in [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings]
 
 
@@ -60,5 +60,5 @@ def test_links_lead_somewhere(page):
     ],
 )
 def test_a_usual_term_stands_beside_its_param(term, beside):
-    lines = [line for page in PAGES for line in page.read_text().splitlines()]
+    lines = [line for page in PAGES for line in page.read_text("utf-8").splitlines()]
     assert any(term in line.lower() and beside in line for line in lines)
