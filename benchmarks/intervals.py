@@ -23,7 +23,7 @@ from trainer.scoring.predictions import Predictions
 
 RATES = (0.5, 0.3, 0.2)
 RESAMPLES = 512
-# At 85% accuracy, two seeds then get 8% of the images differently right or wrong.
+# At 85% accuracy, two seeds then get 9% of the images differently right or wrong.
 _SHARED = 0.88
 
 

@@ -136,7 +136,7 @@ def measure(case: Case) -> dict[str, float]:
             with ProcessPoolExecutor(1, get_context("spawn")) as pool:
                 pool.submit(write_model, folder, seed).result()
             results["evaluate"] = run(folder, "stages.evaluate")
-            run(folder, "dvc", "commit", "-qf")
+            run(folder, "dvc", "commit", "-q", "-f")
             subprocess.run([*git, "add", "dvc.*", "params.yaml", "metrics", ".dvc"], check=True)
             subprocess.run([*git, "commit", "-qm", f"Seed {seed}"], check=True)
         results["report"] = run(folder, "stages.report")

@@ -1,7 +1,6 @@
 import json
 import os
 import re
-import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -66,33 +65,9 @@ def sections(page):
     return set(re.findall(r'<section id="(\w+)"', page)) - {"training", "data", "params"}
 
 
-@pytest.fixture(scope="module")
-def browser():
-    program = shutil.which("chromium") or shutil.which("chromium-browser")
-    if not program:
-        (pytest.fail if os.environ.get("CI") else pytest.skip)("chromium is not on PATH")
-    from playwright.sync_api import sync_playwright
-
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=program)
-
-
 @pytest.fixture
-def open_report(browser):
-    """Opens the page offline. The test fails on a console message or a second request."""
-    context, noise = browser.new_context(offline=True), []
-
-    def opened():
-        page, address = context.new_page(), Path("artifacts/report/index.html").resolve().as_uri()
-        for event in ("console", "pageerror"):
-            page.on(event, lambda message: noise.append(str(message)))
-        page.on("request", lambda one: one.url == address or noise.append(one.url))
-        page.goto(address)
-        return page
-
-    yield opened
-    context.close()
-    assert noise == []
+def open_report(open_page):
+    return lambda: open_page(Path("artifacts/report/index.html"))
 
 
 def column(page, number):

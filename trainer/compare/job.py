@@ -1,6 +1,6 @@
 """`oarlock compare`, from the names of the runs to the result."""
 
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass
 from typing import Any
 
 from ..core.errors import UserError
@@ -29,7 +29,6 @@ class Compared:
 def compare_runs(a: str, b: str, split: str, rescore: bool, fetch: bool) -> Compared:
     with open_store(fetch) as store:
         first, second = load_side(store, a, split), load_side(store, b, split)
-        fewest = min(len(run.predictions.space.classes) for run in first.runs)
         if rescore:
             from .rescore import rescored
 
@@ -38,8 +37,6 @@ def compare_runs(a: str, b: str, split: str, rescore: bool, fetch: bool) -> Comp
     runs = [[run.predictions for run in side.runs] for side in (first, second)]
     trained = [run.trained for run in (*first.runs, *second.runs) if run.trained is not None]
     result = compare_predictions(runs[0], runs[1], trained=trained, split=split)
-    if fewest < 5:  # a class that rescoring added would be among A's first five
-        result = replace(result, scores={k: v for k, v in result.scores.items() if k != "acc5"})
     options = (" --split val" if split == "val" else "") + (" --rescore" if rescore else "")
     written = load_yaml(text, "params.yaml") or {}
     return Compared(first, second, result, seed_commands([first, second], written, options))

@@ -20,6 +20,7 @@ from .text import shown
 
 _HEAD = "HEAD"
 _MOST_PARAMS = 6
+_CHOOSE = "That may mislead: name the runs that share their data, as in `oarlock rank a,b,c`."
 
 
 @dataclass(frozen=True)
@@ -35,6 +36,7 @@ class Ranking:
     by: list[str]  # the scores whose mean decides
     images: int
     notes: list[str]
+    warning: str | None  # where the runs share too little of val
 
 
 def load_runs(store: Store, pattern: str | None) -> tuple[list[Run], Run | None, list[str]]:
@@ -83,8 +85,8 @@ def rank_runs(runs: list[Run], by: str | None = None, resamples: int = RESAMPLES
     rows = [
         Ranked(sides[i], pooled[i], difference(pooled[order[0]], pooled[i], pairs)) for i in order
     ]
-    notes = [lineup.warning, *(note for side in sides for note in side.notes), *lineup.notes]
-    return Ranking(rows, names, len(lineup.clusters), list(dict.fromkeys(filter(None, notes))))
+    notes = [*(note for side in sides for note in side.notes), *lineup.notes]
+    return Ranking(rows, names, len(lineup.clusters), list(dict.fromkeys(notes)), lineup.warning)
 
 
 def _mean(scores: list[Seeds]) -> Seeds:
@@ -99,7 +101,9 @@ def describe_ranking(ranking: Ranking, head: Run | None, skipped: list[str]) -> 
     ]
     if any(len(row.side.runs) == 1 for row in ranking.rows):
         lines.append("Between two single runs, an interval knows nothing of seeds: run more.")
+    warning = [f"Warning: {ranking.warning}", _CHOOSE] if ranking.warning else []
     return [
+        [*warning],
         [f"Best first, by {score} on val ({ranking.images:,} images)."],
         _table(ranking.rows),
         lines,

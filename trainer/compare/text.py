@@ -43,7 +43,7 @@ def cautions(a: Side, b: Side, result: Comparison) -> list[Line]:
 
 
 def gate_lines(gate: Gate, result: Comparison) -> list[Line]:
-    by = f" by more than {gate.margin:g} points" if gate.margin else ""
+    by = f" by more than the margin of {gate.margin:g}" if gate.margin else ""
     if not gate.fails:
         return [f"The gate passes: B is not clearly worse{by} in {' or '.join(gate.watched)}."]
     lines: list[Line] = [f"The gate fails: B is clearly worse{by}."]
