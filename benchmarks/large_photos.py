@@ -66,7 +66,7 @@ def measure(scratch: Path, peers: str, count: int, side: int, rounds: int) -> li
 
 @click.command(help=__doc__)
 @click.option("--peers", type=click.Path(path_type=Path), help="An environment with timm.")
-@click.option("--photos", "count", default=32)
+@click.option("--photos", "count", default=16)
 @click.option("--side", default=96, help="Of the model's input.")
 @click.option("--repeats", default=3)
 def main(peers: Path | None, count: int, side: int, repeats: int) -> None:

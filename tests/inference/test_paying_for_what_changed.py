@@ -58,6 +58,13 @@ def test_a_fixed_label_costs_nothing_and_a_new_photo_only_itself(root, capsys, m
     assert outputs(root, 0) == grown and not list(root.parent.glob("runs/*/*/*"))
 
 
+def test_the_images_that_foretell_the_packs_size_are_decoded_once(root, monkeypatch):
+    read, sources = packing.read_photo, []
+    monkeypatch.setattr(packing, "read_photo", lambda s, how: sources.append(s) or read(s, how))
+    curated(root)
+    assert len(sources) == 60
+
+
 def test_a_trial_pack_leaves_the_projects_cache_alone(root, capsys):
     curated(root, 1)
     make_pack(root.parent / "trial", train=3, val=1, test=1)

@@ -45,6 +45,7 @@ class Packer:
         self._writer, self._listing = writer, listing
         recipe = [writer.settings, source_digest(*_DECODING_CODE), _library_versions()]
         self._cache = None if cache_gb is None else Cache("pixels", recipe, cache_gb)
+        self._sampled: dict[int, _Decoded] = {}  # for the pack's size; not decoded again
         self.digests = np.zeros(len(listing.entries), "S16")
         self.facts = np.zeros(len(listing.entries), FACTS)
         self.thumbnails = np.zeros((len(listing.entries), THUMBNAIL_BYTES), np.uint8)
@@ -78,6 +79,8 @@ class Packer:
             # Read once, so that the digest is of the very bytes that are decoded.
             data = source if isinstance(source, bytes) else _content(source)
             digest = short_digest(data)
+            if data and digest in self._sampled:
+                return self._sampled[digest]
             if data and self._cache and (record := self._cache.get(digest)):
                 return _Decoded(digest, record, is_new=False)
             pixels, facts = read_photo(data or source, self._writer.settings)
@@ -90,7 +93,9 @@ class Packer:
     def _announce_size(self) -> None:
         cores, count = core_count(), len(self.digests)
         sample = ordered_map(self._decode, self._listing.sample(_SIZE_SAMPLE), cores, cores)
-        sizes = [len(image.record) - _HEAD.size for image in sample if not isinstance(image, str)]
+        images = [image for image in sample if not isinstance(image, str)]
+        self._sampled = {image.file_digest: image for image in images}
+        sizes = [len(image.record) - _HEAD.size for image in images]
         need = count * sum(sizes) / max(1, len(sizes))
         free = shutil.disk_usage(self._writer.folder).free
         form = self._writer.settings["format"]
