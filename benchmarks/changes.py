@@ -1,6 +1,6 @@
 """What `dvc repro` costs after three labels are fixed, and after a tenth more photos are added.
 
-    python -m benchmarks.changes PHOTOS TABLE COLUMN SCRATCH
+    python -m benchmarks.changes PHOTOS TABLE COLUMN SCRATCH [OPTIONS OF INIT]
 
 TABLE is a CSV whose column `image` names files in the folder PHOTOS, and COLUMN holds the class.
 Costs are CPU seconds. Each warm run's dvc.lock, which has a digest of every output, is compared
@@ -63,11 +63,13 @@ def main(photos: Path, table: Path, column: str, scratch: Path) -> None:
     print(run(scratch, "oarlock", "init", project.name, *options)[1])
     fix(first)
     cold, lock = repro(project, f"Cold, {len(first):,} photos")
-    # Away from the cold run's labels and back, so that one cold run is both cost and reference.
     fix(first[100:])
-    repro(project, "Other labels fixed")
+    warm, _ = repro(project, "Three labels fixed")
+    # Back to the cold run's labels, to compare with it. train would resume its checkpoints.
+    for run_folder in project.glob("runs/*-*"):
+        shutil.rmtree(run_folder)
     fix(first)
-    warm, same = repro(project, "Three labels fixed", "--no-run-cache")
+    _, same = repro(project, "Changed back", "--no-run-cache")
     print(f"  {warm / cold:.1%} of cold; the same bytes: {same == lock}")
     lay_out(rows)
     warm, same = repro(project, f"{len(rows) - len(first):,} photos added")

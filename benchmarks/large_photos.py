@@ -24,7 +24,8 @@ _SIZE = (4032, 3024)  # a phone's
 def make_photos(folder: Path, count: int) -> float:
     """Detail at every scale down to a sensor's grain. Gives a file's mean megabytes."""
     folder.mkdir()
-    rng, scene = np.random.default_rng(0), np.full((3, 4, 3), 128, np.float32)
+    rng = np.random.default_rng(0)
+    scene: np.ndarray = np.full((3, 4, 3), 128, np.float32)
     for shrink, spread in ((256, 40), (64, 25), (16, 15), (4, 8), (1, 3)):
         scene = cv2.resize(scene, (_SIZE[0] // shrink, _SIZE[1] // shrink))
         scene += spread * rng.standard_normal(scene.shape, np.float32)

@@ -201,7 +201,11 @@ def test_upgrade_adds_new_dependencies_to_an_edited_pipeline_and_keeps_the_edits
         line = "      - plugins/prepare\n"
         file.write_text(file.read_text().replace(line, f"{line}      - {dep}\n"))
     run("upgrade")
-    assert read_yaml(Path("dvc.yaml"))["stages"]["prepare"]["deps"][-3:] == ["lib", "curation", "newer"]
+    assert read_yaml(Path("dvc.yaml"))["stages"]["prepare"]["deps"][-3:] == [
+        "lib",
+        "curation",
+        "newer",
+    ]
     assert "# mine" in Path("dvc.yaml").read_text()
 
 

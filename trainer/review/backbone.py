@@ -15,7 +15,7 @@ from ..runtime.cuda import forbid_tf32
 from ..runtime.startup import load_paddle
 
 _WEIGHTS, _PATCH = "facebook/dinov2-small", 14
-_SIDE = 168  # docs/curation.md has what a smaller one misses
+_SIDE = 168  # a smaller one misses more wrong labels
 _MOST_ENLARGED = 4
 
 
