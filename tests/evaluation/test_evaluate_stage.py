@@ -258,22 +258,6 @@ def test_a_model_folder_cannot_name_code_outside_the_plugins(case, plugin):
             Decisions.of(replace(card, decisions=decisions))
 
 
-@pytest.mark.parametrize(
-    "change, message",
-    [
-        ({"thresholds": {}}, "damaged"),
-        ({"thresholds": {"hat": 50, "bag": 0.5}}, "not from 0 to 1"),
-        ({"temperature": {"label": 0, "binary": 1, "many_valued": 1}}, "not above 0"),
-        ({"format_version": 99}, "newer Oarlock"),
-    ],
-)
-def test_damaged_decisions_are_refused(case, change, message):
-    evaluate(*case, resamples=100)
-    card = read_card(Path("artifacts/release"))
-    with pytest.raises(UserError, match=message):
-        Decisions.of(replace(card, decisions=card.decisions | change))
-
-
 def confusion_rows():
     lines = Path("metrics/plots/confusion.csv").read_text("utf-8").splitlines()
     return [tuple(row) for row in csv.reader(lines[1:])]

@@ -9,7 +9,7 @@ from typing import TextIO, get_args
 
 import click
 
-from ..core.console import track
+from ..core.console import printable, track
 from ..core.errors import UserError, listed, plain_errors
 from ..core.files import atomic_file
 from ..models.card import read_card
@@ -77,7 +77,7 @@ def note_default_decisions(folder: Path) -> None:
 
 
 def _say(line: str) -> None:
-    print(line, file=sys.stderr)
+    print(printable(line), file=sys.stderr)
 
 
 @contextmanager

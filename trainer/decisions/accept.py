@@ -17,6 +17,13 @@ def images_needed(precision: float, risk: float) -> int:
     return math.ceil(math.log(risk) / math.log(precision))
 
 
+def accepted_counts(confidences: np.ndarray, right: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """As the threshold falls: how many answers it accepts, and how many of those are right."""
+    order = np.argsort(-confidences, kind="stable")
+    counts = np.flatnonzero(np.diff(confidences[order], append=-np.inf)) + 1  # ties go in together
+    return counts, np.cumsum(right[order])[counts - 1]
+
+
 def accept_threshold(
     confidences: np.ndarray, right: np.ndarray, precision: float, risk: float
 ) -> float | None:
@@ -27,12 +34,10 @@ def accept_threshold(
     """
     from scipy.special import bdtr  # slow to import, and predict has no use for it
 
-    order = np.argsort(-confidences, kind="stable")
-    ranked = confidences[order]
-    counts = np.flatnonzero(np.diff(ranked, append=-np.inf)) + 1  # ties go in together
+    counts, hits = accepted_counts(confidences, right)
     # At most the risk exactly where the lower Clopper-Pearson bound reaches the precision.
-    p_values = bdtr(np.cumsum(~right[order])[counts - 1], counts, 1 - precision)
-    starts = np.searchsorted(counts, _starts(len(ranked), precision, risk)).tolist()
+    p_values = bdtr(counts - hits, counts, 1 - precision)
+    starts = np.searchsorted(counts, _starts(len(right), precision, risk)).tolist()
     accepted, allowed = 0, 0.0
     for start, stop in zip(starts, [*starts[1:], len(counts)], strict=False):
         allowed += risk / len(starts)
@@ -42,8 +47,11 @@ def accept_threshold(
             accepted = counts[start + passed - 1]
         if len(failures):
             allowed = 0.0
+    if not accepted:
+        return None
     # Midway to the next answer, so that an export's last digits move no image across it.
-    return float(ranked[accepted - 1 : accepted + 1].mean()) if accepted else None
+    ranked = np.append(np.sort(confidences)[::-1], 0.999 * confidences.min())
+    return float(ranked[accepted - 1 : accepted + 1].mean())
 
 
 def _starts(images: int, precision: float, risk: float) -> list[int]:

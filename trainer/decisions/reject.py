@@ -50,13 +50,26 @@ class TrainingFeatures:
         (folder / REJECT_FILE).write_bytes(save(asdict(self)))
 
     @staticmethod
-    def read(folder: Path) -> "TrainingFeatures":
+    def read(folder: Path, width: int) -> "TrainingFeatures":
+        """`width` is that of the model's features."""
+        file = folder / REJECT_FILE
         try:
-            return TrainingFeatures(**load((folder / REJECT_FILE).read_bytes()))
-        except (FileNotFoundError, SafetensorError, TypeError):
+            training = TrainingFeatures(**load(file.read_bytes()))
+        except (FileNotFoundError, SafetensorError, KeyError, TypeError):  # KeyError: of a dtype
+            training = None
+        if training is None or not training._fits(width):
             raise UserError(
-                f"{folder / REJECT_FILE} is missing or damaged. Copy artifacts/release again."
-            ) from None
+                f"{file} is missing or damaged, or is another model's. Copy the folder again."
+            )
+        return training
+
+    def _fits(self, width: int) -> bool:
+        arrays, directions = vars(self).values(), self.gains.size
+        classes = max(1, self.means.size // width)
+        shapes = [(width,), (width, directions), (directions,), (1,), (classes, width)]
+        return [one.shape for one in arrays] == shapes and all(
+            one.dtype == np.float32 and np.isfinite(one).all() for one in arrays
+        )
 
 
 def unit_length(features: np.ndarray) -> np.ndarray:

@@ -6,15 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from ..core.errors import UserError
-from ..core.files import check_version
 from ..core.labels import LabelSpace, Span
 from ..models.card import CARD_FILE, Card
 from ..scoring.outcome import to_probabilities
 from .postprocess import Postprocess
+from .stored import VERSION, read_decisions
 from .triage import Triage
 
-VERSION = 2
 DEFAULT_THRESHOLD = 0.5
 
 
@@ -45,26 +43,15 @@ class Decisions:
         return Decisions.from_json(card.space, card.decisions, CARD_FILE)
 
     @staticmethod
-    def from_json(space: LabelSpace, about: Mapping[str, Any], file: str) -> "Decisions":
+    def from_json(space: LabelSpace, about: Any, file: str) -> "Decisions":
         """`file` is where `about` stood, for messages."""
+        stored = read_decisions(about, space, terms(space), file)
         thresholds = np.full(len(space.attribute_names), DEFAULT_THRESHOLD)
-        try:
-            check_version(about["format_version"], VERSION, f"`decisions` in {file}")
-            for name, position in binary_outputs(space).items():
-                thresholds[position] = about["thresholds"][name]
-            temperature = {term: float(about["temperature"][term]) for term in terms(space)}
-            if not ((thresholds >= 0) & (thresholds <= 1)).all():
-                raise ValueError("a threshold is not from 0 to 1")
-            if not all(0 < value < np.inf for value in temperature.values()):
-                raise ValueError("a temperature is not above 0")
-            part = about["postprocess"]
-            place = f"{file}: decisions.postprocess"
-            postprocess = part and Postprocess(part["type"], dict(part["args"]), place)
-            return Decisions(thresholds, temperature, postprocess, Triage.from_json(space, about))
-        except (KeyError, TypeError, ValueError) as error:
-            raise UserError(
-                f"`decisions` in {file} is damaged ({error!r}). Copy its folder again."
-            ) from None
+        for name, position in binary_outputs(space).items():
+            thresholds[position] = stored.thresholds[name]
+        part, place = stored.postprocess, f"{file}: decisions.postprocess"
+        postprocess = Postprocess(part.type, part.args, place) if part else None
+        return Decisions(thresholds, stored.temperature, postprocess, Triage.of(space, stored))
 
     def to_json(self, space: LabelSpace) -> dict[str, Any]:
         part = self.postprocess
@@ -74,7 +61,7 @@ class Decisions:
             "temperature": {term: self.temperature.get(term, 1.0) for term in terms(space)},
             "postprocess": part and {"type": part.name, "args": part.args},
         }
-        if self.triage.is_set:  # an older Oarlock must refuse these, and may read the rest
+        if self.triage.is_set:
             about |= {"format_version": VERSION, **self.triage.to_json(space)}
         return about
 

@@ -13,6 +13,7 @@ from ..scoring.answers import Answers, columns_of
 from ..scoring.ratios import percent
 from .accept import accept_threshold, images_needed
 from .reject import reject_threshold
+from .stored import StoredDecisions
 
 DECISIONS = ("accept", "review", "reject")
 ACCEPT, REVIEW, REJECT = range(3)
@@ -30,8 +31,12 @@ class Triage:
     reject_above: float = math.inf
 
     @property
+    def rejects(self) -> bool:
+        return self.reject_share is not None
+
+    @property
     def is_set(self) -> bool:
-        return self.precision is not None or self.reject_share is not None
+        return self.precision is not None or self.rejects
 
     def __call__(self, answers: Answers, distances: np.ndarray | None) -> np.ndarray:
         """[images, 1 + attributes] of ACCEPT, REVIEW and REJECT."""
@@ -58,17 +63,16 @@ class Triage:
                 )
         if self.precision is None:
             return triage, notes
-        risk, accept_from, counts = 1 - self.confidence, {}, {}
+        risk, accept_from, missed = 1 - self.confidence, {}, []
         for column in columns_of(space):
             i = column.span.column
             rows = kept & (labels[:, i] != UNKNOWN)
             right = answers.values[rows, i] == labels[rows, i]
             least = accept_threshold(answers.confidences[rows, i], right, self.precision, risk)
             if least is None:
-                counts[column] = len(right)
+                missed.append((column.title, len(right)))
             else:
                 accept_from[i] = least
-        missed = [(column.title, count) for column, count in counts.items()]
         notes += _why_nothing(missed, self.precision, self.confidence)
         return replace(triage, accept_from=accept_from), notes
 
@@ -83,21 +87,14 @@ class Triage:
         }
 
     @staticmethod
-    def from_json(space: LabelSpace, about: Mapping[str, Any]) -> "Triage":
-        """Raises KeyError, TypeError or ValueError where `about` is damaged."""
+    def of(space: LabelSpace, stored: StoredDecisions) -> "Triage":
         triage = Triage()
-        if accept := about.get("accept"):
-            given = [accept["label"], *(accept["attributes"][a.name] for a in space.attributes)]
-            least = {i: float(value) for i, value in enumerate(given) if value is not None}
-            aims = float(accept["precision"]), float(accept["confidence"])
-            if not all(0 <= v <= 1 for v in least.values()) or not all(0 < v < 1 for v in aims):
-                raise ValueError("a number under `accept` is not from 0 to 1")
-            triage = Triage(*aims, accept_from=least)
-        if reject := about.get("reject"):
-            share, distance = float(reject["share"]), float(reject["distance"])
-            if not (0 < share < 1 and 0 <= distance < math.inf):
-                raise ValueError("a number under `reject` is out of range")
-            triage = replace(triage, reject_share=share, reject_above=distance)
+        if accept := stored.accept:
+            given = [accept.label, *(accept.attributes[one.name] for one in space.attributes)]
+            least = {column: value for column, value in enumerate(given) if value is not None}
+            triage = Triage(accept.precision, accept.confidence, accept_from=least)
+        if reject := stored.reject:
+            triage = replace(triage, reject_share=reject.share, reject_above=reject.distance)
         return triage
 
 

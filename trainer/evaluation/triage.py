@@ -6,6 +6,7 @@ import numpy as np
 
 from ..core.labels import UNKNOWN, LabelSpace
 from ..core.splits import NO_GROUP
+from ..decisions.accept import accepted_counts
 from ..decisions.triage import REJECT, Triage, reached
 from ..intervals.bootstrap import wilson
 from ..scoring.answers import answers_of, columns_of
@@ -77,11 +78,10 @@ def add_results(
 
 def _curve(confidences: np.ndarray, right: np.ndarray, images: int) -> dict[str, list[float]]:
     """Coverage and precision as the threshold falls."""
-    order = np.argsort(-confidences, kind="stable")
-    counts = np.flatnonzero(np.diff(confidences[order], append=-np.inf)) + 1
+    counts, hits = accepted_counts(confidences, right)
     if len(counts) > _CURVE_POINTS:
-        counts = counts[np.arange(1, _CURVE_POINTS + 1) * len(counts) // _CURVE_POINTS - 1]
-    hits = np.cumsum(right[order])[counts - 1]
+        drawn = np.arange(1, _CURVE_POINTS + 1) * len(counts) // _CURVE_POINTS - 1
+        counts, hits = counts[drawn], hits[drawn]
     return {
         "coverage": [percent(share) for share in counts / images],
         "precision": [percent(share) for share in hits / counts],

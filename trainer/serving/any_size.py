@@ -150,8 +150,8 @@ def _neighbours(pixels: Value, axis: int, target: Value, by_area: Value) -> list
     step = 1 / gain
     place = ((new + 0.5) * step - 0.5).astype(np.float32).astype(np.float64)
     first = (new * step).where(by_area, place).floor()
-    rest = (new + 1 - (first + 1) * gain).at_least(0)
-    share = (rest - rest.floor()).where(by_area, place - first).astype(np.float32)
+    rest = (new + 1 - (first + 1) * gain).astype(np.float32).at_least(0)
+    share = (rest - rest.floor()).where(by_area, (place - first).astype(np.float32))
     parts = []
     for offset, weight in enumerate((1 - share, share)):
         index = (first + offset).at_least(0).at_most(length - 1).astype(np.int64)

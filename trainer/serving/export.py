@@ -42,9 +42,9 @@ def export_model(model: Path, out: Path, options: ExportOptions, photos: Photos,
     if options.format == "onnx":
         graph.require_onnx()
     if options.int8:
-        from .int8 import calibration_pack, to_int8
+        from .int8 import int8_data, to_int8
 
-        pack = calibration_pack(model, manifest)
+        data = int8_data(model, manifest, say)
     with tempfile.TemporaryDirectory() as scratch:
         draft = Path(scratch)
         manifest = _write_float(model, manifest, draft)
@@ -55,7 +55,7 @@ def export_model(model: Path, out: Path, options: ExportOptions, photos: Photos,
             "of the trained model's."
         )
         if options.int8:
-            manifest = to_int8(draft / ONNX_FILE, manifest, pack, options.force, say)
+            manifest = to_int8(draft / ONNX_FILE, manifest, data, options.force, say)
         if options.any_size:
             manifest = _to_any_size(draft / ONNX_FILE, manifest, photos, say)
         _publish(draft, manifest, out)
@@ -70,8 +70,9 @@ def _check_free(out: Path) -> None:
 
 
 def _write_float(model: Path, manifest: Manifest, draft: Path) -> Manifest:
-    training = TrainingFeatures.read(model) if manifest.rejects else None
-    deployed = graph.Deployed(manifest, load_model(model)[1], training)
+    _, network = load_model(model)
+    training = TrainingFeatures.read(model, network.last_width) if manifest.rejects else None
+    deployed = graph.Deployed(manifest, network, training)
     if manifest.format == "onnx":
         graph.write_onnx(deployed, draft)
     else:

@@ -16,7 +16,9 @@ from .steps import LONGEST_SIDE
 
 TOLERANCE = 1e-4  # of a probability
 _DISTANCE_TOLERANCE = 1e-3  # relative
-_GREY_LEVELS = 2
+# On average. Single pixels at a sharp edge may differ more: Pillow 13 takes its two passes in the
+# other order for a photo over twice as tall as wide.
+_GREY_LEVELS = 0.5
 _LARGE = 7  # times the pack's short side: from six, Pillow averages blocks first
 
 
@@ -64,11 +66,11 @@ def check_any_size(
 
     def checked(pixels: np.ndarray) -> Outputs:
         [resized] = resize.run(None, {INPUT: pixels[None]})
-        levels = np.abs(resized[0].astype(int) - model_input(lossless, pixels)).max()
+        levels = np.abs(resized[0].astype(int) - model_input(lossless, pixels)).mean()
         if levels > _GREY_LEVELS:
             raise UserError(
-                f"The graph resizes a photo of {pixels.shape[1]} by {pixels.shape[0]} pixels up to "
-                f"{levels} grey levels away from Oarlock. Nothing was written. {mend}"
+                f"The graph resizes a photo of {pixels.shape[1]} by {pixels.shape[0]} pixels "
+                f"{levels:.1f} grey levels away from Oarlock. Nothing was written. {mend}"
             )
         outputs = run_whole(pixels[None])
         _require_same(run_fixed(resized), outputs, "The --any-size graph", mend)

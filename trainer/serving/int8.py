@@ -2,16 +2,18 @@
 
 import time
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 
 from ..core.console import track
 from ..core.errors import UserError, listed
+from ..core.labels import UNKNOWN
 from ..data.loader import plain_images
 from ..inference.loop import chunks
 from ..intervals.bootstrap import clusters_of, draw, interval
+from ..models.card import read_trained_on
 from ..pack.reader import Pack
 from ..scoring.answers import answers_of
 from ..scoring.brief import Brief
@@ -28,7 +30,13 @@ _RESAMPLES = 2000
 _MEND = "Run it in the project that trained the model, after `dvc repro` or `dvc pull`."
 
 
-def calibration_pack(model: Path, manifest: Manifest) -> Pack:
+@dataclass(frozen=True)
+class Int8Data:
+    pack: Pack
+    val: np.ndarray  # rows of the pack
+
+
+def int8_data(model: Path, manifest: Manifest, say: Callable[[str], None]) -> Int8Data:
     pack = project_pack(model)
     if pack is None:
         raise UserError(f"--int8 needs train and val, and there is no artifacts/data. {_MEND}")
@@ -37,22 +45,30 @@ def calibration_pack(model: Path, manifest: Manifest) -> Pack:
             f"--int8 needs the data of {model}, and {pack.folder} has other labels or another "
             f"data.pack. {_MEND}"
         )
-    if not (pack.labels[pack.rows("val")] >= 0).any():
+    val = pack.rows("val")
+    # The split may have changed since training, and a learnt image would flatter the thresholds.
+    if (trained := read_trained_on(model)) is not None:
+        learnt = np.isin(pack.image_digests[val], trained)
+        if learnt.any():
+            say(f"Left out of val, as the model was trained on them: {learnt.sum():,} images.")
+        val = val[~learnt]
+    if not (pack.labels[val] != UNKNOWN).any():
         raise UserError(
-            "--int8 is scored on val, which has no label. Raise data.split.val, and train again."
+            "--int8 is scored on val, which has no labelled image that is new to the model. Raise "
+            "data.split.val, and run `dvc repro`."
         )
-    return pack
+    return Int8Data(pack, val)
 
 
 def to_int8(
-    file: Path, manifest: Manifest, pack: Pack, force: bool, say: Callable[[str], None]
+    file: Path, manifest: Manifest, data: Int8Data, force: bool, say: Callable[[str], None]
 ) -> Manifest:
     """Replace the float model in `file`, and give the manifest that goes with the new one."""
+    pack, rows, view = data.pack, data.val, manifest.preprocessing
     chosen = np.array(spread(pack.rows("train").tolist(), _CALIBRATION_IMAGES))
     say(f"Quantising, calibrated on {len(chosen)} images of train.")
-    view, rows = manifest.preprocessing, pack.rows("val")
     small = quantized(file, [plain_images(pack, view, part) for part in chunks(chosen, _BATCH)])
-    outputs, seconds = _run_both([onnx_runner(file), onnx_runner(small)], manifest, pack)
+    outputs, seconds = _run_both([onnx_runner(file), onnx_runner(small)], manifest, data)
     if not outputs[1].fit(manifest):
         raise UserError("The int8 model's outputs are not numbers. Export without --int8.")
     sizes, each = (file.stat().st_size / 1e6, len(small) / 1e6), 1000 * seconds / len(rows)
@@ -64,7 +80,7 @@ def to_int8(
 
     space, decisions = manifest.space, manifest.decisions
     both = [decisions.finished(space, one.probabilities) for one in outputs]
-    if losses := _clear_losses(manifest, pack, both, say):
+    if losses := _clear_losses(manifest, data, both, say):
         if not force:
             raise UserError(
                 f"int8 is clearly worse on val in {listed(losses)}. Nothing was written. Export "
@@ -82,14 +98,14 @@ def to_int8(
 
 
 def _run_both(
-    runners: list[Runner], manifest: Manifest, pack: Pack
+    runners: list[Runner], manifest: Manifest, data: Int8Data
 ) -> tuple[list[Outputs], np.ndarray]:
     """Each one's outputs on val, and its seconds. They take turns, so that both meet one load."""
-    parts = chunks(pack.rows("val"), _BATCH)
+    parts = chunks(data.val, _BATCH)
     outputs: list[list[Outputs]] = [[] for _ in runners]
     seconds = np.zeros(len(runners))
     for rows in track(parts, "Scoring val", len(parts)):
-        images = plain_images(pack, manifest.preprocessing, rows)
+        images = plain_images(data.pack, manifest.preprocessing, rows)
         for number, run in enumerate(runners):
             if not outputs[number]:
                 run(images)  # the first run allocates memory
@@ -100,10 +116,10 @@ def _run_both(
 
 
 def _clear_losses(
-    manifest: Manifest, pack: Pack, probabilities: list[np.ndarray], say: Callable[[str], None]
+    manifest: Manifest, data: Int8Data, probabilities: list[np.ndarray], say: Callable[[str], None]
 ) -> list[str]:
     """Says each score's change. Gives the main scores whose whole interval is below 0."""
-    rows, thresholds = pack.rows("val"), manifest.decisions.thresholds
+    pack, rows, thresholds = data.pack, data.val, manifest.decisions.thresholds
     space, labels = manifest.space, pack.labels[rows]
     outcomes = [
         replace(

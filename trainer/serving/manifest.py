@@ -7,12 +7,15 @@ Version 2 adds `input.any_size`, `input.steps`, `output` and `int8`, and may hav
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, ConfigDict, Field, PositiveInt
 
 from ..core.errors import UserError
 from ..core.files import read_versioned, write_json
 from ..core.labels import LabelSpace
 from ..decisions.rules import Decisions
+from ..decisions.stored import damaged, validated
 from ..models.card import CARD_FILE, read_card
 from ..models.preprocessing import Preprocessing
 from .steps import input_steps
@@ -21,7 +24,14 @@ VERSION = 2
 EXPORT_FILE = "export.json"
 INPUT, PROBABILITIES, DISTANCE = "images", "probabilities", "distance"
 ONNX_FILE = "model.onnx"
-GRAPH_FILES = (ONNX_FILE, "inference.json", "inference.pdmodel", "inference.pdiparams")
+_FILES = {
+    "onnx": [[ONNX_FILE]],
+    "paddle": [
+        ["inference.json", "inference.pdiparams"],
+        ["inference.pdiparams", "inference.pdmodel"],  # from Paddle 2
+    ],
+}
+GRAPH_FILES = sorted({name for kinds in _FILES.values() for files in kinds for name in files})
 
 
 @dataclass(frozen=True)
@@ -39,7 +49,66 @@ class Manifest:
 
     @property
     def rejects(self) -> bool:
-        return self.decisions.triage.reject_share is not None
+        return self.decisions.triage.rejects
+
+    @property
+    def input_shape(self) -> list[int | None]:
+        """Of an export's graph, with None for a side that is free."""
+        view = self.preprocessing
+        return [None, *((None, None) if self.any_size else (view.height, view.width)), 3]
+
+    @property
+    def outputs(self) -> list[str]:
+        return [*self.space.classes, *self.space.attribute_names]
+
+
+class _Keys(BaseModel):
+    """Part of export.json. It may have other keys: those for callers, and a user's own."""
+
+    model_config = ConfigDict(strict=True, allow_inf_nan=False, defer_build=True)
+
+
+class _View(_Keys):
+    height: PositiveInt
+    width: PositiveInt
+    center_crop: Annotated[float, Field(gt=0, le=1)] | None
+    letterbox: bool = False
+
+
+class _Pack(_Keys):
+    size: PositiveInt
+    format: Literal["raw", "jpeg"]
+    quality: Annotated[int, Field(ge=1, le=100)]
+    pixel_range: (
+        Annotated[list[float], Field(min_length=2, max_length=2)] | Literal["auto", "image"]
+    ) = "auto"
+
+
+class _Input(_Keys):
+    shape: list[int | None]
+    view: _View
+    pack: _Pack
+    any_size: bool = False
+
+
+class _Attribute(_Keys):
+    name: str
+    values: list[str]
+
+
+class _Labels(_Keys):
+    classes: list[str]
+    attributes: list[_Attribute]
+
+
+class _Export(_Keys):
+    format: Literal["onnx", "paddle"]
+    files: list[str]
+    int8: bool = False
+    input: _Input
+    outputs: list[str]
+    labels: _Labels
+    decisions: Any
 
 
 def is_export(folder: Path) -> bool:
@@ -49,31 +118,39 @@ def is_export(folder: Path) -> bool:
 
 def read_manifest(folder: Path) -> Manifest:
     """Of a model folder or an export."""
-    if not is_export(folder):
-        if is_export(folder.parent) and folder.is_file():
-            raise UserError(f"{folder} is one file of an export. Name its folder, {folder.parent}.")
-        card = read_card(folder)
-        return Manifest(card.space, card.preprocessing, card.pack, Decisions.of(card))
-    about = read_versioned(folder / EXPORT_FILE, "model export", VERSION)
-    try:
-        space, given = LabelSpace.from_json(about["labels"]), about["input"]
-        if about["format"] not in ("onnx", "paddle") or not {*about["files"]} <= {*GRAPH_FILES}:
-            raise ValueError("its format or its files are not an export's")
-        manifest = Manifest(
-            space,
-            Preprocessing(**given["view"]),
-            dict(given["pack"]),
-            Decisions.from_json(space, about["decisions"], EXPORT_FILE),
-            about["format"],
-            tuple(about["files"]),
-            given.get("any_size", False),
-            about.get("int8", False),
-        )
-    except (KeyError, TypeError, ValueError) as error:
-        raise UserError(f"{folder / EXPORT_FILE} is damaged ({error!r}).") from None
-    if not manifest.files:
+    if is_export(folder):
+        return _read_export(folder)
+    if is_export(folder.parent) and folder.is_file():
+        raise UserError(f"{folder} is one file of an export. Name its folder, {folder.parent}.")
+    card = read_card(folder)
+    return Manifest(card.space, card.preprocessing, card.pack, Decisions.of(card))
+
+
+def _read_export(folder: Path) -> Manifest:
+    file = folder / EXPORT_FILE
+    about = read_versioned(file, "model export", VERSION)
+    stored = validated(_Export, about, str(file))
+    space = LabelSpace.from_json(about["labels"])
+    manifest = Manifest(
+        space,
+        Preprocessing(**dict(stored.input.view)),
+        about["input"]["pack"],
+        Decisions.from_json(space, stored.decisions, str(file)),
+        stored.format,
+        tuple(stored.files),
+        stored.input.any_size,
+        stored.int8,
+    )
+    if not stored.files:
         raise UserError(f"The export {folder} was cut short. Run `oarlock export` again.")
-    for name in manifest.files:
+    if sorted(stored.files) not in _FILES[stored.format]:
+        raise damaged(str(file), "files", f"they are not those of the format {stored.format}")
+    # Other callers go by these two, and Oarlock by the keys that they repeat.
+    if stored.outputs != manifest.outputs:
+        raise damaged(str(file), "outputs", "they are not the names under labels")
+    if stored.input.shape != manifest.input_shape:
+        raise damaged(str(file), "input.shape", "it does not fit input.view and input.any_size")
+    for name in stored.files:
         if not (folder / name).is_file():
             raise UserError(f"The export {folder} lacks {name}. Copy the whole folder again.")
     return manifest
@@ -81,7 +158,6 @@ def read_manifest(folder: Path) -> Manifest:
 
 def write_manifest(folder: Path, manifest: Manifest) -> None:
     space, view = manifest.space, manifest.preprocessing
-    sides = [None, None] if manifest.any_size else [view.height, view.width]
     about = {
         "format_version": VERSION,
         "format": manifest.format,
@@ -90,7 +166,7 @@ def write_manifest(folder: Path, manifest: Manifest) -> None:
         "input": {
             "name": INPUT,
             "dtype": "uint8",
-            "shape": [None, *sides, 3],
+            "shape": manifest.input_shape,
             "channels": "RGB",
             "any_size": manifest.any_size,
             "steps": input_steps(manifest.pack, view, manifest.any_size),
@@ -98,7 +174,7 @@ def write_manifest(folder: Path, manifest: Manifest) -> None:
             "view": asdict(view),
         },
         "output": _outputs(manifest),
-        "outputs": [*space.classes, *space.attribute_names],
+        "outputs": manifest.outputs,
         "labels": space.to_json(),
         "decisions": manifest.decisions.to_json(space),
     }

@@ -86,7 +86,7 @@ class Predictor:
         if not outputs.fit(manifest):
             raise UserError(
                 f"The model {self._folder} gives outputs that are not numbers, or do not fit its "
-                "labels. Its weights are damaged: copy the folder again."
+                "labels. Its weights are damaged, or are another model's: copy the folder again."
             )
         return decide(manifest.space, manifest.decisions, [name for name, _ in batch], outputs)
 

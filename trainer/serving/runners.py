@@ -18,7 +18,7 @@ from ..runtime.cuda import forbid_tf32
 from ..runtime.startup import load_paddle_as_guest
 from ..scoring.outcome import to_probabilities
 from .held_output import held_output
-from .manifest import INPUT, ONNX_FILE, Manifest
+from .manifest import EXPORT_FILE, INPUT, ONNX_FILE, Manifest
 
 
 @dataclass(frozen=True)
@@ -32,6 +32,7 @@ class Outputs:
             self.probabilities.shape[1:] == (manifest.space.width,)
             and bool(np.isfinite(self.probabilities).all())
             and (self.distances is not None or not manifest.rejects)
+            and (self.distances is None or bool(np.isfinite(self.distances).all()))
         )
 
     @staticmethod
@@ -55,12 +56,11 @@ def open_runner(folder: Path, manifest: Manifest, device: DeviceName) -> Runner:
             "folder, such as artifacts/release."
         )
     if manifest.format == "onnx":
-        return onnx_runner(folder / ONNX_FILE)
+        return onnx_runner(folder / ONNX_FILE, manifest.input_shape)
     return _paddle_runner(folder, manifest)
 
 
 def _model_runner(folder: Path, manifest: Manifest, name: DeviceName) -> Runner:
-    training = TrainingFeatures.read(folder) if manifest.rejects else None
     load_paddle_as_guest()
     from ..cpu_kernels.fast_layers import speed_up
     from ..inference.loop import infer
@@ -74,6 +74,7 @@ def _model_runner(folder: Path, manifest: Manifest, name: DeviceName) -> Runner:
     with using(device):
         _, network = load_model(folder)
         speed_up(network, fixed=True)
+    training = TrainingFeatures.read(folder, network.last_width) if manifest.rejects else None
     forward = logits_and_features(network) if training else network
 
     def run(images: np.ndarray) -> Outputs:
@@ -109,8 +110,16 @@ def _paddle_runner(folder: Path, manifest: Manifest) -> Runner:
     return run
 
 
-def onnx_runner(model: Path | bytes) -> Runner:
+def onnx_runner(model: Path | bytes, shape: list[int | None] | None = None) -> Runner:
+    """`shape` is the input's, as export.json has it."""
     session = onnx_session(model)
+    inputs = {one.name: one.shape for one in session.get_inputs()}
+    found = [side if isinstance(side, int) else None for side in inputs.get(INPUT, ())]
+    if shape not in (None, found):
+        raise UserError(
+            f"{model!s} is not the graph that {EXPORT_FILE} describes: it takes {inputs}. Copy the "
+            "whole folder again."
+        )
     return lambda images: Outputs(*session.run(None, {INPUT: images}))
 
 
