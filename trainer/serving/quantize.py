@@ -16,11 +16,12 @@ import onnx
 from onnx import ModelProto, NodeProto, helper, numpy_helper
 
 from ..core.errors import UserError
-from .manifest import INPUT
+from .manifest import INPUT, PROBABILITIES
 from .runners import load_onnxruntime, onnx_session
 
 # Weights get 7 bits: with 8, a processor without VNNI overflows as it adds their products.
 _LEVELS = 64
+_SMOOTHING = 0.7  # SmoothQuant's alpha. On DINOv2 it leaves three quarters of the error of 0.5
 _BETWEEN_CONVOLUTIONS = ("Relu", "Clip", "MaxPool", "Add")
 
 
@@ -44,7 +45,9 @@ def quantized(source: Path, batches: list[np.ndarray]) -> bytes:
             )
         onnx.save(model, folded)
         _quantize(folded, result, chosen, batches)
-        return result.read_bytes()
+        small = onnx.load(result)
+    _cancel_drift(model, small, graph.head().output[0], batches)
+    return bytes(small.SerializeToString())
 
 
 def _folded(source: Path, target: Path) -> ModelProto:
@@ -98,6 +101,16 @@ class _Graph:
         products = self.with_weights("MatMul")
         return [n for n in products if n.name in before and len(self.tensors[n.input[1]].dims) == 2]
 
+    def head(self) -> NodeProto:
+        """The last linear layer on the way to the probabilities."""
+        waiting = [self.makers[PROBABILITIES]]
+        while (node := waiting.pop(0)).op_type not in ("MatMul", "Gemm"):
+            waiting += [self.makers[name] for name in node.input if name in self.makers]
+        return node
+
+    def insert(self, node: NodeProto, before: NodeProto) -> None:
+        self.graph.node.insert([one.name for one in self.graph.node].index(before.name), node)
+
     def following(self, nodes: list[NodeProto], kinds: tuple[str, ...]) -> list[NodeProto]:
         """The nodes of these kinds that can carry on in 8 bits from `nodes`."""
         small, found = {node.output[0] for node in nodes}, []
@@ -140,19 +153,45 @@ def _rounded_by_kernel(weights: np.ndarray) -> np.ndarray:
     return (levels.clip(-_LEVELS, _LEVELS) * step).reshape(weights.shape)
 
 
+def _watched(
+    model: ModelProto, names: list[str], batches: list[np.ndarray]
+) -> Iterator[list[np.ndarray]]:
+    """The tensors of these names, for each batch."""
+    count = len(model.graph.output)
+    model.graph.output.extend(onnx.ValueInfoProto(name=name) for name in dict.fromkeys(names))
+    session = onnx_session(model.SerializeToString())
+    del model.graph.output[count:]
+    return (session.run(names, {INPUT: batch}) for batch in batches)
+
+
+def _cancel_drift(
+    model: ModelProto, small: ModelProto, logits: str, batches: list[np.ndarray]
+) -> None:
+    """Give `small` the mean logits of `model` (bias correction).
+
+    Much of the rounding error is the same for every photo, as a ViT's class token starts the same.
+    """
+    wanted, got = (
+        np.concatenate([one for [one] in _watched(each, [logits], batches)]).mean(axis=0)
+        for each in (model, small)
+    )
+    graph = _Graph(small)
+    graph.set("drift", wanted - got)
+    graph.makers[logits].output[0] = "drifted"
+    graph.insert(
+        helper.make_node("Add", ["drifted", "drift"], [logits], "drift"), graph.takers[logits][0]
+    )
+
+
 def _channel_ranges(
     model: ModelProto, nodes: list[NodeProto], batches: list[np.ndarray]
 ) -> list[tuple[np.ndarray, np.ndarray]]:
     """The least and the greatest value in each channel of each node's input."""
     if not nodes:
         return []
-    names, count = [node.input[0] for node in nodes], len(model.graph.output)
-    model.graph.output.extend(onnx.ValueInfoProto(name=name) for name in dict.fromkeys(names))
-    session = onnx_session(model.SerializeToString())
-    del model.graph.output[count:]
-    seen: list[list[np.ndarray]] = [[] for _ in names]
-    for batch in batches:
-        for ends, values in zip(seen, session.run(names, {INPUT: batch}), strict=True):
+    seen: list[list[np.ndarray]] = [[] for _ in nodes]
+    for tensors in _watched(model, [node.input[0] for node in nodes], batches):
+        for ends, values in zip(seen, tensors, strict=True):
             rows = values.reshape(-1, values.shape[-1])
             ends += [rows.min(axis=0), rows.max(axis=0)]
     return [(np.min(ends, axis=0), np.max(ends, axis=0)) for ends in seen]
@@ -173,7 +212,7 @@ def _rebalance(graph: _Graph, node: NodeProto, low: np.ndarray, high: np.ndarray
     )
     centre = (low + high) / 2 if in_norm and bias else np.zeros_like(low)
     reach = np.maximum(high - centre, centre - low).clip(1e-5)
-    scale = np.sqrt(reach / np.abs(weights).max(axis=1).clip(1e-5))
+    scale = reach**_SMOOTHING / np.abs(weights).max(axis=1).clip(1e-5) ** (1 - _SMOOTHING)
     if in_norm:
         gain, shift = maker.input[1:]
         graph.set(gain, graph.array(gain) / scale)
@@ -181,10 +220,7 @@ def _rebalance(graph: _Graph, node: NodeProto, low: np.ndarray, high: np.ndarray
     else:
         factor, evened = f"{node.name}.factor", f"{node.name}.evened"
         graph.set(factor, 1 / scale)
-        place = [one.name for one in graph.graph.node].index(node.name)
-        graph.graph.node.insert(
-            place, helper.make_node("Mul", [node.input[0], factor], [evened], evened)
-        )
+        graph.insert(helper.make_node("Mul", [node.input[0], factor], [evened], evened), node)
         node.input[0] = evened
     graph.set(node.input[1], weights * scale[:, None])
     if bias:
