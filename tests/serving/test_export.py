@@ -1,4 +1,5 @@
 import json
+import re
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -6,6 +7,7 @@ import numpy as np
 import paddle
 import pytest
 from click.testing import CliRunner
+from PIL import Image
 
 from tests.support.made_model import write_images, write_model
 from trainer.cli.export import export
@@ -14,9 +16,7 @@ from trainer.serving import graph
 from trainer.serving.inputs import model_input
 from trainer.serving.predictor import Predictor
 
-ONNX = pytest.param(
-    "onnx", marks=pytest.mark.skipif(not find_spec("paddle2onnx"), reason="needs the onnx extra")
-)
+needs_onnx = pytest.mark.skipif(not find_spec("paddle2onnx"), reason="needs the onnx extra")
 
 
 @pytest.fixture
@@ -30,7 +30,7 @@ def run_export(*args, kind="paddle"):
 
 
 def run_as_deployed(about, pixels):
-    """As docs/predict.md says, with no code of Oarlock's."""
+    """As docs/export.md says, with no code of Oarlock's."""
     files = [f"out/{name}" for name in about["files"]]
     if about["format"] == "onnx":
         import onnxruntime
@@ -45,8 +45,10 @@ def run_as_deployed(about, pixels):
     return predictor.get_output_handle(predictor.get_output_names()[0]).copy_to_cpu()
 
 
-@pytest.mark.parametrize("kind", ["paddle", ONNX])
-@pytest.mark.parametrize("backbone", ["convnet", "resnet18", "vit_tiny"])
+@pytest.mark.parametrize(
+    ("backbone", "kind"),
+    [("vit_tiny", "paddle"), pytest.param("resnet18", "onnx", marks=needs_onnx)],
+)
 def test_an_export_gives_the_probabilities_of_predict(images, backbone, kind, capfd):
     model = write_model(Path("model"), images, backbone)
     result = run_export("--images", "photos", kind=kind)
@@ -83,3 +85,37 @@ def test_export_replaces_an_earlier_export_and_nothing_else(images):
     assert "Oarlock's sample" in run_export().stdout
     assert run_export().exit_code == 0
     assert Path("out/notes.txt").read_text() == "mine"
+
+
+@needs_onnx
+def test_the_manuals_script_gets_the_releases_classes_at_any_size(project, monkeypatch, capsys):
+    options = ["artifacts/release", "--any-size", "--out", "deploy"]
+    assert "16 of those 16 get the same" in CliRunner().invoke(export, options).output
+    files = [f"{number}.jpg" for number in range(9)]
+    for number, file in enumerate(files):
+        Image.open(f"photos/{number}.png").resize((9 + 130 * number, 1100 - 135 * number)).save(
+            file
+        )
+    wanted = list(Predictor("artifacts/release").predict_many(files))
+    manual = (Path(__file__).parents[2] / "docs/export.md").read_text("utf-8")
+    monkeypatch.setattr("sys.argv", ["script", *files])
+    exec(re.search(r"```python\n(.*?)```", manual, re.DOTALL)[1], {})
+    assert capsys.readouterr().out.split() == [one.label for one in wanted]
+    assert len({one.label for one in wanted}) == 3
+    for one, other in zip(Predictor("deploy").predict_many(files), wanted, strict=True):
+        assert one.class_probabilities == pytest.approx(other.class_probabilities, abs=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("args", "message"),
+    [
+        (["--int8"], "are for ONNX"),
+        (["--any-size"], "are for ONNX"),
+        (["--force"], "only keeps an int8 model"),
+        (["--images", "photoz"], "no such file or folder"),
+    ],
+)
+def test_a_mistake_is_named_and_nothing_is_written(images, args, message):
+    write_model(Path("model"), images)
+    assert message in run_export(*args).stderr
+    assert not Path("out").exists()

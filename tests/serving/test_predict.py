@@ -90,11 +90,12 @@ def test_unreadable_files_are_named_and_the_rest_are_labelled(images):
     Path("photos/.hidden.jpg").write_text("x")
     Path("photos/loop").symlink_to(".")
     Path("photos/gone.png").symlink_to("nowhere")
+    Path("photos/\x1b[2J.jpg").write_text("x")
     result = run("model", "./photos", "--out", "p.csv")
     assert result.exit_code == 0
     assert [row["image"] for row in rows_of("p.csv")] == [f"./{file}" for file in images]
     assert all(text in result.stderr for text in ("01-cut.jpg", "gone.png", "phone.heic"))
-    assert "Unreadable: 3" in result.stderr
+    assert "Unreadable: 4" in result.stderr and r"\x1b[2J.jpg" in result.stderr
 
 
 def test_csv_is_safe_in_a_spreadsheet_and_json_lines_keep_the_text(images):

@@ -1,0 +1,89 @@
+import json
+import re
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from tests.support.commands import run
+from tests.support.made_model import write_images, write_model
+from trainer.pack.reader import Pack
+from trainer.serving.inputs import model_input
+from trainer.serving.manifest import read_manifest
+from trainer.serving.predictor import Predictor
+from trainer.serving.runners import onnx_runner
+
+pytest.importorskip("paddle2onnx")
+
+from trainer.serving import int8, quantize
+
+EXPORT = ("export", "artifacts/release", "--int8", "--out", "out")
+
+
+def names(split):
+    pack = Pack(Path("artifacts/data"))
+    return [f"photos/{pack.names[row]}" for row in pack.rows(split)]
+
+
+def test_it_is_calibrated_on_train_scored_on_val_and_has_its_own_thresholds(project, monkeypatch):
+    given = []
+    monkeypatch.setattr(int8, "quantized", lambda *a: given.extend(a[1]) or quantize.quantized(*a))
+    printed = run(*EXPORT, "--any-size")
+    release, export = (read_manifest(Path(folder)) for folder in ("artifacts/release", "out"))
+    train = [model_input(release, name) for name in names("train")]
+    assert np.array_equal(np.concatenate(given), train)
+    assert (
+        export.int8 and export.any_size and b"QuantizeLinear" in Path("out/model.onnx").read_bytes()
+    )
+    assert all(text in printed for text in ("On val, 60 images", "size, MB", "ms a photo"))
+
+    answers = list(Predictor("out").predict_many(names("val")))
+    right = [one.label == ("red", "green", "blue")[n % 3] for n, one in enumerate(answers)]
+    before = json.loads(Path("metrics/eval.json").read_bytes())["val"]["acc1"]
+    assert re.search(rf"acc1 +{before:.2f} +{100 * np.mean(right):.2f}  \S+ \(95%: ", printed)
+    # Of 60 images, 0.05 leaves two beyond the limit, and all others have their class accepted.
+    assert [one.decision for one in answers].count("reject") == 2
+    own, theirs = export.decisions.triage, release.decisions.triage
+    assert own.reject_above != theirs.reject_above and own.accept_from[0] != theirs.accept_from[0]
+
+
+def test_a_clear_loss_is_refused_unless_forced(project, monkeypatch):
+    # Calibrated on one dark image, it clips every other.
+    dark = [np.zeros((1, 12, 8, 3), np.uint8) + 114]
+    monkeypatch.setattr(int8, "quantized", lambda file, _: quantize.quantized(file, dark))
+    assert "clearly worse on val in acc1" in run(*EXPORT, ok=False)
+    assert not Path("out").exists()
+    assert "--force keeps it" in run(*EXPORT, "--force")
+    assert read_manifest(Path("out")).int8
+
+
+def test_val_leaves_out_what_the_model_was_trained_on(project):
+    model, pack, said = Path("artifacts/release"), Pack(Path("artifacts/data")), []
+    val = pack.rows("val")
+    np.save(model / "trained_on.npy", pack.image_digests[val[:7]])
+    assert np.array_equal(int8.int8_data(model, read_manifest(model), said.append).val, val[7:])
+    assert "trained on them: 7 images" in said[0]
+    np.save(model / "trained_on.npy", pack.image_digests)
+    assert "no labelled image that is new" in run(*EXPORT, ok=False)
+
+
+def test_it_needs_the_models_own_data(project):
+    write_model(Path("artifacts/other"), write_images(Path("other")))
+    assert "has other labels" in run("export", "artifacts/other", *EXPORT[2:], ok=False)
+    Path("artifacts/data").rename("moved")
+    assert "there is no artifacts/data" in run(*EXPORT, ok=False)
+
+
+def test_a_transformers_linear_layers_shrink_and_keep_its_answers(tmp_path):
+    files = write_images(tmp_path / "photos", 12)
+    model, out = write_model(tmp_path / "model", files, "vit_tiny"), tmp_path / "out"
+    run("export", str(model), "--format", "onnx", "--out", str(out), "--images", str(files[0]))
+    images = np.stack([model_input(read_manifest(model), file) for file in files])
+    small = quantize.quantized(out / "model.onnx", [images])
+    before, after = (onnx_runner(one)(images).probabilities for one in (out / "model.onnx", small))
+    assert 0 < np.abs(after - before).max() < 0.05
+    drift = np.log(after[:, 0] / after[:, 1]) - np.log(before[:, 0] / before[:, 1])
+    assert abs(drift.mean()) < 1e-4 < drift.std()
+    weights = quantize.onnx.load_from_string(small).graph.initializer
+    int8_matrices = [one for one in weights if one.data_type == one.INT8 and len(one.dims) == 2]
+    assert len(int8_matrices) == 2 * 4  # of each block, and not the head

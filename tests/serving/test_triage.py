@@ -1,0 +1,91 @@
+"""Accept, review or reject, from evaluate to predict and the report."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from tests.support.commands import run
+from tests.support.made_data import picture
+from tests.support.made_project import MIXED, evaluate, made_labels, made_logits
+from trainer.serving.predictor import Predictor
+
+STRANGERS = [np.array(picture(seed)) for seed in range(20)]
+
+
+def read(file):
+    return json.loads(Path(file).read_bytes())
+
+
+def test_evaluates_figures_are_those_of_predicts_decisions(project):
+    answers = list(
+        Predictor("artifacts/release").predict_many(f"photos/{n}.png" for n in range(156, 186))
+    )
+    decisions = np.array([one.decision for one in answers])
+    right = np.array(
+        [one.label == ("red", "green", "blue")[n % 3] for n, one in enumerate(answers)]
+    )
+    right[0] = answers[0].label == "blue"
+    scores = read("metrics/eval.json")["test"]
+    wanted = {
+        "coverage": (decisions == "accept").mean(),
+        "precision": right[decisions == "accept"].mean(),
+    }
+    assert scores["accept"] == pytest.approx(
+        {key: 100 * one for key, one in wanted.items()}, abs=1e-3
+    )
+    assert scores["reject"]["share"] == pytest.approx(
+        100 * (decisions == "reject").mean(), abs=1e-3
+    )
+
+
+@pytest.mark.parametrize("kind", ["onnx", "paddle"])
+def test_an_export_decides_as_the_release_does_and_rejects_strangers(project, kind):
+    pytest.importorskip("paddle2onnx")
+    assert "images in " in run("export", "artifacts/release", "--format", kind, "--out", "out")
+    images = [*sorted(Path("photos").glob("*.png")), *STRANGERS]
+    release, export = (
+        [(one.decision, *one.decisions.values()) for one in Predictor(model).predict_many(images)]
+        for model in ("artifacts/release", "out")
+    )
+    assert export == release
+    assert set(np.ravel(release[:-20])) == {"accept", "review", "reject"}
+    assert release[-20:].count(("reject",) * 3) >= 18
+
+
+def test_a_release_without_its_reject_file_is_refused(project):
+    Path("artifacts/release/reject.safetensors").unlink()
+    assert "reject.safetensors is missing" in run(
+        "predict", "artifacts/release", "photos", ok=False
+    )
+
+
+@pytest.fixture
+def case(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    rng = np.random.default_rng(0)
+    labels = made_labels(MIXED, 300, rng)
+    return MIXED, labels, made_logits(MIXED, labels, rng, 3)
+
+
+def thresholds(*case):
+    scores = evaluate(*case, accept={"precision": 0.9}, resamples=100)
+    return read("artifacts/release/model.json")["decisions"]["accept"], scores["test"]["accept"]
+
+
+def test_the_thresholds_come_from_val_alone(case):
+    splits = np.repeat([1, 2], [250, 50])
+    before, reached = thresholds(*case, splits)
+    case[1][250:, 0] = (case[1][250:, 0] + 1) % 6
+    after, spoilt = thresholds(*case, splits)
+    assert after == before and before["label"] is not None
+    assert reached["precision"] > 85 and spoilt["precision"] < 15
+
+
+@pytest.mark.parametrize("val", [0, 28])
+def test_a_small_val_accepts_nothing_and_says_how_many_it_needs(case, val, capsys):
+    accept, reached = thresholds(*case, np.repeat([1, 2], [val, 300 - val]))
+    assert {accept["label"], *accept["attributes"].values()} == {None}
+    assert reached == {"coverage": 0}
+    assert "needs 29 labelled images" in capsys.readouterr().out
