@@ -1,0 +1,82 @@
+"""An int8 export beside timm's model of the same shape, from pixels in memory to outputs."""
+
+import tempfile
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import click
+
+from benchmarks.contest import Measure, contest, figure_lines, line, ratios, spread, target_line
+from benchmarks.photos import TABLE, lay_out, made_photos
+from benchmarks.processes import ask, peers_python, run_python
+from benchmarks.rows import Bench
+from trainer.core.threads import core_count
+
+# By title: the weights, timm's name for that network, and the side in pixels.
+_MODELS = {
+    "ResNet-18": ("timm/resnet18.a1_in1k", "resnet18", 64),
+    "DINOv2-small": ("facebook/dinov2-small", "vit_small_patch14_dinov2", 98),
+}
+_BATCHES = {"batch 32": ("rate", 1.3), "one photo": ("single", 2)}  # the figure, and its target
+_PHOTOS = 100  # speed does not depend on how well the head is trained
+
+
+def int8(bench: Bench) -> list[str]:
+    """Predictions from an int8 export, all cores"""
+    photos, lines = lay_out(bench.photos[:_PHOTOS], bench.scratch / "photos"), []
+    run = partial(ask, "int8_contenders", seconds=1)
+    for title, (weights, name, side) in _MODELS.items():
+        model = {"type": "auto", "pretrained": weights, "image_size": [side, side], "freeze": True}
+        folder = _exported(bench, name, photos, model)
+        timm = partial(run, "timm_model", bench.peers, name=name, side=side, threads=core_count())
+        contenders: dict[str, dict[str, Measure]] = {
+            "int8 export": {"": partial(run, "export", folder=folder / "int8")},
+            "float export": {"": partial(run, "export", folder=folder / "float")},
+            "timm float32": {"": partial(timm, half=False)},
+            "timm bfloat16": {"": partial(timm, half=True)},
+        }
+        outcomes = contest(contenders, bench.rounds)
+        native = outcomes["timm bfloat16"].runs["native"][0]
+        for batch, (key, least) in _BATCHES.items():
+            own, *others = (outcome.runs[key] for outcome in outcomes.values())
+            to_export, to_float, to_half = (ratios(own, other) for other in others)
+            half = "over timm bfloat16" + ("" if native else ", which this processor emulates")
+            lines += [
+                line(f"*{title}, {side} px, {batch}*", ""),
+                *figure_lines(outcomes, key, " images/s"),
+                target_line("over the float export", to_export, "x", least=1.8),
+                line("over timm float32", spread(to_float, "x")),
+                target_line(half, to_half, "x", least=least),
+            ]
+    return lines
+
+
+def _exported(bench: Bench, name: str, photos: Path, model: dict[str, Any]) -> Path:
+    """A project that has trained a head, with its exports in int8/ and float/."""
+    data = {"path": str(photos), "labels": TABLE}
+    params = {"data": data, "model": model, "train": {"epochs": 2, "lr": 0.01, "device": "cpu"}}
+    project = bench.prepared(name, params)
+    project.stage("train", params)
+    for out, options in (("int8", ["--int8", "--force"]), ("float", ["--format", "onnx"])):
+        command = ["-m", "oarlock", "export", "artifacts/model", "--out", out, *options]
+        run_python(command, project.folder)
+    return project.folder
+
+
+@click.command(help=__doc__)
+@click.option("--repeats", type=click.IntRange(1), default=3, show_default=True)
+@click.option(
+    "--peers",
+    type=click.Path(exists=True, file_okay=False, path_type=Path),
+    help="An environment with timm. Else .venv-peers is made.",
+)
+def main(repeats: int, peers: Path | None) -> None:
+    with tempfile.TemporaryDirectory() as scratch:
+        photos = made_photos(Path(scratch, "made"), _PHOTOS)
+        bench = Bench(photos, Path(scratch, "int8"), peers_python(peers), False, False, repeats)
+        click.echo("\n".join(int8(bench)))
+
+
+if __name__ == "__main__":
+    main()
