@@ -40,6 +40,9 @@ def recall(outcome, attribute):
     i = outcome.space.attribute_names.index(attribute)
     return 100 * outcome.found[outcome.truth[:, i] == 1, i].mean()
 
+def sureness(outcome):
+    return outcome.class_probability[range(len(outcome.label)), outcome.predicted].mean()
+
 def nothing(outcome):
     return None
 
@@ -219,9 +222,13 @@ def test_calibration_agrees_with_sklearn(seed):
 
 def test_a_users_metric_stands_beside_the_others(case, plugin):
     _, labels, logits, splits = case
-    scores = evaluate(*case, metrics={"hats": plugin("recall", attribute="hat")})
+    scores = evaluate(
+        *case, metrics={"hats": plugin("recall", attribute="hat"), "sure": plugin("sureness")}
+    )
     expected = 100 * np.mean(logits[(splits == 2) & (labels[:, 1] == 1), 6] > 0)
     assert scores["test"]["hats"] == round(expected, 4)
+    sure = softmax(logits[splits == 2, :6], axis=1).max(axis=1).mean()
+    assert scores["test"]["sure"] == pytest.approx(sure, abs=1e-4)
 
 
 def test_mistakes_name_their_key_and_write_nothing(case, plugin):
