@@ -1,1 +1,1 @@
-"""`oarlock score`: any system's predictions against labels. No Paddle."""
+"""`oarlock score`: any system's predictions against labels."""
