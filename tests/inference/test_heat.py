@@ -14,7 +14,7 @@ from trainer.models.network import Network
 from trainer.models.preprocessing import Preprocessing
 from trainer.models.pretrained.find import find_pretrained
 
-SIDE, PATCH = 64, 16
+SIDE, PATCH = 64, 20
 SPACE = LabelSpace(("red", "green", "blue", "yellow"), (Attribute("hat"),))
 COLOURS = np.array([[230, 40, 40], [40, 230, 40], [40, 40, 230], [230, 230, 40]])
 MODELS = {

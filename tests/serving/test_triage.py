@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from tests.reporting.test_report_page import AWKWARD, report
 from tests.support.commands import run
 from tests.support.made_data import picture
 from tests.support.made_project import MIXED, evaluate, made_labels, made_logits
@@ -89,3 +90,12 @@ def test_a_small_val_accepts_nothing_and_says_how_many_it_needs(case, val, capsy
     assert {accept["label"], *accept["attributes"].values()} == {None}
     assert reached == {"coverage": 0}
     assert "needs 29 labelled images" in capsys.readouterr().out
+
+
+def test_the_report_draws_precision_against_coverage(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    page, _ = report(AWKWARD, accept={"precision": 0.6})
+    section = page.split('<section id="decisions">')[1].split("</section>")[0]
+    reached = read("metrics/eval.json")["test"]["accept"]
+    assert "Precision against coverage" in section and "&lt;/table&gt;" in section
+    assert all(f"{value:.1f}<" in section for value in reached.values()) and len(reached) == 2

@@ -71,7 +71,7 @@ def to_int8(
     outputs, seconds = _run_both([onnx_runner(file), onnx_runner(small)], manifest, data)
     if not outputs[1].fit(manifest):
         raise UserError("The int8 model's outputs are not numbers. Export without --int8.")
-    sizes, each = (file.stat().st_size / 1e6, len(small) / 1e6), 1000 * seconds / len(rows)
+    sizes, each = (file.stat().st_size / 1e6, len(small) / 1e6), 1000 * seconds
     say(f"{f'On val, {len(rows):,} images':<30}{'float':>8}{'int8':>8}")
     say(f"  {'size, MB':<28}{sizes[0]:8.1f}{sizes[1]:8.1f}  {sizes[1] / sizes[0]:.0%} of the size")
     say(
@@ -100,19 +100,17 @@ def to_int8(
 def _run_both(
     runners: list[Runner], manifest: Manifest, data: Int8Data
 ) -> tuple[list[Outputs], np.ndarray]:
-    """Each one's outputs on val, and its seconds. They take turns, so that both meet one load."""
+    """Each one's outputs on val, and its median seconds a photo. They take turns, for fairness."""
     parts = chunks(data.val, _BATCH)
     outputs: list[list[Outputs]] = [[] for _ in runners]
-    seconds = np.zeros(len(runners))
+    seconds: list[list[float]] = [[] for _ in runners]
     for rows in track(parts, "Scoring val", len(parts)):
         images = plain_images(data.pack, manifest.preprocessing, rows)
         for number, run in enumerate(runners):
-            if not outputs[number]:
-                run(images)  # the first run allocates memory
             start = time.perf_counter()
             outputs[number].append(run(images))
-            seconds[number] += time.perf_counter() - start
-    return [Outputs.joined(own) for own in outputs], seconds
+            seconds[number].append((time.perf_counter() - start) / len(rows))
+    return [Outputs.joined(own) for own in outputs], np.median(seconds, axis=1)
 
 
 def _clear_losses(
