@@ -39,6 +39,11 @@ def test_a_failed_write_leaves_the_old_content_and_no_draft(tmp_path):
     assert [path.read_text() for path in tmp_path.rglob("*") if path.is_file()] == ["old", "old"]
 
 
+def test_a_last_byte_of_ctrl_z_is_kept(tmp_path):
+    write_text(tmp_path / "file", "a\x1a")
+    assert (tmp_path / "file").read_bytes() == b"a\x1a"
+
+
 WRITER = """
 import pathlib, sys
 from trainer.core.files import atomic_file

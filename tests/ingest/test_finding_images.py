@@ -71,6 +71,7 @@ def test_a_layout_that_does_not_fit_is_explained(root, names, params, message):
         packed(root, **params)
 
 
+@pytest.mark.skipif(os.name == "nt", reason="a link needs an administrator")
 def test_a_linked_folder_that_dvc_cannot_watch_needs_consent(root):
     write_images(root.parent, ["data/a/1.png", "elsewhere/1.png"])
     (root / "b").symlink_to(root.parent / "elsewhere")
@@ -79,6 +80,7 @@ def test_a_linked_folder_that_dvc_cannot_watch_needs_consent(root):
     assert packed(root, follow_links=True).pack.names == ["a/1.png", "b/1.png"]
 
 
+@pytest.mark.skipif(os.name == "nt", reason="every name there is Unicode")
 def test_a_name_that_is_not_utf8_is_packed(root):
     write_images(root, [os.fsdecode(b"a/caf\xe9.png"), "b/1.png"])
     assert packed(root).column("label") == ["a", "b"]

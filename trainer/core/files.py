@@ -115,8 +115,10 @@ def _remove(path: Path) -> None:
 
 def _flush(path: Path) -> None:
     # Windows flushes only a file that is open for writing, and cannot open a folder at all.
+    # Without O_BINARY, opening one so cuts off a last byte of 0x1A.
+    writing = os.O_RDWR | getattr(os, "O_BINARY", 0)
     with suppress(PermissionError):
-        descriptor = os.open(path, os.O_RDONLY if path.is_dir() else os.O_RDWR)
+        descriptor = os.open(path, os.O_RDONLY if path.is_dir() else writing)
         try:
             os.fsync(descriptor)
         finally:
