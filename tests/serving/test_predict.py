@@ -84,6 +84,7 @@ def test_predict_and_score_on_the_original_files_agree_with_evaluate(
     assert json.loads(result.stdout) == wanted
 
 
+@pytest.mark.skipif(os.name == "nt", reason="Windows allows no such file names")
 def test_unreadable_files_are_named_and_the_rest_are_labelled(images):
     Path("photos/01-cut.jpg").write_bytes(images[0].read_bytes()[:700])
     Path("photos/phone.heic").write_text("x")
@@ -98,6 +99,7 @@ def test_unreadable_files_are_named_and_the_rest_are_labelled(images):
     assert "Unreadable: 4" in result.stderr and r"\x1b[2J.jpg" in result.stderr
 
 
+@pytest.mark.skipif(os.name == "nt", reason="Windows allows no such file names")
 def test_csv_is_safe_in_a_spreadsheet_and_json_lines_keep_the_text(images):
     names = ["=1+1.jpg", "@a\r=b.jpg", os.fsdecode(b"caf\xe9.jpg")]
     for name in names:

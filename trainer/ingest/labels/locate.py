@@ -81,7 +81,7 @@ class Locator:
                 if (name := posixpath.normpath(posixpath.join(base, form))) in self._files:
                     return name
         if written.startswith("../"):
-            return self._absolute(posixpath.normpath(f"{self._root}/{beside}/{written}"))
+            return self._absolute(posixpath.normpath(f"{self._root.as_posix()}/{beside}/{written}"))
         found = (
             self._ending_in(written)
             or self._ending_in(self._as_id(written))
