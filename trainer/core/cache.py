@@ -5,6 +5,7 @@ A segment appears whole and never changes, so jobs share them without locks. Wha
 damaged or cannot be written is only computed again.
 """
 
+import glob
 import os
 import uuid
 import zlib
@@ -43,7 +44,7 @@ class Cache:
         self._waiting_bytes = 0
         self._places: dict[int, _Place] = {}
         self._make_room(0)
-        for segment in self._folder.glob("*.bin"):
+        for segment in _segments(self._folder, "*.bin"):
             with suppress(OSError, ValueError):
                 self._places |= _read_table(segment)
 
@@ -92,7 +93,7 @@ class Cache:
     def _make_room(self, size: int) -> bool:
         """Delete segments that this job has not used, until `size` more bytes fit. Do they?"""
         found = {}
-        for segment in self._folder.parent.glob("*/*.bin"):
+        for segment in _segments(self._folder.parent, "*/*.bin"):
             with suppress(OSError):
                 found[segment] = segment.stat()
         spare = [segment for segment in found if segment not in self._used]
@@ -120,6 +121,11 @@ def source_digest(*parts: str) -> str:
     """Of these files and folders of Oarlock's own code, for a recipe."""
     files = (file for part in parts for file in source_files(ROOT / "trainer" / part))
     return value_digest([text_digest(file.read_bytes()) for file in files])
+
+
+def _segments(folder: Path, pattern: str) -> list[Path]:
+    """`Path.glob` fails where another job removes a folder meanwhile."""
+    return [folder / name for name in glob.glob(pattern, root_dir=folder)]  # noqa: PTH207
 
 
 def _checksum(key: int, value: bytes) -> int:
