@@ -17,7 +17,7 @@ from ..runtime.config import DeviceName
 from ..serving.inputs import find_images
 from ..serving.manifest import is_export, read_manifest
 from ..serving.prediction_table import row_writer
-from ..serving.predictor import Predictor
+from ..serving.predictor import OneImagePredictor, Predictor
 
 
 @click.command()
@@ -50,7 +50,8 @@ def predict(
         _say(f"Skipped {line}")
     if found.others:
         _say(f"Not named as images, and left out: {listed(found.others, 3)}.")
-    predictor = Predictor(model, device=device, batch_size=batch_size)
+    kind = OneImagePredictor if len(found.images) == 1 else Predictor
+    predictor = kind(model, device=device, batch_size=batch_size)
     predictions, done = predictor.predict_many(found.images), 0
     with _opened(out) as file:
         write = row_writer(file, suffix, manifest.space, all_classes)

@@ -25,6 +25,8 @@ class Predictor:
     An image is a path, a file's bytes, or a uint8 RGB array of [height, width, 3].
     """
 
+    _fast_layers = True
+
     def __init__(
         self, model: str | os.PathLike[str], *, device: DeviceName = "auto", batch_size: int = 32
     ) -> None:
@@ -34,7 +36,7 @@ class Predictor:
             raise UserError(f"batch_size is {batch_size!r}; expected a whole number from 1.")
         self._folder, self._batch_size = Path(model), batch_size
         self._manifest = read_manifest(self._folder)
-        self._runner = open_runner(self._folder, self._manifest, device)
+        self._runner = open_runner(self._folder, self._manifest, device, self._fast_layers)
 
     @property
     def classes(self) -> tuple[str, ...]:
@@ -94,6 +96,12 @@ class Predictor:
         if self._manifest.any_size:  # the graph finds these small enough, and takes the last steps
             return packed_pixels(self._manifest.pack, image)
         return model_input(self._manifest, image)
+
+
+class OneImagePredictor(Predictor):
+    """The fast layers take longer to set up and check than they save on one image."""
+
+    _fast_layers = False
 
 
 def _name(image: Source) -> str | None:

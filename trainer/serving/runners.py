@@ -47,9 +47,11 @@ class Outputs:
 Runner = Callable[[np.ndarray], Outputs]  # takes uint8 RGB [images, height, width, 3]
 
 
-def open_runner(folder: Path, manifest: Manifest, device: DeviceName) -> Runner:
+def open_runner(
+    folder: Path, manifest: Manifest, device: DeviceName, fast_layers: bool = True
+) -> Runner:
     if manifest.format is None:
-        return _model_runner(folder, manifest, device)
+        return _model_runner(folder, manifest, device, fast_layers)
     if device == "gpu":
         raise UserError(
             f"{folder} is an export, which Oarlock runs on the CPU. For a GPU, name the model "
@@ -60,7 +62,7 @@ def open_runner(folder: Path, manifest: Manifest, device: DeviceName) -> Runner:
     return _paddle_runner(folder, manifest)
 
 
-def _model_runner(folder: Path, manifest: Manifest, name: DeviceName) -> Runner:
+def _model_runner(folder: Path, manifest: Manifest, name: DeviceName, fast_layers: bool) -> Runner:
     load_paddle_as_guest()
     from ..cpu_kernels.fast_layers import speed_up
     from ..inference.loop import infer
@@ -73,7 +75,8 @@ def _model_runner(folder: Path, manifest: Manifest, name: DeviceName) -> Runner:
         forbid_tf32()
     with using(device):
         _, network = load_model(folder)
-        speed_up(network, fixed=True)
+        if fast_layers:
+            speed_up(network, fixed=True)
     training = TrainingFeatures.read(folder, network.last_width) if manifest.rejects else None
     forward = logits_and_features(network) if training else network
 
