@@ -85,9 +85,10 @@ class _Network(Network):
         """The same bits, from a table of each channel's 256 values."""
         if not paddle.in_dynamic_mode() or images.dtype != paddle.uint8:
             return Network.normalised(self, images)
-        gain, shift = self.gain.numpy().ravel(), self.shift.numpy().ravel()
+        gain, shift = as_array(self.gain).ravel(), as_array(self.shift).ravel()
         table = np.arange(256, dtype=np.float32)[:, None, None] * gain + shift
-        rows = images.numpy().reshape(-1, *images.shape[2:])
+        images = onednn.cast(images, paddle.uint8)
+        rows = as_array(images).reshape(-1, *images.shape[2:])
         if self.layout == "NHWC":
             result = paddle.empty(images.shape)
             cv2.LUT(rows, table, as_array(result).reshape(rows.shape))

@@ -82,10 +82,11 @@ class AdamW(paddle.optimizer.AdamW):
 
 
 def as_array(tensor: paddle.Tensor) -> np.ndarray:
-    """The memory of a dense float32 tensor on the CPU, which the caller keeps alive."""
-    assert tensor.dtype == paddle.float32 and tensor.is_contiguous()
-    memory = (ctypes.c_float * math.prod(tensor.shape)).from_address(tensor.data_ptr())
-    return np.frombuffer(memoryview(memory), np.float32).reshape(tensor.shape)
+    """The memory of a dense float32 or uint8 tensor on the CPU, which the caller keeps alive."""
+    assert tensor.is_contiguous() and tensor.place.is_cpu_place()
+    number: Any = {paddle.float32: ctypes.c_float, paddle.uint8: ctypes.c_uint8}[tensor.dtype]
+    memory = (number * math.prod(tensor.shape)).from_address(tensor.data_ptr())
+    return np.frombuffer(memoryview(memory), number).reshape(tensor.shape)
 
 
 def _in_pieces(change: Callable[..., None], *tensors: paddle.Tensor) -> None:

@@ -119,7 +119,8 @@ def _open_log(job: Job, card: Card, pack: Pack, folder: Path, params: dict[str, 
         f"Images: {sizes}. Log: {folder / 'train.log'}"
     )
     if job.train.amp.level != "O0" and not uses_amp(job.train.amp):
-        log.say(f"train.amp.level is {job.train.amp.level}, but a CPU follows train.cpu_dtype.")
+        level, dtype = job.train.amp.level, job.train.cpu_dtype
+        log.say(f"train.amp.level is {level}, but a CPU trains in {dtype} (train.cpu_dtype).")
     if job.train.sync_batch_norm and job.train.processes > 1 and not on_gpu():
         log.say("train.sync_batch_norm needs GPUs. Here each process normalises its own images.")
     return log
