@@ -115,10 +115,16 @@ def test_two_jobs_take_two_devices_and_a_third_waits(simulated, tiny_pack, tmp_p
 def test_evaluate_passes_over_a_device_that_is_taken(tmp_path, monkeypatch):
     monkeypatch.setenv("DVC_ROOT", str(tmp_path))
     used = []
-    monkeypatch.setattr(evaluation, "_evaluate", lambda *_: used.append(paddle.get_device()))
-    with reserve_devices("gpu", "test", 1):
+
+    def load(*_):
+        used.append(paddle.get_device())
+        raise LookupError
+
+    monkeypatch.setattr(evaluation, "_load", load)
+    with reserve_devices("gpu", "test", 1), pytest.raises(LookupError):
         evaluation.run_evaluation(EvaluateParams(), RuntimeParams())
-    evaluation.run_evaluation(EvaluateParams(), RuntimeParams())
+    with pytest.raises(LookupError):
+        evaluation.run_evaluation(EvaluateParams(), RuntimeParams())
     assert used == [gpus()[1], gpus()[0]]
 
 
