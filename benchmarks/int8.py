@@ -1,15 +1,12 @@
 """An int8 export beside timm's model of the same shape, from pixels in memory to outputs."""
 
-import tempfile
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-import click
-
 from benchmarks.contest import Measure, contest, figure_lines, line, ratios, spread, target_line
-from benchmarks.photos import TABLE, lay_out, made_photos
-from benchmarks.processes import ask, peers_python, run_python
+from benchmarks.photos import TABLE, lay_out
+from benchmarks.processes import ask, run_python
 from benchmarks.rows import Bench
 from trainer.core.threads import core_count
 
@@ -62,21 +59,3 @@ def _exported(bench: Bench, name: str, photos: Path, model: dict[str, Any]) -> P
         command = ["-m", "oarlock", "export", "artifacts/model", "--out", out, *options]
         run_python(command, project.folder)
     return project.folder
-
-
-@click.command(help=__doc__)
-@click.option("--repeats", type=click.IntRange(1), default=3, show_default=True)
-@click.option(
-    "--peers",
-    type=click.Path(exists=True, file_okay=False, path_type=Path),
-    help="An environment with timm. Else .venv-peers is made.",
-)
-def main(repeats: int, peers: Path | None) -> None:
-    with tempfile.TemporaryDirectory() as scratch:
-        photos = made_photos(Path(scratch, "made"), _PHOTOS)
-        bench = Bench(photos, Path(scratch, "int8"), peers_python(peers), False, False, repeats)
-        click.echo("\n".join(int8(bench)))
-
-
-if __name__ == "__main__":
-    main()

@@ -28,7 +28,7 @@ def make_photos(folder: Path, count: int) -> float:
     scene: np.ndarray = np.full((3, 4, 3), 128, np.float32)
     for shrink, spread in ((256, 40), (64, 25), (16, 15), (4, 8), (1, 3)):
         scene = cv2.resize(scene, (_SIZE[0] // shrink, _SIZE[1] // shrink))
-        scene += spread * rng.standard_normal(scene.shape, np.float32)
+        scene = scene + spread * rng.standard_normal(scene.shape, np.float32)
     pixels = scene.clip(0, 255).astype(np.uint8)
     with (folder / "labels.csv").open("w", newline="", encoding="utf-8") as file:
         table = csv.writer(file)

@@ -11,7 +11,9 @@ from pathlib import Path
 
 import click
 
+from benchmarks import size_rows
 from benchmarks.contest import line
+from benchmarks.int8 import int8
 from benchmarks.model_rows import bfloat16, classes, mobile, predictions
 from benchmarks.photos import found_photos, made_photos
 from benchmarks.processes import ask, peers_python, run_python
@@ -19,8 +21,9 @@ from benchmarks.rows import Bench, feed, host, loop, probe, resnet, scale, start
 from trainer.core.errors import plain_errors
 from trainer.core.threads import core_count
 
-_WITH_PEERS = (resnet, mobile, bfloat16, predictions, feed, probe)
-ROWS = {row.__name__: row for row in (*_WITH_PEERS, loop, host, scale, classes, startup)}
+_WITH_PEERS = (resnet, mobile, bfloat16, predictions, int8, feed, size_rows.photos, probe)
+_ALONE = (loop, host, scale, classes, size_rows.outputs, size_rows.images, startup)
+ROWS = {row.__name__: row for row in (*_WITH_PEERS, *_ALONE)}
 _FOLDER = click.Path(exists=True, file_okay=False, path_type=Path)
 _FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 _VERSIONS = """
@@ -60,7 +63,7 @@ def main(
             folder = Path(scratch, name)
             lines = ROWS[name](Bench(found, folder, python, gpu, "AMD" in hardware, repeats))
             click.echo("\n".join([line(f"**{name}**: {ROWS[name].__doc__}", ""), *lines]))
-            shutil.rmtree(folder)
+            shutil.rmtree(folder, ignore_errors=True)  # some rows make none
 
 
 def _hardware(gpu: bool) -> str:

@@ -46,7 +46,9 @@ def measure(count: int) -> tuple[float, float]:
             before = sum(os.times()[2:4])
             megabytes = Project(Path(scratch, "project")).stage(stage, params).megabytes
             seconds = sum(os.times()[2:4]) - before
-            click.echo(f"{count:,} images, {stage}: {seconds:.1f} CPU s, {megabytes:,.0f} MB")
+            click.echo(
+                f"{count:,} images, {stage}: {seconds:.1f} CPU s, {megabytes:,.0f} MB", err=True
+            )
             total, most = total + seconds, max(most, megabytes)
     return total, most
 
