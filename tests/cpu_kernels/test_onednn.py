@@ -134,3 +134,20 @@ def test_a_run_on_onednn_resumes_to_the_same_bytes(trial):
     with pytest.raises(Interrupted):
         broken.run(StopAfter(2))
     assert broken.run().outputs() == whole.run().outputs()
+
+
+@pytest.mark.parametrize("sides", [(1, 1), (2, 2), (3, 4), (7, 7), (5, 12)])
+@pytest.mark.parametrize("broken", [False, True])
+def test_small_maps_by_tiles_give_the_plain_convolution_or_are_not_used(sides, broken, monkeypatch):
+    if broken:
+        inputs, outputs, taps = fused.whole_map(*sides)
+        monkeypatch.setattr(fused, "whole_map", lambda *_: (inputs, outputs, 2 * taps))
+    paddle.seed(0)
+    layer = nn.Conv2D(128, 24, 3, padding=1, data_format="NHWC")
+    layer.bias.set_value(paddle.randn([24]))
+    maps, shortcut = paddle.randn([9, *sides, 128]), paddle.randn([9, *sides, 24])
+    folded, steps = fused.Folded(layer), (onednn.SUM, onednn.RELU)
+    with paddle.no_grad():
+        found = fused.convolve(layer, folded, maps, steps, shortcut, (paddle.float32,) * 2)
+        assert gap(found.numpy(), nn.functional.relu(layer(maps) + shortcut).numpy()) < 1e-5
+    assert (folded.tiled[sides] is None) == broken

@@ -55,12 +55,8 @@ class Convolution(PyLayer):
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
         (maps, weight), shapes, dtype = ctx.saved_tensor(), ctx.shapes, ctx.dtype
-        gradient, plain, of_maps, of_weight = (
-            cast(gradient, dtype),
-            dense(shapes.weights),
-            None,
-            None,
-        )
+        gradient, plain = cast(gradient, dtype), dense(shapes.weights)
+        of_maps = of_weight = None
         rest = channels_last(shapes.outputs, dtype), *shapes.window, None
         if ctx.wanted[0]:
             layouts = channels_last(shapes.inputs), Layout(shapes.weights, dtype)

@@ -95,6 +95,19 @@ def _plan(height: int, width: int, kernel: int, stride: int) -> _Plan:
     return _Plan(inputs, outputs, tensor(taps))
 
 
+def whole_map(height: int, width: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """`_side` for both sides at once, with a 3x3 kernel and a stride of 1.
+
+    `inputs` and `outputs` are [tiles * points, height * width], and `taps` is [points, 9].
+    """
+    (*rows, row_taps), (*columns, column_taps) = _side(height, 3, 1), _side(width, 3, 1)
+    inputs, outputs = (
+        np.einsum("aty,bux->tuabyx", down, across).reshape(-1, height * width)
+        for down, across in zip(rows, columns, strict=True)
+    )
+    return inputs, outputs, np.kron(row_taps, column_taps)
+
+
 def _side(length: int, kernel: int, stride: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Along one side, y is the sum over points and tiles of outputs * (inputs @ x) * (taps @ w).
 
