@@ -5,46 +5,44 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks.contest import Measure, contest, figure_lines, line, ratios, spread, target_line
+from benchmarks.model_rows import timm_has_bfloat16, timm_predictions
 from benchmarks.photos import TABLE, lay_out
 from benchmarks.processes import ask, run_python
 from benchmarks.rows import Bench
-from trainer.core.threads import core_count
 
 # By title: the weights, timm's name for that network, and the side in pixels.
 _MODELS = {
     "ResNet-18": ("timm/resnet18.a1_in1k", "resnet18", 64),
     "DINOv2-small": ("facebook/dinov2-small", "vit_small_patch14_dinov2", 98),
 }
-_BATCHES = {"batch 32": ("rate", 1.3), "one photo": ("single", 2)}  # the figure, and its target
+_BATCHES = {32: 1.3, 1: 2}  # the target over timm in bfloat16, by the images in a batch
 _PHOTOS = 100  # speed does not depend on how well the head is trained
 
 
 def int8(bench: Bench) -> list[str]:
     """Predictions from an int8 export, all cores"""
     photos, lines = lay_out(bench.photos[:_PHOTOS], bench.scratch / "photos"), []
-    run = partial(ask, "int8_contenders", seconds=1)
+    emulated = "" if timm_has_bfloat16(bench) else ", which this processor emulates"
     for title, (weights, name, side) in _MODELS.items():
         model = {"type": "auto", "pretrained": weights, "image_size": [side, side], "freeze": True}
         folder = _exported(bench, name, photos, model)
-        timm = partial(run, "timm_model", bench.peers, name=name, side=side, threads=core_count())
-        contenders: dict[str, dict[str, Measure]] = {
-            "int8 export": {"": partial(run, "export", folder=folder / "int8")},
-            "float export": {"": partial(run, "export", folder=folder / "float")},
-            "timm float32": {"": partial(timm, half=False)},
-            "timm bfloat16": {"": partial(timm, half=True)},
-        }
-        outcomes = contest(contenders, bench.rounds)
-        native = outcomes["timm bfloat16"].runs["native"][0]
-        for batch, (key, least) in _BATCHES.items():
-            own, *others = (outcome.runs[key] for outcome in outcomes.values())
+        for batch, least in _BATCHES.items():
+            export = partial(ask, "on_oarlock", "export", side=side, batch=batch, seconds=2)
+            contenders: dict[str, dict[str, Measure]] = {
+                "int8 export": {"": partial(export, folder=folder / "int8")},
+                "float export": {"": partial(export, folder=folder / "float")},
+                "timm float32": timm_predictions(bench, name, side, False, batch),
+                "timm bfloat16": timm_predictions(bench, name, side, True, batch),
+            }
+            outcomes = contest(contenders, bench.rounds)
+            own, *others = (outcome.runs["rate"] for outcome in outcomes.values())
             to_export, to_float, to_half = (ratios(own, other) for other in others)
-            half = "over timm bfloat16" + ("" if native else ", which this processor emulates")
             lines += [
-                line(f"*{title}, {side} px, {batch}*", ""),
-                *figure_lines(outcomes, key, " images/s"),
+                line(f"*{title}, {side} px, batch {batch}*", ""),
+                *figure_lines(outcomes, "rate", " images/s"),
                 target_line("over the float export", to_export, "x", least=1.8),
                 line("over timm float32", spread(to_float, "x")),
-                target_line(half, to_half, "x", least=least),
+                target_line(f"over timm bfloat16{emulated}", to_half, "x", least=least),
             ]
     return lines
 

@@ -30,7 +30,7 @@ def predictions(bench: Bench) -> list[str]:
         own = partial(
             ask, "on_oarlock", "predict", model=model, side=side, batch=BATCH, seconds=_SECONDS
         )
-        timm = _timm_predictions(bench, peer, side, half=False)
+        timm = timm_predictions(bench, peer, side, half=False)
         lines += _race(bench, f"{kind}, {side} px", own, timm, least)
     return lines
 
@@ -42,11 +42,11 @@ def mobile(bench: Bench) -> list[str]:
 
 def bfloat16(bench: Bench) -> list[str]:
     """With cpu_dtype: bfloat16, against timm in bfloat16"""
-    if not ask("on_timm", "machine", bench.peers, gpu=False, threads=core_count())["bfloat16"]:
+    if not timm_has_bfloat16(bench):
         return [line("frozen features, and training", "not run: the processor lacks bfloat16")]
     model = _release(bench, "dinov2_small", 98)
     own = partial(ask, "on_oarlock", "features", model=model, side=98, seconds=_SECONDS)
-    timm = _timm_predictions(bench, "vit_small_patch14_dinov2", 98, half=True)
+    timm = timm_predictions(bench, "vit_small_patch14_dinov2", 98, half=True)
     features = _race(bench, "DINOv2-small features, 98 px", own, timm, 1)
     return features + _training(bench, "resnet18", "bfloat16", least=1.1)
 
@@ -77,8 +77,14 @@ def _release(bench: Bench, kind: str, side: int) -> Path:
     return project.folder / "artifacts" / "release"
 
 
-def _timm_predictions(bench: Bench, model: str, side: int, half: bool) -> dict[str, Measure]:
-    how = {"model": model, "side": side, "batch": BATCH, "half": half, "seconds": _SECONDS}
+def timm_has_bfloat16(bench: Bench) -> bool:
+    return bool(ask("on_timm", "machine", bench.peers, gpu=False, threads=core_count())["bfloat16"])
+
+
+def timm_predictions(
+    bench: Bench, model: str, side: int, half: bool, batch: int = BATCH
+) -> dict[str, Measure]:
+    how = {"model": model, "side": side, "batch": batch, "half": half, "seconds": _SECONDS}
     return {
         name: partial(ask, "on_timm", "predict", bench.peers, channels_last=last, **how)
         for name, last in _LAYOUTS.items()

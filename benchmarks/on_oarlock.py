@@ -28,7 +28,9 @@ from trainer.pack.reader import Pack
 from trainer.pipeline.check import checked_params
 from trainer.runtime.startup import load_paddle
 from trainer.runtime.stopping import StopRequest
+from trainer.serving.manifest import read_manifest
 from trainer.serving.predictor import Predictor
+from trainer.serving.runners import open_runner
 from trainer.training.job import Job
 from trainer.training.launch import run_job
 
@@ -125,6 +127,14 @@ def predict(model: str, side: int, batch: int, seconds: float) -> dict[str, floa
     return pace((len(list(itertools.islice(stream, batch))) for _ in itertools.count()), seconds)
 
 
+def export(folder: str, side: int, batch: int, seconds: float) -> dict[str, float]:
+    """An export's graph, with the work that timm's `predict` does around its network."""
+    run = open_runner(Path(folder), read_manifest(Path(folder)), "cpu")
+    images = noise_images(batch, side)
+    counts = (len(run(np.stack(images)).probabilities.tolist()) for _ in itertools.count())
+    return pace(counts, seconds)
+
+
 def features(model: str, side: int, seconds: float) -> dict[str, float]:
     """A frozen backbone in bfloat16, as train runs it."""
     load_paddle()
@@ -158,4 +168,4 @@ def gpus() -> dict[str, float]:
 
 
 if __name__ == "__main__":
-    answer(feed, overhead, predict, features, machine, gpus)
+    answer(feed, overhead, predict, export, features, machine, gpus)

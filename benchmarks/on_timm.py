@@ -121,20 +121,24 @@ def finetune(photos: str, gpu: bool, threads: int, workers: int) -> dict[str, fl
 def predict(
     model: str, side: int, batch: int, half: bool, channels_last: bool, seconds: float
 ) -> dict[str, float]:
-    """On all cores, from uint8 arrays of the input's size to lists of probabilities."""
+    """On all cores, from uint8 arrays of the input's size to lists of probabilities.
+
+    With `half` the weights are cast once, which is quicker than autocast.
+    """
     size = {"img_size": side} if model.startswith("vit") else {}
+    dtype = torch.bfloat16 if half else torch.float32
     layout = torch.channels_last if channels_last else torch.contiguous_format
-    network = timm.create_model(model, num_classes=5, **size).eval().to(memory_format=layout)
+    network = timm.create_model(model, num_classes=5, **size).eval().to(dtype, memory_format=layout)
     images = noise_images(batch, side)
 
     def batches() -> Iterator[int]:
         while True:
             pixels = torch.from_numpy(np.stack(images)).permute(0, 3, 1, 2)
-            inputs = pixels.contiguous(memory_format=layout).float().sub_(114).div_(58)
-            with torch.inference_mode(), torch.autocast("cpu", torch.bfloat16, enabled=half):
-                yield len(network(inputs).float().softmax(1).tolist())
+            inputs = pixels.to(dtype, memory_format=layout).sub_(114).div_(58)
+            yield len(network(inputs).float().softmax(1).tolist())
 
-    return pace(batches(), seconds)
+    with torch.inference_mode():
+        return pace(batches(), seconds)
 
 
 def fetch() -> dict[str, float]:
@@ -158,11 +162,11 @@ def feed(photos: str, seconds: float) -> dict[str, float]:
 
 
 def machine(gpu: bool, threads: int) -> dict[str, float]:
-    """The best pace of a large float32 matrix product, and whether bfloat16 has kernels."""
+    """The best pace of a large float32 matrix product, and whether bfloat16 has instructions."""
     torch.set_num_threads(threads)
     square = torch.from_numpy(square_matrix(gpu))
     gflops = max(map(product_pace, [square.cuda()] if gpu else [square, square.numpy()]))
-    native = torch.cuda.is_bf16_supported if gpu else torch.ops.mkldnn._is_mkldnn_bf16_supported
+    native = torch.cuda.is_bf16_supported if gpu else torch.cpu._is_avx512_bf16_supported
     return {"gflops": gflops, "bfloat16": native()}
 
 

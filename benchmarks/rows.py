@@ -88,7 +88,7 @@ def resnet(bench: Bench) -> list[str]:
         "timm float32 channels-last": settings(timm),
         "plain Paddle": settings(partial(ask, "on_paddle", "train")),
     }
-    if machine["bfloat16"]:  # without kernels for it, one update takes tens of seconds
+    if machine["bfloat16"]:  # emulated, one update can take tens of seconds
         contenders["timm bfloat16 channels-last"] = settings(partial(timm, half=True))
     limit = max(machine["gflops"], ask("on_oarlock", "machine", gpu=bench.gpu)["gflops"])
     return _resnet_lines(bench, contest(contenders, bench.rounds), limit)
@@ -97,7 +97,7 @@ def resnet(bench: Bench) -> list[str]:
 def _resnet_lines(bench: Bench, outcomes: dict[str, Outcome], limit: float) -> list[str]:
     own, *others = (outcome.runs["rate"] for outcome in outcomes.values())
     to_timm, to_last, to_plain, *to_half = (ratios(own, other) for other in others)
-    half = spread(to_half[0], "x") if to_half else "not run: this device has no bfloat16 kernels"
+    half = spread(to_half[0], "x") if to_half else "not run: this device lacks bfloat16"
     share = [100 * rate * _GFLOP_AN_IMAGE / limit for rate in own]
     return [
         *figure_lines(outcomes, "rate", " images/s"),

@@ -18,7 +18,6 @@ from trainer.models.pretrained.find import find_pretrained
 from trainer.models.store import start_network, weights_of
 
 pytestmark = pytest.mark.skipif(not onednn.is_available(), reason="this Paddle has no oneDNN 3")
-needs_bfloat16 = pytest.mark.skipif(not onednn.has_bfloat16(), reason="the processor lacks it")
 
 ARGS = {kind: model["args"] for kind, model in SMALL_BACKBONES.items()} | {
     "convnet": {"widths": [8, 12]},
@@ -29,6 +28,13 @@ ARGS = {kind: model["args"] for kind, model in SMALL_BACKBONES.items()} | {
     "vit_tiny": {"width": 16, "depth": 2, "heads": 2, "patch_size": 8, "qkv_bias": False},
 }
 IMAGES = np.random.default_rng(0).integers(256, size=(5, 36, 32, 3), dtype=np.uint8)
+
+
+@pytest.fixture
+def bfloat16(monkeypatch):
+    """Whether it runs here. With AVX-512 alone, oneDNN emulates the instructions."""
+    monkeypatch.setattr(onednn, "_AVX512_BF16", 0x27)
+    return onednn.has_bfloat16()
 
 
 def made(kind, cpu_dtype="float32"):
@@ -118,9 +124,10 @@ def test_a_processor_without_bfloat16_says_so_and_trains_in_float32(trial, monke
     assert asked.history() == trial(epochs=1).run().history()
 
 
-@needs_bfloat16
 @pytest.mark.parametrize("kind", ["convnet", "vit_tiny"])
-def test_bfloat16_rounds_and_otherwise_gives_the_float32_results(kind):
+def test_bfloat16_rounds_and_otherwise_gives_the_float32_results(kind, bfloat16):
+    if not bfloat16:
+        pytest.skip("the processor lacks AVX-512")
     fixed, learning, plain = made(kind, "bfloat16"), made(kind, "bfloat16"), made(kind)
     speed_up(fixed, fixed=True), speed_up(learning)
     assert 1e-4 < gap(features(fixed), features(plain)) < 0.05
@@ -128,8 +135,8 @@ def test_bfloat16_rounds_and_otherwise_gives_the_float32_results(kind):
     assert 1e-4 < gap(found[1], expected[1]) < 0.2
 
 
-def test_a_run_on_onednn_resumes_to_the_same_bytes(trial):
-    model, dtype = SMALL_BACKBONES["lcnet_035"], "bfloat16" if onednn.has_bfloat16() else "float32"
+def test_a_run_on_onednn_resumes_to_the_same_bytes(trial, bfloat16):
+    model, dtype = SMALL_BACKBONES["lcnet_035"], "bfloat16" if bfloat16 else "float32"
     whole, broken = (trial(model, cpu_dtype=dtype, epochs=1) for _ in range(2))
     with pytest.raises(Interrupted):
         broken.run(StopAfter(2))
