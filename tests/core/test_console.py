@@ -1,6 +1,7 @@
 """Printed commands, and the progress bar."""
 
 import io
+import re
 import shutil
 import subprocess
 
@@ -9,7 +10,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from rich.console import Console
 
+from tests.support.projects import ROOT
 from trainer.core.console import progress_bar, shell_words
+from trainer.core.errors import explain
 
 
 @given(st.lists(st.text("a ,*'\"$`\\!&;照~#{}", max_size=4), min_size=1, max_size=20))
@@ -21,6 +24,13 @@ def test_a_shell_reads_printed_words_as_they_were(words):
 
 def test_ordinary_words_get_quotes_that_cmd_knows():
     assert shell_words("cd", "my photos", "lr-*", "照片") == 'cd "my photos" "lr-*" 照片'
+
+
+def test_without_paddle_the_gpu_build_is_named_by_the_makefiles_rule():
+    message = explain(ModuleNotFoundError(name="paddle"))
+    rule = re.findall(r'>= (\d+) \? "(cu\d+)"(?: : "(cu\d+)")?', (ROOT / "Makefile").read_text())
+    assert all(f"{build} from {least}.0" in message for least, build, _ in rule)
+    assert f"else {rule[-1][2]}" in message
 
 
 def test_a_narrow_terminal_shows_the_count_and_all_of_a_long_note():

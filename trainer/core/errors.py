@@ -45,9 +45,12 @@ def explain(error: BaseException) -> str | None:
         return (
             "PaddlePaddle is not installed. For the CPU, run\n"
             f'  {sys.executable} -m pip install "paddlepaddle==3.3.*"\n'
-            "For an NVIDIA GPU with CUDA 12.6, run\n"
+            "For an NVIDIA GPU, run\n"
             f'  {sys.executable} -m pip install "paddlepaddle-gpu==3.3.*" '
-            "--extra-index-url https://www.paddlepaddle.org.cn/packages/stable/cu126/"
+            "--extra-index-url https://www.paddlepaddle.org.cn/packages/stable/BUILD/\n"
+            "BUILD follows the card's compute capability: cu129 from 10.0, cu126 from 7.0, else "
+            "cu118. To see yours, run\n"
+            "  nvidia-smi --query-gpu=compute_cap --format=csv"
         )
     if isinstance(error, MemoryError):  # Paddle raises it for a full GPU too
         return "Out of memory. Use a smaller batch size, image size or model."
