@@ -72,10 +72,11 @@ def test_vectors_and_indices_take_their_names_by_position(root, form):
     assert packed(root, labels="t.csv", **params).labels == TRUTH
 
 
-def studio_task(image, worn):
+def studio_task(image, worn, imported=None):
     result = [{"from_name": "worn", "type": "choices", "value": {"choices": worn}}]
     skipped = {"was_cancelled": True, "result": []}
-    return {"data": {"image": image}, "annotations": [skipped, {"result": result}]}
+    data = {"image": image, "worn": imported} if imported else {"image": image}
+    return {"data": data, "annotations": [skipped, {"result": result}]}
 
 
 def cvat(images):
@@ -89,6 +90,8 @@ def cvat(images):
 PAIRS = list(zip(IMAGES, WORN, strict=True))
 FILES = {
     "studio.json": json.dumps([studio_task(*pair) for pair in PAIRS]),
+    "studio-over-a-word.json": json.dumps([studio_task(*pair, "hat") for pair in PAIRS]),
+    "studio-over-a-list.json": json.dumps([studio_task(*pair, ["hat"]) for pair in PAIRS]),
     "studio-min.json": json.dumps(
         [{"image": i, "worn": {"choices": w}} for i, w in PAIRS], indent=1
     ),

@@ -49,10 +49,11 @@ def _task_rows(item: Any) -> list[Any]:
     rows = []
     for annotation in item["annotations"]:
         if not annotation.get("was_cancelled"):
-            row = {**item["data"], "annotator": str(annotation.get("completed_by"))}
+            answers: dict[str, list[Any]] = {}
             for result in annotation["result"]:
-                row.setdefault(result["from_name"], []).append(result["value"])
-            rows.append(row)
+                answers.setdefault(result["from_name"], []).append(result["value"])
+            annotator = str(annotation.get("completed_by"))
+            rows.append({**item["data"], "annotator": annotator, **answers})
     return rows or [item["data"]]
 
 
