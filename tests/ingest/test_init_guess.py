@@ -191,6 +191,13 @@ def test_init_writes_down_the_encoding_and_shows_the_labels_as_read(root, word, 
             packed(root, **guess.params | {"encoding": "utf-8"})
 
 
+def test_a_utf_16_file_does_not_give_its_encoding_to_an_ascii_one(root):
+    write_images(root, FOLDERS)
+    (root / "train.csv").write_text("image,label\n1,dog\n2,eel\n")
+    (root / "test.csv").write_text("image,label\n3,dog\n4,eel\n", "utf-16")
+    assert guessed(root)[0].column("label") == ["dog", "eel", "dog", "eel"]
+
+
 def test_when_no_image_can_be_read_one_is_named_with_why(root):
     write_images(root, FOLDERS)
     for name in FOLDERS:

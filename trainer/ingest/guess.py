@@ -138,7 +138,8 @@ def _encoding(files: list[Path], hints: Hints, notes: list[str]) -> str:
     if hints.encoding != "auto":
         return hints.encoding
     taken = {file: open_text(file).encoding for file in files}
-    if len(set(taken.values())) > 1:
+    wide = any(name.startswith(("utf-16", "utf-32")) for name in taken.values())
+    if len(set(taken.values())) > 1 and not wide:  # any other encoding reads ASCII too
         taken = {file: name for file, name in taken.items() if not file.read_bytes().isascii()}
     if len(names := set(taken.values()) or {"utf-8"}) > 1:
         notes.append(f"The files are in {listed(sorted(names))}, so data.encoding is auto.")
