@@ -54,7 +54,7 @@ def plan_params(
     choices = _fit(name, values, guess, minutes)
     inside = data.relative_to(project) if data.is_relative_to(project) else None
     pack = _pack(read_yaml(files[name])["data"]["pack"], values, guess)
-    values["data"] = guess.params | {"path": str(inside or data), "pack": pack}
+    values["data"] = guess.params | {"path": (inside or data).as_posix(), "pack": pack}
     lines = [
         "Data: {} ({:,} images of about {} x {}, height by width).".format(
             inside or data, guess.rows, *guess.typical_size

@@ -75,7 +75,7 @@ def within(root: Path, written: str, key: str) -> str:
     for base in (root.absolute(), root.resolve()):
         if Path(name).is_relative_to(base):
             return Path(name).relative_to(base).as_posix()
-    if name.startswith("/") or name.split("/")[0] == "..":
+    if Path(name).anchor or name.split("/")[0] == "..":
         raise UserError(
             f"{key}: {written} is outside data.path, so DVC would not see it change. Move it "
             f"into {root}, or set data.path to a folder above both labels and images."
