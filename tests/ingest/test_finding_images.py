@@ -108,6 +108,15 @@ def test_no_image_stands_in_for_another(root):
     assert "a/1.png" in packed(root, labels="t.csv", bad_rows="skip", image_folder="a").pack.names
 
 
+def test_class_folders_take_image_folder_as_a_table_does(root):
+    names = ["a/b/cat/1.png", "a/b/dog/2.png"]
+    write_images(root, names)
+    for folder in (".", "a\\b", str(root / "a")):
+        assert packed(root, image_folder=folder).pack.names == names
+    with pytest.raises(UserError, match=r"data\.image_folder: there is no folder c "):
+        packed(root, image_folder="c")
+
+
 def test_splits_that_share_file_names_keep_to_their_own_folders(root):
     write_images(root, ["train/1.png", "train/2.png", "test/1.png"])
     for split in ("train", "test"):

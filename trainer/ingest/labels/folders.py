@@ -10,14 +10,14 @@ from ...tables.read import TABLE_SUFFIXES
 from ..config import DataParams
 from ..findings import Audit
 from ..listing import Column, Entry, Listing
-from .sources import split_in_name
+from .sources import image_folder, split_in_name
 
 _Folders = dict[str, list[str]]  # an image's path: the folders in it that are yet to be explained
 _NO_CLASS = re.compile(r"(?i)images?|test|unknown|unlabell?ed|no_label")
 
 
 def list_folders(tree: Tree, params: DataParams, audit: Audit) -> Listing:
-    prefix = f"{PurePosixPath(params.image_folder)}/" if params.image_folder else ""
+    prefix = f"{folder}/" if (folder := image_folder(tree, params)) else ""
     inside = (name for name in tree.images if name.startswith(prefix))
     folders = _unwrapped({name: name[len(prefix) :].split("/")[:-1] for name in inside})
     by_top: dict[str, _Folders] = {}

@@ -17,7 +17,7 @@ from ..listing import Column, Entry, Listing
 from .layout import Layout, find_layout
 from .locate import BadRow, Locator, as_path
 from .pooled import pool_tags
-from .sources import Source, open_sources, within
+from .sources import Source, image_folder, open_sources
 from .tags import Nested, cell_text
 
 
@@ -47,10 +47,7 @@ def list_tables(tree: Tree, params: DataParams, audit: Audit) -> Listing:
         listing.split_source = f"the column '{params.split.column}'"
     elif first.source.split:
         listing.split_source = "the label files"
-    folder = params.image_folder and within(tree.root, params.image_folder, "data.image_folder")
-    if folder and not (tree.root / folder).is_dir():
-        raise UserError(f"data.image_folder: there is no folder {folder} in {tree.root}.")
-    locator = Locator(tree, None if folder == "." else folder)
+    locator = Locator(tree, image_folder(tree, params))
     if former := locator.former_folder(_written(parts)):
         listing.notes.append(f"Every path starts with '{former}', which is left out to find it.")
     for part in parts:

@@ -83,6 +83,14 @@ def within(root: Path, written: str, key: str) -> str:
     return name
 
 
+def image_folder(tree: Tree, params: DataParams) -> str | None:
+    """data.image_folder, relative to data.path. None for all of it."""
+    folder = within(tree.root, params.image_folder or ".", "data.image_folder")
+    if not (tree.root / folder).is_dir():
+        raise UserError(f"data.image_folder: there is no folder {folder} in {tree.root}.")
+    return None if folder == "." else folder
+
+
 def matching(tree: Tree, params: DataParams, pattern: str, key: str) -> list[str]:
     name = within(tree.root, pattern, key)
     is_file = (tree.root / name).is_file()
