@@ -21,6 +21,11 @@ def test_a_column_of_only_one_and_minus_one_needs_the_param(root):
     assert packed_columns(root, columns, minus_one="unknown").column("bald") == [1, None, None, 1]
 
 
+def test_minus_one_may_be_a_value_of_a_column_named_in_another_case(root):
+    result = packed_columns(root, {"Side": [1, -1]}, unknown=[], kinds={"side": "values"})
+    assert result.column("Side") == ["1", "-1"]
+
+
 def test_classes_one_and_minus_one_are_ambiguous_too(root):
     with pytest.raises(UserError, match=r"data\.minus_one"):
         packed_columns(root, {"label": [1, -1]})

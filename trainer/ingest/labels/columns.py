@@ -7,7 +7,6 @@ import numpy as np
 
 from ...core.errors import UserError, listed
 from ...core.labels import UNKNOWN, Attribute, LabelSpace
-from ...tables import cells
 from ..config import DataParams
 from ..findings import Audit
 from ..listing import Listing
@@ -28,7 +27,7 @@ def read_labels(
     """`names` is what the file in data.names says."""
     reader = ColumnReader(listing, params, names, audit)
     if reader.minus_one == "auto" and listing.format != "folders":
-        _refuse_ambiguous(listing, params)
+        _refuse_ambiguous(listing, reader)
     _note_ticks(listing, reader)
     meanings = [(listing.classes, reader.classes(listing.classes))] if listing.classes else []
     classes = meanings[0][1].attributes[0].values if meanings else ()
@@ -65,10 +64,10 @@ def is_one_hot(labels: np.ndarray) -> bool:
     return bool(len(rows)) and bool(((rows == 1).sum(axis=1) == 1).all())
 
 
-def _refuse_ambiguous(listing: Listing, params: DataParams) -> None:
+def _refuse_ambiguous(listing: Listing, reader: ColumnReader) -> None:
     columns = [*filter(None, [listing.classes]), *listing.attributes]
-    if "-1" not in params.unknown_keys:  # it is then a label, but for a yes/no column
-        columns = [c for c in listing.attributes if params.kinds.get(c.name) != "values"]
+    if "-1" not in reader.unknown:  # it is then a label, but for a yes/no column
+        columns = [c for c in listing.attributes if reader.given_kind(c) != "values"]
     if unclear := [column.name for column in columns if only_one_and_minus_one(column)]:
         raise UserError(
             f"Only 1 and -1 stand in the column {listed(map(repr, unclear))}, so -1 could mean "
@@ -77,7 +76,7 @@ def _refuse_ambiguous(listing: Listing, params: DataParams) -> None:
 
 
 def _note_ticks(listing: Listing, reader: ColumnReader) -> None:
-    guessed = [c for c in listing.attributes if cells.column_key(c.name) not in reader.kinds]
+    guessed = [c for c in listing.attributes if not reader.given_kind(c)]
     if ticked := [c.name for c in guessed if guessed_kind(c, reader.unknown) == "ticks"]:
         listing.notes.append(
             f"Only ticks and blanks stand in {listed(map(repr, ticked))}, so a blank means no. "

@@ -11,7 +11,7 @@ from ...core.errors import UserError, listed
 from ...core.labels import UNKNOWN, Attribute
 from ...tables import cells
 from ...tables.names import as_number, name_key
-from ..config import DataParams
+from ..config import DataParams, Kind
 from ..findings import Audit
 from ..listing import Column, Listing
 from . import tags
@@ -52,7 +52,11 @@ class ColumnReader:
         self.minus_one: str = params.minus_one
         if self.minus_one == "auto":
             self.minus_one = _MINUS_ONE.get(listing.format, "auto")
-        self.kinds = {cells.column_key(name): kind for name, kind in params.kinds.items()}
+        self._kinds = {cells.column_key(name): kind for name, kind in params.kinds.items()}
+
+    def given_kind(self, column: Column) -> Kind | None:
+        """By data.kinds."""
+        return self._kinds.get(cells.column_key(column.name))
 
     def classes(self, column: Column) -> Meaning:
         spelt = [self._class(column, text) for text in column.texts]
@@ -90,7 +94,7 @@ class ColumnReader:
         return None if cells.is_unknown(text, self.unknown) else cells.value(text)
 
     def attribute(self, column: Column) -> Meaning:
-        given = self.kinds.get(cells.column_key(column.name))
+        given = self.given_kind(column)
         kind = given or guessed_kind(column, self.unknown)
         if not given and kind != "tags" and self.listing.format in LIST_FORMATS:
             kind = "binary"
