@@ -126,7 +126,7 @@ def _content(file: Path) -> bytes:
 
 def _library_versions() -> dict[str, str]:
     versions = {"opencv": cv2.__version__}
-    for package in ("numpy", "pillow", "pillow-heif", "pi-heif"):
+    for package in ("numpy", "pillow", "pillow-heif"):
         with suppress(PackageNotFoundError):
             versions[package] = version(package)
     return versions

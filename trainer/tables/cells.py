@@ -8,6 +8,7 @@ from collections.abc import Container, Iterable, Iterator
 from functools import lru_cache
 
 UNKNOWN_WORDS = ("na", "n/a", "#n/a", "<na>", "nan", "null", "\\n", "?", "-1")
+PARTITIONS = {"0": "train", "1": "val", "2": "test"}  # as CelebA numbers its splits
 _YES_NO = {
     **dict.fromkeys(("1", "yes", "y", "true", "t", "是", "wahr", "vrai"), True),
     **dict.fromkeys("✓✔√☑✅", True),
@@ -91,7 +92,7 @@ def split_in_cell(cell: object, column: str) -> str | None:
     if (split := split_name(cell)) is not None:
         return split
     if column_key(column) == "partition":
-        return {"0": "train", "1": "val", "2": "test"}.get(key(cell))
+        return PARTITIONS.get(key(cell))
     flagged, answer = flagged_split(column), yes_no(cell)
     if flagged is None or answer is None:
         return None

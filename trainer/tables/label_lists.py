@@ -198,8 +198,7 @@ def _partition(path: Path) -> dict[str, str]:
     places = [path.with_name(PARTITION)]
     if path.parent.name == "Anno":
         places.append(path.parent.with_name("Eval") / PARTITION)
-    splits = {"0": "train", "1": "val", "2": "test"}
     for place in filter(Path.is_file, places):
         pairs = (line.rsplit(None, 1) for _, line in open_text(place).numbered())
-        return {pair[0].rpartition(".")[0]: splits.get(pair[-1], pair[-1]) for pair in pairs}
+        return {p[0].rpartition(".")[0]: cells.PARTITIONS.get(p[-1], p[-1]) for p in pairs}
     return {}

@@ -1,6 +1,5 @@
 """Tables whose rows are mappings: JSON Lines, and what a user's own reader yields."""
 
-import inspect
 import json
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import lru_cache
@@ -9,7 +8,7 @@ from pathlib import Path
 from ..core import limits
 from ..core.errors import UserError
 from ..core.params import Part
-from ..core.plugins import load_plugin
+from ..core.plugins import bind_plugin
 from . import cells
 from .table import Row, Table
 from .textfile import TextFile
@@ -44,16 +43,10 @@ def from_mappings(
 
 
 def read_with_plugin(reader: Part, folder: Path) -> Table:
-    read = load_plugin(reader.type, "data.reader.type")
-    try:
-        inspect.signature(read).bind(folder, **reader.args)
-    except TypeError as error:
-        raise UserError(
-            f"data.reader.args: {reader.type} is called as read(folder, **args): {error}."
-        ) from None
+    read = bind_plugin(reader.type, reader.args, "data.reader", "folder")
 
     def items() -> Iterator[tuple[int, Mapping[object, object] | str]]:
-        found = read(folder, **reader.args)
+        found = read(folder)
         for number, item in enumerate(found if isinstance(found, Iterable) else [found], 1):
             if not isinstance(item, Mapping):
                 raise UserError(

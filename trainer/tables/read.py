@@ -17,7 +17,7 @@ from .table import Table
 from .textfile import TextFile
 from .workbook import read_workbook
 
-TABLE_SUFFIXES = frozenset(
+_SUFFIXES = frozenset(
     {".csv", ".tsv", ".txt", ".xlsx", ".xlsm", ".xls", ".ods", ".parquet", ".mat"}
     | {".jsonl", ".ndjson", ".json", ".xml"}
 )
@@ -34,6 +34,10 @@ _REFUSED = {
     b"\x1f\x8b": "is compressed. Unpack it first",
     b"version https://git-lfs": "is only a Git LFS pointer. Run `git lfs pull`",
 }
+
+
+def has_table_suffix(name: str | Path) -> bool:
+    return Path(name).suffix.lower() in _SUFFIXES
 
 
 def read_table(

@@ -10,7 +10,7 @@ from ...core.files import files_under, write_csv
 from ...core.plugins import stage_dependencies
 from ...images.walk import Tree
 from ...tables import cells
-from ...tables.read import TABLE_SUFFIXES, read_table
+from ...tables.read import has_table_suffix, read_table
 from ..labels.locate import BadRow, Locator
 
 FOLDER = Path("curation")
@@ -51,7 +51,7 @@ def write_sheet(path: Path, columns: Sequence[str], lines: Iterable[Line]) -> No
 
 def unread_tables(folder: Path) -> list[str]:
     """Such as corrections.xlsx, which its author may take to be in force."""
-    tables = (file for file in files_under(folder) if file.suffix.lower() in TABLE_SUFFIXES)
+    tables = filter(has_table_suffix, files_under(folder))
     return [file.as_posix() for file in tables if file not in (folder / CORRECTIONS, folder / PINS)]
 
 

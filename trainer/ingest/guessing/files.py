@@ -13,7 +13,7 @@ from ...images.decode import IMAGE_SUFFIXES
 from ...images.walk import Tree
 from ...tables import cells
 from ...tables.cub import SIDE_FILES
-from ...tables.read import TABLE_SUFFIXES, read_table
+from ...tables.read import has_table_suffix, read_table
 from ...tables.table import OWN_READER, Table
 from ..audit.verdicts import common_to_paths
 from ..config import DataParams
@@ -97,7 +97,7 @@ def _files(tree: Tree, notes: list[str]) -> dict[str, str]:
     names = [
         name
         for name in sorted(tree.others, key=lambda name: name.count("/"))
-        if Path(name).suffix.lower() in TABLE_SUFFIXES and not _PROSE.search(Path(name).stem)
+        if has_table_suffix(name) and not _PROSE.search(Path(name).stem)
     ]
     if any(posixpath.basename(name) == "images.txt" for name in names):
         names = [name for name in names if posixpath.basename(name) not in SIDE_FILES]

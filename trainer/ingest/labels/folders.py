@@ -1,12 +1,11 @@
 """Class folders, with or without train, val and test folders above them."""
 
 import re
-from pathlib import PurePosixPath
 
 from ...core.errors import UserError, listed
 from ...images.walk import Tree
 from ...tables import cells
-from ...tables.read import TABLE_SUFFIXES
+from ...tables.read import has_table_suffix
 from ..config import DataParams
 from ..findings import Audit
 from ..listing import Column, Entry, Listing
@@ -106,7 +105,7 @@ def _split_folders(tree: Tree, by_top: dict[str, _Folders]) -> dict[str, str]:
 
 def _check(tree: Tree, params: DataParams, classes: set[str]) -> None:
     if len(classes) < 2 or all(map(cells.split_name, classes)):
-        tables = [name for name in tree.others if PurePosixPath(name).suffix in TABLE_SUFFIXES]
+        tables = list(filter(has_table_suffix, tree.others))
         mend = (
             f" If {listed(tables, 3)} holds the labels, name it in data.labels." if tables else ""
         )

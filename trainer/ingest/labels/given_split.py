@@ -8,7 +8,7 @@ from ...core.errors import UserError, listed
 from ...core.labels import UNKNOWN
 from ...images.walk import Tree
 from ...tables import cells
-from ...tables.read import TABLE_SUFFIXES
+from ...tables.read import has_table_suffix
 from ...tables.table import OWN_READER
 from ..config import DataParams
 from ..listing import Listing
@@ -44,9 +44,9 @@ def note_unused_split(listing: Listing, tree: Tree, params: DataParams) -> None:
         return
     places = [f"the column '{name}'" for name in listing.unread if _is_named_as_split(name)]
     for name in tree.others:
-        stem, suffix = posixpath.splitext(posixpath.basename(name))
+        stem = posixpath.splitext(posixpath.basename(name))[0]
         hinted = _SPLIT_WORD.search(stem) or split_in_name(stem) in ("val", "test")
-        if hinted and suffix.lower() in TABLE_SUFFIXES and name not in listing.files:
+        if hinted and has_table_suffix(name) and name not in listing.files:
             places.append(name)
     folders = {posixpath.dirname(entry.file or "") for entry in listing.entries}
     by_split = {split_in_name(folder): folder for folder in sorted(folders)}

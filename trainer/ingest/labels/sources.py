@@ -12,7 +12,7 @@ from ...images.walk import Tree, refuse_links
 from ...tables import cells
 from ...tables.mappings import read_with_plugin
 from ...tables.names import read_names
-from ...tables.read import TABLE_SUFFIXES, read_table
+from ...tables.read import has_table_suffix, read_table
 from ...tables.released_encodings import open_text
 from ...tables.table import Table
 from ..config import DataParams
@@ -96,7 +96,7 @@ def matching(tree: Tree, params: DataParams, pattern: str, key: str) -> list[str
     is_file = (tree.root / name).is_file()
     found = [name] if is_file else [other for other in tree.others if fnmatchcase(other, name)]
     if not found:
-        tables = [other for other in tree.others if Path(other).suffix.lower() in TABLE_SUFFIXES]
+        tables = list(filter(has_table_suffix, tree.others))
         hint = f" {nearest(name, tables[:1000])}" if tables else ""
         if key in ("data.labels", "--labels"):
             hint += f" For class folders, set it to {'none' if key == '--labels' else 'null'}."
