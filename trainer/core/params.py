@@ -35,7 +35,9 @@ class Section(BaseModel):
     @model_validator(mode="before")
     @classmethod
     def _known_keys(cls, raw: Any) -> Any:
-        for key in raw if isinstance(raw, dict) else ():
+        if not isinstance(raw, dict):
+            return raw
+        for key in raw:
             if key not in cls.model_fields:
                 raise refuse(str(key), f"no such key. {nearest(str(key), cls.model_fields)}")
         return raw

@@ -48,13 +48,17 @@ def _files(module: str, root: Path) -> list[Path] | None:
         return []
     found = _entry(root / top)
     if found is None or found.is_dir():  # a folder with no __init__.py yields to any real module
-        spec = importlib.util.find_spec(top) if top not in sys.builtin_module_names else None
         if top in sys.stdlib_module_names:
             return []
-        places = [spec.origin] if spec and spec.origin else spec and spec.submodule_search_locations
-        found = Path(next(iter(places))) if places else found
-    if found is None or is_installed(found):
-        return None if found is None else []
+        spec = importlib.util.find_spec(top)
+        if spec and spec.origin:
+            found = Path(spec.origin)
+        elif spec and spec.submodule_search_locations:
+            found = Path(next(iter(spec.submodule_search_locations)))
+    if found is None:
+        return None
+    if is_installed(found):
+        return []
     chain = [found]
     for part in rest:
         package = chain[-1].parent if chain[-1].name == "__init__.py" else chain[-1]

@@ -109,7 +109,10 @@ def _plugins(value: object, key: str) -> Iterator[tuple[str, str]]:
     if isinstance(value, str):
         if key.endswith((".type", ".select_by")) and is_plugin(value):
             yield key, value
-    elif isinstance(value, Section | dict | list):
-        for name, item in enumerate(value) if isinstance(value, list) else dict(value).items():
+    elif isinstance(value, list):
+        for number, item in enumerate(value):
+            yield from _plugins(item, f"{key}.{number}")
+    elif isinstance(value, Section | dict):
+        for name, item in dict(value).items():
             if name != "args":
                 yield from _plugins(item, f"{key}.{name}")

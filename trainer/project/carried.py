@@ -4,17 +4,10 @@ from pathlib import Path
 
 _CARRIED = (
     *("trainer", "stages", "plugins", "recipes", "docs", "data/sample"),
-    *(
-        "curation/README.md",
-        "dvc.yaml",
-        "params.yaml",
-        ".gitignore",
-        ".dvcignore",
-        ".dvc/config",
-        ".dvc/.gitignore",
-    ),
+    *("curation/README.md", "dvc.yaml", "params.yaml"),
+    *(".gitignore", ".dvcignore", ".dvc/config", ".dvc/.gitignore"),
     # And not the weights that a checkout may hold.
-    *(f"data/weights/{name}" for name in ("README.md", ".gitignore")),
+    *("data/weights/README.md", "data/weights/.gitignore"),
 )
 
 

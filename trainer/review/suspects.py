@@ -78,7 +78,8 @@ def rank_labels(pack: Pack, features: np.ndarray) -> Ranking:
             labels = pack.labels[rows, number]
             doubts = doubt_labels(features[rows], labels, clusters[rows])
             parts.append(_cells(rows, number, doubts))
-            pairs += [] if column.binary else _alike(column, labels, doubts)
+            if not column.binary:
+                pairs += _alike(column, labels, doubts)
     cells = np.concatenate(parts)
     cells = cells[np.argsort(-cells["score"], kind="stable")]
     return Ranking(columns, cells, sorted(pairs, key=lambda pair: pair.told_apart))
@@ -88,18 +89,16 @@ def write_suspects(path: Path, pack: Pack, ranking: Ranking) -> None:
     def lines() -> Iterator[dict[str, object]]:
         for cell in ranking.cells:
             row, number, suggested, _, score, _, flagged = cell.item()
-            column, split = ranking.columns[number], SPLITS[pack.index["split"][row]]
-            given, other = column.text(pack.labels[row, number]), column.text(suggested)
-            values = (
-                pack.names[row],
-                split,
-                column.name,
-                given,
-                other,
-                f"{score:.6f}",
-                int(flagged),
-            )
-            yield dict(zip(_HEADER, values, strict=True))
+            column = ranking.columns[number]
+            yield {
+                "image": pack.names[row],
+                "split": SPLITS[pack.index["split"][row]],
+                "column": column.name,
+                "given": column.text(pack.labels[row, number]),
+                "suggested": column.text(suggested),
+                "score": f"{score:.6f}",
+                "flagged": int(flagged),
+            }
 
     write_csv(path, _HEADER, lines())
 

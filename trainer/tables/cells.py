@@ -96,7 +96,9 @@ def split_in_cell(cell: object, column: str) -> str | None:
     flagged, answer = flagged_split(column), yes_no(cell)
     if flagged is None or answer is None:
         return None
-    return flagged if answer else "test" if flagged == "train" else "train"
+    if answer:
+        return flagged
+    return "test" if flagged == "train" else "train"
 
 
 def split_name(cell: object) -> str | None:

@@ -34,5 +34,7 @@ def read_cub(file: TextFile) -> Table:
 
 def _by_id(file: TextFile, name: str) -> dict[str, str]:
     side = TextFile(file.path.with_name(name), file.encoding)
-    pairs = (words.split(None, 1) for _, words in side.numbered()) if side.path.is_file() else ()
+    if not side.path.is_file():
+        return {}
+    pairs = (words.split(None, 1) for _, words in side.numbered())
     return {pair[0]: pair[1] for pair in pairs if len(pair) == 2}

@@ -71,8 +71,7 @@ def summary(space: LabelSpace, counts: dict[str, int], audit: Audit, path: Path)
         ("Warnings:", audit.lines("warning", 1)),
         ("Left alone:", audit.lines("note", 1)),
     ):
-        lines += [title, *found] if found else []
-    return [
-        *lines,
-        f"All findings are in {path}." if audit.findings else "The audit found nothing.",
-    ]
+        if found:
+            lines += [title, *found]
+    lines.append(f"All findings are in {path}." if audit.findings else "The audit found nothing.")
+    return lines

@@ -46,9 +46,7 @@ class Candidate:
 @dataclass
 class Survey:
     candidates: list[Candidate] = field(default_factory=list)  # the likeliest first
-    unread: dict[str, str] = field(
-        default_factory=dict
-    )  # a file that seems to hold labels: why not
+    unread: dict[str, str] = field(default_factory=dict)  # a likely label file: why it was not read
     names: list[str] = field(default_factory=list)  # files that may name the classes
     notes: list[str] = field(default_factory=list)
 

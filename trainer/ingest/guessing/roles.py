@@ -60,9 +60,8 @@ def guess_roles(table: Table, image: str, hints: Hints) -> Roles:
 
     roles = Roles(every_attribute=hints.attributes == ("all",))
     roles.label = given(hints.label or (), "--label")
-    roles.attributes = (
-        [] if roles.every_attribute else given(hints.attributes or (), "--attributes")
-    )
+    if not roles.every_attribute:
+        roles.attributes = given(hints.attributes or (), "--attributes")
     roles.split = next(iter(given([hints.split], "--split")), None)
     roles.group = hints.group or None
     if roles.group and not roles.group.startswith("/"):

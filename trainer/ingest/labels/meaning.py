@@ -122,11 +122,10 @@ class ColumnReader:
         has_no = False in map(cells.yes_no, column.texts)
         absent = self.params.minus_one == "absent" or (self.minus_one == "absent" and not has_no)
         for code, text in enumerate(column.texts):
-            answer = cells.is_tick(text) if ticks and (not text or cells.is_tick(text)) else None
             if cells.key(text) == "-1":
                 table[code] = 0 if absent else UNKNOWN
-            elif answer is not None:
-                table[code] = answer
+            elif ticks and (not text or cells.is_tick(text)):
+                table[code] = cells.is_tick(text)
             elif cells.is_unknown(text, self.unknown):
                 continue
             elif (answer := cells.yes_no(text)) is not None:
@@ -176,7 +175,8 @@ class ColumnReader:
         pairs = [
             (code, tag)
             for code, text in enumerate(column.texts)
-            for tag in (tags.tags_in(text, between) if known[code] else ())
+            if known[code]
+            for tag in tags.tags_in(text, between)
         ]
         spelt: list[str | None] = [tag for _, tag in pairs]
         faults: dict[int, str] = {}

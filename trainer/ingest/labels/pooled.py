@@ -19,11 +19,8 @@ def pool_tags(listing: Listing, params: DataParams) -> None:
     for row, entry in enumerate(listing.entries):
         key = (entry.file or entry.name, entry.split, *(other[row] for other in others))
         images.setdefault(key, []).append(row)
-    pool, kept, unknown = (
-        Column(spread[0].name),
-        [Column(c.name) for c in rest],
-        params.unknown_keys,
-    )
+    pool, kept = Column(spread[0].name), [Column(c.name) for c in rest]
+    unknown = params.unknown_keys
     for rows in images.values():
         found = {column[row] for column in tags for row in rows}
         known = sorted(tag for tag in found if not cells.is_unknown(tag, unknown))
