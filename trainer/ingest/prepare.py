@@ -14,7 +14,7 @@ from .audit.verdicts import bad_rows, check_learnable, summary
 from .config import DataParams
 from .curation import sheet
 from .curation.corrections import Corrected, correct, read_corrections
-from .curation.pins import pinned_sides, read_pins
+from .curation.pins import pinned_splits, read_pins
 from .dataset import Dataset
 from .duplicates import find_copies
 from .findings import Audit
@@ -81,7 +81,7 @@ def _read_curated(
     corrected = correct(corrections, listing, labelling, params, audit)
     if listing.entries and len(corrected.left_out) == len(listing.entries):
         raise UserError(f"{sheet.CORRECTIONS} leaves every image out. Delete some of its lines.")
-    return listing, corrected, pinned_sides(pins, [entry.name for entry in listing.entries])
+    return listing, corrected, pinned_splits(pins, [entry.name for entry in listing.entries])
 
 
 def _usable_rows(

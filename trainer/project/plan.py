@@ -157,10 +157,10 @@ def _aspect(typical: tuple[int, int]) -> float:
     return 1 if 1 / 1.6 < ratio < 1.6 else ratio
 
 
-def _pack(recipes: dict[str, Any], values: dict[str, Any], guess: Guess) -> dict[str, Any]:
+def _pack(pack: dict[str, Any], values: dict[str, Any], guess: Guess) -> dict[str, Any]:
     """No more pixels than the model reads. A recipe that asks for JPEG has chosen for itself."""
-    if recipes["format"] != "raw":
-        return recipes
+    if pack["format"] != "raw":
+        return pack
     crop = values["train"]["augment"]["resized_crop"] or 1
     size = max(_LEAST_PACK_SIDE, round(min(values["model"]["image_size"]) / math.sqrt(crop)))
     short = min(guess.typical_size)
@@ -168,7 +168,7 @@ def _pack(recipes: dict[str, Any], values: dict[str, Any], guess: Guess) -> dict
     large = raw_bytes > (_MOST_SHRUNK_BYTES if size < short else _MOST_RAW_BYTES) and short > 64
     if large or guess.params["pack"]["format"] == "jpeg":
         return {"size": size, "format": "jpeg", "quality": 95}
-    return recipes | {"size": size}
+    return pack | {"size": size}
 
 
 def _download(model: dict[str, Any]) -> list[str]:

@@ -63,10 +63,15 @@ def pack_features(
     with using_free_device(device, "evaluate.device"):
         set_repeatable(True)
         weights, (height, width) = find_pretrained(model), model.image_size
-        view = Preprocessing(height, width, model.center_crop, letterbox=model.letterbox)
+        preprocessing = Preprocessing(height, width, model.center_crop, letterbox=model.letterbox)
         depths = "last" if model.features == "last" else "layers"
         card = Card(
-            weights.architecture, pack.space, view, pack.settings, frozen=True, features=depths
+            weights.architecture,
+            pack.space,
+            preprocessing,
+            pack.settings,
+            frozen=True,
+            features=depths,
         )
         network, workers = start_network(card, weights, 0), runtime.loader_threads(on_gpu())
         splits = {split: FLOAT32 for split in SPLITS if len(pack.rows(split))}

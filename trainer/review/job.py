@@ -26,8 +26,8 @@ def write_review(
     shown = min(
         len(cells), top or int(np.clip(flagged.max(initial=0) + 1, _LEAST_SHOWN, _MOST_SHOWN))
     )
-    sides = np.bincount(pack.index["split"][cells["row"][flagged]], minlength=len(SPLITS))
-    by_split = listed(f"{count:,} in {split}" for split, count in zip(SPLITS, sides, strict=True))
+    counts = np.bincount(pack.index["split"][cells["row"][flagged]], minlength=len(SPLITS))
+    by_split = listed(f"{count:,} in {split}" for split, count in zip(SPLITS, counts, strict=True))
     facts = {
         "Labels": f"{len(cells):,}",
         "Flagged": f"{len(flagged):,}: {by_split}",

@@ -41,43 +41,43 @@ def read_pins(path: Path) -> list[Line]:
     return lines
 
 
-def pinned_sides(lines: list[Line], names: Sequence[str]) -> np.ndarray:
+def pinned_splits(lines: list[Line], names: Sequence[str]) -> np.ndarray:
     """For each image, the position in SPLITS of its pin, or OPEN."""
-    sides, gone = _match(lines, names)
+    splits, gone = _match(lines, names)
     # In class folders, a photo is relabelled by moving it. Its pin follows its file name.
-    loose = {row: posixpath.basename(names[row]) for row in np.flatnonzero(sides == OPEN)}
+    loose = {row: posixpath.basename(names[row]) for row in np.flatnonzero(splits == OPEN)}
     uses = Counter(loose.values())
     for row, name in loose.items():
         if uses[name] == 1 and len(gone.get(name, ())) == 1:
-            (sides[row],) = gone[name]
-    return sides
+            (splits[row],) = gone[name]
+    return splits
 
 
 def _match(lines: list[Line], names: Sequence[str]) -> tuple[np.ndarray, dict[str, set[int]]]:
-    """The side of each image that a line names; and, by file name, those of images now gone."""
-    images, sides = Images(names), np.full(len(names), OPEN, np.int32)
+    """The split of each image that a line names; and, by file name, those of images now gone."""
+    images, splits = Images(names), np.full(len(names), OPEN, np.int32)
     first: dict[int, Line] = {}
     gone: dict[str, set[int]] = {}
     for line in lines:
-        image, side = line.cells["image"], SPLITS.index(str(cells.split_name(line.cells["split"])))
+        image, split = line.cells["image"], SPLITS.index(str(cells.split_name(line.cells["split"])))
         try:
             row = images.find(image)
         except BadRow as misfit:
             if misfit.args[0] == "ambiguous_file":
                 raise UserError(f"{line.place}: {misfit.args[1]}.") from None
-            gone.setdefault(posixpath.basename(image), set()).add(side)
+            gone.setdefault(posixpath.basename(image), set()).add(split)
             continue
-        if sides[row] not in (OPEN, side):
+        if splits[row] not in (OPEN, split):
             raise UserError(
-                f"{line.place} pins {names[row]} to {SPLITS[side]}, and {first[row].place} pins it "
-                f"to {SPLITS[sides[row]]}. Delete one of them."
+                f"{line.place} pins {names[row]} to {SPLITS[split]}, and {first[row].place} pins it "
+                f"to {SPLITS[splits[row]]}. Delete one of them."
             )
-        sides[row], first[row] = side, line
-    return sides, gone
+        splits[row], first[row] = split, line
+    return splits, gone
 
 
 def write_pins(pack: Pack, path: Path) -> Pinned:
-    """Add the pack's images. Lines that are there stay, so an image that returns has its side."""
+    """Add the pack's images. Lines that are there stay, so an image that returns has its split."""
     lines = read_pins(path)
     names = pack.names[: len(pack.names) - pack.unlabelled]
     pinned, prepared = _match(lines, names)[0], pack.index["split"][: len(names)]

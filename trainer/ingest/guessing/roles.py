@@ -180,8 +180,8 @@ def _pool_rows(profile: Profile, roles: Roles) -> None:
     names = [*roles.label, *roles.attributes]
     if len(names) != 1 or profile.kinds[names[0]] != "values":
         return
-    sides = [profile.columns[roles.split].codes] if roles.split else []  # they may share names
-    rows = np.stack([profile.images.codes, *sides, profile.columns[names[0]].codes])
+    splits = [profile.columns[roles.split].codes] if roles.split else []  # they may share names
+    rows = np.stack([profile.images.codes, *splits, profile.columns[names[0]].codes])
     labels = np.unique(np.unique(rows, axis=1)[:-1], axis=1, return_counts=True)[1]
     if (labels > 1).mean() >= 0.1:
         roles.label, roles.attributes, roles.kinds = [], names, {names[0]: "pooled"}

@@ -60,7 +60,7 @@ def without_unlabelled_leaks(
 
 
 def clusters_of(copies: np.ndarray, groups: np.ndarray) -> np.ndarray:
-    """Images share a unit when they are copies or in one group."""
+    """Images share a cluster when they are copies or in one group."""
     grouped = np.flatnonzero(groups != NO_GROUP)
     return joined(copies, np.stack([grouped, firsts(groups)[grouped]], axis=1))
 
@@ -74,45 +74,49 @@ def _made(
     clusters = clusters_of(data.copies.near, groups)
     _report_leaks(data, pins, clusters, audit)
     groups = np.where(groups == NO_GROUP, np.arange(len(groups)), firsts(groups))
-    sides = _spread(pins, clusters, data.copies, groups)
-    clusters = clusters * (1 + len(SPLITS)) + sides - OPEN  # pins may cut a unit in parts
+    splits = _spread(pins, clusters, data.copies, groups)
+    clusters = clusters * (1 + len(SPLITS)) + splits - OPEN  # pins may cut a cluster in parts
     keys = [data.entries[row].group or data.entries[row].name for row in np.flatnonzero(free)]
     shares = (params.val, 0.0 if test_is_given else params.test)
-    made = make_split(data.labels[free], clusters[free], keys, shares, params.seed, sides[free])
+    made = make_split(data.labels[free], clusters[free], keys, shares, params.seed, splits[free])
     if TRAIN not in made:
         raise UserError("curation/split.csv leaves no image for train. Delete some of its lines.")
     return made
 
 
-def _spread(pins: np.ndarray, units: np.ndarray, copies: Copies, groups: np.ndarray) -> np.ndarray:
-    """Give each image the side of those it is tied to. Where ties disagree, a copy's is the closer.
+def _spread(
+    pins: np.ndarray, clusters: np.ndarray, copies: Copies, groups: np.ndarray
+) -> np.ndarray:
+    """Give each image the split of those it is tied to. Where ties disagree, a copy's wins.
 
     A group that straddles the split already decides last, so that it breaks no other.
     """
-    sides = pins
-    for sets, if_whole in ((units, True), (copies.exact, False), (copies.near, False)):
-        sides = np.where(sides == OPEN, _side_of_set(sets, sides, if_whole), sides)
+    splits = pins
+    for sets, if_whole in ((clusters, True), (copies.exact, False), (copies.near, False)):
+        splits = np.where(splits == OPEN, _split_of_set(sets, splits, if_whole), splits)
     while True:
         for if_whole in (True, False):
-            offered = np.where(sides == OPEN, _side_of_set(groups, sides, if_whole), OPEN)
+            offered = np.where(splits == OPEN, _split_of_set(groups, splits, if_whole), OPEN)
             if (offered != OPEN).any():
-                sides = np.where(sides == OPEN, _side_of_set(copies.near, offered, False), sides)
+                splits = np.where(
+                    splits == OPEN, _split_of_set(copies.near, offered, False), splits
+                )
                 break
         else:
-            return sides
+            return splits
 
 
-def _side_of_set(sets: np.ndarray, sides: np.ndarray, if_whole: bool) -> np.ndarray:
-    """For each image, the first side that its set has, or OPEN; with `if_whole`, the only one."""
-    placed = sides != OPEN
-    low, high = np.full(len(sides), len(SPLITS)), np.full(len(sides), OPEN)
-    np.minimum.at(low, sets[placed], sides[placed])
-    np.maximum.at(high, sets[placed], sides[placed])
+def _split_of_set(sets: np.ndarray, splits: np.ndarray, if_whole: bool) -> np.ndarray:
+    """For each image, the first split that its set has, or OPEN; with `if_whole`, the only one."""
+    placed = splits != OPEN
+    low, high = np.full(len(splits), len(SPLITS)), np.full(len(splits), OPEN)
+    np.minimum.at(low, sets[placed], splits[placed])
+    np.maximum.at(high, sets[placed], splits[placed])
     return np.where(low == high if if_whole else high != OPEN, low, OPEN)[sets]
 
 
 def _report_leaks(data: Dataset, pins: np.ndarray, clusters: np.ndarray, audit: Audit) -> None:
-    seen: dict[int, dict[int, str]] = {}  # unit: a pinned image of it in each split
+    seen: dict[int, dict[int, str]] = {}  # cluster: a pinned image of it in each split
     for row in np.flatnonzero(pins != OPEN).tolist():
         seen.setdefault(int(clusters[row]), {}).setdefault(int(pins[row]), data.entries[row].name)
     for images in seen.values():

@@ -1,8 +1,8 @@
 """A seeded split that is stratified, keeps groups whole, and hardly moves as images are added.
 
-Images that must stay together form a unit, and a hash of its name gives each unit a fixed place
-in a queue. Labels are served in turn, the rarest first: each takes what it still lacks for test
-from the front of the queue, and for val from the back. A new image moves only a unit at such a cut.
+Images that must stay together form a cluster, and a hash of its name gives it a fixed place in a
+queue. Labels are served in turn, the rarest first: each takes what it still lacks for test from
+the front of the queue, and for val from the back. A new image moves only a cluster at such a cut.
 """
 
 import hashlib
@@ -14,7 +14,7 @@ from ...core.labels import UNKNOWN
 
 TRAIN, VAL, TEST = range(3)
 OPEN = -1
-_FEW_CLUSTERS = 5  # from this many on, a label gets at least one unit in each split
+_FEW_CLUSTERS = 5  # from this many on, a label gets at least one cluster in each split
 
 
 def make_split(
@@ -25,9 +25,9 @@ def make_split(
     seed: int,
     pinned: np.ndarray | int = OPEN,
 ) -> np.ndarray:
-    """A split for each image. `clusters` numbers the units, and `keys` names them.
+    """A split for each image. `clusters` numbers the clusters, and `keys` names them.
 
-    Shares are (val, test). `pinned` gives the splits that are settled, the same throughout a unit.
+    Shares are (val, test). `pinned` gives the settled splits, the same throughout a cluster.
     """
     clusters = np.unique(clusters, return_inverse=True)[1]
     places = _places(clusters, keys, seed)
@@ -47,7 +47,7 @@ def make_split(
 
 
 def _places(clusters: np.ndarray, keys: Sequence[str], seed: int) -> np.ndarray:
-    """Each unit's place in the queue, from 0 to 1."""
+    """Each cluster's place in the queue, from 0 to 1."""
     first: dict[int, str] = {}
     for cluster, key in zip(clusters.tolist(), keys, strict=True):
         first[cluster] = min(key, first.get(cluster, key))
@@ -75,7 +75,7 @@ def _by_value(column: np.ndarray) -> list[np.ndarray]:
 def _draw(
     splits: np.ndarray, queue: np.ndarray, places: np.ndarray, shares: tuple[float, float]
 ) -> None:
-    """Too few units to divide: their places decide, since rounding would err alike for all."""
+    """Too few clusters to divide: their places decide, since rounding would err alike for all."""
     free = queue[splits[queue] == OPEN]
     splits[free] = TRAIN
     splits[free[places[free] < shares[1]]] = TEST
@@ -87,7 +87,7 @@ def _draw(
 def _serve(
     splits: np.ndarray, queue: np.ndarray, weights: np.ndarray, shares: tuple[float, float]
 ) -> None:
-    """Decide the open units of one label. Train always keeps one of them."""
+    """Decide the open clusters of one label. Train always keeps one of them."""
     total = int(weights.sum())
     for split, share, step in ((TEST, shares[1], 1), (VAL, shares[0], -1)):
         if not share:
