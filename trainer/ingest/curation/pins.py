@@ -69,8 +69,8 @@ def _match(lines: list[Line], names: Sequence[str]) -> tuple[np.ndarray, dict[st
             continue
         if splits[row] not in (OPEN, split):
             raise UserError(
-                f"{line.place} pins {names[row]} to {SPLITS[split]}, and {first[row].place} pins it "
-                f"to {SPLITS[splits[row]]}. Delete one of them."
+                f"{line.place} pins {names[row]} to {SPLITS[split]}, and {first[row].place} pins "
+                f"it to {SPLITS[splits[row]]}. Delete one of them."
             )
         splits[row], first[row] = split, line
     return splits, gone
