@@ -11,7 +11,7 @@ from ..scoring.ratios import percent, ratio
 from .objective import Objective
 from .step import StepResult
 
-_UPDATES_COUNTED_AT_ONCE = 32
+_UPDATES_COUNTED_AT_ONCE, _MOST_LOGITS_HELD = 32, 1 << 22
 
 
 class Meter:
@@ -39,7 +39,8 @@ class Meter:
         self._add("labelled", result.labelled)
         self._labels += [batch.labels for batch in update.batches]
         self._logits.append(result.logits)
-        if len(self._logits) == _UPDATES_COUNTED_AT_ONCE:
+        held = len(self._logits)
+        if held == _UPDATES_COUNTED_AT_ONCE or held * result.logits.size > _MOST_LOGITS_HELD:
             self._count()
 
     def _count(self) -> None:

@@ -16,6 +16,8 @@ from ..models.store import load_model
 from ..pack.reader import Pack
 from ..runtime.precision import FLOAT32
 from ..runtime.process_group import ProcessGroup
+from ..scoring.blocks import joined
+from ..scoring.memory import require_memory
 from .config import TrainParams
 
 _KEY = "train.distill.teacher"
@@ -133,12 +135,18 @@ def teacher_logits(
 
     They come through the feature cache, so a resume or another student does not ask again.
     """
+    images, outputs = len(pack.rows("train")), pack.space.width
+    require_memory(
+        4 * images * outputs,
+        f"{_KEY}: keeping its {outputs:,} outputs for each of {images:,} training images",
+        "Train on fewer images or labels, or without a teacher.",
+    )
     card, network = load_model(teacher.folder)
     features = frozen_features(
         card, network, pack, {"train": FLOAT32}, params.batch_size, workers, group, cache_gb
     )["train"]
     logits = infer(network.classify, chunks(features, _ROWS_AT_ONCE))
-    return np.concatenate([part[:, teacher.sources] / teacher.divisors for part in logits])
+    return joined((part[:, teacher.sources] / teacher.divisors for part in logits), images)
 
 
 def with_teacher(make_batch: MakeBatch, train_rows: np.ndarray, logits: np.ndarray) -> MakeBatch:

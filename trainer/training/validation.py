@@ -5,14 +5,17 @@ from collections.abc import Callable, Iterator, Mapping
 import numpy as np
 
 from ..core.errors import UserError, listed
-from ..core.labels import LabelSpace
+from ..core.labels import UNKNOWN, LabelSpace
 from ..core.params import MetricPart
 from ..core.plugins import is_plugin
 from ..inference.loop import chunks
 from ..runtime.process_group import ProcessGroup
+from ..scoring.blocks import block_rows, joined, row_blocks
+from ..scoring.brief import TOP, Brief
 from ..scoring.custom import CustomMetrics
 from ..scoring.headline import headline
-from ..scoring.outcome import judge, plain_loss, to_probabilities
+from ..scoring.memory import require_memory
+from ..scoring.outcome import Outcome, find_attributes, plain_loss, to_probabilities
 from .config import TrainParams
 
 # From batches of positions in the val split to their logits, under the network's present weights.
@@ -38,7 +41,13 @@ class Validator:
                 name += "_"
             parts[name], chosen = MetricPart(type=chosen), name
         self._custom = CustomMetrics(parts, "train.metrics")
-        possible = ["loss", *headline(judge(space, labels, np.zeros((len(labels), space.width))))]
+        if self._custom:
+            require_memory(
+                8 * len(labels) * space.width,
+                f"Giving your own metric {len(labels):,} val images' {space.width:,} probabilities",
+                "Give val fewer images, or take it out of train.metrics and train.select_by.",
+            )
+        possible = ["loss", *headline(_Accumulator(space, labels).outcome())]
         self.selected = [chosen]
         if chosen == "auto":
             self.selected = [key for key in ("acc1", "ma") if key in possible] or ["loss"]
@@ -62,21 +71,70 @@ class Validator:
 
     def __call__(self, should_stop: Callable[[], bool]) -> dict[str, float] | None:
         """Collective. The metrics, or None if any process was asked to stop meanwhile."""
-        # Each process fills in its own batches, so the sum holds every image exactly once.
-        logits = np.zeros((len(self._labels), self._space.width), np.float32)
-        mine = chunks(np.arange(len(logits)), self._batch_size)[
-            self._group.rank :: self._group.world_size
-        ]
-        stopped = False
-        for positions, values in zip(mine, self._logits(mine), strict=True):
-            logits[positions] = values
-            if stopped := should_stop():
-                break
-        if self._group.all_reduce_array(np.array([stopped], np.int64))[0]:
-            return None
-        logits = self._group.all_reduce_array(logits)
-        if not np.isfinite(logits).all():
-            raise UserError("The model's outputs on val are not finite. Lower train.lr.")
-        outcome = judge(self._space, self._labels, to_probabilities(self._space, logits))
-        loss = round(plain_loss(self._space, self._labels, logits), 6)
-        return {"loss": loss, **headline(outcome), **self._custom(outcome)}
+        group, size, width = self._group, self._batch_size, self._space.width
+        positions, one_round = np.arange(len(self._labels)), size * group.world_size
+        computed = self._logits(chunks(positions, size)[group.rank :: group.world_size])
+        seen = _Accumulator(self._space, self._labels, keeps_classes=bool(self._custom))
+        for block in chunks(positions, one_round * max(1, block_rows(width) // one_round)):
+            # Each process fills in its own batches, so the sum holds every image exactly once.
+            logits, stopped = np.zeros((len(block), width), np.float32), False
+            for batch in chunks(logits, size)[group.rank :: group.world_size]:
+                batch[:] = next(computed)
+                if stopped := should_stop():
+                    break
+            if group.all_reduce_array(np.array([stopped], np.int64))[0]:
+                return None
+            logits = group.all_reduce_array(logits)
+            if not np.isfinite(logits).all():
+                raise UserError("The model's outputs on val are not finite. Lower train.lr.")
+            for rows in row_blocks(logits):
+                seen.add(block[rows], logits[rows])
+        outcome = seen.outcome()
+        return {"loss": round(seen.loss(), 6), **headline(outcome), **self._custom(outcome)}
+
+
+class _Accumulator:
+    """What the scores need of the val split's logits, which may not fit in memory all at once.
+
+    That is a few numbers an image for the class, and every attribute output, since mAP ranks them.
+    """
+
+    def __init__(self, space: LabelSpace, labels: np.ndarray, keeps_classes: bool = False) -> None:
+        """`keeps_classes` keeps every class's probability too, for a user's metric."""
+        self._space, self._labels, images = space, labels, len(labels)
+        self._classes = LabelSpace(space.classes)
+        self._attributes = LabelSpace((), space.attributes)
+        self._top, self._class_loss = np.full((images, TOP), UNKNOWN), 0.0
+        self._class_probability = np.empty((images, len(space.classes))) if keeps_classes else None
+        self._attribute_logits = np.zeros((images, self._attributes.width), np.float32)
+
+    def add(self, rows: np.ndarray, logits: np.ndarray) -> None:
+        """The logits of the images at these positions."""
+        classes, self._attribute_logits[rows] = np.split(logits, [self._classes.width], axis=1)
+        probability, label = to_probabilities(self._classes, classes), self._labels[rows, :1]
+        self._top[rows] = Brief.of(self._classes, [probability]).top
+        self._class_loss += plain_loss(self._classes, label, classes) * _known(label)
+        if self._class_probability is not None:
+            self._class_probability[rows] = probability
+
+    def loss(self) -> float:
+        of_class = self._class_loss / max(_known(self._labels[:, 0]), 1)
+        return of_class + plain_loss(self._attributes, self._labels, self._attribute_logits)
+
+    def outcome(self) -> Outcome:
+        attributes, logits = self._attributes, self._attribute_logits
+        blocks = (to_probabilities(attributes, logits[rows]) for rows in row_blocks(logits))
+        probability = joined(blocks, len(logits))
+        return Outcome(
+            space=self._space,
+            label=self._labels[:, 0],
+            top=self._top,
+            truth=attributes.attribute_truth(self._labels),
+            found=find_attributes(attributes, probability, 0.5),
+            probability=probability,
+            class_probability=self._class_probability,
+        )
+
+
+def _known(labels: np.ndarray) -> int:
+    return int((labels != UNKNOWN).sum())
