@@ -93,16 +93,17 @@ def test_a_damaged_checkpoint_falls_back_to_the_one_before(trial, capsys, file, 
 
 def test_a_full_disk_is_a_clear_error_and_keeps_the_last_checkpoint(trial, monkeypatch):
     run = interrupt(trial(), 3)
-    before, write = checkpoints(run), Path.write_bytes
+    before, real_open = checkpoints(run), Path.open
 
-    def fill_up(path, data):
-        if path.name == "optimizer.safetensors":
-            write(path, data[:10])
+    def fill_up(path, mode="r", *args, **kwargs):
+        file = real_open(path, mode, *args, **kwargs)
+        if path.name == "optimizer.safetensors" and mode == "wb":
+            file.close()
             raise OSError(errno.ENOSPC, "No space left on device")
-        return write(path, data)
+        return file
 
     with monkeypatch.context() as patch:
-        patch.setattr(Path, "write_bytes", fill_up)
+        patch.setattr(Path, "open", fill_up)
         with pytest.raises(UserError, match=r"disk is full.*last good checkpoint is kept"):
             run.run()
     assert list(run.folder.glob("runs/*/checkpoints/*")) == before

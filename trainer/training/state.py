@@ -77,6 +77,8 @@ class TrainState:
     def snapshot(self) -> Snapshot:
         self._check_constants()
         moments = {key: value.numpy() for key, value in self.optimizer.state_dict().items()}
+        if moments:
+            self._restored_moments = {}
         tensors = {
             "model": self.parameters.split(self.parameters.read()),
             # Until its first step, Paddle 2.6's optimizer does not give back what it was given.

@@ -58,6 +58,7 @@ def train(job: Job, group: ProcessGroup, stop: StopRequest) -> None:
         setting = Setting(job, group, pack, card, teacher, inputs, folder, log)
         try:
             run = assemble(setting, network, _shared(snapshot, group), stop, stack)
+            del snapshot  # several times the weights' size
             with stop.deferred():
                 fit(run)
         except MemoryError:
