@@ -3,6 +3,7 @@
 import json
 import shutil
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import paddle
@@ -125,6 +126,29 @@ def test_a_student_counts_what_its_teacher_saw_as_seen(trial, teacher, capsys):
     student = trial(pack=pack, epochs=1, **TAUGHT).run()
     assert "The teacher trained on 9 val images" in capsys.readouterr().out
     assert np.array_equal(read_trained_on(student.folder / "model"), read_trained_on(teacher))
+
+
+@pytest.mark.parametrize("weights", [TEACHER, TEACHER / "weights.safetensors"])
+def test_a_fine_tuned_model_counts_what_its_start_saw_as_seen(trial, teacher, weights):
+    pack = repacked(lambda n, row: [row[0], "val", *row[2:]] if n < 9 else row)
+    tuned = trial({"pretrained": weights.as_posix()}, pack=pack, epochs=1).run()
+    assert np.array_equal(read_trained_on(tuned.folder / "model"), read_trained_on(teacher))
+
+
+def test_resume_from_refuses_a_change_of_teacher(trial, teacher):
+    student = trial(**TAUGHT)
+    with pytest.raises(Interrupted):
+        student.run(StopAfter(3))
+    (folder,) = student.folder.glob("runs/*-1")
+    student.train |= {"distill": {}, "resume_from": f"runs/{folder.name}"}
+    with pytest.raises(UserError, match=r"had other train\.distill\.teacher \(was 'data"):
+        student.run()
+
+
+def test_a_teacher_whose_outputs_cannot_fit_is_refused(trial, teacher, monkeypatch):
+    monkeypatch.setattr("psutil.virtual_memory", lambda: SimpleNamespace(total=1000))
+    with pytest.raises(UserError, match="7 outputs for each of 70 training images needs over"):
+        trial(**TAUGHT).run()
 
 
 def test_outputs_are_matched_by_name_and_take_the_releases_temperature(teacher):

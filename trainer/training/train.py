@@ -12,7 +12,7 @@ from ..core.errors import Interrupted, UserError
 from ..core.files import value_digest
 from ..core.splits import SPLITS
 from ..core.yaml12 import dump_yaml
-from ..models.card import Card, read_trained_on
+from ..models.card import WEIGHTS_FILE, Card, read_trained_on
 from ..pack.reader import Pack
 from ..runtime.config import runs_folder
 from ..runtime.device import describe_device, on_gpu, out_of_memory_advice
@@ -77,10 +77,13 @@ def train(job: Job, group: ProcessGroup, stop: StopRequest) -> None:
 def _trained_on(setting: Setting) -> np.ndarray:
     """Digests of the images that the model learnt from: itself, or through an earlier model."""
     pack, model = setting.pack, setting.job.model
+    earlier = Path(model.pretrained or "")
+    if earlier.name == WEIGHTS_FILE:
+        earlier = earlier.parent
     seen = [
         pack.image_digests[pack.rows("train")],
         setting.teacher.trained_on if setting.teacher else None,
-        read_trained_on(Path(str(model.pretrained))) if model.local_weights else None,
+        read_trained_on(earlier) if model.local_weights else None,
     ]
     return np.concatenate([digests for digests in seen if digests is not None])
 

@@ -22,7 +22,10 @@ _FIXED = (
     "train.optimizer.type",
     "train.fast_paths",
     "train.select_by",
+    "train.distill.teacher",
+    "teacher",
 )
+_ABSENT_IN_OLDER_RUNS = {"train.fast_paths": True, "train.distill.teacher": None}
 
 
 def named_checkpoint(resume_from: str | None) -> Path | None:
@@ -64,9 +67,9 @@ def starting_point(
 
 
 def _check_continues(snapshot: Snapshot, inputs: dict[str, Any]) -> None:
-    before, now = {"train.fast_paths": True} | flatten(snapshot.about["inputs"]), flatten(inputs)
+    before, now = _ABSENT_IN_OLDER_RUNS | flatten(snapshot.about["inputs"]), flatten(inputs)
     changed = [
-        key if key in ("data", "weights") else f"{key} (was {before[key]!r})"
+        key if key in ("data", "weights", "teacher") else f"{key} (was {before[key]!r})"
         for key in before
         if key in now
         and before[key] != now[key]
