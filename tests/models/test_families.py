@@ -12,7 +12,7 @@ from trainer.core.errors import Interrupted, UserError
 from trainer.core.params import parse_section
 from trainer.doctor.trial import StopAfter, make_pack
 from trainer.models.backbones.build import layers_by_depth
-from trainer.models.backbones.outputs import feature_map, features_by_depth
+from trainer.models.backbones.outputs import features_by_depth
 from trainer.models.config import ModelParams
 from trainer.models.layout import set_channels_last, suits_channels_last
 from trainer.models.store import weights_of
@@ -56,15 +56,14 @@ def test_it_trains_past_its_frozen_blocks_resumes_and_exports(kind, trial, few, 
 def test_its_last_depth_is_its_output_in_either_layout(kind):
     backbone = small(kind).backbone
     images = paddle.to_tensor(np.random.default_rng(0).normal(size=(2, 3, 36, 32)), "float32")
-    depths, maps = features_by_depth(backbone, images), feature_map(backbone, images)
+    depths = features_by_depth(backbone, images)
     assert len(depths) > 1 and np.array_equal(depths[-1].numpy(), backbone(images).numpy())
-    assert maps.ndim == 4 and maps.shape[3] >= 16
     assert suits_channels_last(backbone, False) == (not kind.startswith(("swin", "dinov2")))
     if suits_channels_last(backbone, False):
         set_channels_last(backbone)
         turned = images.transpose([0, 2, 3, 1])
-        found = [*features_by_depth(backbone, turned), feature_map(backbone, turned)]
-        for ours, expected in zip(found, [*depths, maps], strict=True):
+        found = features_by_depth(backbone, turned)
+        for ours, expected in zip(found, depths, strict=True):
             np.testing.assert_allclose(ours, expected, atol=1e-4 * float(expected.abs().max()))
 
 

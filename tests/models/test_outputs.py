@@ -1,4 +1,4 @@
-"""Features by depth and the last map, against the outputs of the backbones' own blocks."""
+"""Features by depth, against the outputs of the backbones' own blocks."""
 
 import numpy as np
 import paddle
@@ -7,20 +7,20 @@ import pytest
 from tests.models.test_backbones import SMALL, build
 from trainer.core.errors import UserError
 from trainer.core.params import parse_section
-from trainer.models.backbones.outputs import feature_map, features_by_depth
+from trainer.models.backbones.outputs import features_by_depth
 from trainer.models.config import ModelParams
 from trainer.models.layout import set_channels_last, suits_channels_last
 
 SIZE = (64, 96)
-# Each with the widths of its depths, and the grid of its last map.
+# Each with the widths of its depths.
 KINDS = [
-    ("convnet", {}, [16, 32, 64, 2048], [8, 12]),
-    ("resnet18", {}, [64, 128, 256, 512], [2, 3]),
-    ("mobilenet_v1", {"scale": 0.25}, [32, 64, 128, 256], [2, 3]),
-    ("mobilenet_v2", {"scale": 0.35}, [8, 16, 32, 1280], [2, 3]),
-    ("mobilenet_v3_small", {"scale": 0.5}, [8, 16, 24, 288], [2, 3]),
-    ("vit_tiny", SMALL | {"depth": 4}, [16] * 8, [8, 12]),
-    ("dinov2_small", SMALL | {"pool": "mean"}, [16] * 4, [8, 12]),
+    ("convnet", {}, [16, 32, 64, 2048]),
+    ("resnet18", {}, [64, 128, 256, 512]),
+    ("mobilenet_v1", {"scale": 0.25}, [32, 64, 128, 256]),
+    ("mobilenet_v2", {"scale": 0.35}, [8, 16, 32, 1280]),
+    ("mobilenet_v3_small", {"scale": 0.5}, [8, 16, 24, 288]),
+    ("vit_tiny", SMALL | {"depth": 4}, [16] * 8),
+    ("dinov2_small", SMALL | {"pool": "mean"}, [16] * 4),
 ]
 
 
@@ -28,18 +28,17 @@ def images():
     return paddle.to_tensor(np.random.default_rng(0).normal(size=(2, 3, *SIZE)), "float32")
 
 
-@pytest.mark.parametrize(("kind", "args", "widths", "grid"), KINDS, ids=[k[0] for k in KINDS])
-def test_the_last_depth_is_the_plain_output_in_either_layout(kind, args, widths, grid):
+@pytest.mark.parametrize(("kind", "args", "widths"), KINDS, ids=[k[0] for k in KINDS])
+def test_the_last_depth_is_the_plain_output_in_either_layout(kind, args, widths):
     backbone = build(kind, args, size=SIZE)[1].backbone
-    depths, maps = features_by_depth(backbone, images()), feature_map(backbone, images())
+    depths = features_by_depth(backbone, images())
     assert [depth.shape for depth in depths] == [[2, width] for width in widths]
     assert np.array_equal(depths[-1].numpy(), backbone(images()).numpy())
-    assert maps.shape[:3] == [2, *grid]
     if suits_channels_last(backbone, repeatable=False):
         set_channels_last(backbone)
         turned = images().transpose([0, 2, 3, 1])
-        found = [*features_by_depth(backbone, turned), feature_map(backbone, turned)]
-        for ours, expected in zip(found, [*depths, maps], strict=True):
+        found = features_by_depth(backbone, turned)
+        for ours, expected in zip(found, depths, strict=True):
             np.testing.assert_allclose(ours, expected, atol=1e-4 * float(expected.abs().max()))
 
 

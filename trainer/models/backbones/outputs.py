@@ -1,4 +1,4 @@
-"""What a backbone gives besides its features. Each takes normalised pixels, in one pass."""
+"""A backbone's features at several depths, from normalised pixels and in one pass."""
 
 import paddle
 from paddle import nn
@@ -15,11 +15,3 @@ def features_by_depth(backbone: nn.Layer, pixels: paddle.Tensor) -> list[paddle.
             "[images, width], or set model.features: last."
         )
     return backbone.features_by_depth(pixels)
-
-
-def feature_map(backbone: nn.Layer, pixels: paddle.Tensor) -> paddle.Tensor | None:
-    """The last maps or patch tokens, as [images, rows, columns, channels] in either layout.
-
-    None for a user's backbone that has no method of this name.
-    """
-    return backbone.feature_map(pixels) if hasattr(backbone, "feature_map") else None

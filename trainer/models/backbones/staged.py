@@ -1,4 +1,4 @@
-"""What follows from a backbone's stages: its features by depth, and its last map."""
+"""What follows from a backbone's stages: its features, and those of several depths."""
 
 import paddle
 from paddle import nn
@@ -31,10 +31,6 @@ class Staged(LaidOut):
     def features_by_depth(self, images: paddle.Tensor) -> list[paddle.Tensor]:
         stages = self.stage_maps(images)[-_DEPTHS:]
         return [self.averaged(maps) for maps in stages[:-1]] + [self.pooled(stages[-1])]
-
-    def feature_map(self, images: paddle.Tensor) -> paddle.Tensor:
-        maps = self.stage_maps(images)[-1]
-        return maps.transpose([0, 2, 3, 1]) if self.data_format == "NCHW" else maps
 
 
 def run_stages(layers: list[nn.Layer], maps: paddle.Tensor) -> list[paddle.Tensor]:

@@ -126,7 +126,3 @@ class ViT(nn.Layer):
         if self._pool == "token":
             return [self.norm(patches).mean(axis=1), first]
         return [first, self.norm(patches.mean(axis=1))]
-
-    def feature_map(self, images: paddle.Tensor) -> paddle.Tensor:
-        patches = self.norm(self._patches(self.blocks(self.embed(images))))
-        return patches.reshape([0, *self._grid, patches.shape[-1]])

@@ -32,7 +32,7 @@ class Family:
     `types` gives each `model.type` its own defaults for the schema `args`.
 
     `build` gives an nn.Layer from normalised [images, 3, height, width] to [images, features],
-    with `blocks` in the order of the forward pass and the methods in backbones/outputs.py.
+    with `blocks` in the order of the forward pass and the method `features_by_depth`.
 
     `read_config` gives the type and the args that a config states, or None for another family's.
     Two networks can have tensors of the same names and shapes and yet compute different things,
