@@ -99,7 +99,7 @@ def test_a_machine_that_is_killed_stops_the_other(tmp_path, tiny_pack):
     wait_for(lambda: not any(node.survivors() for node in nodes), 10)
 
 
-def test_a_killed_worker_stops_the_team_with_the_cause(tmp_path, tiny_pack):
+def test_a_killed_worker_stops_all_with_the_cause(tmp_path, tiny_pack):
     project = Project.create(tmp_path / "p", tiny_pack, train=CPU_TEAM | ENDLESS)
     process = project.start()
     wait_for(lambda: "epoch 2/" in project.log() or process.poll() is not None)
@@ -112,7 +112,7 @@ def test_a_killed_worker_stops_the_team_with_the_cause(tmp_path, tiny_pack):
     assert not project.survivors()
 
 
-def test_a_bad_loss_stops_the_team_and_is_told_once(tmp_path, tiny_pack):
+def test_a_bad_loss_stops_all_and_is_told_once(tmp_path, tiny_pack):
     wild = {"lr": 1e30, "clip_norm": None, "optimizer": {"type": "SGD"}}
     project = Project.create(tmp_path / "p", tiny_pack, train=CPU_TEAM | wild)
     process = project.start()

@@ -28,10 +28,11 @@ class DistributedGroup(ProcessGroup):
 
     def broadcast(self, data: bytes) -> bytes:
         # As tensors, because Paddle's object collectives would unpickle what the network sends.
-        length = int(self.all_reduce_array(np.array([len(data) * self.is_main], np.int64))[0])
+        own = data if self.is_main else b""
+        length = int(self.all_reduce_array(np.array([len(own)], np.int64))[0])
         if length == 0:
             return b""
-        padded = (data if self.is_main else b"").ljust(length + -length % 4, b"\0")
+        padded = own.ljust(length + -length % 4, b"\0")
         tensor = paddle.to_tensor(np.frombuffer(padded, np.int32))
         distributed.broadcast(tensor, src=0)
         return bytes(tensor.numpy().tobytes()[:length])

@@ -19,12 +19,7 @@ from ..runtime.config import RuntimeParams
 from ..runtime.stopping import StopRequest
 from .launcher import interface_of, launcher_command
 from .watchdog import Watchdog
-from .worker import (
-    FOLDER_VARIABLE,
-    MEMORY_VARIABLE,
-    PARENT_VARIABLE,
-    die_with_parent,
-)
+from .worker import FOLDER_VARIABLE, MEMORY_VARIABLE, PARENT_VARIABLE, die_with_parent
 
 Process = subprocess.Popen[bytes]
 
@@ -126,9 +121,8 @@ def _cause(processes: list[Process], folder: Path) -> UserError:
                 "Run the same command again to carry on from the last checkpoint."
             )
     for failure in sorted(folder.glob("failure-*")):
-        return (Interrupted if failure.suffix == ".stopped" else UserError)(
-            failure.read_text("utf-8")
-        )
+        kind = Interrupted if failure.suffix == ".stopped" else UserError
+        return kind(failure.read_text("utf-8"))
     return UserError("A training process ended without saying why. See its output above.")
 
 

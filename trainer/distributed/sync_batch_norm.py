@@ -13,7 +13,7 @@ from typing import Any
 import paddle
 from paddle import nn
 
-from ..models.network import without_amp
+from ..models.head import without_amp
 from ..runtime.device import on_gpu
 from ..runtime.process_group import ProcessGroup
 

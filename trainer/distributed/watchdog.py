@@ -42,16 +42,18 @@ class Watchdog:
             _notice_silence(peer)
 
     def announce(self, failure: UserError | None) -> None:
-        kind = (
-            _DONE if failure is None else _STOPPED if isinstance(failure, Interrupted) else _FAILED
-        )
+        kind = _DONE
+        if failure is not None:
+            kind = _STOPPED if isinstance(failure, Interrupted) else _FAILED
         for peer in self._peers:
             with suppress(OSError):
                 peer.sendall(kind + str(failure or "").encode())
 
     def news(self, wait: float = 0.0) -> UserError | None:
         """Another machine's failure, if there has been one."""
-        for peer in select.select(self._peers, [], [], wait)[0] if self._peers else ():
+        if not self._peers:
+            return None
+        for peer in select.select(self._peers, [], [], wait)[0]:
             try:
                 data = peer.recv(1 << 16)
             except OSError:

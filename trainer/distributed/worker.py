@@ -18,7 +18,7 @@ from pathlib import Path
 from ..core.errors import Interrupted, explain
 from ..runtime.stopping import StopRequest
 
-FOLDER_VARIABLE = "OARLOCK_TEAM_FOLDER"
+FOLDER_VARIABLE = "OARLOCK_WORKERS_FOLDER"
 PARENT_VARIABLE = "OARLOCK_PARENT"
 MEMORY_VARIABLE = "OARLOCK_SHARED_MEMORY"
 _PR_SET_PDEATHSIG = 1

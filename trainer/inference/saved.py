@@ -67,8 +67,16 @@ class PackModel:
 
     def cached_features(self, split: str) -> np.ndarray:
         """All that the head reads, for a whole split."""
-        how = {split: self.amp}, self.batch_size, self.workers, ProcessGroup(), self.cache_gb
-        return frozen_features(self.card, self.network, self.pack, *how)[split]
+        return frozen_features(
+            self.card,
+            self.network,
+            self.pack,
+            {split: self.amp},
+            self.batch_size,
+            self.workers,
+            ProcessGroup(),
+            self.cache_gb,
+        )[split]
 
     def heat_maps(self, rows: list[int], answers: list[tuple[Span, int]]) -> list[np.ndarray] | str:
         return heat_maps(self.card, self.network, [self.pack.image(row) for row in rows], answers)

@@ -67,9 +67,8 @@ def binary_focal(
 ) -> paddle.Tensor:
     """`alpha` weighs the positives, and 1 - alpha the negatives."""
     positive, negative = (1.0, 1.0) if alpha is None else (alpha, 1 - alpha)
-    return positive * targets * _missed(logits, gamma) + negative * (1 - targets) * _missed(
-        -logits, gamma
-    )
+    of_positives = positive * targets * _missed(logits, gamma)
+    return of_positives + negative * (1 - targets) * _missed(-logits, gamma)
 
 
 def class_balanced(

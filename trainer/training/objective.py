@@ -100,13 +100,7 @@ class Objective:
         self.weights = weights / 2 if rival else weights
         self._distillation, self._heads = distillation, len(heads)
         self._columns = [[span.column for span in spans[name]] for name in terms]
-        self._pieces = [
-            [
-                _piece(name, term, group, train_labels)
-                for group in ([spans[name]] if name == "binary" else [[s] for s in spans[name]])
-            ]
-            for name, term in terms.items()
-        ]
+        self._pieces = [_pieces(name, terms[name], spans[name], train_labels) for name in terms]
 
     def labelled(self, labels: np.ndarray) -> np.ndarray:
         """[terms]: how many of these images have a known cell in each term."""
@@ -169,6 +163,12 @@ def _check_aux(weights: dict[str, float], names: Sequence[str]) -> None:
             "train.loss.aux needs one weight for each auxiliary output of the backbone, which has "
             f"{listed(names, 20) or 'none, or is frozen'}. Write aux: {{{wanted}}}."
         )
+
+
+def _pieces(name: str, term: Term, spans: list[Span], labels: np.ndarray) -> list[_Piece]:
+    if name == "binary":
+        return [_piece(name, term, spans, labels)]
+    return [_piece(name, term, [span], labels) for span in spans]
 
 
 def _piece(name: str, term: Term, spans: list[Span], labels: np.ndarray) -> _Piece:

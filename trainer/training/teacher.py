@@ -68,11 +68,9 @@ def open_teacher(folder: Path, pack: Pack) -> Teacher:
             sources[output], divisors[output] = theirs[name].outputs[value], _temperature(card, own)
     if not taught:
         raise UserError(f"{_KEY}: {folder} knows none of this data's labels: {listed(untaught)}.")
-    notes = (
-        [f"The teacher does not know {listed(untaught)}: only labels teach that."]
-        if untaught
-        else []
-    )
+    notes = []
+    if untaught:
+        notes.append(f"The teacher does not know {listed(untaught)}: only labels teach that.")
     notes += _check_unseen(folder, seen, pack)
     digest = value_digest([file_digest(folder / name) for name in (CARD_FILE, WEIGHTS_FILE)])
     seen = np.zeros(0, np.uint64) if seen is None else seen

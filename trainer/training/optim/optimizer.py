@@ -71,9 +71,9 @@ def build_optimizer(
             entry["weight_decay"] = float(decay) if group.decays else 0.0
     args |= {"learning_rate": 0.0, "parameters": described}
     if not own:
-        return getattr(
-            flat_kernels if flat and params.type == "AdamW" else paddle.optimizer, params.type
-        )(**args)
+        if flat and params.type == "AdamW":
+            return flat_kernels.AdamW(**args)
+        return getattr(paddle.optimizer, params.type)(**args)
     optimizer = bind_plugin(params.type, args, "train.optimizer")()
     if not isinstance(optimizer, paddle.optimizer.Optimizer):
         raise UserError(

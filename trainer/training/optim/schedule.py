@@ -35,7 +35,8 @@ def multistep(now: Moment, milestones: list[float], gamma: float) -> float:
 def plateau(now: Moment, patience: int, factor: float, min_lr: float, watch: str) -> float:
     """Cut the rate whenever more than `patience` epochs in a row bring no new best."""
     lr, best, stale = now.peak, -math.inf, 0
-    for score in [-loss for loss in now.val_losses] if watch == "loss" else now.val_scores:
+    scores = [-loss for loss in now.val_losses] if watch == "loss" else now.val_scores
+    for score in scores:
         best, stale = (score, 0) if score > best else (best, stale + 1)
         if stale > patience:
             lr, stale = max(lr * factor, min_lr), 0
