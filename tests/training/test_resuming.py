@@ -93,17 +93,16 @@ def test_a_damaged_checkpoint_falls_back_to_the_one_before(trial, capsys, file, 
 
 def test_a_full_disk_is_a_clear_error_and_keeps_the_last_checkpoint(trial, monkeypatch):
     run = interrupt(trial(), 3)
-    before, real_open = checkpoints(run), Path.open
+    before, write = checkpoints(run), Path.write_bytes
 
-    def fill_up(path, mode="r", *args, **kwargs):
-        file = real_open(path, mode, *args, **kwargs)
-        if path.name == "optimizer.safetensors" and mode == "wb":
-            file.close()
+    def fill_up(path, data):
+        if path.name == "optimizer.safetensors":
+            write(path, data[:10])
             raise OSError(errno.ENOSPC, "No space left on device")
-        return file
+        return write(path, data)
 
     with monkeypatch.context() as patch:
-        patch.setattr(Path, "open", fill_up)
+        patch.setattr(Path, "write_bytes", fill_up)
         with pytest.raises(UserError, match=r"disk is full.*last good checkpoint is kept"):
             run.run()
     assert list(run.folder.glob("runs/*/checkpoints/*")) == before

@@ -1,19 +1,20 @@
 """Named arrays in safetensors files. No Paddle."""
 
-import json
 from collections.abc import Mapping
 from pathlib import Path
 
 import numpy as np
 from safetensors import SafetensorError, deserialize, safe_open
-from safetensors.numpy import load_file
+from safetensors.numpy import load_file, save
 
 from ..core.errors import UserError
 
 Tensors = dict[str, np.ndarray]
-# In the order in which safetensors lays them out.
-_NUMBERS = ["U64", "I64", "F64", "F32", "U32", "I32", "F16", "U16", "I16", "I8", "U8"]
-_TYPES = {name: f"<{name[0].lower()}{int(name[1:]) // 8}" for name in _NUMBERS} | {"BOOL": "?"}
+_TYPES = {
+    "BOOL": "?",
+    **{f"F{bits}": f"<f{bits // 8}" for bits in (16, 32, 64)},
+    **{f"{kind}{bits}": f"<{kind.lower()}{bits // 8}" for kind in "IU" for bits in (8, 16, 32, 64)},
+}
 
 
 def read_tensors(path: Path) -> Tensors:
@@ -47,17 +48,6 @@ def from_bfloat16(bits: np.ndarray) -> np.ndarray:
 
 
 def write_tensors(path: Path, tensors: Mapping[str, np.ndarray]) -> None:
-    """The bytes that safetensors' `save` gives.
-
-    That holds them twice in memory, and with its `save_file` a full disk is no OSError.
-    """
-    order, codes = [np.dtype(dtype) for dtype in _TYPES.values()], list(_TYPES)
-    header, end = {}, 0
-    for place, name in sorted((order.index(t.dtype), name) for name, t in tensors.items()):
-        start, end, shape = end, end + tensors[name].nbytes, tensors[name].shape
-        header[name] = {"dtype": codes[place], "shape": shape, "data_offsets": [start, end]}
-    text = json.dumps(header, separators=(",", ":"), ensure_ascii=False).encode()
-    text += b" " * (-len(text) % 8)
-    with path.open("wb") as file:
-        file.write(len(text).to_bytes(8, "little") + text)
-        file.writelines(tensors[name].ravel().data for name in header)
+    # Written by Python, so that a full disk is an ordinary OSError. safetensors reads an array's
+    # memory as it lies, so a transposed view must be copied first.
+    path.write_bytes(save({name: np.asarray(t, order="C") for name, t in tensors.items()}))

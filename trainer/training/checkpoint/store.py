@@ -11,8 +11,8 @@ from typing import Any
 from safetensors.numpy import load, save
 
 from ...core.errors import UserError
-from ...core.files import atomic_folder, check_version, file_digest, value_digest
-from ...models.tensors import Tensors, write_tensors
+from ...core.files import atomic_folder, check_version, value_digest
+from ...models.tensors import Tensors
 
 VERSION = 1
 _STATE = "state.json"
@@ -48,8 +48,9 @@ def write_checkpoint(folder: Path, snapshot: Snapshot) -> None:
     with atomic_folder(folder) as draft:
         checksums = {}
         for kind, tensors in snapshot.tensors.items():
-            write_tensors(draft / f"{kind}.safetensors", tensors)
-            checksums[kind] = file_digest(draft / f"{kind}.safetensors")
+            data = save(tensors)
+            (draft / f"{kind}.safetensors").write_bytes(data)
+            checksums[kind] = hashlib.sha256(data).hexdigest()
         state = {"format_version": VERSION, "about": snapshot.about, "tensors": checksums}
         (draft / _STATE).write_text(json.dumps(state | {"sha256": value_digest(state)}, indent=1))
 
