@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 
 from tests.support.commands import run
-from tests.support.made_model import write_images, write_model
+from tests.support.made_model import ARGS, write_images, write_model
+from trainer.models.backbones.stack import LayerScale
 from trainer.pack.reader import Pack
 from trainer.serving.inputs import model_input
 from trainer.serving.manifest import read_manifest
@@ -74,7 +75,12 @@ def test_it_needs_the_models_own_data(project):
     assert "there is no artifacts/data" in run(*EXPORT, ok=False)
 
 
-def test_a_transformers_linear_layers_shrink_and_keep_its_answers(tmp_path):
+@pytest.mark.parametrize("layer_scale", [False, True])
+def test_a_transformers_linear_layers_shrink_and_keep_its_answers(
+    tmp_path, monkeypatch, layer_scale
+):
+    monkeypatch.setitem(ARGS, "vit_tiny", ARGS["vit_tiny"] | {"layer_scale": layer_scale})
+    monkeypatch.setattr(LayerScale.__init__, "__defaults__", (-0.3,))  # a gain of 1 proves nothing
     files = write_images(tmp_path / "photos", 12)
     model, out = write_model(tmp_path / "model", files, "vit_tiny"), tmp_path / "out"
     run("export", str(model), "--format", "onnx", "--out", str(out), "--images", str(files[0]))

@@ -38,6 +38,7 @@ def quantized(source: Path, batches: list[np.ndarray]) -> bytes:
             graph.set(node.input[1], _rounded_by_kernel(graph.array(node.input[1])))
         for node, ends in zip(linear, _channel_ranges(model, linear, batches), strict=True):
             _rebalance(graph, node, *ends)
+            _fold_layer_scale(graph, node)
         chosen = [*linear, *convolutions, *graph.following(convolutions, _BETWEEN_CONVOLUTIONS)]
         if not chosen:
             raise UserError(
@@ -225,6 +226,17 @@ def _rebalance(graph: _Graph, node: NodeProto, low: np.ndarray, high: np.ndarray
     graph.set(node.input[1], weights * scale[:, None])
     if bias:
         graph.set(bias[1], graph.array(bias[1]) + centre @ weights)
+
+
+def _fold_layer_scale(graph: _Graph, node: NodeProto) -> None:
+    """Multiply the gain that follows a linear layer into it. Each output has its own scale."""
+    bias = graph.next_weight(node, "Add")
+    if bias and (gain := graph.next_weight(bias[0], "Mul")):
+        for name in (node.input[1], bias[1]):
+            graph.set(name, graph.array(name) * graph.array(gain[1]))
+        bias[0].output[0] = gain[0].output[0]
+        graph.graph.node.remove(gain[0])
+        graph.graph.initializer.remove(graph.tensors[gain[1]])
 
 
 def _quantize(

@@ -46,7 +46,7 @@ class Attention(nn.Layer):
             query = query.transpose([0, 2, 1, 3]) * self._head_width**-0.5
             shares = F.softmax(paddle.matmul(query, key.transpose([0, 2, 3, 1])))
             mixed = paddle.matmul(shares, value.transpose([0, 2, 1, 3])).transpose([0, 2, 1, 3])
-        return self.proj(mixed.flatten(2))
+        return self.proj(mixed.reshape([0, 0, self._heads * self._head_width]))
 
 
 def _is_gpu_float32(tensor: paddle.Tensor) -> bool:
