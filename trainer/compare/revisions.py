@@ -70,7 +70,7 @@ def load_run(store: Store, name: str, revision: str, split: str) -> Run:
     sections = {k: v for stage in used for k, v in stage["params"]["params.yaml"].items()}
     hashes = {dep["path"]: dep.get("md5") for stage in used for dep in stage["deps"]}
     inputs = {dep: md5 for dep, md5 in hashes.items() if not dep.startswith("artifacts/")}
-    stale = _stale(name, flatten(sections), files.get("params.yaml"))
+    stale = _stale(name, sections, files.get("params.yaml"))
     pack, has_test = hashes.get("artifacts/data"), "test" in (scores or [split])
     return Run(name, predictions, sections, inputs, stale, revision, trained, pack, has_test)
 
@@ -99,9 +99,11 @@ def _require_checked_out(predictions: Predictions, recorded: dict[str, float], p
         )
 
 
-def _stale(name: str, used: dict[str, Any], text: bytes | None) -> list[str]:
+def _stale(name: str, sections: dict[str, Any], text: bytes | None) -> list[str]:
+    """A key that was added to one of the run's `sections` is a change too."""
+    used = flatten(sections)
     written = flatten(load_yaml(text or "{}", f"params.yaml of '{name}'") or {})
-    keys = [key for key in differing(used, written) if key in used]
+    keys = [k for k in differing(used, written) if k in used or k.partition(".")[0] in sections]
     stale = f"The results of '{name}' are older than its params.yaml ({listed(keys)})."
     return [f"{stale} `dvc repro` brings them up to date."] if keys else []
 
