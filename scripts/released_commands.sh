@@ -109,7 +109,7 @@ experiments
 own_parts
 
 cd "$work"
-oarlock init new --data photos
+oarlock init new --data photos --minutes 0.5
 cd new
 first_runs
 use_the_model
