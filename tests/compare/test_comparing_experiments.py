@@ -8,8 +8,7 @@ from pathlib import Path
 import pytest
 from click.testing import CliRunner
 
-from trainer.cli.compare import compare
-from trainer.cli.rank import rank
+from trainer.cli.main import main
 from trainer.core.params import flatten
 
 STAGE = """
@@ -58,7 +57,7 @@ def experiments(tmp_path_factory):
 @pytest.fixture
 def run_compare(experiments, tmp_path, monkeypatch):
     monkeypatch.chdir(shutil.copytree(experiments, tmp_path / "copy") / "project")
-    return lambda *args: CliRunner().invoke(compare, args, catch_exceptions=False)
+    return lambda *args: CliRunner().invoke(main, ["compare", *args], catch_exceptions=False)
 
 
 def test_two_dvc_experiments_are_compared_from_any_folder(run_compare, monkeypatch):
@@ -127,10 +126,19 @@ def test_a_side_is_a_list_or_a_pattern(run_compare):
 
 def test_rank_goes_by_val_and_shows_no_test_score(run_compare):
     recorded = json.loads(Path("metrics/eval.json").read_bytes())
-    text = CliRunner().invoke(rank, ["--by", "ma"], catch_exceptions=False).stdout
+    text = CliRunner().invoke(main, ["rank", "--by", "ma"], catch_exceptions=False).stdout
     assert f"strong 3.0 {recorded['val']['ma']:.2f} best" in " ".join(text.split())
     assert f"{recorded['test']['ma']:.2f}" not in text
     assert text.endswith("oarlock compare weak strong\n  dvc exp apply strong\n")
+
+
+def test_the_gate_does_not_pass_a_param_that_was_added_and_never_run(run_compare):
+    Path("params.yaml").write_text("model: {skill: 3.0}\nreport: {title: New}\n")
+    assert run_compare("weak", "workspace", "--fail-if-worse").exit_code == 0
+    Path("params.yaml").write_text("model: {skill: 3.0, dropout: 0.9}\n")
+    result = run_compare("weak", "workspace", "--fail-if-worse")
+    assert result.exit_code == 1
+    assert "older than its params.yaml (model.dropout)" in result.stderr
 
 
 def test_a_workspace_that_is_out_of_step_is_not_passed_off(run_compare):

@@ -15,6 +15,7 @@ from scipy.stats import binomtest
 from sklearn.calibration import calibration_curve
 from sklearn.metrics import accuracy_score, balanced_accuracy_score, f1_score, log_loss
 
+from tests.support.internals import read_predictions
 from tests.support.made_project import MIXED, evaluate, made_labels, made_logits
 from trainer.core.errors import UserError
 from trainer.core.files import write_json
@@ -28,7 +29,6 @@ from trainer.evaluation.tuning import Scored, decide, fit_threshold
 from trainer.models.card import read_card
 from trainer.pack.reader import Pack
 from trainer.runtime.config import RuntimeParams
-from trainer.scoring.predictions import read_predictions
 from trainer.scoring.trained import read_trained, was_trained_on
 
 ROOT = Path(__file__).parents[2]

@@ -6,7 +6,7 @@ from click.testing import CliRunner
 from hypothesis import given
 from hypothesis import strategies as st
 
-from trainer.cli.score import score
+from trainer.cli.main import main
 from trainer.core.errors import UserError
 from trainer.score_tables.matching import pair_images
 
@@ -18,8 +18,8 @@ def run(tmp_path, monkeypatch):
     def scored(labels, predictions, *options):
         Path("labels.csv").write_text(labels.replace(" ", "\n"))
         Path("given.csv").write_text(predictions.replace(" ", "\n"))
-        args = ["labels.csv", "given.csv", *options]
-        result = CliRunner().invoke(score, args, catch_exceptions=False)
+        args = ["score", "labels.csv", "given.csv", *options]
+        result = CliRunner().invoke(main, args, catch_exceptions=False)
         return result.stderr if result.exit_code else json.loads(result.stdout)
 
     return scored

@@ -10,7 +10,7 @@ import psutil
 from click.testing import CliRunner
 from visualdl import LogWriter
 
-from trainer.cli.board import board
+from trainer.cli.main import main
 from trainer.serving.board import named_logs
 
 
@@ -57,9 +57,11 @@ def test_board_serves_runs_on_loopback_only_with_no_telemetry(tmp_path):
 
 
 def test_no_runs_and_a_busy_port_each_get_a_mend(tmp_path):
-    assert "dvc repro" in CliRunner().invoke(board, ["--runs", tmp_path]).stderr
+    assert "dvc repro" in CliRunner().invoke(main, ["board", "--runs", tmp_path]).stderr
     write_run(tmp_path, "a", "first")
     with socket.create_server(("127.0.0.1", 0)) as busy:
-        result = CliRunner().invoke(board, ["--runs", tmp_path, "--port", busy.getsockname()[1]])
+        result = CliRunner().invoke(
+            main, ["board", "--runs", tmp_path, "--port", busy.getsockname()[1]]
+        )
     assert result.exit_code == 1
     assert "Choose another with --port" in result.stderr

@@ -10,7 +10,7 @@ from click.testing import CliRunner
 from PIL import Image
 
 from tests.support.made_model import write_images, write_model
-from trainer.cli.export import export
+from trainer.cli.main import main
 from trainer.models.card import read_card
 from trainer.serving import graph
 from trainer.serving.inputs import model_input
@@ -26,7 +26,7 @@ def images(tmp_path, monkeypatch):
 
 
 def run_export(*args, kind="paddle"):
-    return CliRunner().invoke(export, ["model", "--format", kind, "--out", "out", *args])
+    return CliRunner().invoke(main, ["export", "model", "--format", kind, "--out", "out", *args])
 
 
 def run_as_deployed(about, pixels):
@@ -89,8 +89,8 @@ def test_export_replaces_an_earlier_export_and_nothing_else(images):
 
 @needs_onnx
 def test_the_manuals_script_gets_the_releases_classes_at_any_size(project, monkeypatch, capsys):
-    options = ["artifacts/release", "--any-size", "--out", "deploy"]
-    assert "16 of those 16 get the same" in CliRunner().invoke(export, options).output
+    options = ["export", "artifacts/release", "--any-size", "--out", "deploy"]
+    assert "16 of those 16 get the same" in CliRunner().invoke(main, options).output
     files = [f"{number}.jpg" for number in range(9)]
     for number, file in enumerate(files):
         Image.open(f"photos/{number}.png").resize((9 + 130 * number, 1100 - 135 * number)).save(

@@ -10,10 +10,10 @@ import pytest
 from click.testing import CliRunner
 from PIL import Image
 
+from tests.support.internals import read_predictions
 from tests.support.made_model import write_images, write_model
 from tests.support.projects import environment
-from trainer.cli.predict import predict
-from trainer.cli.score import score
+from trainer.cli.main import main
 from trainer.core.errors import UserError
 from trainer.core.labels import Attribute, LabelSpace
 from trainer.evaluation.config import EvaluateParams
@@ -22,7 +22,6 @@ from trainer.ingest.config import DataParams
 from trainer.ingest.prepare import prepare
 from trainer.runtime.config import RuntimeParams
 from trainer.scoring.outcome import outcome_of
-from trainer.scoring.predictions import read_predictions
 from trainer.serving.inputs import find_images
 from trainer.serving.prediction_table import found_names
 from trainer.serving.predictor import Predictor
@@ -36,8 +35,8 @@ def images(tmp_path, monkeypatch):
     return files
 
 
-def run(*args, command=predict):
-    return CliRunner().invoke(command, args, catch_exceptions=False)
+def run(*args, command="predict"):
+    return CliRunner().invoke(main, [command, *args], catch_exceptions=False)
 
 
 def rows_of(name):
@@ -80,7 +79,7 @@ def test_predict_and_score_on_the_original_files_agree_with_evaluate(
         )
     wanted = json.loads(Path("metrics/eval.json").read_bytes())["test"]
     del wanted["loss"], wanted["columns"]
-    result = run("photos/labels.csv", "p.csv", "--threshold", "predicted", command=score)
+    result = run("photos/labels.csv", "p.csv", "--threshold", "predicted", command="score")
     assert json.loads(result.stdout) == wanted
 
 

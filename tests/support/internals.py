@@ -1,11 +1,16 @@
 """Today's private readers, under names that the tests of stored formats can keep for good."""
 
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+
 from trainer.cli.stage import stage_command
 from trainer.core.errors import UserError
 from trainer.core.yaml12 import dump_yaml, read_yaml
 from trainer.models.card import read_card
 from trainer.pack.reader import Pack
-from trainer.scoring.predictions import read_predictions
+from trainer.scoring.predictions import Predictions, PredictionsFile
 from trainer.training.checkpoint.store import read_checkpoint
 
 __all__ = [
@@ -18,6 +23,20 @@ __all__ = [
     "read_yaml",
     "run_stage",
 ]
+
+
+@dataclass(frozen=True, kw_only=True)
+class WholePredictions(Predictions):
+    logits: np.ndarray
+    probabilities: np.ndarray
+
+
+def read_predictions(data, place):
+    """All that a file's bytes hold, with the two matrices that Oarlock reads in blocks."""
+    file = PredictionsFile(pa.BufferReader(data), place)
+    read = file.read()
+    whole = {name: np.concatenate(list(file.blocks(name))) for name in ("logits", "probabilities")}
+    return WholePredictions(**vars(read), **whole)
 
 
 def run_stage(name):

@@ -4,7 +4,6 @@ from pathlib import Path
 
 import click
 
-from ..core.errors import plain_errors
 from ..core.places import find_project
 
 
@@ -17,7 +16,6 @@ from ..core.places import find_project
     type=click.Path(file_okay=False, path_type=Path),
     help="The folder of runs. Without it: the project's runs/.",
 )
-@plain_errors()
 def board(port: int, runs: Path | None) -> None:
     """Show all runs in VisualDL, each under its experiment's name. Ctrl-C stops it."""
     from ..serving.board import serve_runs

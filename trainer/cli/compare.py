@@ -5,8 +5,6 @@ import math
 
 import click
 
-from ..core.errors import plain_errors
-
 
 @click.command("compare", short_help="Tell whether two runs really differ.")
 @click.argument("a")
@@ -24,7 +22,6 @@ from ..core.errors import plain_errors
     help="The loss that --fail-if-worse lets pass.  [default: 0]",
 )
 @click.option("--slices", is_flag=True, help="List every slice, and have the gate watch them.")
-@plain_errors()
 def compare(
     a: str,
     b: str,

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import click
 
-from ..core.errors import UserError, explain, plain_errors
+from ..core.errors import UserError, explain
 from ..models.backbones.families.registry import TYPES
 from ..runtime.cuda import UnsupportedPrecision
 
@@ -26,7 +26,6 @@ _COUNT = click.IntRange(min=2)
 )
 @click.option("--image-size", type=_COUNT, default=224, help="For --speed: pixels a side.")
 @click.option("--batch-size", type=_COUNT, default=32, help="For --speed.")
-@plain_errors()
 def doctor(speed: bool, model: str, image_size: int, batch_size: int) -> None:
     """Try this machine's device on tiny runs: training, repeating, resuming and AMP."""
     from ..runtime.startup import load_paddle

@@ -7,7 +7,7 @@ from typing import get_args
 import click
 
 from ..core.console import printable
-from ..core.errors import UserError, plain_errors
+from ..core.errors import UserError
 from ..core.files import atomic_file
 from ..images.decode import BadImage
 from ..models.card import read_card
@@ -28,7 +28,6 @@ MOST_PHOTOS = 200
     "--out", type=click.Path(dir_okay=False, path_type=Path), required=True, help="An .html file."
 )
 @click.option("--device", type=click.Choice(get_args(DeviceName)), default="auto")
-@plain_errors()
 def explain(model: Path, paths: tuple[str, ...], out: Path, device: DeviceName) -> None:
     """Show where MODEL looked in each image, and the likest training photos."""
     if out.suffix.lower() not in (".html", ".htm"):

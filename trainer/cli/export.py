@@ -6,7 +6,7 @@ from pathlib import Path
 import click
 
 from ..core.console import printable
-from ..core.errors import UserError, plain_errors
+from ..core.errors import UserError
 from ..runtime.startup import load_paddle
 from ..serving.manifest import is_export, read_manifest
 from ..serving.trial_images import trial_photos
@@ -33,7 +33,6 @@ from .predict import note_default_decisions
 @click.option("--any-size", is_flag=True, help="Put the resizing into the graph (ONNX).")
 @click.option("--int8", is_flag=True, help="Quantise on train, and score the change on val (ONNX).")
 @click.option("--force", is_flag=True, help="Write an int8 model even at a clear loss.")
-@plain_errors()
 def export(
     model: Path,
     kind: str | None,

@@ -53,10 +53,13 @@ class _Commands(click.Group):
         if cmd_name not in self.list_commands(ctx):
             return None
         own_the_process()
-        ctx.with_resource(plain_errors())
         module = edited_command(cmd_name) or importlib.import_module(f".{cmd_name}", __package__)
         command: click.Command = getattr(module, cmd_name)
         return command
+
+    @plain_errors()
+    def invoke(self, ctx: click.Context) -> object:
+        return super().invoke(ctx)
 
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})

@@ -10,7 +10,7 @@ from typing import TextIO, get_args
 import click
 
 from ..core.console import printable, track
-from ..core.errors import UserError, listed, plain_errors
+from ..core.errors import UserError, listed
 from ..core.files import atomic_file
 from ..models.card import read_card
 from ..runtime.config import DeviceName
@@ -31,7 +31,6 @@ from ..serving.predictor import OneImagePredictor, Predictor
 @click.option("--all-classes", is_flag=True, help="Add each class's probability, as class:NAME.")
 @click.option("--device", type=click.Choice(get_args(DeviceName)), default="auto")
 @click.option("--batch-size", type=click.IntRange(min=1), default=32, show_default=True)
-@plain_errors()
 def predict(
     model: Path,
     paths: tuple[str, ...],

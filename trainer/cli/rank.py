@@ -2,14 +2,11 @@
 
 import click
 
-from ..core.errors import plain_errors
-
 
 @click.command("rank", short_help="List the experiments, best first on val.")
 @click.argument("pattern", required=False)
 @click.option("--by", metavar="SCORE", help="Such as map. Without it: the mean of acc1 and ma.")
 @click.option("--fetch", is_flag=True, help="Read what the cache lacks from DVC's remote.")
-@plain_errors()
 def rank(pattern: str | None, by: str | None, fetch: bool) -> None:
     """List the experiments best first on val, pooling those that differ only in train.seed.
 

@@ -7,7 +7,7 @@ from pathlib import Path
 import click
 
 from ..core.console import printable
-from ..core.errors import UserError, listed, plain_errors
+from ..core.errors import UserError, listed
 from ..score_tables.matching import one_split, paired
 from ..score_tables.plain_columns import with_plain_columns
 from ..score_tables.scorer import Scorer
@@ -46,7 +46,6 @@ from ..score_tables.sheet import Sheet, probability
 @click.option(
     "--skip-missing", is_flag=True, help="Leave out labels with no prediction, and ragged rows."
 )
-@plain_errors()
 def score(
     labels: Path,
     predictions: Path,

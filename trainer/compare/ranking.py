@@ -16,7 +16,7 @@ from .pairing import line_up
 from .revisions import Run, differing, load_run
 from .sides import Side, side_of
 from .store import Store
-from .text import shown
+from .text import interval_text, shown
 
 _HEAD = "HEAD"
 _MOST_PARAMS = 6
@@ -101,9 +101,8 @@ def describe_ranking(ranking: Ranking, head: Run | None, skipped: list[str]) -> 
     ]
     if any(len(row.side.runs) == 1 for row in ranking.rows):
         lines.append("Between two single runs, an interval knows nothing of seeds: run more.")
-    warning = [f"Warning: {ranking.warning}", _CHOOSE] if ranking.warning else []
     return [
-        [*warning],
+        [f"Warning: {ranking.warning}", _CHOOSE] if ranking.warning else [],
         [f"Best first, by {score} on val ({ranking.images:,} images)."],
         _table(ranking.rows),
         lines,
@@ -124,7 +123,7 @@ def _table(rows: list[Ranked]) -> Table:
     cells = []
     for i, row in enumerate(rows):
         spread = "" if row.seeds.spread is None else f"\N{PLUS-MINUS SIGN} {row.seeds.spread:.2f}"
-        gap = [f"{row.gap.diff:+.2f}", f"{row.gap.low:+.2f} to {row.gap.high:+.2f}"]
+        gap = [f"{row.gap.diff:+.2f}", interval_text(row.gap)]
         gap.append("behind" if row.gap.high < 0 else "cannot be told from the best")
         own = [Name(listed(row.side.names, 3)), *(values[i] for values in columns.values())]
         cells.append([*own, f"{row.gap.b:.2f}", spread, *(gap if i else ["", "", "best"])])

@@ -7,12 +7,12 @@ from contextlib import contextmanager, redirect_stdout
 from dataclasses import replace
 from itertools import islice
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from ..core.errors import UserError
+from ..core.files import scratch_folder
 from ..core.params import parse_section
 from ..core.threads import core_count, ordered_map
 from ..decisions.rules import Decisions
@@ -74,10 +74,11 @@ def _working_in(root: Path) -> Iterator[Path]:
     os.chdir(root)
     try:
         # In runs/, since a pack may not fit the system's temporary folder.
-        Path("runs").mkdir(exist_ok=True)
-        folder = TemporaryDirectory(prefix=".rescore-", dir="runs")
-        with folder as scratch, redirect_stdout(sys.stderr):  # standard output may be JSON
-            yield Path(scratch).resolve()
+        with (
+            scratch_folder(Path("runs").resolve()) as scratch,
+            redirect_stdout(sys.stderr),  # standard output may be JSON
+        ):
+            yield scratch
     finally:
         os.chdir(before)
 

@@ -47,9 +47,9 @@ def gate_lines(gate: Gate, result: Comparison) -> list[Line]:
     if not gate.fails:
         return [f"The gate passes: B is not clearly worse{by} in {' or '.join(gate.watched)}."]
     lines: list[Line] = [f"The gate fails: B is clearly worse{by}."]
-    lines += [f"  {name}: {_ends(result.scores[name])}" for name in gate.scores]
+    lines += [f"  {name}: {interval_text(result.scores[name])}" for name in gate.scores]
     for one in gate.slices:
-        lines.append((f"  {one.score} of ", _slice_name(one), f": {_ends(one.difference)}"))
+        lines.append((f"  {one.score} of ", _slice_name(one), f": {interval_text(one.difference)}"))
     return lines
 
 
@@ -89,7 +89,8 @@ def _scores(result: Comparison) -> Table:
             f"{mean:.2f}" if spread is None else f"{mean:.2f} \N{PLUS-MINUS SIGN} {spread:.2f}"
             for mean, spread in zip((score.a, score.b), result.spreads[name], strict=True)
         ]
-        rows.append([Name(name), *means, f"{score.diff:+.2f}", _ends(score), result.verdicts[name]])
+        change = [f"{score.diff:+.2f}", interval_text(score)]
+        rows.append([Name(name), *means, *change, result.verdicts[name]])
     groups = f" in {result.clusters:,} groups" if result.clusters < result.images else ""
     title = f"{result.split.capitalize()}, {result.images:,} images{groups}"
     return Table([title, "A", "B", "B - A", "95% interval", ""], rows, "<>>>><")
@@ -134,10 +135,10 @@ def _slice_name(one: Slice) -> Name:
 
 
 def _cells(score: Difference) -> list[str]:
-    return [f"{score.a:.2f}", f"{score.b:.2f}", f"{score.diff:+.2f}", _ends(score)]
+    return [f"{score.a:.2f}", f"{score.b:.2f}", f"{score.diff:+.2f}", interval_text(score)]
 
 
-def _ends(score: Difference) -> str:
+def interval_text(score: Difference) -> str:
     return f"{score.low:+.2f} to {score.high:+.2f}"
 
 

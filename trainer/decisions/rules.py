@@ -59,7 +59,7 @@ class Decisions:
             "format_version": 1,
             "thresholds": {n: float(self.thresholds[i]) for n, i in binary_outputs(space).items()},
             "temperature": {term: self.temperature.get(term, 1.0) for term in terms(space)},
-            "postprocess": part and {"type": part.name, "args": part.args},
+            "postprocess": {"type": part.name, "args": part.args} if part else None,
         }
         if self.triage.is_set:
             about |= {"format_version": VERSION, **self.triage.to_json(space)}

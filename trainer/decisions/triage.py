@@ -77,14 +77,18 @@ class Triage:
         return replace(triage, accept_from=accept_from), notes
 
     def to_json(self, space: LabelSpace) -> dict[str, Any]:
-        least = {c.attribute: self.accept_from.get(c.span.column) for c in columns_of(space)}
-        accept = {"precision": self.precision, "confidence": self.confidence}
-        return {
-            "accept": self.precision
-            and accept | {"label": least.pop(None, None), "attributes": least},
-            "reject": self.reject_share
-            and {"share": self.reject_share, "distance": self.reject_above},
-        }
+        accept = reject = None
+        if self.precision is not None:
+            least = {c.attribute: self.accept_from.get(c.span.column) for c in columns_of(space)}
+            accept = {
+                "precision": self.precision,
+                "confidence": self.confidence,
+                "label": least.pop(None, None),
+                "attributes": least,
+            }
+        if self.rejects:
+            reject = {"share": self.reject_share, "distance": self.reject_above}
+        return {"accept": accept, "reject": reject}
 
     @staticmethod
     def of(space: LabelSpace, stored: StoredDecisions) -> "Triage":

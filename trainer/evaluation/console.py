@@ -28,8 +28,8 @@ def say_scores(metrics: dict[str, dict[str, Any]], details: dict[str, Any]) -> N
         if names := details[split]["unscorable"]:
             print(f"  Left out of ma and map, with no positive or no negative: {listed(names)}.")
         for column, found in details[split]["slices"].items():
-            for row in found["values"][:1]:
-                print(printable(f"  Weakest {column}: {_slice(row)}"))
+            if rows := found["values"]:
+                print(printable(f"  Weakest {column}: {_slice(rows[0])}"))
 
 
 def _slice(row: dict[str, Any]) -> str:

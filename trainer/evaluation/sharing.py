@@ -30,19 +30,19 @@ if TYPE_CHECKING:
 
 _MOST_CELLS = 1 << 23  # of one share's logits
 _FEWEST_BATCHES = 4  # in a share: less is not worth starting a process for
-_helpers_model: "PackModel"
+_worker_model: "PackModel"
 
 
 class SharedModel:
-    """A `PackModel` in this process, and a helper process on each of `devices`."""
+    """A `PackModel` in this process, and a worker process on each of `devices`."""
 
     def __init__(self, load: Callable[[], "PackModel"], devices: list[str]) -> None:
         self.own = load()
         self._kept: dict[str, np.ndarray] = {}
         # A forked process cannot use a GPU. Each starts only when it is first given work.
         spawn, threads = multiprocessing.get_context("spawn"), int(os.environ["OMP_NUM_THREADS"])
-        self._helpers = [
-            ProcessPoolExecutor(1, spawn, _start_helper, (load, device, threads))
+        self._workers = [
+            ProcessPoolExecutor(1, spawn, _start_worker, (load, device, threads))
             for device in devices
         ]
 
@@ -70,14 +70,14 @@ class SharedModel:
         return self.own.heat_maps(rows, answers)
 
     def close(self) -> None:
-        for helper in self._helpers:
-            helper.shutdown(cancel_futures=True)
+        for worker in self._workers:
+            worker.shutdown(cancel_futures=True)
 
     def _shared(
         self, work: "_Work", split: str, rows: np.ndarray, width: int
     ) -> Iterator[list[np.ndarray]]:
         """What `work` gives for each share of `rows`, in order."""
-        batch, count = self.own.batch_size, 1 + len(self._helpers)
+        batch, count = self.own.batch_size, 1 + len(self._workers)
         batches = max(_FEWEST_BATCHES, math.ceil(len(rows) / (batch * count)))
         size = batch * min(batches, max(1, _MOST_CELLS // (batch * width)))
         shares = [rows[start : start + size] for start in range(0, len(rows), size)]
@@ -88,8 +88,8 @@ class SharedModel:
                 print(f"Scoring {split}: {start * size:,} of {len(rows):,} images.", flush=True)
             mine, *theirs = shares[start : start + count]
             try:
-                pairs = zip(self._helpers, theirs, strict=False)
-                asked = [helper.submit(_help, work, split, share) for helper, share in pairs]
+                pairs = zip(self._workers, theirs, strict=False)
+                asked = [worker.submit(_run_share, work, split, share) for worker, share in pairs]
                 yield work(_limited(self.own, mine), split)
                 yield from (answer.result() for answer in asked)
             except BrokenProcessPool:
@@ -129,8 +129,8 @@ def _limited(model: "PackModel", rows: np.ndarray) -> "PackModel":
     return limited
 
 
-def _start_helper(load: Callable[[], "PackModel"], device: str, threads: int) -> None:
-    global _helpers_model
+def _start_worker(load: Callable[[], "PackModel"], device: str, threads: int) -> None:
+    global _worker_model
     signal.signal(signal.SIGINT, signal.SIG_DFL)  # the first process alone reports Ctrl-C
     threading.Thread(target=_end_with_parent, daemon=True).start()
     os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
@@ -139,15 +139,15 @@ def _start_helper(load: Callable[[], "PackModel"], device: str, threads: int) ->
     from ..runtime.device import activate
 
     activate(device)
-    _helpers_model = load()
+    _worker_model = load()
 
 
 def _end_with_parent() -> None:
-    """Even after `kill -9`, so that no helper is left holding a GPU."""
+    """Even after `kill -9`, so that no worker is left holding a GPU."""
     if parent := multiprocessing.parent_process():
         parent.join()
         os._exit(1)
 
 
-def _help(work: _Work, split: str, rows: np.ndarray) -> list[np.ndarray]:
-    return work(_limited(_helpers_model, rows), split)
+def _run_share(work: _Work, split: str, rows: np.ndarray) -> list[np.ndarray]:
+    return work(_limited(_worker_model, rows), split)

@@ -1,5 +1,6 @@
 """Accept, review or reject in the evaluate stage: fitted on val, and measured on each split."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -49,11 +50,29 @@ def add_results(
     details: dict[str, Any],
 ) -> None:
     """Add what the thresholds reach on one split to its metrics and its details."""
-    answers = predictions.answers
-    decided, labels, rows = triage(answers, distances), predictions.labels, []
-    kept = decided[:, 0] != REJECT
+    decided, rows = triage(predictions.answers, distances), []
     scores: dict[str, dict[str, float]] = {}
-    for column in columns_of(predictions.space) if triage.precision is not None else []:
+    if triage.precision is not None:
+        rows = list(_accept_rows(triage, predictions, decided))
+    if rows and rows[0]["attribute"] is None:  # the class
+        ends = rows[0]["intervals"]
+        scores["accept"] = {key: rows[0][key] for key in ends}
+        details["intervals"] |= {f"accept.{key}": one for key, one in ends.items()}
+    if distances is not None:
+        kept = decided[:, 0] != REJECT
+        scores["reject"] = {"share": percent(1 - kept.mean())}
+        details["intervals"]["reject.share"] = wilson(1 - kept.mean(), len(kept))
+    details["accept"] = rows
+    for name, group in scores.items():
+        metrics.setdefault(name, group)  # a user's metric of this name keeps it
+
+
+def _accept_rows(
+    triage: Triage, predictions: Predictions, decided: np.ndarray
+) -> Iterator[dict[str, Any]]:
+    """One for each scored column that has a known label, the class first."""
+    answers, labels, kept = predictions.answers, predictions.labels, decided[:, 0] != REJECT
+    for column in columns_of(predictions.space):
         i, name = column.span.column, column.attribute
         known = labels[:, i] != UNKNOWN
         if not known.any() or (name and predictions.scored and name not in predictions.scored):
@@ -64,16 +83,7 @@ def add_results(
         right = (answers.values[:, i] == labels[:, i])[known & kept]
         curve = _curve(answers.confidences[known & kept, i], right, known.sum())
         least = triage.accept_from.get(i)
-        rows.append({"attribute": name, "from": least, **found, "intervals": ends, "curve": curve})
-        if name is None:
-            scores["accept"] = found
-            details["intervals"] |= {f"accept.{key}": one for key, one in ends.items()}
-    if distances is not None:
-        scores["reject"] = {"share": percent(1 - kept.mean())}
-        details["intervals"]["reject.share"] = wilson(1 - kept.mean(), len(kept))
-    details["accept"] = rows
-    for name, group in scores.items():
-        metrics.setdefault(name, group)  # a user's metric of this name keeps it
+        yield {"attribute": name, "from": least, **found, "intervals": ends, "curve": curve}
 
 
 def _curve(confidences: np.ndarray, right: np.ndarray, images: int) -> dict[str, list[float]]:

@@ -87,8 +87,8 @@ def fit_temperature(space: LabelSpace, spans: list[Span], val: Scored) -> float 
     labels[:, columns] = val.labels[:, columns]
 
     def loss(log_temperature: float) -> float:
-        heat = math.exp(log_temperature)
-        return plain_loss(space, labels, val.logits, lambda rows: rows.astype(np.float64) / heat)
+        temperature = math.exp(log_temperature)
+        return plain_loss(space, labels, val.logits, lambda x: x.astype(np.float64) / temperature)
 
     bounds = [math.log(limit) for limit in _TEMPERATURE_RANGE]
     best = minimize_scalar(loss, bounds=bounds, method="bounded")

@@ -25,7 +25,7 @@ def render_page(results: Results, scores: list[overview.Score], params: ReportPa
         script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
         split=results.split,
         splits=sorted(results.scores, key=lambda split: split != results.split),
-        resampled=results.split and overview.resampled(results),
+        resampled=overview.resampled(results) if results.split else None,
         scores=scores,
         slices=results.split_details.get("slices", {}),
         title_of=overview.title_of,
@@ -44,24 +44,22 @@ def _in_depth(results: Results, pictures: int) -> dict[str, Any]:
     outcome, predictions = results.outcome, results.predictions
     if outcome is None or predictions is None:
         return dict.fromkeys(("classes", "attributes", "curves", "mistakes", "triage"))
-    scores, thresholds = (
-        results.scores[str(results.split)],
-        results.details["decisions"]["thresholds"],
-    )
-    classes = "acc1" in scores and {
-        "matrix": confusions.matrix(outcome),
-        "pairs": confusions.frequent_pairs(outcome),
-        "rows": confusions.class_rows(outcome),
-    }
-    rows = [
-        row | {"threshold": thresholds.get(row["attribute"])} for row in attribute_table(outcome)
-    ]
-    attributes = "attr_f1" in scores and {
-        "rows": rows,
-        "binary": bool(outcome.space.binary),
-        "averages": averages(outcome),
-        "left_out": overview.left_out(results),
-    }
+    scores = results.scores[str(results.split)]
+    classes = attributes = None
+    if "acc1" in scores:
+        classes = {
+            "matrix": confusions.matrix(outcome),
+            "pairs": confusions.frequent_pairs(outcome),
+            "rows": confusions.class_rows(outcome),
+        }
+    if "attr_f1" in scores:
+        thresholds, rows = results.details["decisions"]["thresholds"], attribute_table(outcome)
+        attributes = {
+            "rows": [row | {"threshold": thresholds.get(row["attribute"])} for row in rows],
+            "binary": bool(outcome.space.binary),
+            "averages": averages(outcome),
+            "left_out": overview.left_out(results),
+        }
     return {
         "classes": classes,
         "attributes": attributes,

@@ -80,7 +80,8 @@ class Scorer:
         parts = [
             part for c in range(len(self.labels.table.columns)) if (part := self._part(c, left))
         ]
-        parts += self._tags(left)
+        if left:
+            parts += self._tags(left)
         if left:
             self.notes.append(f"No labels for, and not scored: {listed(left)}.")
         if not parts:
@@ -137,7 +138,7 @@ class Scorer:
     def _tags(self, left: dict[str, int]) -> list[_Scored]:
         """The outputs that stand among the tags of a label column."""
         parts, absent = [], None
-        for column, title in enumerate(self.labels.table.columns if left else ()):
+        for column, title in enumerate(self.labels.table.columns):
             texts = set(self.labels.texts(column))
             if not (tags.looks_like_tags(title, texts) or tags.joining_mark(texts)):
                 continue
@@ -204,7 +205,8 @@ class Scorer:
             read = read_labels(listing, DataParams.model_validate(asked), None, Audit())
         except UserError as error:
             raise UserError(str(error).replace("data.minus_one", "--minus-one")) from None
-        for row, fault in read.faults.items():
+        if read.faults:
+            row, fault = next(iter(read.faults.items()))
             place = table.place(self.labels.rows[row].line)
             raise UserError(f"{place}: {fault.partition('; if')[0]}. Write 1, 0 or a blank.")
         return read

@@ -46,7 +46,8 @@ class Sheet:
     def probabilities(self, column: int) -> np.ndarray:
         """float64 [rows]."""
         numbers = np.array([probability(cell) for cell in self.cells(column)], np.float64)
-        for row in (self.rows[i] for i in np.flatnonzero(~((numbers >= 0) & (numbers <= 1)))):
+        if not (sound := (numbers >= 0) & (numbers <= 1)).all():
+            row = self.rows[sound.argmin()]
             raise UserError(
                 f"{self.table.place(row.line)}: '{cells.text(row.cells[column])[:40]}' under "
                 f"'{self.table.columns[column]}' is not a probability from 0 to 1. "

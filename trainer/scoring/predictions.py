@@ -80,14 +80,6 @@ class Predictions:
         )
 
 
-@dataclass(frozen=True, kw_only=True)
-class WholePredictions(Predictions):
-    """All that a file holds. `take` and `limited` leave these two as they are."""
-
-    logits: np.ndarray  # float32 [images, outputs]
-    probabilities: np.ndarray  # float64 [images, outputs]
-
-
 def as_stored(space: LabelSpace, probabilities: np.ndarray) -> np.ndarray:
     """With many classes, all but the likeliest keep float32's digits, which halves their size.
 
@@ -191,13 +183,3 @@ def _blocks(file: pq.ParquetFile, column: str) -> Iterator[np.ndarray]:
     width = file.schema_arrow.field(column).type.list_size
     for batch in file.iter_batches(block_rows(width), columns=[column], use_threads=False):
         yield np.asarray(batch[column].flatten()).reshape(len(batch), width)
-
-
-def read_predictions(data: bytes, place: str) -> WholePredictions:
-    """Read a file's bytes whole. With many classes, use `PredictionsFile`."""
-    file = PredictionsFile(pa.BufferReader(data), place)
-    read = file.read()
-    logits, probabilities = (
-        joined(file.blocks(c), len(read.names)) for c in ("logits", "probabilities")
-    )
-    return WholePredictions(**vars(read), logits=logits, probabilities=probabilities)
