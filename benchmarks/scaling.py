@@ -9,6 +9,7 @@ attributes. A tiny convnet trains for one epoch. Memory is apart from mapped fil
 import os
 import tempfile
 from pathlib import Path
+from typing import Any
 
 import click
 import cv2
@@ -32,25 +33,28 @@ def make_data(folder: Path, count: int, side: int = 32) -> None:
     (folder / "labels.csv").write_text("\n".join(lines))
 
 
-def measure(count: int) -> tuple[float, float]:
+def run_stages(folder: Path, data: dict[str, Any], title: str) -> tuple[float, float]:
     """CPU seconds of all four stages, and the most megabytes that one of them took."""
     total, most = 0.0, 0.0
+    params = {
+        "data": data,
+        "model": {"type": "convnet", "args": {"widths": [8, 16]}, "image_size": [16, 16]},
+        "train": {"epochs": 1, "batch_size": 256, "lr": 0.01},
+    }
+    for stage in _STAGES:
+        before = sum(os.times()[2:4])
+        megabytes = Project(folder).stage(stage, params).megabytes
+        seconds = sum(os.times()[2:4]) - before
+        click.echo(f"{title}, {stage}: {seconds:.1f} CPU s, {megabytes:,.0f} MB", err=True)
+        total, most = total + seconds, max(most, megabytes)
+    return total, most
+
+
+def measure(count: int) -> tuple[float, float]:
     with tempfile.TemporaryDirectory() as scratch:
         make_data(data := Path(scratch, "data"), count)
-        params = {
-            "data": {"path": str(data), "labels": "labels.csv", "attributes": "all"},
-            "model": {"type": "convnet", "args": {"widths": [8, 16]}, "image_size": [16, 16]},
-            "train": {"epochs": 1, "batch_size": 256, "lr": 0.01},
-        }
-        for stage in _STAGES:
-            before = sum(os.times()[2:4])
-            megabytes = Project(Path(scratch, "project")).stage(stage, params).megabytes
-            seconds = sum(os.times()[2:4]) - before
-            click.echo(
-                f"{count:,} images, {stage}: {seconds:.1f} CPU s, {megabytes:,.0f} MB", err=True
-            )
-            total, most = total + seconds, max(most, megabytes)
-    return total, most
+        section = {"path": str(data), "labels": "labels.csv", "attributes": "all"}
+        return run_stages(Path(scratch, "project"), section, f"{count:,} images")
 
 
 @click.command(help=__doc__)
