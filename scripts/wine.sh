@@ -102,7 +102,10 @@ for n, row in enumerate(pq.read_table("data/sample/labels.parquet").slice(0, 5).
 
 tests() (
     cd "$root"
-    windows -m pytest -q -p tests.support.one_process -o cache_dir="Z:$work/pytest" "$@"
+    rm -f "$work/tests.xml"
+    windows -m pytest -q -p tests.support.one_process -o cache_dir="Z:$work/pytest" \
+        --junit-xml "Z:$work/tests.xml" "$@"
+    test -e "$work/tests.xml" # Wine can give status 0 for a process that crashed
 )
 
 [ -e "$env/bcryptprimitives.dll" ] || set_up

@@ -46,6 +46,7 @@ def test_it_trains_past_its_frozen_blocks_resumes_and_exports(kind, trial, few, 
     assert moved == {name for name in before if not name.startswith(("stem", "embed", "blocks.0."))}
 
     # The command runs what it wrote, and refuses it unless it agrees with the model.
+    pytest.importorskip("paddle2onnx")
     options = [str(whole.folder / "model"), "--format", "onnx", "--out", str(tmp_path / "out")]
     result = CliRunner().invoke(export, options, catch_exceptions=False)
     assert result.exit_code == 0, result.output

@@ -2,6 +2,7 @@ import json
 import re
 from importlib.util import find_spec
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import paddle
@@ -11,6 +12,7 @@ from PIL import Image
 
 from tests.support.made_model import write_images, write_model
 from trainer.cli.main import main
+from trainer.core.errors import UserError
 from trainer.models.card import read_card
 from trainer.serving import graph
 from trainer.serving.inputs import model_input
@@ -119,3 +121,9 @@ def test_a_mistake_is_named_and_nothing_is_written(images, args, message):
     write_model(Path("model"), images)
     assert message in run_export(*args).stderr
     assert not Path("out").exists()
+
+
+def test_onnx_on_windows_is_refused_before_the_converter_can_crash(monkeypatch):
+    monkeypatch.setattr(graph, "sys", SimpleNamespace(platform="win32"))
+    with pytest.raises(UserError, match=r"on Windows\. Export the same model folder on Linux"):
+        graph.require_onnx()

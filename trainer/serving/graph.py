@@ -117,6 +117,11 @@ def _drop_unused_constants(graph: Any) -> None:
 
 
 def require_onnx() -> None:
+    if sys.platform == "win32":
+        raise UserError(
+            "ONNX export needs paddle2onnx, which does not load with Paddle 3.3 on Windows. "
+            "Export the same model folder on Linux (WSL will do), or use --format paddle."
+        )
     if paddle.__version__.startswith("2."):
         raise UserError(
             "ONNX export needs Paddle 3. Export the same model folder where that is installed "
