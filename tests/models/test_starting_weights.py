@@ -26,6 +26,7 @@ from trainer.models.pretrained.find import find_pretrained
 from trainer.models.pretrained.pdparams import read_pdparams
 from trainer.models.store import save_model, start_network, weights_of
 from trainer.models.tensors import read_tensors, write_tensors
+from trainer.training.config import DistillParams
 
 MADE = Path("data/weights/made")
 SPACE = LabelSpace(("cat", "dog"), (Attribute("hat"),))
@@ -230,3 +231,10 @@ def test_finding_weights_and_checking_params_load_no_paddle():
     modules = "trainer.pipeline.check, trainer.models.pretrained.find"
     code = f"import sys, {modules}; sys.exit('paddle' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code], cwd=ROOT).returncode == 0
+
+
+@pytest.mark.parametrize("typed", [r"data\weights\made", r"data\weights/made"])
+def test_a_path_with_backslashes_is_local_and_not_sent_to_the_hub(typed):
+    params = ModelParams(type="auto", pretrained=typed)
+    assert (params.pretrained, params.local_weights) == ("data/weights/made", True)
+    assert DistillParams(teacher=typed).teacher == "data/weights/made"

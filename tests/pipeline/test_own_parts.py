@@ -169,7 +169,9 @@ def test_code_that_dvc_would_not_watch_is_refused_until_it_is_a_dependency(state
 def test_a_misplaced_or_misnamed_part_is_refused_without_being_run(train, message):
     write({"plugins/evaluate/late.py": "score = 1", "loose.py": "step = 1"})
     write({"plugins/train/mine.py": "fall = 1 / 0", "plugins/train/broken.py": "\ndef f(:"})
-    Path("plugins/train/link.py").symlink_to("../../loose.py")
+    (link := Path("plugins/train/link.py")).symlink_to("../../loose.py")
+    if "loose.py" in message and not link.is_symlink():
+        pytest.skip("Wine makes no symbolic link")
     with pytest.raises(UserError, match=message):
         check(train={"lr": 0.1} | train)
 

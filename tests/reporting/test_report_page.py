@@ -58,7 +58,8 @@ def report(space, images=300, splits=None, labels=None, logits=None, history=HIS
 
 
 def written():
-    return Path("artifacts/report/index.html").read_text(), Path("metrics/summary.md").read_text()
+    page, summary = Path("artifacts/report/index.html"), Path("metrics/summary.md")
+    return page.read_text("utf-8"), summary.read_text("utf-8")
 
 
 def sections(page):
@@ -192,7 +193,7 @@ def test_with_no_pictures_asked_for_no_image_is_in_the_page():
 
 
 def test_a_missing_input_gets_the_mend():
-    with pytest.raises(UserError, match=r"metrics/eval.json is missing. Run `dvc repro`"):
+    with pytest.raises(UserError, match=r"metrics.eval.json is missing. Run `dvc repro`"):
         write_report(ReportParams(), SECTIONS)
 
 

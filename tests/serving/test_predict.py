@@ -214,4 +214,4 @@ def test_a_predictor_leaves_its_hosts_settings_and_ignores_the_working_folders_c
 def test_predict_passes_over_the_thumbnails_that_prepare_does(images):
     Path("photos/@eaDir").mkdir()
     Path("photos/@eaDir/thumb.jpg").write_bytes(images[0].read_bytes())
-    assert find_images(["photos"]).images == [str(Path("photos", file.name)) for file in images]
+    assert find_images(["photos"]).images == [f"photos/{file.name}" for file in images]

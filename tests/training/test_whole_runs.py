@@ -174,9 +174,9 @@ def fewest_found(outcome, scale=1):
 def test_a_users_metric_picks_the_epoch(trial):
     part = {"type": f"{__name__}:fewest_found", "args": {"scale": 2}, "higher_is_better": False}
     run = trial(metrics={"found": part}, select_by="found", ema=None).run()
-    found = [row["val_found"] for row in run.history()]
+    found = [(row["val_found"], row["val_loss"]) for row in run.history()]
     assert run.metrics()["best_epoch"] == 1 + found.index(min(found))
-    assert len(set(found)) > 1
+    assert len(dict(found)) > 1
 
 
 def test_a_users_metric_named_score_leaves_the_score_that_drives_the_schedule_alone(trial):

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, TypeVar
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError, model_validator
 from pydantic_core import ErrorDetails, PydanticCustomError
 
 from .errors import UserError, nearest
@@ -18,6 +18,8 @@ NonNegative = Annotated[float, Field(ge=0)]
 Count = Annotated[int, Field(ge=1)]
 Whole = Annotated[int, Field(ge=0)]
 Seed = Annotated[int, Field(ge=0, lt=2**31)]
+# With forward slashes, so that a path typed on Windows is never taken for a Hugging Face id.
+ProjectPath = Annotated[str, AfterValidator(lambda path: path.replace("\\", "/"))]
 
 
 def refuse(key: str, message: str) -> PydanticCustomError:

@@ -35,9 +35,9 @@ def check_plugin(name: str, key: str, stage: str, root: Path = Path()) -> None:
             shown = file.resolve()
             shown = shown.relative_to(root.resolve()) if root.resolve() in shown.parents else shown
             raise UserError(
-                f"{key}: {name} uses {shown}, which the {stage} stage does not depend on, so DVC "
-                f"would not see it change. Move it to plugins/{stage}/, or add it to that "
-                "stage's deps in dvc.yaml."
+                f"{key}: {name} uses {shown.as_posix()}, which the {stage} stage does not depend "
+                f"on, so DVC would not see it change. Move it to plugins/{stage}/, or add it to "
+                "that stage's deps in dvc.yaml."
             )
 
 

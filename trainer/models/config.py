@@ -5,7 +5,17 @@ from typing import Annotated, Literal
 
 from pydantic import Field, model_validator
 
-from ..core.params import Count, Part, Positive, Section, Share, ShareBelowOne, Whole, refuse
+from ..core.params import (
+    Count,
+    Part,
+    Positive,
+    ProjectPath,
+    Section,
+    Share,
+    ShareBelowOne,
+    Whole,
+    refuse,
+)
 from .backbones.families.registry import TYPES
 
 WEIGHTS_FOLDER = "data/weights"
@@ -23,7 +33,7 @@ class ModelParams(Part):
     built_in = {"auto": _AutoArgs, **TYPES}
 
     type: str = "convnet"
-    pretrained: str | None = None
+    pretrained: ProjectPath | None = None
     revision: str | None = None
     image_size: Annotated[list[Count], Field(min_length=2, max_length=2)] = [28, 28]
     center_crop: Annotated[float, Field(gt=0, le=1)] | None = None

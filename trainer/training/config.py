@@ -12,6 +12,7 @@ from ..core.params import (
     NonNegative,
     Part,
     Positive,
+    ProjectPath,
     Section,
     Seed,
     ShareBelowOne,
@@ -139,7 +140,7 @@ class LossParams(Section):
 
 
 class DistillParams(Section):
-    teacher: str | None = None
+    teacher: ProjectPath | None = None
     weight: NonNegative = 1.0
     temperature: Positive = 1.0
 
@@ -181,7 +182,7 @@ class TrainParams(Section):
     early_stopping: Count | None = None
     metrics: dict[str, MetricPart] = {}
     select_by: str = "auto"
-    resume_from: str | None = None
+    resume_from: ProjectPath | None = None
 
     @property
     def effective_batch(self) -> int:
