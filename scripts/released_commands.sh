@@ -114,5 +114,6 @@ cd new
 first_runs
 use_the_model
 experiments
+oarlock recipe convnet # init now picks DINOv2's weights, which fit no backbone of one's own
 own_parts
 echo "== the first release's commands passed"
