@@ -1,4 +1,4 @@
-"""Mistakes that the user can mend, and how a command ends on one."""
+"""Mistakes that the user can fix, and how a command ends on one."""
 
 import difflib
 import errno
@@ -14,7 +14,23 @@ from .places import is_installed
 
 
 class UserError(Exception):
-    """A failure whose message names the cause, the place and the mend."""
+    """A failure that the user can fix. It reads "KEY: MESSAGE HINT".
+
+    `key` is the param, option or place at fault, and `hint` says what to do. A caller that knows
+    them better gives its own with `replace`, and never edits the text.
+    """
+
+    def __init__(self, message: str, *, key: str | None = None, hint: str | None = None) -> None:
+        super().__init__(message)
+        self.message, self.key, self.hint = message, key, hint
+
+    def replace(self, *, key: str | None = None, hint: str | None = None) -> "UserError":
+        return UserError(self.message, key=key or self.key, hint=hint or self.hint)
+
+    def __str__(self) -> str:
+        text = f"{self.key}: {self.message}" if self.key else self.message
+        gap = "\n" if "\n" in text else " "
+        return f"{text}{gap}{self.hint}" if self.hint else text
 
 
 class Interrupted(UserError):

@@ -52,9 +52,11 @@ def atomic_folder(path: Path) -> Iterator[Path]:
         yield draft
         for file in files_under(draft):
             _flush(file)
-        shutil.rmtree(path, ignore_errors=True)
-        draft.rename(path)
-        _flush(path.parent)
+        with _draft(path) as old:  # so that nothing is deleted until the new folder is in place
+            if path.exists():
+                path.rename(old)
+            draft.rename(path)
+            _flush(path.parent)
 
 
 @contextmanager
@@ -98,7 +100,7 @@ def _draft(path: Path) -> Iterator[Path]:
             finally:
                 _remove(draft)
     except OSError as error:
-        if error.filename is None or str(error.filename) in (str(draft), str(lock)):
+        if error.filename is None or stem in str(error.filename):
             error.filename = str(path)
         raise
     finally:
@@ -107,7 +109,7 @@ def _draft(path: Path) -> Iterator[Path]:
 
 
 def _remove(path: Path) -> None:
-    if path.is_dir():
+    if path.is_dir() and not path.is_symlink():
         shutil.rmtree(path, ignore_errors=True)
     else:
         path.unlink(missing_ok=True)
@@ -165,13 +167,17 @@ def from_cell(text: str) -> str:
     return text[1:] if text.startswith("'") and _FORMULA.match(text) else text
 
 
+def csv_line(cells: Iterable[object]) -> str:
+    """One spreadsheet-safe row, ending in a line feed."""
+    text = io.StringIO()
+    csv.writer(text).writerow(map(as_cell, cells))  # it quotes a lone CR only if lines end in CRLF
+    return text.getvalue().removesuffix("\r\n") + "\n"
+
+
 def write_csv(path: Path, columns: Sequence[str], rows: Iterable[Mapping[str, object]]) -> None:
     """Write a spreadsheet-safe table. None, or an absent key, gives a blank cell."""
-    text = io.StringIO()
-    writer = csv.writer(text, lineterminator="\n")
-    writer.writerow(map(as_cell, columns))
-    writer.writerows([as_cell(row.get(column)) for column in columns] for row in rows)
-    write_text(path, text.getvalue())
+    cells = ([row.get(column) for column in columns] for row in rows)
+    write_text(path, "".join(map(csv_line, [columns, *cells])))
 
 
 def file_digest(path: Path) -> str:

@@ -93,14 +93,17 @@ def read_params(path: Path = Path("params.yaml")) -> dict[str, Any]:
     return raw
 
 
-def parse_section(params: Mapping[str, Any], name: str, schema: type[S]) -> S:
-    """Validate one section of the params. An absent section takes its defaults."""
+def parse_section(
+    params: Mapping[str, Any], name: str, schema: type[S], file: str | None = "params.yaml"
+) -> S:
+    """Validate one section of the params in `file`. An absent section takes its defaults."""
     raw = {} if params.get(name) is None else params[name]
     try:
         return schema.model_validate(raw)
     except ValidationError as error:
+        place = f"{file}: " if file else ""
         lines = [
-            f"params.yaml: {f'{name}.{key}'.rstrip('.')}: {message}"
+            f"{place}{f'{name}.{key}'.rstrip('.')}: {message}"
             for key, message in _problems(error, raw)
         ]
         raise UserError("\n".join(lines)) from None
