@@ -1,17 +1,24 @@
-"""model.json: all that a model folder says about itself. No Paddle."""
+"""The files of a model folder, and model.json, which describes the model. No Paddle.
 
-from dataclasses import asdict, dataclass, field
+Version 2 adds `features`, `standardized` and `view.letterbox`. Version 3 adds model.sha256.
+"""
+
+import json
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any, Literal
 
 import numpy as np
+from pydantic import Field, TypeAdapter, ValidationError
 
 from ..core.errors import UserError
-from ..core.files import read_versioned, write_json
+from ..core.files import files_under, read_versioned, write_json
 from ..core.labels import LabelSpace
+from .checksums import verify_checksums, write_checksums
 from .preprocessing import Preprocessing
+from .tensors import Tensors, read_tensors
 
-VERSION = 2
+VERSION = 3
 CARD_FILE = "model.json"
 WEIGHTS_FILE = "weights.safetensors"
 PARAMS_FILE = "params.yaml"
@@ -30,61 +37,57 @@ class Architecture:
 
 @dataclass(frozen=True)
 class Card:
+    """What model.json holds. An alias is a field's key in the file."""
+
     architecture: Architecture
-    space: LabelSpace
-    preprocessing: Preprocessing
+    space: Annotated[LabelSpace, Field(alias="labels")]
+    preprocessing: Annotated[Preprocessing, Field(alias="view")]
     pack: dict[str, Any]  # how prepare shrank and stored the images
     origin: dict[str, Any] = field(default_factory=dict)  # of the starting weights
     frozen: bool = False  # whether the whole backbone kept its starting weights
     decisions: dict[str, Any] | None = None  # evaluate adds these, in artifacts/release
-    features: str = "last"  # or layers: what `Network.features` gives
+    features: Literal["last", "layers"] = "last"  # what `Network.features` gives
     standardized: bool = False  # whether the weights hold a mean and a scale for each feature
 
 
+_SCHEMA = TypeAdapter(Card)
+
+
 def write_card(folder: Path, card: Card) -> None:
-    """A model that needs nothing of version 2 is written as version 1, which more can open."""
-    view, newer = asdict(card.preprocessing), {}
-    other_pixels = card.preprocessing.letterbox or "pixel_range" in card.pack
-    if other_pixels or card.features != "last" or card.standardized:
-        newer = {"features": card.features, "standardized": card.standardized}
-    else:
-        del view["letterbox"]
-    about = {
-        "format_version": VERSION if newer else 1,
-        "architecture": asdict(card.architecture),
-        "labels": card.space.to_json(),
-        "view": view,
-        "pack": card.pack,
-        "origin": card.origin,
-        "frozen": card.frozen,
-        "decisions": card.decisions,
-    }
-    write_json(folder / CARD_FILE, about | newer)
+    """Write model.json, and the checksums of all the folder's files. Call it last."""
+    about = _SCHEMA.dump_python(card, by_alias=True)
+    write_json(folder / CARD_FILE, {"format_version": VERSION, **about})
+    files = (file for file in files_under(folder) if file.parent == folder)
+    write_checksums(folder / CARD_FILE, (file.name for file in files if file.suffix != ".sha256"))
 
 
 def read_card(folder: Path) -> Card:
-    about = read_versioned(folder / CARD_FILE, "model folder", VERSION)
+    about = _verified(folder, only=CARD_FILE)
     try:
-        shape = about["architecture"]
-        return Card(
-            Architecture(shape["type"], shape["args"], tuple(shape["mean"]), tuple(shape["std"])),
-            LabelSpace.from_json(about["labels"]),
-            Preprocessing(**about["view"]),
-            about["pack"],
-            about["origin"],
-            about["frozen"],
-            about["decisions"],
-            about.get("features", "last"),
-            about.get("standardized", False),
-        )
-    except (KeyError, TypeError) as error:
-        raise UserError(f"{folder / CARD_FILE} is damaged ({error!r}).") from None
+        return _SCHEMA.validate_json(json.dumps(about), strict=True)
+    except ValidationError as error:
+        first = error.errors()[0]
+        key = ".".join(map(str, first["loc"]))
+        raise UserError(f"{folder / CARD_FILE} is damaged at {key}: {first['msg']}.") from None
+
+
+def read_weights(folder: Path) -> Tensors:
+    """It checks every file of the folder first."""
+    _verified(folder)
+    return read_tensors(folder / WEIGHTS_FILE)
 
 
 def read_trained_on(folder: Path) -> np.ndarray | None:
     """uint64: the digests of the images that a model has learnt from, if its folder says."""
+    verify_checksums(folder / CARD_FILE, required=False, only=TRAINED_ON_FILE)
     file = folder / TRAINED_ON_FILE
     try:
         return np.load(file) if file.is_file() else None
     except (ValueError, EOFError):
         raise UserError(f"{file} is damaged. Copy the model folder again.") from None
+
+
+def _verified(folder: Path, only: str | None = None) -> dict[str, Any]:
+    about = read_versioned(folder / CARD_FILE, "model folder", VERSION)
+    verify_checksums(folder / CARD_FILE, required=int(about["format_version"]) >= 3, only=only)
+    return about

@@ -13,10 +13,18 @@ from ..core.files import atomic_folder, write_text
 from ..core.labels import LabelSpace
 from ..core.params import flatten
 from ..core.yaml12 import dump_yaml, read_yaml
-from .card import PARAMS_FILE, TRAINED_ON_FILE, WEIGHTS_FILE, Card, read_card, write_card
+from .card import (
+    PARAMS_FILE,
+    TRAINED_ON_FILE,
+    WEIGHTS_FILE,
+    Card,
+    read_card,
+    read_weights,
+    write_card,
+)
 from .network import Network
 from .pretrained.find import PretrainedWeights
-from .tensors import Tensors, read_tensors, write_tensors
+from .tensors import Tensors, write_tensors
 from .trust import check_backbone
 
 
@@ -90,19 +98,22 @@ def save_model(
     """`trained_on` holds the digests of the images that the weights have learnt from."""
     with atomic_folder(folder) as draft:
         write_tensors(draft / WEIGHTS_FILE, weights)
-        write_card(draft, card)
         write_text(draft / PARAMS_FILE, dump_yaml(params))
         if trained_on is not None:
             np.save(draft / TRAINED_ON_FILE, np.unique(trained_on).astype("<u8"))
+        write_card(draft, card)
 
 
-def load_model(folder: Path) -> tuple[Card, Network]:
+def load_network(folder: Path) -> tuple[Card, Network]:
     """A saved model, in evaluation mode, on the current device."""
     card = read_card(folder)
     check_backbone(card.architecture, folder)
     network = Network(card, blank=True)
-    load_strictly(network, read_tensors(folder / WEIGHTS_FILE), str(folder / WEIGHTS_FILE))
+    load_strictly(network, read_weights(folder), str(folder / WEIGHTS_FILE))
     params = read_yaml(folder / PARAMS_FILE) if (folder / PARAMS_FILE).is_file() else None
     network.fast_paths = flatten(params or {}).get("train.fast_paths", True)
     network.eval()
     return card, network
+
+
+load_model = load_network

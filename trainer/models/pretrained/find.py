@@ -13,7 +13,7 @@ from ..backbones.families.key_conversion import in_paddle_layout
 from ..backbones.families.plugin import supplies
 from ..backbones.families.registry import FAMILIES, family_of
 from ..backbones.families.spec import Blueprint
-from ..card import CARD_FILE, WEIGHTS_FILE, Architecture, read_card
+from ..card import CARD_FILE, WEIGHTS_FILE, Architecture, read_card, read_weights
 from ..config import ModelParams
 from ..tensors import Tensors, read_tensors
 from . import hub, hub_config
@@ -62,7 +62,7 @@ def _weights_file(path: Path) -> Path:
 
 
 def _from_model_folder(params: ModelParams, file: Path) -> PretrainedWeights:
-    card, tensors = read_card(file.parent), read_tensors(file)
+    card, tensors = read_card(file.parent), read_weights(file.parent)
     architecture = _resolve(params, card.architecture)
     backbone = _under("backbone.", tensors)
     if not is_plugin(architecture.type):

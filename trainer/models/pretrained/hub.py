@@ -1,5 +1,6 @@
 """A model's files from the Hugging Face hub. What is in its cache costs no network. No Paddle."""
 
+import logging
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -13,6 +14,36 @@ def hub_host() -> str:
     from huggingface_hub import constants
 
     return urlsplit(constants.ENDPOINT).hostname or constants.ENDPOINT
+
+
+def hub_commit(name: str) -> str:
+    """The commit of a model's main branch: the one in the cache, or else the hub's newest."""
+    folder = _fetch_file(name, CONFIG_FILE, None)
+    if folder is None:
+        raise UserError(f"{name} has no {CONFIG_FILE}.", key="model.pretrained")
+    return folder.name
+
+
+def is_cached(name: str, revision: str | None = None) -> bool:
+    """Whether `fetch` would need no network."""
+    from huggingface_hub import try_to_load_from_cache
+
+    config = try_to_load_from_cache(name, CONFIG_FILE, revision=revision)
+    if not isinstance(config, str):
+        return False
+    commit = Path(config).parent.name
+    if not isinstance(try_to_load_from_cache(name, TENSORS_FILE, revision=commit), str):
+        return False
+    # The cache also records that the hub has no such file.
+    pixels_known = try_to_load_from_cache(name, PIXELS_FILE, revision=commit) is not None
+    return pixels_known or "model_type" not in read_config(Path(config))
+
+
+def is_available(name: str) -> bool:
+    """False where the hub is switched off and its cache lacks this model. It asks no host."""
+    from huggingface_hub import constants
+
+    return not constants.HF_HUB_OFFLINE or is_cached(name)
 
 
 def fetch(name: str, revision: str | None) -> Path:
@@ -32,8 +63,13 @@ def fetch(name: str, revision: str | None) -> Path:
 
 def _fetch_file(name: str, file: str, revision: str | None) -> Path | None:
     """The folder in which the file now lies, or None where the hub says that there is none."""
-    from huggingface_hub import errors, hf_hub_download, try_to_load_from_cache
+    from huggingface_hub import constants, errors, hf_hub_download, try_to_load_from_cache
 
+    # The client reads its environment variable only as it is imported, which may be long past.
+    constants.HF_HUB_DISABLE_TELEMETRY = True
+    # Paddle's imports set the root logger to INFO, where the HTTP library logs every request.
+    for library in ("httpx", "httpx2"):
+        logging.getLogger(library).setLevel(logging.WARNING)
     try:
         cached = try_to_load_from_cache(name, file, revision=revision)
         if cached is not None:
