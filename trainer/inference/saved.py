@@ -32,6 +32,7 @@ class PackModel:
     amp: AmpParams = FLOAT32
     cache_gb: float = DEFAULT_GB
     keeps_features: bool = False  # whether `logits` does, to save `features` a second pass
+    group: ProcessGroup = field(default_factory=ProcessGroup)  # shares `cached_features`
     _kept: dict[str, np.ndarray] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
@@ -74,7 +75,7 @@ class PackModel:
             {split: self.amp},
             self.batch_size,
             self.workers,
-            ProcessGroup(),
+            self.group,
             self.cache_gb,
         )[split]
 

@@ -16,7 +16,7 @@ from ..inference.loop import chunks, infer
 from ..inference.saved import PackModel, logits_and_features
 from ..models.card import Card, read_trained_on
 from ..models.network import Network
-from ..models.store import load_model
+from ..models.store import load_network
 from ..pack.reader import Pack
 from ..reporting.explanation import Answer, Explanation, Neighbour, render_explanations
 from ..reporting.pictures import heat_picture, picture
@@ -39,7 +39,7 @@ class Page:
 
 def explain_photos(folder: Path, photos: dict[str, np.ndarray], runtime: RuntimeParams) -> Page:
     """`photos` holds each one's pixels by name, as a pack would."""
-    card, network = load_model(folder)
+    card, network = load_network(folder)
     decisions, space, pixels = Decisions.of(card), card.space, list(photos.values())
     images = np.stack([card.preprocessing(one) for one in pixels])
     both = np.concatenate(list(infer(logits_and_features(network), chunks(images, _BATCH))))

@@ -9,7 +9,7 @@ from pathlib import Path
 from ..core.errors import UserError, listed
 from ..core.files import atomic_file, read_versioned
 from ..decisions.reject import TrainingFeatures
-from ..models.store import load_model
+from ..models.store import load_network
 from ..runtime.device import using
 from . import graph
 from .export_checks import check_against_model, check_any_size
@@ -70,7 +70,7 @@ def _check_free(out: Path) -> None:
 
 
 def _write_float(model: Path, manifest: Manifest, draft: Path) -> Manifest:
-    _, network = load_model(model)
+    _, network = load_network(model)
     training = TrainingFeatures.read(model, network.last_width) if manifest.rejects else None
     deployed = graph.Deployed(manifest, network, training)
     if manifest.format == "onnx":

@@ -14,8 +14,8 @@ from paddle.nn import functional
 
 from ..core.errors import UserError
 from ..decisions.reject import TINY, TrainingFeatures
+from ..inference.exported import held_output
 from ..models.network import Network
-from .held_output import held_output
 from .manifest import DISTANCE, INPUT, ONNX_FILE, PROBABILITIES, Manifest
 from .runners import load_onnxruntime
 

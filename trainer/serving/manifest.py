@@ -1,159 +1,16 @@
-"""export.json, and what a model folder and an export have in common. No Paddle.
+"""Writing export.json."""
 
-Version 2 adds `input.any_size`, `input.steps`, `output` and `int8`, and may have version 2 of
-`decisions`.
-"""
-
-from collections.abc import Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Any
 
-from pydantic import BaseModel, ConfigDict, Field, PositiveInt
-
-from ..core.errors import UserError
-from ..core.files import read_versioned, write_json
-from ..core.labels import LabelSpace
-from ..decisions.rules import Decisions
-from ..decisions.stored import damaged, validated
-from ..models.card import CARD_FILE, read_card
-from ..models.preprocessing import Preprocessing
+from ..core.files import write_json
+from ..inference.manifest import DISTANCE, EXPORT_FILE, INPUT, PROBABILITIES, VERSION, Manifest
+from ..inference.manifest import GRAPH_FILES as GRAPH_FILES
+from ..inference.manifest import ONNX_FILE as ONNX_FILE
+from ..inference.manifest import is_export as is_export
+from ..inference.manifest import read_manifest as read_manifest
 from .steps import input_steps
-
-VERSION = 2
-EXPORT_FILE = "export.json"
-INPUT, PROBABILITIES, DISTANCE = "images", "probabilities", "distance"
-ONNX_FILE = "model.onnx"
-_FILES = {
-    "onnx": [[ONNX_FILE]],
-    "paddle": [
-        ["inference.json", "inference.pdiparams"],
-        ["inference.pdiparams", "inference.pdmodel"],  # from Paddle 2
-    ],
-}
-GRAPH_FILES = sorted({name for kinds in _FILES.values() for files in kinds for name in files})
-
-
-@dataclass(frozen=True)
-class Manifest:
-    """All that it takes to use a model, but for its weights."""
-
-    space: LabelSpace
-    preprocessing: Preprocessing
-    pack: Mapping[str, Any]
-    decisions: Decisions
-    format: str | None = None  # onnx or paddle; None for a model folder
-    files: tuple[str, ...] = ()
-    any_size: bool = False
-    int8: bool = False
-
-    @property
-    def rejects(self) -> bool:
-        return self.decisions.triage.rejects
-
-    @property
-    def input_shape(self) -> list[int | None]:
-        """Of an export's graph, with None for a side that is free."""
-        view = self.preprocessing
-        return [None, *((None, None) if self.any_size else (view.height, view.width)), 3]
-
-    @property
-    def outputs(self) -> list[str]:
-        return [*self.space.classes, *self.space.attribute_names]
-
-
-class _Keys(BaseModel):
-    """Part of export.json. It may have other keys: those for callers, and a user's own."""
-
-    model_config = ConfigDict(strict=True, allow_inf_nan=False, defer_build=True)
-
-
-class _View(_Keys):
-    height: PositiveInt
-    width: PositiveInt
-    center_crop: Annotated[float, Field(gt=0, le=1)] | None
-    letterbox: bool = False
-
-
-class _Pack(_Keys):
-    size: PositiveInt
-    format: Literal["raw", "jpeg"]
-    quality: Annotated[int, Field(ge=1, le=100)]
-    pixel_range: (
-        Annotated[list[float], Field(min_length=2, max_length=2)] | Literal["auto", "image"]
-    ) = "auto"
-
-
-class _Input(_Keys):
-    shape: list[int | None]
-    view: _View
-    pack: _Pack
-    any_size: bool = False
-
-
-class _Attribute(_Keys):
-    name: str
-    values: list[str]
-
-
-class _Labels(_Keys):
-    classes: list[str]
-    attributes: list[_Attribute]
-
-
-class _Export(_Keys):
-    format: Literal["onnx", "paddle"]
-    files: list[str]
-    int8: bool = False
-    input: _Input
-    outputs: list[str]
-    labels: _Labels
-    decisions: Any
-
-
-def is_export(folder: Path) -> bool:
-    """An export that was written into a model folder leaves it a model folder."""
-    return (folder / EXPORT_FILE).is_file() and not (folder / CARD_FILE).is_file()
-
-
-def read_manifest(folder: Path) -> Manifest:
-    """Of a model folder or an export."""
-    if is_export(folder):
-        return _read_export(folder)
-    if is_export(folder.parent) and folder.is_file():
-        raise UserError(f"{folder} is one file of an export. Name its folder, {folder.parent}.")
-    card = read_card(folder)
-    return Manifest(card.space, card.preprocessing, card.pack, Decisions.of(card))
-
-
-def _read_export(folder: Path) -> Manifest:
-    file = folder / EXPORT_FILE
-    about = read_versioned(file, "model export", VERSION)
-    stored = validated(_Export, about, str(file))
-    space = LabelSpace.from_json(about["labels"])
-    manifest = Manifest(
-        space,
-        Preprocessing(**dict(stored.input.view)),
-        about["input"]["pack"],
-        Decisions.from_json(space, stored.decisions, str(file)),
-        stored.format,
-        tuple(stored.files),
-        stored.input.any_size,
-        stored.int8,
-    )
-    if not stored.files:
-        raise UserError(f"The export {folder} was cut short. Run `oarlock export` again.")
-    if sorted(stored.files) not in _FILES[stored.format]:
-        raise damaged(str(file), "files", f"they are not those of the format {stored.format}")
-    # Other callers go by these two, and Oarlock by the keys that they repeat.
-    if stored.outputs != manifest.outputs:
-        raise damaged(str(file), "outputs", "they are not the names under labels")
-    if stored.input.shape != manifest.input_shape:
-        raise damaged(str(file), "input.shape", "it does not fit input.view and input.any_size")
-    for name in stored.files:
-        if not (folder / name).is_file():
-            raise UserError(f"The export {folder} lacks {name}. Copy the whole folder again.")
-    return manifest
 
 
 def write_manifest(folder: Path, manifest: Manifest) -> None:

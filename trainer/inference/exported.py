@@ -1,0 +1,126 @@
+"""Running an export on the CPU. An ONNX export loads no Paddle."""
+
+import os
+import sys
+import tempfile
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ..core.errors import UserError
+from ..core.threads import core_count
+from ..runtime.startup import load_paddle_as_guest
+from .manifest import EXPORT_FILE, INPUT, ONNX_FILE, Manifest, read_manifest
+from .model import Model, Outputs
+
+Runner = Callable[[np.ndarray], Outputs]  # takes uint8 RGB [images, height, width, 3]
+
+
+class ExportedModel(Model):
+    def __init__(self, folder: Path) -> None:
+        self.folder, self._manifest = folder, read_manifest(folder)
+        if self._manifest.format == "onnx":
+            self._run = onnx_runner(folder / ONNX_FILE, self._manifest.input_shape)
+        else:
+            self._run = _paddle_runner(folder, self._manifest)
+
+    @property
+    def manifest(self) -> Manifest:
+        return self._manifest
+
+    def _forward(self, images: np.ndarray) -> Outputs:
+        return self._run(images)
+
+
+def _paddle_runner(folder: Path, manifest: Manifest) -> Runner:
+    load_paddle_as_guest()
+    import paddle
+
+    files = sorted(manifest.files, key=lambda name: name.endswith(".pdiparams"))
+    with held_output(f"Paddle could not load the export {folder}."):
+        config = paddle.inference.Config(*(str(folder / name) for name in files))
+        config.disable_gpu()
+        config.disable_glog_info()
+        config.disable_mkldnn()  # with it, a ViT's logits are wrong in the first decimal
+        config.set_cpu_math_library_num_threads(_threads())
+        predictor = paddle.inference.create_predictor(config)
+
+    def run(images: np.ndarray) -> Outputs:
+        predictor.get_input_handle(INPUT).copy_from_cpu(images)
+        predictor.run()
+        handles = map(predictor.get_output_handle, predictor.get_output_names())
+        return Outputs(*(np.array(handle.copy_to_cpu()) for handle in handles))
+
+    return run
+
+
+def onnx_runner(model: Path | bytes, shape: list[int | None] | None = None) -> Runner:
+    """`shape` is the input's, as export.json has it."""
+    session = onnx_session(model)
+    inputs = {one.name: one.shape for one in session.get_inputs()}
+    found = [side if isinstance(side, int) else None for side in inputs.get(INPUT, ())]
+    if shape not in (None, found):
+        raise UserError(
+            f"{model!s} is not the graph that {EXPORT_FILE} describes: it takes {inputs}. Copy the "
+            "whole folder again."
+        )
+    return lambda images: Outputs(*session.run(None, {INPUT: images}))
+
+
+def onnx_session(model: Path | bytes, options: Any = None) -> Any:
+    runtime = load_onnxruntime()
+    options = options or runtime.SessionOptions()
+    options.intra_op_num_threads = _threads()  # its own count ignores a container's limits
+    try:
+        return runtime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
+    except Exception as error:  # its kinds of error share no other base
+        name = model if isinstance(model, Path) else "the export"
+        raise UserError(f"ONNX Runtime could not load {name}: {error}") from None
+
+
+def load_onnxruntime() -> Any:
+    if "onnxruntime" not in sys.modules:  # else the host program has made its own choice
+        if not find_spec("onnxruntime"):
+            raise UserError(
+                "An ONNX export needs ONNX Runtime, which is the serve extra. Run\n"
+                f"  {sys.executable} -m pip install onnxruntime"
+            )
+        os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # or it would report its use
+    import onnxruntime
+
+    return onnxruntime
+
+
+def _threads() -> int:
+    asked = os.environ.get("OMP_NUM_THREADS", "")
+    return (int(asked) if asked.isdigit() else 0) or core_count()
+
+
+@contextmanager
+def held_output(failure: str) -> Iterator[None]:
+    """Keep back what is printed from C++, and show its end only if they fail."""
+    streams = {1: sys.stdout, 2: sys.stderr}
+    with tempfile.TemporaryFile() as log, warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        saved = {number: os.dup(number) for number in streams}
+        for number, stream in streams.items():
+            stream.flush()
+            os.dup2(log.fileno(), number)
+        try:
+            yield
+        except OSError:
+            raise
+        except Exception as error:  # the converters raise many kinds on a layer that they lack
+            log.seek(0)
+            lines = [*log.read().decode(errors="replace").splitlines(), *str(error).splitlines()]
+            raise UserError("\n  ".join([failure, *filter(None, lines[-15:])])) from None
+        finally:
+            for number, stream in streams.items():
+                stream.flush()
+                os.dup2(saved[number], number)
+                os.close(saved[number])
