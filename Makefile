@@ -1,6 +1,7 @@
 # make          install into .venv, and run the pipeline
-# make test     run the tests         make lint   run ruff, mypy and import-linter
-# make bench    run the benchmarks    make pins   bring constraints*.txt in line with pyproject.toml
+# make test     run the quick tests   make test-slow   run DVC end to end, kills and the simulated GPU
+# make lint     run ruff, mypy and import-linter
+# make bench    run the benchmarks    make pins        bring constraints*.txt in line with pyproject.toml
 #
 # PADDLE=cpu|gpu|gpu-2.6.2 picks the PaddlePaddle build. See docs/install.md for the rest.
 
@@ -36,11 +37,16 @@ endif
 # dvc.yaml's commands call `python`.
 export PATH := $(BIN):$(PATH)
 export DVC_NO_ANALYTICS := 1
+# Or else each of the tests' processes compiles Paddle and DVC again.
+unexport PYTHONDONTWRITEBYTECODE
 PIP := "$(BIN)/python" -m pip --disable-pip-version-check
 READY := $(VENV)/.ready-$(BUILD)
 DEV_READY := $(READY)-dev
 
-.PHONY: repro install install-dev test lint bench pins
+# A file's tests share costly fixtures, so they stay in one process.
+PARALLEL := -n auto --maxprocesses 8 --dist loadfile
+
+.PHONY: repro install install-dev test test-slow lint bench pins
 
 repro: install
 	"$(BIN)/dvc" repro
@@ -50,7 +56,10 @@ install: $(READY)
 install-dev: $(DEV_READY)
 
 test: install-dev
-	"$(BIN)/python" -m pytest $(TEST_ARGS)
+	"$(BIN)/python" -m pytest $(PARALLEL) -m "not slow" $(TEST_ARGS)
+
+test-slow: install-dev
+	"$(BIN)/python" -m pytest $(PARALLEL) -m slow $(TEST_ARGS)
 
 lint: install-dev
 	"$(BIN)/ruff" check .

@@ -47,6 +47,18 @@ def test_paddle_2_without_nccl_is_told_to_install_it(monkeypatch, tmp_path):
         cuda.require_nccl()
 
 
+@pytest.mark.parametrize(
+    ("system", "version", "own_pool"),
+    [("linux", "3.3.1", True), ("linux", "2.6.2", False), ("win32", "3.3.1", False)],
+)
+def test_a_copy_runs_beside_the_backward_pass_only_with_its_own_memory(
+    monkeypatch, system, version, own_pool
+):
+    monkeypatch.setattr(paddle, "__version__", version)
+    monkeypatch.setattr(sys, "platform", system)
+    assert cuda.allocates_by_stream() == own_pool
+
+
 def test_a_card_is_reserved_by_the_machines_name_for_it(monkeypatch):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "3, 1")
     assert [cuda.physical_id(index) for index in (0, 1)] == ["3", "1"]

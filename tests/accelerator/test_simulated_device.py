@@ -9,6 +9,7 @@ import pytest
 from tests.support.simulated_device.build import ROOT, environment, why_unavailable
 
 
+@pytest.mark.slow
 def test_the_gpu_tests_pass_on_the_simulated_device(tmp_path):
     if reason := why_unavailable():
         pytest.skip(reason)

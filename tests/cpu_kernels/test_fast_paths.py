@@ -202,7 +202,7 @@ def test_a_run_with_the_fast_paths_off_gives_the_same_losses(trial, more):
 
 
 def test_with_the_fast_paths_off_none_is_taken_and_a_run_still_resumes(trial, monkeypatch):
-    monkeypatch.setattr(paddle_layers, "_TWINS", None)
+    monkeypatch.setattr(paddle_layers, "_FAST_CLASSES", None)
     monkeypatch.setattr(onednn, "primitive", None)
     monkeypatch.setattr(flat, "as_array", None)
     monkeypatch.setattr(paddle.Tensor, "_share_buffer_to", None)

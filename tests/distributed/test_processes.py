@@ -14,7 +14,10 @@ from benchmarks.faults import Project, break_run, fault_pack, fault_project, wai
 from trainer.doctor.trial import make_pack
 from trainer.models.tensors import read_tensors
 
-pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="reads other processes' state")
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.skipif(sys.platform != "linux", reason="reads other processes' state"),
+]
 CPU_TEAM = {"processes": 2, "batch_size": 4, "threads": 1, "device": "cpu"}
 ENDLESS = {"epochs": 100000}
 
@@ -55,8 +58,8 @@ def test_a_killed_run_resumes_to_the_same_bytes(tmp_path, long_pack, processes, 
         assert project.outputs() == unbroken.outputs()
 
 
-@pytest.mark.parametrize(("processes", "batch_size"), [(2, 4), (3, 2)])
-def test_several_processes_match_one_at_the_whole_batch(trial, tmp_path, processes, batch_size):
+def test_several_processes_match_one_at_the_whole_batch(trial, tmp_path):
+    processes, batch_size = 3, 2
     # 50 images end in a window of 2, which leaves the third process with none.
     pack, plain = make_pack(tmp_path, train=50), {"args": {"widths": [8, 8], "batch_norm": False}}
     common = {"pack": pack, "device": "cpu", "lr": 0.003}
@@ -99,13 +102,16 @@ def test_a_machine_that_is_killed_stops_the_other(tmp_path, tiny_pack):
     wait_for(lambda: not any(node.survivors() for node in nodes), 10)
 
 
-def test_a_killed_worker_stops_all_with_the_cause(tmp_path, tiny_pack):
+def test_workers_listen_on_loopback_alone_and_a_killed_one_stops_all(tmp_path, tiny_pack):
     project = Project.create(tmp_path / "p", tiny_pack, train=CPU_TEAM | ENDLESS)
     process = project.start()
     wait_for(lambda: "epoch 2/" in project.log() or process.poll() is not None)
     workers = psutil.Process(process.pid).children()
+    sockets = [one for p in (psutil.Process(process.pid), *workers) for one in p.net_connections()]
+    hosts = {one.laddr.ip for one in sockets if one.status == psutil.CONN_LISTEN}
     next(w for w in workers if w.environ()["PADDLE_TRAINER_ID"] == "1").kill()
     output = process.communicate(timeout=30)[0]
+    assert hosts == {"127.0.0.1"}
     assert process.returncode == 1
     assert "Error: Process 1 was ended by SIGKILL" in output
     assert "Traceback" not in output

@@ -1,5 +1,6 @@
 """How many threads to use, and mapping over them in order and with bounded memory."""
 
+import os
 from collections import deque
 from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -27,6 +28,12 @@ def ordered_map(
             yield pending.popleft().result()
     finally:
         pool.shutdown(cancel_futures=True)
+
+
+def compute_threads(processes: int = 1) -> int:
+    """For each process's arithmetic: what OMP_NUM_THREADS asks, or its part of the cores."""
+    asked = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
+    return (int(asked) if asked.isdecimal() else 0) or max(1, core_count() // processes)
 
 
 def core_count() -> int:

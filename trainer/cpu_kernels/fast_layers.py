@@ -1,4 +1,4 @@
-"""Switching a network's layers to quicker twins on a CPU. Weights and their names are untouched."""
+"""Switching a network's layers to faster ones on a CPU. Weights and their names are untouched."""
 
 import cv2
 import numpy as np
@@ -13,7 +13,7 @@ from ..runtime.device import on_gpu
 from . import onednn, onednn_layers, paddle_layers
 from .flat import as_array
 
-# How far the features may lie from the plain layers', as a share of their length.
+# How far the features may lie from the plain layers', as a fraction of their length.
 _TOLERANCE = {"float32": 1e-3, "bfloat16": 0.2}
 
 
@@ -59,7 +59,7 @@ def _has_depthwise(network: Network) -> bool:
 
 
 def _use_onednn(network: Network, fixed: bool) -> None:
-    """The twins are kept only if they give the plain layers' features for an image."""
+    """The fast layers are kept only if they give the plain layers' features for an image."""
     image = np.random.RandomState(0).randint(256, size=(1, *network.size, 3), dtype=np.uint8)
 
     def features() -> np.ndarray:
@@ -69,14 +69,14 @@ def _use_onednn(network: Network, fixed: bool) -> None:
     expected, mode = features(), onednn_layers.Mode(getattr(paddle, network.cpu_dtype), fixed)
     network.prefer_channels_last(repeatable=False)
     layers = network.backbone.sublayers(include_self=True)
-    twins = [(layer, twin) for layer in layers if (twin := onednn_layers.twin_of(layer))]
-    for layer, twin in twins:
-        layer.plain, layer.mode, layer.__class__ = type(layer), mode, twin
+    switched = [(layer, fast) for layer in layers if (fast := onednn_layers.fast_class(layer))]
+    for layer, fast in switched:
+        layer.plain, layer.mode, layer.__class__ = type(layer), mode, fast
     gap, length = np.linalg.norm(features() - expected), np.linalg.norm(expected)
     if np.isfinite(length) and not gap <= _TOLERANCE[network.cpu_dtype] * length:
         print(f"oneDNN's {network.cpu_dtype} differs from Paddle's own layers, so those are used.")
         network.cpu_dtype = "float32"
-        for layer, _ in twins:
+        for layer, _ in switched:
             layer.__class__ = layer.plain
 
 

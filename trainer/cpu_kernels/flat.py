@@ -25,15 +25,15 @@ def flat_norm(flat: paddle.Tensor) -> paddle.Tensor:
     return squares.sqrt().reshape([1])
 
 
-def move_towards(values: paddle.Tensor, target: paddle.Tensor, share: float) -> None:
-    """`values += share * (target - values)`, in place."""
+def move_towards(values: paddle.Tensor, target: paddle.Tensor, fraction: float) -> None:
+    """`values += fraction * (target - values)`, in place."""
     if not values.place.is_cpu_place():
-        values.lerp_(target, paddle.full([1], share))
+        values.lerp_(target, paddle.full([1], fraction))
         return
 
     def move(piece: np.ndarray, goal: np.ndarray) -> None:
         gap = goal - piece
-        gap *= share
+        gap *= fraction
         piece += gap
 
     _in_pieces(move, values, target)

@@ -182,15 +182,15 @@ def attend(stacked: Tensor, heads: int) -> Tensor:
         dtype,
         (heads * tokens * narrow, tokens * narrow, 1, narrow),
     )
-    scores, shares = dnn.empty(square), dnn.empty(square, dtype)
+    scores, attention = dnn.empty(square), dnn.empty(square, dtype)
     scaled = ((dnn.LINEAR, narrow**-0.5, 0.0),)
     run = dnn.primitive("matmul", by_head, turned, None, dense(square), steps=scaled)
     run({SRC: query, WEIGHTS: key, DST: scores})
     how = dnn.INFERENCE, dnn.SOFTMAX, dense(square), dense(square, dtype), 3
-    dnn.primitive("softmax_forward", *how)({SRC: scores, DST: shares})
+    dnn.primitive("softmax_forward", *how)({SRC: scores, DST: attention})
     mixed, result = dnn.empty(dims, dtype), dnn.empty([images, tokens, width], dtype)
     run = dnn.primitive("matmul", dense(square, dtype), by_head, None, by_head)
-    run({SRC: shares, WEIGHTS: value, DST: mixed})
+    run({SRC: attention, WEIGHTS: value, DST: mixed})
     joined = Layout(dims, dtype, (tokens * width, narrow, width, 1))
     dnn.primitive("reorder", by_head, joined)({SRC: mixed, DST: result})
     return result

@@ -1,4 +1,4 @@
-"""Twins of a backbone's layers that run on oneDNN: fused for fixed weights, else one by one."""
+"""A backbone's layers on oneDNN: fused for fixed weights, else one by one."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -26,7 +26,7 @@ _SHORTCUT = object()  # in a list of layers: add the shortcut here
 
 @dataclass
 class Mode:
-    """What a network's twins share. Each holds it as `mode`."""
+    """What a network's fast layers share. Each holds it as `mode`."""
 
     dtype: Any
     fixed: bool  # the weights no longer change
@@ -207,7 +207,7 @@ class _Block(vit.Block):
         return _run(mode, [self.fc2, self.ls2, _SHORTCUT], hidden, tokens)
 
 
-_TWINS: dict[type, type] = dict.fromkeys(_STEPS, _Activation) | {
+_FAST_CLASSES: dict[type, type] = dict.fromkeys(_STEPS, _Activation) | {
     nn.Conv2D: _Conv2D,
     nn.Linear: _Linear,
     nn.BatchNorm2D: _BatchNorm2D,
@@ -227,8 +227,8 @@ _TWINS: dict[type, type] = dict.fromkeys(_STEPS, _Activation) | {
 }
 
 
-def twin_of(layer: nn.Layer) -> type | None:
+def fast_class(layer: nn.Layer) -> type | None:
     """For a layer of one of Oarlock's own backbones, which use no unusual options."""
     if isinstance(layer, nn.Conv2D) and layer._data_format != "NHWC":
         return None  # a transformer's patches
-    return _TWINS.get(type(layer))
+    return _FAST_CLASSES.get(type(layer))

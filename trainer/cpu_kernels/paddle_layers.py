@@ -1,4 +1,4 @@
-"""Twins of slow CPU layers, made of Paddle's own operators. They suit any backbone."""
+"""Faster versions of slow CPU layers, made of Paddle's own operators. They suit any backbone."""
 
 from functools import lru_cache
 
@@ -18,12 +18,12 @@ _LEAST_PIXELS = 128
 
 
 def switch_layers(network: nn.Layer) -> None:
-    """Switch the layers that gain to their twins."""
+    """Switch the layers that gain to their faster versions."""
     for layer in network.sublayers(include_self=True):
         # A subclass may have a forward pass of its own, so only the exact types are switched.
-        twin = _TWINS.get(type(layer))
-        if twin and twin.suits(layer):
-            layer.__class__ = twin
+        fast = _FAST_CLASSES.get(type(layer))
+        if fast and fast.suits(layer):
+            layer.__class__ = fast
 
 
 def _is_eager_float32(inputs: paddle.Tensor) -> bool:
@@ -89,8 +89,8 @@ class _Attention(Attention):
         query, key, value = (
             paddle.gather(rows, order).reshape([-1, length, self._head_width]) for order in by_head
         )
-        shares = F.softmax(paddle.matmul(query * self._head_width**-0.5, key, transpose_y=True))
-        mixed = paddle.matmul(shares, value).reshape([-1, self._head_width])
+        attention = F.softmax(paddle.matmul(query * self._head_width**-0.5, key, transpose_y=True))
+        mixed = paddle.matmul(attention, value).reshape([-1, self._head_width])
         return self.proj(paddle.gather(mixed, by_token).reshape(tokens.shape))
 
 
@@ -103,7 +103,7 @@ def _row_orders(images: int, length: int, heads: int) -> tuple[list[paddle.Tenso
     return by_head, paddle.to_tensor(mixed.transpose(0, 2, 1).ravel())
 
 
-_TWINS: dict[type, type[_Conv2D | _MaxPool2D | _Attention]] = {
+_FAST_CLASSES: dict[type, type[_Conv2D | _MaxPool2D | _Attention]] = {
     nn.Conv2D: _Conv2D,
     nn.MaxPool2D: _MaxPool2D,
     Attention: _Attention,

@@ -1,13 +1,12 @@
-"""Starting the training processes, and ending all of them when one fails. No Paddle."""
+"""Starting a stage's worker processes, and ending all of them when one fails. No Paddle."""
 
 import os
 import signal
-import socket
 import subprocess
 import sys
 import tempfile
 import time
-from contextlib import ExitStack, closing, suppress
+from contextlib import ExitStack, closing
 from pathlib import Path
 
 import psutil
@@ -17,9 +16,9 @@ from ..core.files import scratch_folder
 from ..core.places import is_installed
 from ..runtime.config import RuntimeParams
 from ..runtime.stopping import StopRequest
-from .launcher import interface_of, launcher_command
+from .store import serving_store
 from .watchdog import Watchdog
-from .worker import FOLDER_VARIABLE, MEMORY_VARIABLE, PARENT_VARIABLE, die_with_parent
+from .worker import FOLDER_VARIABLE, MEMORY_VARIABLE, PARENT_VARIABLE
 
 Process = subprocess.Popen[bytes]
 
@@ -34,12 +33,11 @@ def supervise(module: str, payload: str, count: int, runtime: RuntimeParams) -> 
         folder = stack.enter_context(scratch_folder(Path(tempfile.gettempdir())))
         (folder / "payload").write_text(payload, "utf-8")
         stack.enter_context(stop.deferred())
-        if runtime.nodes == 1:
-            processes = _start_here(module, folder, count, stack)
-        else:
-            processes = [
-                _start(*launcher_command(module, folder, count, runtime, watchdog), folder)
-            ]
+        variables = _meeting_variables(runtime, count, watchdog, stack)
+        processes = [
+            _start(module, folder, variables, runtime.node_rank * count + n, n)
+            for n in range(count)
+        ]
         stack.callback(_kill, processes)
         try:
             _watch(processes, folder, stop, watchdog)
@@ -51,46 +49,67 @@ def supervise(module: str, payload: str, count: int, runtime: RuntimeParams) -> 
         print("Training is done. Its outputs are on the first machine.")
 
 
-def _start(command: list[str], variables: dict[str, str], folder: Path) -> Process:
+def _meeting_variables(
+    runtime: RuntimeParams, count: int, watchdog: Watchdog, stack: ExitStack
+) -> dict[str, str]:
+    """Open the store on the first machine, and give the variables that Paddle's engine reads.
+
+    Paddle's launcher would set these too, but it listens on every interface, and writes the
+    environment, secrets included, to disk.
+    """
+    host, port = watchdog.master_address
+    if runtime.node_rank == 0:
+        try:
+            port = stack.enter_context(serving_store(host, port))
+        except OSError as error:
+            message = f"cannot listen on {host}:{port} ({error.strerror})."
+            raise UserError(message, key="runtime.master", hint="Choose another port.") from None
+    address, world_size = f"{host}:{port}", count * runtime.nodes
+    variables = {
+        "PADDLE_MASTER": address,
+        "PADDLE_CURRENT_ENDPOINT": address,
+        "PADDLE_TRAINER_ENDPOINTS": ",".join([address] * world_size),
+        "PADDLE_TRAINERS_NUM": str(world_size),
+        "PADDLE_LOCAL_SIZE": str(count),
+        "MASTER_ADDR": host,
+        "MASTER_PORT": str(port),
+    }
+    for name in ("GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME"):
+        if runtime.nodes == 1 or name not in os.environ:
+            variables[name] = _interface_of(watchdog.own_address)
+    if runtime.nodes == 1 and hasattr(os, "memfd_create"):
+        memory = os.memfd_create("oarlock")  # it has no name, so nothing is left however they end
+        stack.callback(os.close, memory)
+        variables[MEMORY_VARIABLE] = str(memory)
+    return variables
+
+
+def _interface_of(address: str) -> str:
+    """The name of the network interface that has this address; blank where none has."""
+    found = psutil.net_if_addrs().items()
+    return next((name for name, own in found if any(a.address == address for a in own)), "")
+
+
+def _start(
+    module: str, folder: Path, variables: dict[str, str], rank: int, local_rank: int
+) -> Process:
     # The workers must import this very code, which in a clone need not be installed.
     home = Path(sys.modules[__name__.partition(".")[0]].__path__[0]).parent
     path = filter(None, [None if is_installed(home) else str(home), os.getenv("PYTHONPATH")])
-    environment = variables | {
+    environment = {**os.environ, **variables} | {
+        "PADDLE_TRAINER_ID": str(rank),
+        "PADDLE_LOCAL_RANK": str(local_rank),
         FOLDER_VARIABLE: str(folder),
         PARENT_VARIABLE: str(os.getpid()),
         "PYTHONPATH": os.pathsep.join(path),
     }
     environment.pop("DVC_STAGE", None)  # the supervisor watches dvc for them
     return subprocess.Popen(
-        [sys.executable, "-m", *command],
+        [sys.executable, "-m", module],
         env=environment,
         start_new_session=True,  # they do not get Ctrl-C; the supervisor passes the request on
-        preexec_fn=die_with_parent,
         pass_fds=[int(variables[MEMORY_VARIABLE])] if MEMORY_VARIABLE in variables else [],
     )
-
-
-def _start_here(module: str, folder: Path, count: int, stack: ExitStack) -> list[Process]:
-    """One machine needs no launcher: these variables are all that Paddle's engine reads."""
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        address = f"127.0.0.1:{probe.getsockname()[1]}"
-    shared = dict(os.environ) | {
-        "PADDLE_MASTER": address,
-        "PADDLE_CURRENT_ENDPOINT": address,
-        "PADDLE_TRAINER_ENDPOINTS": ",".join([address] * count),
-        "PADDLE_TRAINERS_NUM": str(count),
-        "PADDLE_LOCAL_SIZE": str(count),
-        "MASTER_ADDR": "127.0.0.1",
-        "MASTER_PORT": address.split(":")[1],
-        "GLOO_SOCKET_IFNAME": interface_of("127.0.0.1"),
-        "NCCL_SOCKET_IFNAME": interface_of("127.0.0.1"),
-    }
-    if hasattr(os, "memfd_create"):  # it has no name, so nothing is left however they end
-        memory = os.memfd_create("oarlock")
-        stack.callback(os.close, memory)
-        shared[MEMORY_VARIABLE] = str(memory)
-    ranks = ("PADDLE_TRAINER_ID", "PADDLE_LOCAL_RANK")
-    return [_start([module], shared | dict.fromkeys(ranks, str(n)), folder) for n in range(count)]
 
 
 def _watch(processes: list[Process], folder: Path, stop: StopRequest, watchdog: Watchdog) -> None:
@@ -105,7 +124,7 @@ def _watch(processes: list[Process], folder: Path, stop: StopRequest, watchdog: 
             raise news
         if stop.is_set():
             if not (folder / "started").exists():
-                raise Interrupted("Stopped before training began.")
+                raise Interrupted("Stopped.")
             (folder / "stop").touch()
         time.sleep(0.05)
 
@@ -118,23 +137,15 @@ def _cause(processes: list[Process], folder: Path) -> UserError:
             hint = " That often means that the machine ran out of memory." if code == -9 else ""
             return UserError(
                 f"Process {rank} was ended by {signal.Signals(-code).name}.{hint} "
-                "Run the same command again to carry on from the last checkpoint."
+                "Run the same command again. Training carries on from its last checkpoint."
             )
     for failure in sorted(folder.glob("failure-*")):
         kind = Interrupted if failure.suffix == ".stopped" else UserError
         return kind(failure.read_text("utf-8"))
-    return UserError("A training process ended without saying why. See its output above.")
+    return UserError("A worker process ended without saying why. See its output above.")
 
 
 def _kill(processes: list[Process]) -> None:
-    family: list[psutil.Process] = []
-    for process in processes:
-        if process.poll() is None:
-            with suppress(psutil.NoSuchProcess):
-                family += psutil.Process(process.pid).children(recursive=True)
-    for member in family:
-        with suppress(psutil.NoSuchProcess):
-            member.kill()
     for process in processes:
         process.kill()
     for process in processes:

@@ -83,6 +83,6 @@ class SyncBatchNorm:
 
 def _track(layer: nn.Layer, offset: paddle.Tensor, variance: paddle.Tensor) -> None:
     """Move the running statistics, in place. `offset` is the batch's mean less the running one."""
-    share = 1 - layer._momentum
-    layer._mean.add_(share * offset)
-    layer._variance.add_(share * (variance - layer._variance))
+    rate = 1 - layer._momentum
+    layer._mean.add_(rate * offset)
+    layer._variance.add_(rate * (variance - layer._variance))

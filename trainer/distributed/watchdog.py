@@ -1,7 +1,7 @@
 """A connection between the machines' supervisors, which carries one thing: how a run ended.
 
-Paddle's launcher does not tell one machine that another has failed, and NCCL would wait for half
-an hour. The first machine listens on the port after `runtime.master`'s, until all have joined.
+Paddle does not tell one machine that another has failed, and NCCL would wait for half an hour.
+The first machine listens on the port after `runtime.master`'s, until all have joined.
 """
 
 import select
@@ -21,7 +21,7 @@ class Watchdog:
 
     def __init__(self, runtime: RuntimeParams) -> None:
         self._peers: list[socket.socket] = []
-        self.own_address = self.master_address = "127.0.0.1"
+        self.own_address, self.master_address = "127.0.0.1", ("127.0.0.1", 0)
         if runtime.nodes == 1 or runtime.master is None:
             return
         host, port = runtime.master.split(":")
@@ -37,7 +37,7 @@ class Watchdog:
                 "must be an address of the machine with node_rank 0 that the others can reach."
             ) from None
         self.own_address = self._peers[0].getsockname()[0]
-        self.master_address = socket.gethostbyname(host)
+        self.master_address = (socket.gethostbyname(host), int(port))
         for peer in self._peers:
             _notice_silence(peer)
 

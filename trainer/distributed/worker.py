@@ -48,16 +48,11 @@ class Assignment:
     local_size: int
 
 
-def die_with_parent() -> None:
-    """Have Linux kill this process when its parent ends, even by `kill -9`."""
-    if sys.platform == "linux":
-        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
-
-
 @contextmanager
 def working() -> Iterator[Assignment]:
     """Encloses a worker's whole life. A failure goes to the supervisor, which shows only one."""
-    die_with_parent()
+    if sys.platform == "linux":  # end with the supervisor, even after `kill -9`
+        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
     if os.getppid() != int(os.environ[PARENT_VARIABLE]):  # it has ended already
         os._exit(1)
     folder = Path(os.environ[FOLDER_VARIABLE])

@@ -20,7 +20,7 @@ class AmpParams(Section):
     loss_scale: Positive = 65536.0
     dynamic_scale: bool = True
     validation: bool = False
-    channels_last: bool = False
+    channels_last: bool = True
 
 
 class RuntimeParams(Section):

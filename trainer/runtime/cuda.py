@@ -58,8 +58,12 @@ def pinned_place() -> Any:
 
 
 def allocates_by_stream() -> bool:
-    """Whether each stream has its own pool of memory. Paddle's Windows build has one for all."""
-    return sys.platform != "win32"
+    """Whether `stream_guard` also switches to that stream's own pool of memory.
+
+    `GPUContext::SetCUDAStream` (phi/backends/gpu/gpu_context.cc) does so in Paddle 3, except on
+    Windows. In 2.6 it changes the stream alone.
+    """
+    return sys.platform != "win32" and not _paddle().__version__.startswith("2.")
 
 
 def set_repeatable(repeatable: bool) -> None:

@@ -104,8 +104,8 @@ def _check_arithmetic(device: str) -> None:
         fault = "gives wrong results for a small convolution and product"
     except (OSError, RuntimeError) as error:
         fault = f"fails on a small convolution and product ({str(error).strip()})"
-    mend = cuda.build_advice() if on_cuda() else "Install a Paddle that supports it"
-    raise UserError(f"{device} {fault}. {mend}, or choose the device cpu.")
+    advice = cuda.build_advice() if on_cuda() else "Install a Paddle that supports it"
+    raise UserError(f"{device} {fault}. {advice}, or choose the device cpu.")
 
 
 def _computes_rightly() -> bool:

@@ -8,19 +8,19 @@ import threading
 import warnings
 from importlib.metadata import PackageNotFoundError, version
 
-from ..core.threads import core_count
+from ..core.threads import compute_threads
 from .cpu import tune_cpu
 from .cuda import tune_allocator
 
 
 def load_paddle(threads: int | None = None) -> None:
-    """Import Paddle, tuned for this processor, with `threads` for its arithmetic (None: all)."""
+    """Import Paddle, tuned for this processor, with `threads` for its arithmetic."""
     warnings.filterwarnings("ignore", message="No ccache found")
     warnings.filterwarnings("ignore", message="When training, we now always track global mean")
     warnings.filterwarnings("ignore", message="Tensor do not have .place. interface")  # to_static
     if "paddle" in sys.modules:
         return
-    tune_cpu(threads or core_count())
+    tune_cpu(threads or compute_threads())
     tune_allocator()
     os.environ.setdefault("GLOG_minloglevel", "2")
     if _is_paddle_2():
@@ -41,9 +41,8 @@ def load_paddle(threads: int | None = None) -> None:
 def load_paddle_as_guest() -> None:
     """In someone else's program, whose thread settings are followed and left as they were."""
     before = {name: os.environ.get(name) for name in ("OMP_NUM_THREADS", "MKL_NUM_THREADS")}
-    asked = before["OMP_NUM_THREADS"] or ""
     try:
-        load_paddle(int(asked) if asked.isdigit() else None)
+        load_paddle()
     finally:
         for name, value in before.items():
             if value is None:
