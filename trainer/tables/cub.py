@@ -29,7 +29,7 @@ def read_cub(file: TextFile) -> Table:
             yield Row(line, [path[0], label, split] if in_train else [path[0], label])
 
     columns = ("image", "label", "split") if in_train else ("image", "label")
-    return Table(file.path, "cub", columns, rows, notes=file.notes)
+    return Table(file.path, "cub", columns, rows)
 
 
 def _by_id(file: TextFile, name: str) -> dict[str, str]:

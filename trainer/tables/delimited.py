@@ -37,13 +37,11 @@ def read_delimited(file: TextFile, expect: Sequence[str]) -> Table:
             if named <= len(record) <= longest and not any(map(str.strip, record[named:])):
                 yield Row(line, record[:named])
             else:
-                mend = f"; quote a cell that holds {separator!r}" if len(record) > named else ""
-                yield Row(line, record, f"{len(record)} cells under {named} column names{mend}")
+                hint = f"; quote a cell that holds {separator!r}" if len(record) > named else ""
+                yield Row(line, record, f"{len(record)} cells under {named} column names{hint}")
 
-    notes = file.notes
-    if position:
-        notes += (f"{file.path.name}: the header is on line {header_line}; above it is a title.",)
-    return Table(file.path, "csv", columns[:named], rows, notes=notes)
+    note = f"{file.path.name}: the header is on line {header_line}; above it is a title."
+    return Table(file.path, "csv", columns[:named], rows, notes=(note,) if position else ())
 
 
 def _separator(file: TextFile, expect: Sequence[str]) -> str:

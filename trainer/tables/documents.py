@@ -33,7 +33,7 @@ def read_json(file: TextFile) -> Table:
         rows = [row for item in content for row in _task_rows(item)]
     except (AttributeError, KeyError, TypeError):
         raise UserError(f"{file.path} is not as Label Studio exports it. {OWN_READER}") from None
-    return from_mappings(file.path, "json", lambda: enumerate(rows, 1), "item", file.notes)
+    return from_mappings(file.path, "json", lambda: enumerate(rows, 1), "item")
 
 
 def _holds_objects(value: object) -> bool:

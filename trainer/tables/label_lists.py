@@ -9,7 +9,6 @@ from pathlib import Path
 from ..core.errors import UserError
 from ..images.decode import IMAGE_SUFFIXES
 from . import cells
-from .released_encodings import open_text
 from .table import HEAD_ROWS, OWN_READER, Row, Table
 from .textfile import TextFile
 
@@ -60,7 +59,7 @@ def read_paths(file: TextFile) -> Table:
             folder = _folder_of(path)
             yield Row(line, [path, folder], None if folder else "expected a path such as cat/1.jpg")
 
-    return Table(file.path, "paths", ("image", "label"), rows, notes=file.notes)
+    return Table(file.path, "paths", ("image", "label"), rows)
 
 
 def read_paddleclas(file: TextFile, names: Sequence[str] | None) -> Table:
@@ -82,7 +81,7 @@ def read_paddleclas(file: TextFile, names: Sequence[str] | None) -> Table:
         columns = ["tags" if tagged else "label"]
 
     titles = [line for line, words in head if line < min(pairs) and not _FILE.search(words)]
-    notes = (*file.notes, *(f"{file.path.name} line {line} is a title." for line in titles[:3]))
+    notes = tuple(f"{file.path.name} line {line} is a title." for line in titles[:3])
 
     def rows() -> Iterator[Row]:
         for line, words in file.numbered():
@@ -147,7 +146,7 @@ def read_celeba(file: TextFile) -> Table:
             "then a file name and one number an attribute on each line."
         )
     header_line, names = header
-    partition = _partition(file.path)
+    partition = _partition(file)
 
     def rows() -> Iterator[Row]:
         for line, words in file.numbered():
@@ -162,8 +161,8 @@ def read_celeba(file: TextFile) -> Table:
                 yield Row(line, record)
 
     if not partition:
-        return Table(file.path, "celeba", ("image", *names), rows, notes=file.notes)
-    notes = (*file.notes, f"The column 'split' comes from {PARTITION}.")
+        return Table(file.path, "celeba", ("image", *names), rows)
+    notes = (f"The column 'split' comes from {PARTITION}.",)
     return Table(file.path, "celeba", ("image", *names, "split"), rows, notes=notes)
 
 
@@ -193,12 +192,12 @@ def _fits(record: list[str], width: int) -> bool:
     )
 
 
-def _partition(path: Path) -> dict[str, str]:
+def _partition(file: TextFile) -> dict[str, str]:
     """stem: split, from CelebA's own partition file where it lies in its usual place."""
-    places = [path.with_name(PARTITION)]
-    if path.parent.name == "Anno":
-        places.append(path.parent.with_name("Eval") / PARTITION)
+    places = [file.path.with_name(PARTITION)]
+    if file.path.parent.name == "Anno":
+        places.append(file.path.parent.with_name("Eval") / PARTITION)
     for place in filter(Path.is_file, places):
-        pairs = (line.rsplit(None, 1) for _, line in open_text(place).numbered())
+        pairs = (line.rsplit(None, 1) for _, line in TextFile(place, file.encoding).numbered())
         return {p[0].rpartition(".")[0]: cells.PARTITIONS.get(p[-1], p[-1]) for p in pairs}
     return {}

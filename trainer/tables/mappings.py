@@ -13,12 +13,12 @@ from . import cells
 from .table import Row, Table
 from .textfile import TextFile
 
-_Items = Callable[[], Iterator[tuple[int, Mapping[object, object] | str]]]  # text is a fault
+_Items = Iterator[tuple[int, Mapping[object, object] | str]]  # numbered; text is a fault
 _column_key = lru_cache(maxsize=limits.COLUMNS)(cells.column_key)
 
 
 def read_json_lines(file: TextFile) -> Table:
-    def items() -> Iterator[tuple[int, Mapping[object, object] | str]]:
+    def items() -> _Items:
         for line, words in file.numbered():
             try:
                 item = json.loads(words, object_pairs_hook=without_repeats)
@@ -27,25 +27,14 @@ def read_json_lines(file: TextFile) -> Table:
             else:
                 yield line, item if isinstance(item, dict) else "not a JSON object"
 
-    columns = _columns(file.path, items)
-    if not columns:
-        raise UserError(f"{file.path} is not JSON Lines, which has one whole {{...}} on each line.")
-    return Table(file.path, "jsonl", columns, lambda: _rows(columns, items), notes=file.notes)
-
-
-def from_mappings(
-    path: Path, format: str, items: _Items, unit: str, notes: tuple[str, ...] = ()
-) -> Table:
-    columns = _columns(path, items)
-    if not columns:
-        raise UserError(f"{path} gave no rows.")
-    return Table(path, format, columns, lambda: _rows(columns, items), unit, notes)
+    empty = "is not JSON Lines, which has one whole {...} on each line"
+    return from_mappings(file.path, "jsonl", items, "line", empty)
 
 
 def read_with_plugin(reader: Part, folder: Path) -> Table:
     read = bind_plugin(reader.type, reader.args, "data.reader", "folder")
 
-    def items() -> Iterator[tuple[int, Mapping[object, object] | str]]:
+    def items() -> _Items:
         found = read(folder)
         for number, item in enumerate(found if isinstance(found, Iterable) else [found], 1):
             if not isinstance(item, Mapping):
@@ -55,10 +44,8 @@ def read_with_plugin(reader: Part, folder: Path) -> Table:
                 )
             yield number, item
 
-    columns = _columns(Path(reader.type), items)
-    if not columns:
-        raise UserError(f"data.reader: {reader.type} gave no rows for {folder}.")
-    return Table(Path(reader.type), "reader", columns, lambda: _rows(columns, items), "row")
+    empty = f"(data.reader) gave no rows for {folder}"
+    return from_mappings(Path(reader.type), "reader", items, "row", empty)
 
 
 def without_repeats(pairs: list[tuple[str, object]]) -> dict[str, object]:
@@ -68,25 +55,26 @@ def without_repeats(pairs: list[tuple[str, object]]) -> dict[str, object]:
     return item
 
 
-def _columns(path: Path, items: _Items) -> tuple[str, ...]:
-    """Every key that any row has."""
+def from_mappings(
+    path: Path, format: str, items: Callable[[], _Items], unit: str, empty: str = "gave no rows"
+) -> Table:
+    """A table with a column for every key that any row has."""
     columns: dict[str, str] = {}
     for line, item in items():
-        if isinstance(item, str):
-            continue
-        for name in item:
+        for name in () if isinstance(item, str) else item:
             columns.setdefault(_column_key(name), cells.text(name))
         if len(columns) > limits.COLUMNS:
             raise UserError(f"{path} has over {limits.COLUMNS:,} keys, the limit, by row {line}.")
-    return tuple(columns.values())
+    if not columns:
+        raise UserError(f"{path} {empty}.")
 
+    def rows() -> Iterator[Row]:
+        for line, item in items():
+            if isinstance(item, str):
+                yield Row(line, (), item)
+                continue
+            by_key = {_column_key(name): cell for name, cell in item.items()}
+            fault = "two keys differ only in case or spacing" if len(by_key) < len(item) else None
+            yield Row(line, [by_key.get(key) for key in columns], fault)
 
-def _rows(columns: tuple[str, ...], items: _Items) -> Iterator[Row]:
-    keys = [_column_key(name) for name in columns]
-    for line, item in items():
-        if isinstance(item, str):
-            yield Row(line, (), item)
-            continue
-        by_key = {_column_key(name): cell for name, cell in item.items()}
-        fault = "two keys differ only in case or spacing" if len(by_key) < len(item) else None
-        yield Row(line, [by_key.get(key) for key in keys], fault)
+    return Table(path, format, tuple(columns.values()), rows, unit)

@@ -12,7 +12,6 @@ from .label_lists import list_format, read_celeba, read_paddleclas, read_paths
 from .mappings import read_json_lines
 from .pa100k import read_pa100k
 from .parquet import read_parquet
-from .released_encodings import open_text
 from .table import Table
 from .textfile import TextFile
 from .workbook import read_workbook
@@ -44,7 +43,7 @@ def read_table(
     path: Path,
     expect: Sequence[str] = ("image",),
     format: str = "auto",
-    encoding: str = "auto",
+    encoding: str = "utf-8",
     names: Sequence[str] | None = None,
 ) -> Table:
     """The format is told from the content. Compare cells by the rules of `trainer.tables.cells`.
@@ -71,7 +70,7 @@ def read_table(
         return read_pa100k(path)
     if format == "cvat" or (format == "auto" and path.suffix.lower() == ".xml"):
         return read_cvat(path)
-    text = open_text(path, encoding)
+    text = TextFile(path, "utf-8" if encoding == "auto" else encoding)
     if format == "auto":
         format = _text_format(text)
     if format in _TEXT_READERS:
