@@ -38,6 +38,7 @@ class SplitParams(Section):
     val: ShareBelowOne = 0.1
     test: ShareBelowOne = 0.2
     group: Name | None = None
+    leaks: Literal["drop", "keep"] = "drop"
     seed: Seed = 0
 
     @property
@@ -72,7 +73,7 @@ class DataParams(Section):
     path: Name = "data/sample"
     labels: Name | SplitFiles | None = None
     format: Format = "auto"
-    encoding: Name = "auto"
+    encoding: Name = "utf-8"
     names: Name | None = None
     reader: Part | None = None
     image: Name = "image"
@@ -114,7 +115,7 @@ class DataParams(Section):
     def _consistent(self) -> "DataParams":
         if self.path.startswith("~"):
             raise refuse("path", "DVC does not expand '~'. Write the path in full.")
-        if self.encoding != "auto" and not is_encoding(self.encoding):
+        if not is_encoding(self.encoding):
             raise refuse("encoding", f"'{self.encoding}' is no encoding. Try utf-8, gbk or cp1252.")
         named = [] if self.attributes == "all" else self.attributes
         for name in named:

@@ -13,7 +13,6 @@ from ..core.labels import LabelSpace
 from ..core.params import parse_section
 from ..images.decode import BadImage, read_photo
 from ..images.walk import Tree, walk
-from ..tables.released_encodings import open_text
 from ..tables.table import OWN_READER
 from .audit.mirrors import mirror_pair
 from .audit.pixel_checks import range_misfit
@@ -33,7 +32,6 @@ from .listing import Listing
 __all__ = ["Guess", "Hints", "guess_data"]
 
 _LARGE_SET = 50_000
-_NOT_TEXT = ("xlsx", "parquet", "pa100k", "cvat")
 
 
 @dataclass(frozen=True)
@@ -64,7 +62,7 @@ def _guess(tree: Tree, hints: Hints, notes: list[str]) -> Guess:
         notes.append(f"Not read either: {listed(list(found.unread)[1:], 3)}. --labels says why.")
     notes += found.notes
     chosen = (_from_tables if found.candidates else _from_folders)(tree, found, hints, notes)
-    chosen["path"] = str(tree.root)
+    chosen |= {"path": str(tree.root), "encoding": hints.encoding}
     # The user must settle minus_one, and can do so only once there is a params.yaml.
     trial = _params({**chosen, "minus_one": "unknown"})
     listing, labelling = read_tree(tree, trial, audit)
@@ -104,7 +102,7 @@ def _from_folders(tree: Tree, found: Survey, hints: Hints, notes: list[str]) -> 
             "folders have no columns. Name the file with --labels."
         )
     split = {"column": None if hints.split == "" else "split", "group": hints.group or None}
-    return {"encoding": "utf-8" if hints.encoding == "auto" else hints.encoding, "split": split}
+    return {"split": split}
 
 
 def _from_tables(tree: Tree, found: Survey, hints: Hints, notes: list[str]) -> dict[str, Any]:
@@ -123,33 +121,12 @@ def _from_tables(tree: Tree, found: Survey, hints: Hints, notes: list[str]) -> d
             f"or take class folders with --labels none. {OWN_READER}"
         )
     chosen = {"labels": labels, "image": best.image, **roles.params(hints)}
-    texts = [one.table.path for one in used if one.table.format not in _NOT_TEXT]
     lists = {*found.unread, *(one.name for one in found.candidates)}
     naming = [name for name in found.names if name not in lists]
     if best.table.format == "paddleclas" and len(naming) == 1:
         chosen["names"] = naming[0]
-        texts.append(tree.root / naming[0])
         notes.append(f"Names from {naming[0]}.")
-    return chosen | {"encoding": _encoding(texts, hints, notes)}
-
-
-def _encoding(files: list[Path], hints: Hints, notes: list[str]) -> str:
-    """The one that reads them all, or `auto` where they differ."""
-    if hints.encoding != "auto":
-        return hints.encoding
-    taken = {file: open_text(file).encoding for file in files}
-    wide = any(name.startswith(("utf-16", "utf-32")) for name in taken.values())
-    if len(set(taken.values())) > 1 and not wide:  # any other encoding reads ASCII too
-        taken = {file: name for file, name in taken.items() if not file.read_bytes().isascii()}
-    if len(names := set(taken.values()) or {"utf-8"}) > 1:
-        notes.append(f"The files are in {listed(sorted(names))}, so data.encoding is auto.")
-        return "auto"
-    if names != {"utf-8"}:
-        notes.append(
-            f"The text is not UTF-8, and was taken for {min(names)} (data.encoding). If the labels "
-            "below look wrong, give --encoding, such as cp949, big5, shift_jis or cp1251."
-        )
-    return names.pop()
+    return chosen
 
 
 def _stop_at_unread(found: Survey, chosen: dict[str, Any]) -> None:

@@ -13,7 +13,7 @@ class Hints:
     attributes: tuple[str, ...] | None = None  # columns, or ("all",)
     split: str | None = None
     group: str | None = None
-    encoding: str = "auto"
+    encoding: str = "utf-8"
 
     @property
     def columns(self) -> list[str]:
