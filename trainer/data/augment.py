@@ -29,7 +29,7 @@ def build_augment(params: AugmentParams, preprocessing: Preprocessing) -> Transf
     if params.pad_crop:
         steps.append(partial(pad_crop, pixels=params.pad_crop))
     if params.flip:
-        steps.append(partial(flip, p=params.flip))
+        steps.append(partial(flip, p=float(params.flip)))
     if params.rand_augment:
         steps.append(partial(rand_augment, magnitude=params.rand_augment))
     if params.color_jitter:

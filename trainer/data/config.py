@@ -1,6 +1,6 @@
 """The schema of `train.augment`."""
 
-from typing import Annotated
+from typing import Annotated, Literal
 
 from pydantic import Field
 
@@ -12,7 +12,7 @@ class AugmentParams(Section):
 
     resized_crop: Annotated[float, Field(gt=0, le=1)] | None = None
     pad_crop: Whole = 0
-    flip: Share = 0.0
+    flip: Share | Literal["auto"] = 0.0  # train turns auto into a number before it starts
     rand_augment: Annotated[float, Field(ge=0, le=10)] = 0.0
     color_jitter: Share = 0.0
     custom: list[Part] = []

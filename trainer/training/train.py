@@ -2,7 +2,7 @@
 
 import platform
 from contextlib import ExitStack
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
@@ -27,6 +27,7 @@ from .checkpoint.store import Checkpoints, Snapshot
 from .fit import fit
 from .job import Job
 from .logs.monitor import Log
+from .mirroring import choose_flip
 from .outputs import write_results
 from .start import start_model
 from .teacher import open_teacher
@@ -36,6 +37,13 @@ def train(job: Job, group: ProcessGroup, stop: StopRequest) -> None:
     """Collective. Paddle is loaded, and its current device is this process's."""
     pack = Pack(job.data)
     _check_data(job, pack)
+    why_flip = None
+    if job.train.augment.flip == "auto":
+        flip, why_flip = (
+            (0.0, "the backbone is frozen") if job.model.freeze is True else choose_flip(pack)
+        )
+        augment = job.train.augment.model_copy(update={"flip": flip})
+        job = replace(job, train=job.train.model_copy(update={"augment": augment}))
     taught_by = job.train.distill.teacher
     teacher = open_teacher(Path(taught_by), pack) if taught_by else None
     card, network = start_model(job, pack)
@@ -54,6 +62,8 @@ def train(job: Job, group: ProcessGroup, stop: StopRequest) -> None:
             folder = stack.enter_context(claim_run(runs_folder(), fingerprint(inputs, named)))
             thin_runs(runs_folder(), job.runtime.keep_runs, spare=named)
             log = _open_log(job, card, pack, folder, params)
+            if why_flip:
+                log.say(f"train.augment.flip: auto chose {job.train.augment.flip:g}: {why_flip}.")
             snapshot = starting_point(folder, named, inputs, log.say)
         setting = Setting(job, group, pack, card, teacher, inputs, folder, log)
         try:
