@@ -1,12 +1,19 @@
-"""A worker chooses its device and meets the others."""
+"""A worker takes its device and joins the process group: NCCL for GPUs, gloo for CPUs.
 
+CPU processes on one machine pass their gradients through shared memory, and gloo only keeps them
+in step: its loopback sockets, and DataParallel's copies into buckets, are slower.
+"""
+
+import ctypes
+import mmap
 import os
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 
+import numpy as np
 import paddle
-from paddle import distributed
+from paddle import distributed, nn
 
 from ..core.files import write_text
 from ..runtime import cuda
@@ -14,11 +21,77 @@ from ..runtime.config import DeviceName
 from ..runtime.device import activate, on_cuda, on_gpu
 from ..runtime.process_group import ProcessGroup
 from ..runtime.reservation import reserve_devices
-from .parallel import DistributedGroup
-from .shared_memory import SharedMemoryGroup
 from .worker import MEMORY_VARIABLE, Assignment
 
 _BACKENDS = {"cpu": "gloo", cuda.KIND: "nccl", "xpu": "bkcl"}  # any plug-in's device has xccl
+
+
+class DistributedGroup(ProcessGroup):
+    def __init__(self) -> None:
+        self.rank, self.world_size = distributed.get_rank(), distributed.get_world_size()
+
+    def wrap(self, model: nn.Layer) -> nn.Layer:
+        return paddle.DataParallel(model)
+
+    def micro_batch(self, model: nn.Layer, last: bool) -> AbstractContextManager[object]:
+        return nullcontext() if last else model.no_sync()
+
+    def all_reduce(self, tensor: paddle.Tensor) -> paddle.Tensor:
+        distributed.all_reduce(tensor)  # a sum: gloo has no average
+        return tensor
+
+    def all_reduce_array(self, array: np.ndarray) -> np.ndarray:
+        return self.all_reduce(paddle.to_tensor(array)).numpy()
+
+    def broadcast(self, data: bytes) -> bytes:
+        # As tensors, because Paddle's object collectives would unpickle what the network sends.
+        own = data if self.is_main else b""
+        length = int(self.all_reduce_array(np.array([len(own)], np.int64))[0])
+        if length == 0:
+            return b""
+        padded = own.ljust(length + -length % 4, b"\0")
+        tensor = paddle.to_tensor(np.frombuffer(padded, np.int32))
+        distributed.broadcast(tensor, src=0)
+        return bytes(tensor.numpy().tobytes()[:length])
+
+
+class SharedMemoryGroup(DistributedGroup):
+    def __init__(self, descriptor: int) -> None:
+        """`descriptor` is an anonymous file that every member inherited from the supervisor."""
+        super().__init__()
+        self._descriptor = descriptor
+        self._slots: np.ndarray | None = None  # float32 [members, gradients]
+
+    def wrap(self, model: nn.Layer) -> nn.Layer:
+        return model  # every member built the same weights, from one seed
+
+    def micro_batch(self, model: nn.Layer, last: bool) -> AbstractContextManager[object]:
+        return nullcontext()
+
+    def average(self, gradients: paddle.Tensor) -> None:
+        """Each member averages one part, in rank order, and then collects the others' parts."""
+        length = gradients.shape[0]
+        own = np.ctypeslib.as_array((ctypes.c_float * length).from_address(gradients.data_ptr()))
+        if self._slots is None:
+            os.ftruncate(self._descriptor, own.nbytes * self.world_size)
+            memory = mmap.mmap(self._descriptor, own.nbytes * self.world_size)
+            self._slots = np.frombuffer(memory, np.float32).reshape(self.world_size, length)
+        parts = [
+            slice(length * r // self.world_size, length * (r + 1) // self.world_size)
+            for r in range(self.world_size)
+        ]
+        others, mine = [r for r in range(self.world_size) if r != self.rank], parts[self.rank]
+        for other in others:
+            self._slots[self.rank, parts[other]] = own[parts[other]]
+        self.barrier()
+        with np.errstate(all="ignore"):  # the caller reports a gradient that is not finite
+            for other in others:
+                own[mine] += self._slots[other, mine]
+            own[mine] /= self.world_size
+        self._slots[self.rank, mine] = own[mine]
+        self.barrier()
+        for other in others:
+            own[parts[other]] = self._slots[other, parts[other]]
 
 
 @contextmanager
