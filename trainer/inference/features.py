@@ -35,10 +35,12 @@ def frozen_features(
     workers: int,
     group: ProcessGroup,
     cache_gb: float = DEFAULT_GB,
+    positions: np.ndarray | slice = slice(None),
 ) -> dict[str, np.ndarray]:
     """Collective. float32 [images, features] for each split, the same bytes whether kept or new.
 
     `batch_size` is the stage's own. With no backward pass, a GPU has room for several times that.
+    `positions` are those of the wanted images within each split.
     """
     network.eval()
     speed_up(network, fixed=True)  # whoever computes them must get the same bits
@@ -50,7 +52,7 @@ def frozen_features(
     for split, amp in splits.items():
         precision = f"{amp.level}-{amp.dtype}" if uses_amp(amp) else "float32"
         cache = Cache("features", [recipe, precision], cache_gb) if group.is_main else None
-        rows = pack.rows(split)
+        rows = pack.rows(split)[positions]
         keys = pack.packed_digests(rows)
         features, missing = _kept(cache, keys, width, group)
         parts = chunks(missing, _SAVED_BATCHES * batch)
