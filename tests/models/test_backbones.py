@@ -2,6 +2,7 @@
 
 import json
 from pathlib import Path
+from unittest.mock import Mock
 
 import numpy as np
 import paddle
@@ -18,7 +19,7 @@ from trainer.models.card import Card
 from trainer.models.config import ModelParams
 from trainer.models.preprocessing import Preprocessing
 from trainer.models.pretrained.find import find_pretrained
-from trainer.models.store import load_model, save_model, start_network, weights_of
+from trainer.models.store import load_network, save_model, start_network, weights_of
 
 SMALL = {"width": 16, "depth": 2, "heads": 2, "patch_size": 8}
 
@@ -66,7 +67,7 @@ def test_features_match_the_peers_recorded_ones(file, tmp_path, monkeypatch):
 def test_a_saved_non_square_model_gives_the_same_logits(kind, args, tmp_path):
     card, network = build(kind, args)
     save_model(tmp_path / "model", card, weights_of(network), {})
-    again, loaded = load_model(tmp_path / "model")
+    again, loaded = load_network(tmp_path / "model")
     assert again == card
     assert np.array_equal(loaded(pixels()).numpy(), network(pixels()).numpy())
     frozen = {id(p) for layer in frozen_layers(loaded.backbone, 1) for p in layer.parameters()}
@@ -78,7 +79,7 @@ def test_the_seed_decides_the_first_weights_even_after_a_quick_build(tmp_path):
     card, network = build("convnet", {}, seed=1)
     first = weights_of(network)
     save_model(tmp_path / "model", card, first, {})
-    load_model(tmp_path / "model")
+    load_network(tmp_path / "model")
     same, other = (weights_of(build("convnet", {}, seed)[1]) for seed in (1, 2))
     assert all(np.array_equal(first[name], same[name]) for name in first)
     for name in ("head.weight", "backbone.blocks.0.0.weight"):
@@ -98,6 +99,14 @@ def test_plain_attention_equals_the_fused_one(monkeypatch):
     fused = network.features(pixels()).numpy()
     monkeypatch.setattr(vit, "_FUSED", False)
     assert np.allclose(network.features(pixels()).numpy(), fused, atol=1e-5)
+
+
+@pytest.mark.parametrize(("has_flash", "on_cpu"), [(True, False), (False, False), (False, True)])
+def test_a_gpu_takes_fused_attention_only_where_paddle_builds_it(has_flash, on_cpu, monkeypatch):
+    monkeypatch.setattr(vit, "_FUSED", True)
+    monkeypatch.setattr(vit, "_HAS_FLASH", has_flash)
+    query = Mock(dtype=paddle.float16, **{"place.is_cpu_place.return_value": on_cpu})
+    assert vit._has_fused_kernel(query) == (has_flash or on_cpu)
 
 
 def test_drop_path_drops_whole_images_at_a_rate_that_rises_with_depth():
@@ -127,7 +136,9 @@ def test_a_paddle_vision_backbone_can_be_traced():
 
 
 def test_impossible_sizes_are_refused():
-    with pytest.raises(UserError, match="smaller than one patch of 16"):
-        build("vit_tiny", {}, size=(8, 32))
+    with pytest.raises(UserError, match=r"16-pixel patches.*Set it to \[16, 48\]"):
+        build("vit_tiny", {}, size=(8, 40))
+    with pytest.raises(UserError, match="would not see the right or bottom edge"):
+        build("vit_tiny", SMALL, size=(28, 28))
     with pytest.raises(UserError, match="more than the backbone's 4 blocks"):
         frozen_layers(build("convnet", {})[1].backbone, 5)

@@ -14,7 +14,7 @@ from trainer.core.errors import UserError
 from trainer.core.yaml12 import dump_yaml
 from trainer.models.config import ModelParams
 from trainer.models.pretrained.find import find_pretrained
-from trainer.models.store import load_model
+from trainer.models.store import load_network
 
 PAGE = (ROOT / "docs" / "extending.md").read_text(encoding="utf-8")
 EXAMPLE = re.search(r"hub weights\n.*?```python\n(.*?)```", PAGE, re.DOTALL)[1]
@@ -59,9 +59,9 @@ def test_it_trains_from_hub_weights_and_its_model_folder_starts_another_run(tria
     assert 0 < np.abs(trained - made_tensor("blocks.1.1.weight", [4, 4, 1, 1])).max() < 0.1
 
     with pytest.raises(UserError, match="does not choose code to run"):
-        load_model(run.folder / "model")
+        load_network(run.folder / "model")
     Path("params.yaml").write_text(dump_yaml({"model": MODEL}))
-    card, network = load_model(run.folder / "model")
+    card, network = load_network(run.folder / "model")
     assert card.architecture.args == MODEL["args"] | {"kernel": 9}
     assert (card.architecture.mean, network.depth_widths) == ((0.1, 0.2, 0.3), [4, 4])
 

@@ -1,10 +1,14 @@
 """Finding weights and loading them strictly: local files, earlier model folders and the hub."""
 
 import json
+import logging
 import pickle
 import shutil
 import subprocess
 import sys
+import threading
+from functools import partial
+from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
 
 import huggingface_hub.errors
@@ -22,10 +26,10 @@ from trainer.core.params import parse_section
 from trainer.models.card import Card
 from trainer.models.config import ModelParams
 from trainer.models.preprocessing import Preprocessing
+from trainer.models.pretrained import hub
 from trainer.models.pretrained.find import find_pretrained
-from trainer.models.pretrained.pdparams import read_pdparams
 from trainer.models.store import save_model, start_network, weights_of
-from trainer.models.tensors import read_tensors, write_tensors
+from trainer.models.tensors import read_pdparams, read_tensors, write_tensors
 from trainer.training.config import DistillParams
 
 MADE = Path("data/weights/made")
@@ -64,7 +68,7 @@ def test_every_tensor_that_does_not_fit_is_named():
         begin()
     assert str(caught.value).splitlines()[1:] == [
         "  missing: norm.bias",
-        "  unexpected: embed.register_tokens",
+        "  unexpected: embed.registers",
         "  wrong shape: embed.cls_token is [1, 1, 16], not [1, 1, 32]",
     ]
 
@@ -108,14 +112,53 @@ def test_a_cut_file_is_reported_as_damaged():
         begin()
 
 
-def test_a_bare_file_needs_its_type_and_says_what_it_assumes(capsys):
+def test_a_bare_file_needs_its_type_and_its_pixel_statistics():
     bare = shutil.copy(MADE / "model.safetensors", f"{MADE}/bare.safetensors")
     with pytest.raises(UserError, match="Name the architecture"):
         begin(pretrained=bare)
     card, described = begin()
-    network = begin(pretrained=bare, type="vit_tiny", args=card.architecture.args)[1]
-    assert "Using mean [0.485" in capsys.readouterr().out
+    model = {"pretrained": bare, "type": "vit_tiny", "args": card.architecture.args}
+    with pytest.raises(UserError, match=r"Set model\.mean and model\.std"):
+        begin(**model)
+    network = begin(**model, mean=[0.5] * 3, std=[0.5] * 3)[1]
     np.testing.assert_equal(weights_of(network.backbone), weights_of(described.backbone))
+
+
+def test_a_folder_without_its_preprocessor_config_needs_its_pixel_statistics():
+    (MADE / "preprocessor_config.json").unlink()
+    with pytest.raises(UserError, match="does not say how its pixels were normalised"):
+        begin()
+    assert begin(mean=[0.5] * 3, std=[0.25] * 3)[0].architecture.std == (0.25,) * 3
+
+
+def timm_architecture(name, **config):
+    pixels = {"mean": [0.5] * 3, "std": [0.5] * 3}
+    change_config(architecture=name, pretrained_cfg=pixels, **config)
+    params = ModelParams(type="auto", pretrained=str(MADE), image_size=[224, 224])
+    return find_pretrained(params).architecture
+
+
+TIMM_NAMES = [
+    "resnet18",
+    "vit_tiny_patch16_224",
+    "vit_small_patch14_reg4_dinov2",
+    "efficientnet_b0",
+    "convnext_atto",
+    "swin_tiny_patch4_window7_224",
+]
+
+
+@pytest.mark.parametrize("name", TIMM_NAMES)
+def test_null_model_args_in_a_timm_config_are_as_none(name):
+    assert timm_architecture(name) == timm_architecture(name, model_args=None)
+
+
+@pytest.mark.parametrize("name", TIMM_NAMES)
+@pytest.mark.parametrize("pool", ["max", "avgmax"])
+def test_a_pooling_that_is_not_built_is_refused_wherever_timm_states_it(name, pool):
+    for config in ({"global_pool": pool}, {"model_args": {"global_pool": pool}}):
+        with pytest.raises(UserError, match=f"global_pool '{pool}'"):
+            timm_architecture(name, **{"global_pool": "avg"} | config)
 
 
 def test_bfloat16_is_read_as_float32():
@@ -214,6 +257,46 @@ def test_with_no_network_the_error_says_how_to_work_offline(hub_cache):
     (hub_cache / "preprocessor_config.json").unlink()  # guessing mean and std would be silent harm
     with pytest.raises(UserError, match=r"(?s)offline.*model.pretrained: data/weights/made"):
         begin(pretrained="owner/made", revision="v1")
+
+
+def test_the_commit_of_a_cached_model_needs_no_network(hub_cache):
+    with pytest.raises(UserError, match="cannot download"):
+        hub.hub_commit("owner/made")
+    (hub_cache.parents[1] / "refs" / "main").write_text(COMMIT)
+    assert hub.hub_commit("owner/made") == COMMIT
+
+
+def test_weights_count_as_cached_only_with_their_preprocessor_config(hub_cache):
+    assert hub.is_cached("owner/made", "v1")
+    (hub_cache / "preprocessor_config.json").unlink()
+    assert not hub.is_cached("owner/made", "v1")
+
+
+def test_a_download_reports_no_usage_and_logs_no_requests(tmp_path, monkeypatch, caplog):
+    agents = []
+
+    class Hub(BaseHTTPRequestHandler):
+        def do_HEAD(self):
+            agents.append(self.headers["User-Agent"])
+            self.send_response(404)
+            self.send_header("X-Error-Code", "RepoNotFound")
+            self.end_headers()
+
+    with HTTPServer(("127.0.0.1", 0), Hub) as server:
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        address = f"http://127.0.0.1:{server.server_port}"
+        download = partial(huggingface_hub.hf_hub_download, endpoint=address, token=False)
+        monkeypatch.setattr(huggingface_hub, "hf_hub_download", download)
+        monkeypatch.setenv("no_proxy", "127.0.0.1")
+        for name, value in {"CACHE": "hub", "OFFLINE": False, "DISABLE_TELEMETRY": False}.items():
+            monkeypatch.setattr(f"huggingface_hub.constants.HF_HUB_{name}", value)
+        caplog.set_level(logging.INFO)
+        with pytest.raises(UserError, match="has no model 'owner/absent'"):
+            begin(pretrained="owner/absent")
+        server.shutdown()
+    assert huggingface_hub.constants.HF_HUB_DISABLE_TELEMETRY
+    assert agents and "agent/" not in agents[0]
+    assert not [record for record in caplog.records if record.name.startswith("httpx")]
 
 
 def test_a_failed_download_names_the_mirror_and_the_cause(hub_cache, monkeypatch, capsys):

@@ -6,13 +6,13 @@ from PIL import Image
 
 from trainer.core.labels import Attribute, LabelSpace
 from trainer.decisions.rules import Decisions
+from trainer.inference.model import packed_pixels
 from trainer.models.card import Card
 from trainer.models.config import ModelParams
 from trainer.models.network import Network
 from trainer.models.preprocessing import Preprocessing
 from trainer.models.pretrained.find import find_pretrained
 from trainer.models.store import save_model, weights_of
-from trainer.serving.inputs import model_input
 
 SPACE = LabelSpace(
     ("=cat", "dog, old", "魚"),
@@ -46,7 +46,8 @@ def write_model(folder, images, kind="convnet", decisions=TUNED, space=SPACE):
     paddle.seed(0)
     network = Network(card)
     network.eval()
-    logits = network(paddle.to_tensor(np.stack([model_input(card, f) for f in images]))).numpy()
+    pixels = np.stack([card.preprocessing(packed_pixels(pack, file)) for file in images])
+    logits = network(paddle.to_tensor(pixels)).numpy()
     weights = weights_of(network)
     weights["head.weight"] /= logits.std(axis=0)
     weights["head.bias"] -= logits.mean(axis=0) / logits.std(axis=0)

@@ -9,7 +9,7 @@ _ARGS = {
     "lcnet_035": {"scale": 0.1, "dropout": 0.1},
     "convnext_atto": {"widths": [8, 16], "depths": [1, 2], "drop_path": 0.2},
     "swin_tiny": _SWIN | {"drop_path": 0.2},
-    "dinov2_registers_small": _VIT | {"drop_path": 0.2},
+    "dinov2_registers_small": _VIT | {"drop_path": 0.2, "patch_size": 4},
 }
 SMALL_BACKBONES = {
     kind: {"type": kind, "args": args, "image_size": [36, 32]} for kind, args in _ARGS.items()

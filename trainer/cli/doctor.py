@@ -9,7 +9,7 @@ from pathlib import Path
 import click
 
 from ..core.errors import UserError, explain
-from ..models.backbones.families.registry import TYPES
+from ..models.backbones.registry import TYPES
 from ..runtime.cuda import UnsupportedPrecision
 
 _COUNT = click.IntRange(min=2)

@@ -16,7 +16,7 @@ from ..core.params import (
     Whole,
     refuse,
 )
-from .backbones.families.registry import TYPES
+from .backbones.registry import TYPES
 
 WEIGHTS_FOLDER = "data/weights"
 

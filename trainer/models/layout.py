@@ -7,8 +7,7 @@ from paddle import nn
 
 from .backbones import vision
 from .backbones.convnet import ConvNet
-from .backbones.stack import Stack
-from .backbones.staged import LaidOut
+from .backbones.stack import LayoutAware, Stack
 
 # A user's backbone may index or join its maps by axis, so only these exact types are switched.
 _CONVNETS = (
@@ -36,5 +35,5 @@ def set_channels_last(backbone: nn.Layer) -> None:
             layer._data_format, layer._channel_dim = "NHWC", 3
         elif isinstance(layer, nn.BatchNorm2D | nn.AdaptiveAvgPool2D):
             layer._data_format = "NHWC"
-        elif isinstance(layer, nn.MaxPool2D | LaidOut):
+        elif isinstance(layer, nn.MaxPool2D | LayoutAware):
             layer.data_format = "NHWC"

@@ -12,7 +12,7 @@ LETTERBOX_GREY = 128  # of the padding, in each channel
 class Preprocessing:
     height: int
     width: int
-    center_crop: float | None = None  # the share of the side that is kept; None stretches it all
+    center_crop: float | None = None  # the fraction of the side that is kept; None stretches it all
     letterbox: bool = field(default=False, kw_only=True)  # pad to the shape, and stretch nothing
 
     def __call__(self, image: np.ndarray) -> np.ndarray:

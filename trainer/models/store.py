@@ -11,12 +11,15 @@ from paddle import nn
 from ..core.errors import UserError, listed
 from ..core.files import atomic_folder, write_text
 from ..core.labels import LabelSpace
-from ..core.params import flatten
+from ..core.params import flatten, read_params
+from ..core.plugins import is_plugin, is_projects_own
 from ..core.yaml12 import dump_yaml, read_yaml
+from .backbones.family import family_of
 from .card import (
     PARAMS_FILE,
     TRAINED_ON_FILE,
     WEIGHTS_FILE,
+    Architecture,
     Card,
     read_card,
     read_weights,
@@ -25,7 +28,6 @@ from .card import (
 from .network import Network
 from .pretrained.find import PretrainedWeights
 from .tensors import Tensors, write_tensors
-from .trust import check_backbone
 
 
 def load_strictly(layer: nn.Layer, tensors: Mapping[str, np.ndarray], source: str) -> None:
@@ -107,13 +109,34 @@ def save_model(
 def load_network(folder: Path) -> tuple[Card, Network]:
     """A saved model, in evaluation mode, on the current device."""
     card = read_card(folder)
-    check_backbone(card.architecture, folder)
+    _check_trusted(card.architecture, folder)
     network = Network(card, blank=True)
     load_strictly(network, read_weights(folder), str(folder / WEIGHTS_FILE))
     params = read_yaml(folder / PARAMS_FILE) if (folder / PARAMS_FILE).is_file() else None
     network.fast_paths = flatten(params or {}).get("train.fast_paths", True)
     network.eval()
     return card, network
+
+
+def _check_trusted(architecture: Architecture, folder: Path) -> None:
+    """A model folder may come from anyone, so the project must vouch for the code it names."""
+    name = architecture.type
+    if not is_plugin(name) or _in_params(architecture) or is_projects_own(name, str(folder)):
+        return
+    raise UserError(
+        f"{folder} needs the backbone {name}, and a model folder does not choose code to run. "
+        "Run this in a project that defines it under plugins/, or whose params.yaml has the same "
+        "model.type and model.args. An exported model needs no code."
+    )
+
+
+def _in_params(architecture: Architecture) -> bool:
+    model = read_params().get("model") if Path("params.yaml").is_file() else None
+    if not isinstance(model, dict) or model.get("type") != architecture.type:
+        return False
+    # A backbone that reads hub configs takes its args from the weights' files anyway.
+    same_args = model.get("args", {}) == architecture.args
+    return same_args or family_of(architecture.type).read_config is not None
 
 
 load_model = load_network

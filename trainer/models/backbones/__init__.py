@@ -1,1 +1,1 @@
-"""The families of backbones, and the Paddle layers that they are made of."""
+"""The backbones: a file for each family, `registry` for their types, and common layers."""

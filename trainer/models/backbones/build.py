@@ -8,14 +8,13 @@ from paddle import nn
 
 from ...core.errors import UserError
 from ..card import Architecture
-from .families.registry import family_of
-from .families.spec import Blueprint
+from .family import BackboneConfig, family_of
 
 
 def build_backbone(architecture: Architecture, size: tuple[int, int]) -> nn.Layer:
     """`size` is the input's height and width."""
     name = architecture.type
-    backbone = family_of(name).build(Blueprint(name, architecture.args, size))
+    backbone = family_of(name).build(BackboneConfig(name, architecture.args, size))
     if not isinstance(backbone, nn.Layer):
         raise UserError(f"model.type: {name} gave a {type(backbone).__name__}, not an nn.Layer.")
     return backbone

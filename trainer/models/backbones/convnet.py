@@ -4,7 +4,8 @@ import numpy as np
 import paddle
 from paddle import nn
 
-from .staged import Staged, run_stages
+from .family import Family
+from .stack import Staged, run_stages
 
 _GRID = 4
 
@@ -54,3 +55,6 @@ def _bins(length: int) -> np.ndarray:
     position, cell = np.ogrid[:length, :_GRID]
     inside = ((position + 1) * _GRID > cell * length) & (position * _GRID < (cell + 1) * length)
     return inside / inside.sum(axis=0)
+
+
+FAMILY = Family("convnet", lambda config: ConvNet(config.size, **config.args))

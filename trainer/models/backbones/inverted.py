@@ -1,18 +1,67 @@
-"""The inverted residual networks that MobileNetV3, EfficientNet and PP-LCNet all are.
+"""MobileNetV3 (Howard et al. 2019), EfficientNet (Tan and Le 2019) and PP-LCNet (Cui et al. 2021).
 
-Within a block, the layers have timm's names.
+All are inverted residual networks, built as timm builds them, with timm's names within a block.
+timm's tf_ ports pad unevenly, and are not among them.
 """
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import paddle
 from paddle import nn
 
-from .stack import Residual, Stack, drop_rates
-from .staged import LaidOut
+from ..tensors import Tensors
+from .conversion import Rule, as_linear, numbered_blocks, renamed, without_head
+from .family import BackboneConfig, Family, read_timm_convnet
+from .stack import LayoutAware, Residual, Stack, drop_rates
 
-Named = list[tuple[str, nn.Layer]]
+# Each block's kernel, stride, expansion, channels, and whether it squeezes and has hard swish.
+_V3_SMALL = [
+    (3, 2, 1, 16, True, False),
+    (3, 2, 4.5, 24, False, False),
+    (3, 1, 3.67, 24, False, False),
+    (5, 2, 4, 40, True, True),
+    *[(5, 1, 6, 40, True, True)] * 2,
+    *[(5, 1, 3, 48, True, True)] * 2,
+    (5, 2, 6, 96, True, True),
+    *[(5, 1, 6, 96, True, True)] * 2,
+]
+_V3_LARGE = [
+    (3, 1, 1, 16, False, False),
+    (3, 2, 4, 24, False, False),
+    (3, 1, 3, 24, False, False),
+    (5, 2, 3, 40, True, False),
+    *[(5, 1, 3, 40, True, False)] * 2,
+    (3, 2, 6, 80, False, True),
+    (3, 1, 2.5, 80, False, True),
+    *[(3, 1, 2.3, 80, False, True)] * 2,
+    *[(3, 1, 6, 112, True, True)] * 2,
+    (5, 2, 6, 160, True, True),
+    *[(5, 1, 6, 160, True, True)] * 2,
+]
+# Each stage of B0: its blocks, kernel, first stride, expansion and channels.
+_EFFICIENTNET_B0 = [
+    (1, 3, 1, 1, 16),
+    (2, 3, 2, 6, 24),
+    (2, 5, 2, 6, 40),
+    (3, 3, 2, 6, 80),
+    (3, 5, 1, 6, 112),
+    (4, 5, 2, 6, 192),
+    (1, 3, 1, 6, 320),
+]
+# Each block's kernel, stride and channels, and whether it squeezes.
+_LCNET = [
+    (3, 1, 32, False),
+    (3, 2, 64, False),
+    (3, 1, 64, False),
+    (3, 2, 128, False),
+    (3, 1, 128, False),
+    (3, 2, 256, False),
+    *[(5, 1, 256, False)] * 5,
+    (5, 2, 512, True),
+    (5, 1, 512, True),
+]
 
 
 @dataclass(frozen=True)
@@ -36,7 +85,7 @@ class Block:
     linear: bool = True  # False ends in the activation, and has no shortcut
 
 
-class SqueezeExcite(LaidOut):
+class SqueezeExcite(LayoutAware):
     def __init__(self, channels: int, squeeze: Squeeze) -> None:
         super().__init__()
         self.conv_reduce, self.act = nn.Linear(channels, squeeze.width), squeeze.act()
@@ -47,7 +96,7 @@ class SqueezeExcite(LaidOut):
         return maps * gains.unsqueeze([2, 3] if self.data_format == "NCHW" else [1, 2])
 
 
-def inverted_net(
+def _inverted_net(
     blocks: Sequence[Block],
     act: type[nn.Layer],
     *,
@@ -80,7 +129,7 @@ def _conv_bn_act(
 
 
 def _block(block: Block, drop_path: float) -> nn.Layer:
-    layers: Named = []
+    layers: list[tuple[str, nn.Layer]] = []
     numbers = iter("123")
 
     def add(name: str, conv: nn.Conv2D, activated: bool) -> None:
@@ -101,7 +150,69 @@ def _block(block: Block, drop_path: float) -> nn.Layer:
     return nn.Sequential(*layers)
 
 
-def rounded(channels: float) -> int:
+def _rounded(channels: float) -> int:
     """The nearest multiple of 8 that is not more than a tenth below."""
     nearest = max(8, int(channels + 4) // 8 * 8)
     return nearest + 8 if nearest < 0.9 * channels else nearest
+
+
+def _mobilenetv3(config: BackboneConfig) -> Stack:
+    args = dict(config.args)
+    scale = args.pop("scale")
+    rows, top, head = (_V3_SMALL, 576, 1024) if "small" in config.type else (_V3_LARGE, 960, 1280)
+    blocks, before = [], 16 if scale < 0.75 else _rounded(16 * scale)
+    for kernel, stride, expansion, channels, squeezes, hard in rows:
+        expanded = _rounded(before * expansion) if expansion > 1 else None
+        squeeze = Squeeze(_rounded((expanded or before) / 4), nn.ReLU, nn.Hardsigmoid)
+        after, act = _rounded(channels * scale), nn.Hardswish if hard else nn.ReLU
+        blocks.append(
+            Block(before, expanded, after, kernel, stride, act, squeeze if squeezes else None)
+        )
+        before = after
+    return _inverted_net(blocks, nn.Hardswish, top=_rounded(top * scale), head=head, **args)
+
+
+def _efficientnet(config: BackboneConfig) -> Stack:
+    args = dict(config.args)
+    scale, depth_scale = args.pop("scale"), args.pop("depth_scale")
+    blocks, before = [], _rounded(32 * scale)
+    for count, kernel, first_stride, expansion, channels in _EFFICIENTNET_B0:
+        for stride in [first_stride] + [1] * (math.ceil(count * depth_scale) - 1):
+            expanded = before * expansion if expansion > 1 else None
+            after, squeeze = _rounded(channels * scale), Squeeze(before // 4, nn.Silu, nn.Sigmoid)
+            blocks.append(Block(before, expanded, after, kernel, stride, nn.Silu, squeeze))
+            before = after
+    return _inverted_net(blocks, nn.Silu, top=_rounded(1280 * scale), head=None, **args)
+
+
+def _lcnet(config: BackboneConfig) -> Stack:
+    scale, dropout = config.args["scale"], config.args["dropout"]
+    blocks, before = [], _rounded(16 * scale)
+    for kernel, stride, channels, squeezes in _LCNET:
+        after = _rounded(channels * scale)
+        squeeze = Squeeze(before // 4, nn.ReLU, nn.Hardsigmoid) if squeezes else None
+        blocks.append(Block(before, None, after, kernel, stride, nn.Hardswish, squeeze, False))
+        before = after
+    return _inverted_net(blocks, nn.Hardswish, top=None, head=1280, dropout=dropout, drop_path=0)
+
+
+_BUILDERS = {"mobilenetv3": _mobilenetv3, "efficientnet": _efficientnet, "lcnet": _lcnet}
+
+
+def _convert(tensors: Tensors, config: BackboneConfig) -> Tensors:
+    rules: list[Rule] = [(r"^conv_stem\.", "stem.conv."), (r"^bn1\.", "stem.bn1.")]
+    if config.type.startswith("efficientnet"):
+        rules += [(r"^conv_head\.", "top.conv."), (r"^bn2\.", "top.bn1.")]
+    if config.type.startswith("mobilenetv3"):  # timm's last block is a plain convolution
+        rules.append((rf"^blocks\.{5 if 'small' in config.type else 6}\.0\.", "top."))
+    rules.append((r"^conv_head\.", "head.0."))
+    tensors = numbered_blocks(renamed(without_head(tensors), rules), r"^blocks\.(\d+)\.(\d+)\.")
+    return as_linear(tensors, r"\.se\.|^head\.")
+
+
+FAMILY = Family(
+    "MobileNetV3, EfficientNet, PP-LCNet",
+    lambda config: _BUILDERS[config.type.partition("_")[0]](config),
+    lambda config: read_timm_convnet(config, *_BUILDERS),
+    _convert,
+)

@@ -1,13 +1,55 @@
-"""A backbone put together from a stem, stages of blocks and a pooled head, and its small parts."""
+"""The layers that families have in common: stages of blocks, shortcuts and stochastic depth."""
 
 from itertools import accumulate
 
-import numpy as np
 import paddle
 from paddle import nn
 from paddle.nn import functional as F
 
-from .staged import LaidOut, Staged
+_DEPTHS = 4
+
+
+class LayoutAware(nn.Layer):
+    """A layer that has to know which axis of its maps holds the channels."""
+
+    data_format = "NCHW"
+
+    def averaged(self, maps: paddle.Tensor) -> paddle.Tensor:
+        return maps.mean(axis=[2, 3] if self.data_format == "NCHW" else [1, 2])
+
+
+class Staged(LayoutAware):
+    """A backbone whose maps shrink stage by stage. It supplies `stage_maps` and `pooled`."""
+
+    def stage_maps(self, images: paddle.Tensor) -> list[paddle.Tensor]:
+        raise NotImplementedError
+
+    def pooled(self, maps: paddle.Tensor) -> paddle.Tensor:
+        """The last stage's maps to [images, features]."""
+        raise NotImplementedError
+
+    def forward(self, images: paddle.Tensor) -> paddle.Tensor:
+        return self.pooled(self.stage_maps(images)[-1])
+
+    def features_by_depth(self, images: paddle.Tensor) -> list[paddle.Tensor]:
+        stages = self.stage_maps(images)[-_DEPTHS:]
+        return [self.averaged(maps) for maps in stages[:-1]] + [self.pooled(stages[-1])]
+
+
+def run_stages(layers: list[nn.Layer], maps: paddle.Tensor) -> list[paddle.Tensor]:
+    """Runs `layers` in turn. Gives the maps that enter each later strided one, and the last."""
+    stages = []
+    for index in range(len(layers)):
+        if index > 0 and _is_strided(layers[index]):
+            stages.append(maps)
+        maps = layers[index](maps)
+    return [*stages, maps]
+
+
+@paddle.jit.not_to_static
+def _is_strided(layer: nn.Layer) -> bool:
+    inner = layer.sublayers(include_self=True)
+    return any(isinstance(one, nn.Conv2D) and max(one._stride) > 1 for one in inner)
 
 
 class Stack(Staged):
@@ -42,17 +84,17 @@ class Stack(Staged):
 
 
 class Residual(nn.Sequential):
-    def __init__(self, drop_path: float, *layers: tuple[str, nn.Layer]) -> None:
+    def __init__(self, drop_rate: float, *layers: tuple[str, nn.Layer]) -> None:
         super().__init__(*layers)
-        self._drop_path = drop_path
+        self._drop_rate = drop_rate
 
     def forward(self, maps: paddle.Tensor) -> paddle.Tensor:
         branch = nn.Sequential.forward(self, maps)
-        return maps + dropped(branch, self._drop_path if self.training else 0)
+        return maps + drop_path(branch, self._drop_rate if self.training else 0)
 
 
-def dropped(branch: paddle.Tensor, rate: float) -> paddle.Tensor:
-    """Stochastic depth: this share of the images skips the whole branch. It has 3 or 4 axes."""
+def drop_path(branch: paddle.Tensor, rate: float) -> paddle.Tensor:
+    """Stochastic depth: this fraction of the images skips the whole branch. It has 3 or 4 axes."""
     if rate == 0:
         return branch
     corner = branch[:, :1, :1] if branch.ndim == 3 else branch[:, :1, :1, :1]
@@ -72,36 +114,3 @@ class LayerScale(nn.Layer):
 
     def forward(self, tokens: paddle.Tensor) -> paddle.Tensor:
         return tokens * self.gamma
-
-
-class ChannelsLast(nn.Layer):
-    def forward(self, maps: paddle.Tensor) -> paddle.Tensor:
-        return maps.transpose([0, 2, 3, 1])
-
-
-class PerPixel(LaidOut, nn.Sequential):
-    """Layers that work on the last axis, applied to each pixel's channels."""
-
-    def forward(self, maps: paddle.Tensor) -> paddle.Tensor:
-        if self.data_format == "NHWC":
-            return nn.Sequential.forward(self, maps)
-        return nn.Sequential.forward(self, maps.transpose([0, 2, 3, 1])).transpose([0, 3, 1, 2])
-
-
-class Gather(nn.Layer):
-    """Of an image's `cells` rows of `width`, those in `order`: [images, *order.shape, width].
-
-    The number `cells` gives a row of zeros.
-    """
-
-    def __init__(self, order: np.ndarray, cells: int, width: int) -> None:
-        super().__init__()
-        self._before, self._after = [-1, cells, width], [-1, *order.shape, width]
-        self._pads = bool((order == cells).any())
-        self.register_buffer("order", paddle.to_tensor(order.ravel(), "int64"), persistable=False)
-
-    def forward(self, maps: paddle.Tensor) -> paddle.Tensor:
-        rows = maps.reshape(self._before)
-        if self._pads:
-            rows = paddle.concat([rows, paddle.zeros_like(rows[:, :1])], axis=1)
-        return paddle.gather(rows, self.order, axis=1).reshape(self._after)

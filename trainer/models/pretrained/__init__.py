@@ -1,1 +1,1 @@
-"""Finding pretrained weights, and converting them. No Paddle."""
+"""Finding pretrained weights, and converting them."""

@@ -1,4 +1,4 @@
-"""Finding a run's starting weights, on the hub or on disk. No Paddle."""
+"""Finding a run's starting weights, on the hub or on disk."""
 
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -9,15 +9,12 @@ from ...core.files import file_digest
 from ...core.labels import LabelSpace
 from ...core.params import parse_section
 from ...core.plugins import is_plugin
-from ..backbones.families.key_conversion import in_paddle_layout
-from ..backbones.families.plugin import supplies
-from ..backbones.families.registry import FAMILIES, family_of
-from ..backbones.families.spec import Blueprint
+from ..backbones.conversion import in_paddle_layout, without_head
+from ..backbones.family import BackboneConfig, built_in_families, family_of
 from ..card import CARD_FILE, WEIGHTS_FILE, Architecture, read_card, read_weights
 from ..config import ModelParams
-from ..tensors import Tensors, read_tensors
+from ..tensors import Tensors, read_pdparams, read_tensors
 from . import hub, hub_config
-from .pdparams import read_pdparams
 
 
 @dataclass(frozen=True)
@@ -65,45 +62,38 @@ def _from_model_folder(params: ModelParams, file: Path) -> PretrainedWeights:
     card, tensors = read_card(file.parent), read_weights(file.parent)
     architecture = _resolve(params, card.architecture)
     backbone = _under("backbone.", tensors)
-    if not is_plugin(architecture.type):
+    if resize := family_of(architecture.type).resize:
         old = (card.preprocessing.height, card.preprocessing.width)
-        resize = family_of(architecture.type).resize
-        backbone = resize(backbone, _blueprint(architecture, params), old)
+        backbone = resize(backbone, _backbone_config(architecture, params), old)
     return PretrainedWeights(architecture, {}, backbone, _under("head.", tensors), card.space)
 
 
 def _from_file(params: ModelParams, file: Path) -> PretrainedWeights:
     pdparams = file.suffix == ".pdparams"
     tensors = read_pdparams(file) if pdparams else read_tensors(file)
-    architecture = _architecture_of(params, file)
-    if is_plugin(params.type) and not supplies(params.type, "convert"):
-        return PretrainedWeights(architecture, {}, tensors)  # the backbone's own state dict
-    tensors = in_paddle_layout(tensors, from_torch=not pdparams)
+    architecture = _resolve(params, _stated_architecture(params, file, pdparams))
     convert = family_of(architecture.type).convert
-    return PretrainedWeights(architecture, {}, convert(tensors, _blueprint(architecture, params)))
+    if convert or not is_plugin(params.type):  # otherwise it is a user's backbone's own state dict
+        tensors = in_paddle_layout(tensors, from_torch=not pdparams)
+        config = _backbone_config(architecture, params)
+        tensors = convert(tensors, config) if convert else without_head(tensors)
+    return PretrainedWeights(architecture, {}, tensors)
 
 
-def _architecture_of(params: ModelParams, file: Path) -> Architecture:
-    if not _follows_weights(params.type):
-        return _resolve(params, None)
-    folder, own = file.parent, None
+def _stated_architecture(params: ModelParams, file: Path, pdparams: bool) -> Architecture | None:
+    # paddle.vision's weights all expect ImageNet's mean and std, which are the default.
+    if pdparams or not _follows_weights(params.type):
+        return None
     # A config speaks only for model.safetensors: other files may merely share its folder.
-    if file.name == hub_config.TENSORS_FILE and (folder / hub_config.CONFIG_FILE).is_file():
-        families = [family_of(params.type)] if is_plugin(params.type) else FAMILIES
-        own = hub_config.read_architecture(folder, str(params.pretrained), families)
-    architecture = _resolve(params, own)
-    if not (own and hub_config.has_statistics(folder)) and not (params.mean and params.std):
-        print(
-            f"{params.pretrained} does not say how its pixels were normalised. Using mean "
-            f"{list(architecture.mean)} and std {list(architecture.std)}; "
-            "model.mean and model.std set them."
-        )
-    return architecture
+    if file.name == hub_config.TENSORS_FILE and file.with_name(hub_config.CONFIG_FILE).is_file():
+        families = [family_of(params.type)] if is_plugin(params.type) else built_in_families()
+        return hub_config.read_architecture(file.parent, str(params.pretrained), families)
+    return Architecture(params.type, {}, mean=(), std=())
 
 
 def _follows_weights(kind: str) -> bool:
     """Whether weights may give this type its args. A user's backbone has to ask for that."""
-    return not is_plugin(kind) or supplies(kind, "read_config")
+    return not is_plugin(kind) or family_of(kind).read_config is not None
 
 
 def _resolve(params: ModelParams, own: Architecture | None) -> Architecture:
@@ -128,15 +118,22 @@ def _resolve(params: ModelParams, own: Architecture | None) -> Architecture:
     part = parse_section({"model": {"type": name, "args": args}}, "model", ModelParams)
     base = own or Architecture(name, {})
     mean, std = tuple(params.mean or base.mean), tuple(params.std or base.std)
+    if not (mean and std):
+        raise UserError(
+            f"{params.pretrained} does not say how its pixels were normalised.",
+            key="model.mean",
+            hint="Set model.mean and model.std as the weights were trained. ImageNet's are "
+            f"{list(Architecture.mean)} and {list(Architecture.std)}; many ViTs have 0.5 for all.",
+        )
     architecture = Architecture(name, part.full_args, mean, std)
-    if not is_plugin(name):
-        family_of(name).check_size(_blueprint(architecture, params))
+    if not is_plugin(name) and (check_size := family_of(name).check_size):
+        check_size(_backbone_config(architecture, params))
     return architecture
 
 
-def _blueprint(architecture: Architecture, params: ModelParams) -> Blueprint:
+def _backbone_config(architecture: Architecture, params: ModelParams) -> BackboneConfig:
     height, width = params.image_size
-    return Blueprint(architecture.type, architecture.args, (height, width))
+    return BackboneConfig(architecture.type, architecture.args, (height, width))
 
 
 def _under(prefix: str, tensors: Tensors) -> Tensors:

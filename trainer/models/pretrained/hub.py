@@ -67,7 +67,7 @@ def _fetch_file(name: str, file: str, revision: str | None) -> Path | None:
 
     # The client reads its environment variable only as it is imported, which may be long past.
     constants.HF_HUB_DISABLE_TELEMETRY = True
-    # Paddle's imports set the root logger to INFO, where the HTTP library logs every request.
+    # Importing Paddle sets the root logger to INFO, where the HTTP library logs every request.
     for library in ("httpx", "httpx2"):
         logging.getLogger(library).setLevel(logging.WARNING)
     try:
@@ -77,7 +77,10 @@ def _fetch_file(name: str, file: str, revision: str | None) -> Path | None:
         print(f"Downloading {file} of {name} from {hub_host()}", flush=True)
         return Path(hf_hub_download(name, file, revision=revision)).parent
     except errors.RevisionNotFoundError:
-        raise UserError(f"model.revision: {name} has no revision '{revision}'.") from None
+        raise UserError(
+            f"model.revision: {name} has no revision '{revision}'.",
+            hint="After changing model.pretrained, set it to null or to a commit of that model.",
+        ) from None
     except (errors.RepositoryNotFoundError, errors.HFValidationError):
         raise UserError(
             f"model.pretrained: {hub_host()} has no model '{name}' that you may read. "

@@ -2,12 +2,11 @@
 
 import json
 from collections.abc import Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from ...core.errors import UserError
-from ..backbones.families.spec import Args, Config, Family
+from ..backbones.family import Family, HubConfig
 from ..card import Architecture
 
 CONFIG_FILE = "config.json"
@@ -15,7 +14,7 @@ PIXELS_FILE = "preprocessor_config.json"
 TENSORS_FILE = "model.safetensors"
 
 
-def read_config(path: Path) -> Config:
+def read_config(path: Path) -> HubConfig:
     try:
         return dict(json.loads(path.read_bytes()))
     except (ValueError, TypeError):
@@ -23,52 +22,40 @@ def read_config(path: Path) -> Config:
 
 
 def read_architecture(folder: Path, source: str, families: Sequence[Family]) -> Architecture:
-    """With only the arguments that the config sets. `source` names the weights in messages."""
+    """With only what the configs state: mean and std may be empty. `source` is for messages."""
     config = read_config(folder / CONFIG_FILE)
+    key = "architecture" if "architecture" in config else "model_type"
+    if key == "architecture":  # timm's, which transformers may have wrapped under a type of its own
+        config["model_type"] = None
     try:
-        return _with_statistics(Architecture(*_type_and_args(config, families)), config, folder)
+        for family in families:
+            if family.read_config and (found := family.read_config(config)):
+                return Architecture(*found, *_statistics(config, folder))
+        raise NotImplementedError(f"the {key} '{config[key]}'")
     except NotImplementedError as error:
-        # Those without a reader of their own have no hub weights.
-        known = [family.name for family in families if family.read_config is not Family.read_config]
+        known = ", ".join(family.name for family in families if family.read_config)
         raise UserError(
-            f"model.pretrained: {source} has {error}, which Oarlock cannot build. It reads "
-            f"{', '.join(known)}. docs/models.md lists their variants, and docs/extending.md "
-            "shows how to add a backbone."
+            f"{source} has {error}, which Oarlock cannot build. It reads {known}.",
+            key="model.pretrained",
+            hint="docs/models.md lists their variants, and docs/extending.md shows how to add one.",
         ) from None
-    except (KeyError, TypeError, ValueError) as error:
-        raise UserError(
-            f"model.pretrained: the config of {source} is neither timm's nor transformers', "
-            f"or is damaged ({error!r})."
-        ) from None
+    except (AttributeError, KeyError, TypeError, ValueError) as error:
+        message = f"the config of {source} is damaged, or is neither timm's nor transformers'"
+        raise UserError(f"{message} ({error!r}).", key="model.pretrained") from None
 
 
-def has_statistics(folder: Path) -> bool:
-    """Whether the folder's files give the pixels' mean and std."""
-    return (folder / PIXELS_FILE).is_file() or "architecture" in read_config(folder / CONFIG_FILE)
+def _statistics(config: HubConfig, folder: Path) -> tuple[tuple[float, ...], tuple[float, ...]]:
+    if "architecture" in config:
+        pixels = config.get("pretrained_cfg") or config
+        return _rgb(pixels["mean"]), _rgb(pixels["std"])
+    if not (folder / PIXELS_FILE).is_file():
+        return (), ()
+    pixels = read_config(folder / PIXELS_FILE)
+    if not pixels.get("do_normalize", True):
+        return _rgb(0), _rgb(1)
+    return _rgb(pixels["image_mean"]), _rgb(pixels["image_std"])
 
 
 def _rgb(value: Any) -> tuple[float, ...]:
     red, green, blue = value if isinstance(value, list) else [value] * 3
     return float(red), float(green), float(blue)
-
-
-def _type_and_args(config: Config, families: Sequence[Family]) -> tuple[str, Args]:
-    key = "architecture" if "architecture" in config else "model_type"
-    if key == "architecture":  # timm's, which transformers may have wrapped under a type of its own
-        config = config | {"model_type": None}
-    for family in families:
-        if found := family.read_config(config):
-            return found
-    raise NotImplementedError(f"the {key} '{config[key]}'")
-
-
-def _with_statistics(architecture: Architecture, config: Config, folder: Path) -> Architecture:
-    if "architecture" in config:
-        pixels = config.get("pretrained_cfg", config)
-        return replace(architecture, mean=_rgb(pixels["mean"]), std=_rgb(pixels["std"]))
-    if not (folder / PIXELS_FILE).is_file():
-        return architecture
-    pixels = read_config(folder / PIXELS_FILE)
-    if not pixels.get("do_normalize", True):
-        return replace(architecture, mean=(0, 0, 0), std=(1, 1, 1))
-    return replace(architecture, mean=_rgb(pixels["image_mean"]), std=_rgb(pixels["image_std"]))

@@ -7,34 +7,27 @@ cutting into windows are one gather, whose order is worked out here, once.
 import math
 import re
 from dataclasses import dataclass
-from typing import Annotated, Any
 
 import numpy as np
-from pydantic import Field, model_validator
+import paddle
+from paddle import nn
 
-from ....core.params import Count, Positive, Section, ShareBelowOne, refuse
-from ...tensors import Tensors
-from .key_conversion import Rule, numbered_blocks, renamed, with_joined_qkv, without_head
-from .spec import (
-    Args,
-    Blueprint,
-    Config,
+from ..tensors import Tensors
+from .conversion import Rule, numbered_blocks, renamed, with_joined_qkv, without_head
+from .family import (
+    BackboneConfig,
     Family,
+    HubConfig,
     Size,
     check_patches,
     require,
-    require_average_pool,
     timm_name,
+    timm_pool,
 )
+from .registry import SWIN, Args, SwinArgs
+from .stack import Stack, drop_rates
+from .vit import Block
 
-_TYPES: dict[str, Args] = {
-    f"swin_{size}": {
-        "width": 32 * heads,
-        "depths": [2, 2, third, 2],
-        "heads": [heads * 2**stage for stage in range(4)],
-    }
-    for size, heads, third in [("tiny", 3, 6), ("small", 3, 18), ("base", 4, 18), ("large", 6, 18)]
-}
 _TIMM_NAME = re.compile(r"(swin_(?:tiny|small|base|large))_patch4_window(\d+)_\d+")
 _RULES: list[Rule] = [
     (r"(relative_position_index|attn_mask)$", None),  # these follow from the size
@@ -56,25 +49,6 @@ _RULES: list[Rule] = [
     (r"(\.blocks\.\d+)\.", r"\1.block."),
     (r"\.relative_position_bias_table$", ".offset_bias"),
 ]
-
-
-class _Args(Section):
-    width: Count
-    depths: Annotated[list[Count], Field(min_length=1)]
-    heads: list[Count]
-    window: Count = 7
-    patch_size: Count = 4
-    mlp_ratio: Positive = 4.0
-    drop_path: ShareBelowOne = 0.0
-
-    @model_validator(mode="after")
-    def _heads_share_each_width(self) -> "_Args":
-        if len(self.heads) != len(self.depths):
-            raise refuse("heads", f"{len(self.depths)} depths need as many numbers of heads.")
-        for stage, heads in enumerate(self.heads):
-            if (width := self.width * 2**stage) % heads:
-                raise refuse("heads", f"{heads} heads do not divide a width of {width}.")
-        return self
 
 
 @dataclass(frozen=True)
@@ -132,54 +106,66 @@ def _head_orders(windows: _Windows, heads: int) -> tuple[np.ndarray, np.ndarray]
     return stacked.swapaxes(1, 2), mixed.swapaxes(1, 2).reshape(-1, heads)[windows.places]
 
 
-def _attention(grid: Size, width: int, heads: int, side: int, shifted: bool) -> Any:
-    import paddle
-    from paddle import nn
-
-    from ..stack import Gather
-
-    windows = _windows(grid, side, shifted)
-    (count, area), (rows, columns), offsets = windows.cells.shape, windows.shape, 2 * side - 1
-    masked, head_width = bool(windows.mask.any()), width // heads
-    by_head, by_cell = _head_orders(windows, heads)
-
-    class WindowAttention(nn.Layer):
-        def __init__(self) -> None:
-            super().__init__()
-            # Flat, like any other bias, so that weight decay leaves it alone.
-            small = nn.initializer.Normal(std=0.02)
-            self.offset_bias = self.create_parameter([heads * offsets**2], None, None, False, small)
-            self.qkv, self.proj = nn.Linear(width, 3 * width), nn.Linear(width, width)
-            self.cut = Gather(windows.cells, math.prod(grid), width)
-            self.by_head = Gather(by_head, by_head.size, head_width)
-            self.by_cell = Gather(by_cell, count * heads * area, head_width)
-            fixed = {"down": _offsets(rows, side), "across": _offsets(columns, side).T}
-            for name, value in (fixed | {"mask": windows.mask[:, None]}).items():
-                self.register_buffer(name, paddle.to_tensor(value, "float32"), persistable=False)
-
-        def forward(self, maps: paddle.Tensor) -> paddle.Tensor:
-            query, key, value = paddle.split(self.by_head(self.qkv(self.cut(maps))), 3, axis=2)
-            scores = paddle.matmul(query * head_width**-0.5, key, transpose_y=True) + self._bias()
-            mixed = paddle.matmul(nn.functional.softmax(scores), value)
-            return self.proj(self.by_cell(mixed).flatten(3))
-
-        def _bias(self) -> paddle.Tensor:
-            # Products, where a lookup would add up its gradient on a GPU in no fixed order.
-            table = self.offset_bias.reshape([heads, offsets, offsets])
-            bias = paddle.matmul(paddle.matmul(self.down, table), self.across)
-            bias = bias.reshape([heads, rows, rows, columns, columns]).transpose([0, 1, 3, 2, 4])
-            bias = bias.reshape([heads, area, area])
-            return bias + self.mask if masked else bias
-
-    return WindowAttention()
+class ChannelsLast(nn.Layer):
+    def forward(self, maps: paddle.Tensor) -> paddle.Tensor:
+        return maps.transpose([0, 2, 3, 1])
 
 
-def _merging(grid: Size, width: int) -> Any:
+class Gather(nn.Layer):
+    """Of an image's `cells` rows of `width`, those in `order`: [images, *order.shape, width].
+
+    The number `cells` gives a row of zeros.
+    """
+
+    def __init__(self, order: np.ndarray, cells: int, width: int) -> None:
+        super().__init__()
+        self._before, self._after = [-1, cells, width], [-1, *order.shape, width]
+        self._pads = bool((order == cells).any())
+        self.register_buffer("order", paddle.to_tensor(order.ravel(), "int64"), persistable=False)
+
+    def forward(self, maps: paddle.Tensor) -> paddle.Tensor:
+        rows = maps.reshape(self._before)
+        if self._pads:
+            rows = paddle.concat([rows, paddle.zeros_like(rows[:, :1])], axis=1)
+        return paddle.gather(rows, self.order, axis=1).reshape(self._after)
+
+
+class WindowAttention(nn.Layer):
+    def __init__(self, grid: Size, width: int, heads: int, side: int, shifted: bool) -> None:
+        super().__init__()
+        windows = _windows(grid, side, shifted)
+        by_head, by_cell = _head_orders(windows, heads)
+        self._heads, self._head_width, self._offsets = heads, width // heads, 2 * side - 1
+        self._window, self._masked = windows.shape, bool(windows.mask.any())
+        # Flat, like any other bias, so that weight decay leaves it alone.
+        shape, small = [heads * self._offsets**2], nn.initializer.Normal(std=0.02)
+        self.offset_bias = self.create_parameter(shape, default_initializer=small)
+        self.qkv, self.proj = nn.Linear(width, 3 * width), nn.Linear(width, width)
+        self.cut = Gather(windows.cells, math.prod(grid), width)
+        self.by_head = Gather(by_head, by_head.size, self._head_width)
+        self.by_cell = Gather(by_cell, windows.cells.size * heads, self._head_width)
+        down, across = (_offsets(length, side) for length in windows.shape)
+        for name, value in (("down", down), ("across", across.T), ("mask", windows.mask[:, None])):
+            self.register_buffer(name, paddle.to_tensor(value, "float32"), persistable=False)
+
+    def forward(self, maps: paddle.Tensor) -> paddle.Tensor:
+        query, key, value = paddle.split(self.by_head(self.qkv(self.cut(maps))), 3, axis=2)
+        scores = paddle.matmul(query * self._head_width**-0.5, key, transpose_y=True) + self._bias()
+        mixed = paddle.matmul(nn.functional.softmax(scores), value)
+        return self.proj(self.by_cell(mixed).flatten(3))
+
+    def _bias(self) -> paddle.Tensor:
+        # Products, where a lookup would add up its gradient on a GPU in no fixed order.
+        heads, rows, columns = self._heads, self._window[0], self._window[1]
+        table = self.offset_bias.reshape([heads, self._offsets, self._offsets])
+        bias = paddle.matmul(paddle.matmul(self.down, table), self.across)
+        bias = bias.reshape([heads, rows, rows, columns, columns]).transpose([0, 1, 3, 2, 4])
+        bias = bias.reshape([heads, rows * columns, rows * columns])
+        return bias + self.mask if self._masked else bias
+
+
+def _merging(grid: Size, width: int) -> nn.Layer:
     """Each 2x2 cells become one, twice as wide. The weights expect them column by column."""
-    from paddle import nn
-
-    from ..stack import Gather
-
     cells = _tiles(_padded_cells(grid, (2, 2)), (2, 2))[:, [0, 2, 1, 3]]
     return nn.Sequential(
         ("cut", Gather(cells.reshape(*_halved(grid), 4), math.prod(grid), width)),
@@ -193,33 +179,28 @@ def _halved(grid: Size) -> Size:
     return -(-grid[0] // 2), -(-grid[1] // 2)
 
 
-def _build(blueprint: Blueprint) -> Any:
-    from paddle import nn
-
-    from ..stack import ChannelsLast, Stack, drop_rates
-    from ..vit import Block
-
-    args = _Args(**blueprint.args)
+def _build(config: BackboneConfig) -> nn.Layer:
+    args = SwinArgs(**config.args)
     width, patch = args.width, args.patch_size
-    grid = (blueprint.size[0] // patch, blueprint.size[1] // patch)
+    grid = (config.size[0] // patch, config.size[1] // patch)
     patches = nn.Conv2D(3, width, patch, patch)
     stem = nn.Sequential(("proj", patches), ("turn", ChannelsLast()), ("norm", nn.LayerNorm(width)))
     rates = iter(drop_rates(args.drop_path, sum(args.depths)))
-    stages: list[list[Any]] = []
+    stages: list[list[nn.Layer]] = []
     for depth, heads in zip(args.depths, args.heads, strict=True):
         merging = [("merge", _merging(grid, width))] if stages else []
         grid, width = (_halved(grid), 2 * width) if stages else (grid, width)
         stages.append([])
         for index in range(depth):
-            attention = _attention(grid, width, heads, args.window, shifted=index % 2 == 1)
+            attention = WindowAttention(grid, width, heads, args.window, shifted=index % 2 == 1)
             block = Block(attention, round(width * args.mlp_ratio), False, 1e-5, next(rates))
             stages[-1].append(nn.Sequential(*([] if index else merging), ("block", block)))
     return Stack(stem, stages, top=nn.LayerNorm(width), data_format="NHWC")
 
 
-def _read_config(config: Config) -> tuple[str, Args] | None:
+def _read_config(config: HubConfig) -> tuple[str, Args] | None:
     if match := _TIMM_NAME.fullmatch(timm_name(config)):
-        require_average_pool(config)
+        timm_pool(config, "avg")
         return match[1], {"window": int(match[2])}
     if config.get("model_type") != "swin":
         return None
@@ -227,12 +208,12 @@ def _read_config(config: Config) -> tuple[str, Args] | None:
         config, hidden_act="gelu", layer_norm_eps=1e-5, qkv_bias=True, use_absolute_embeddings=False
     )
     shape = {"width": config["embed_dim"], "depths": config["depths"], "heads": config["num_heads"]}
-    kind = next((kind for kind, args in _TYPES.items() if args == shape), "swin_tiny")
+    kind = next((kind for kind, args in SWIN.items() if args == shape), "swin_tiny")
     stated = {name: config[name] for name in ("patch_size", "mlp_ratio")}
     return kind, shape | stated | {"window": config["window_size"]}
 
 
-def _convert(tensors: Tensors, blueprint: Blueprint) -> Tensors:
+def _convert(tensors: Tensors, config: BackboneConfig) -> Tensors:
     tensors = with_joined_qkv(renamed(without_head(tensors), _RULES))
     # timm merges as a stage begins. transformers, like the paper's code, does so as one ends.
     later = int("layers.0.downsample.norm.weight" in tensors)
@@ -244,4 +225,4 @@ def _convert(tensors: Tensors, blueprint: Blueprint) -> Tensors:
     }
 
 
-FAMILY = Family("Swin", _Args, _TYPES, _build, _read_config, _convert, check_size=check_patches)
+FAMILY = Family("Swin", _build, _read_config, _convert, check_size=check_patches)
