@@ -1,34 +1,27 @@
-"""Bytes that are costly to compute, kept in runs/ by the digest of what they came from.
+"""Bytes that are costly to compute, kept in an SQLite file in runs/KIND/RECIPE/.
 
-runs/KIND/RECIPE/ holds segments: files of many values, then a table of them, then their count.
-A segment appears whole and never changes, so jobs share them without locks. Whatever is absent,
-damaged or cannot be written is only computed again.
+Jobs may share it. Whatever is absent, damaged, locked or cannot be written is only computed again.
 """
 
-import glob
 import os
-import uuid
+import shutil
+import sqlite3
+import threading
+import weakref
 import zlib
-from contextlib import suppress
-from pathlib import Path
-from typing import Literal, NamedTuple
-
-import numpy as np
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import Literal
 
 from .code import source_files, text_digest
-from .files import atomic_file, value_digest
+from .files import value_digest
 from .places import ROOT, real_project
 
 DEFAULT_GB = 20
-_TABLE = np.dtype([("key", "<u8"), ("offset", "<u8"), ("length", "<u8"), ("checksum", "<u4")])
-_SEGMENT_BYTES = 32 << 20
-
-
-class _Place(NamedTuple):
-    segment: Path
-    offset: int
-    length: int
-    checksum: int
+_BATCH_BYTES, _PAGE_BYTES = 32 << 20, 1 << 14
+_PATIENCE = 10  # seconds to wait for another job's write
+_SCHEMA = f"""PRAGMA page_size = {_PAGE_BYTES}; PRAGMA synchronous = OFF;
+    CREATE TABLE IF NOT EXISTS entries (key BLOB UNIQUE, checksum INTEGER, value BLOB);"""
 
 
 class Cache:
@@ -39,36 +32,40 @@ class Cache:
         self._folder = real_project() / "runs" / kind / value_digest(recipe)[:16]
         # Half for each kind, or a large set's pixels would push out its far costlier features.
         self._limit = int(gb * 1e9 / 2)
-        self._used: set[Path] = set()
-        self._waiting: dict[int, bytes] = {}
+        self._used: set[bytes] = set()
+        self._waiting: list[tuple[bytes, int, bytes]] = []
         self._waiting_bytes = 0
-        self._places: dict[int, _Place] = {}
-        self._make_room(0)
-        for segment in _segments(self._folder, "*.bin"):
-            with suppress(OSError, ValueError):
-                self._places |= _read_table(segment)
+        self._lock = threading.Lock()
+        self._db: sqlite3.Connection | None = None
+        with self._access():
+            self._evict_recipes(0)
+            if self._limit:
+                self._folder.mkdir(parents=True, exist_ok=True)
+                file = self._folder / "values.sqlite"
+                self._db = sqlite3.connect(file, _PATIENCE, check_same_thread=False)
+                weakref.finalize(self, self._db.close)
+                self._db.executescript(_SCHEMA)
+                with suppress(OSError):  # it may be another user's
+                    os.utime(self._folder)
 
     def get(self, key: int) -> bytes | None:
-        if (place := self._places.get(key)) is None:
-            return None
-        with suppress(OSError, ValueError, OverflowError):
-            with place.segment.open("rb", buffering=0) as file:
-                file.seek(place.offset)
-                value = file.read(place.length)
-            if _checksum(key, value) != place.checksum:
-                place.segment.unlink()
-                return None
-            if place.segment not in self._used:
-                self._used.add(place.segment)
-                with suppress(OSError):  # it may be another user's
-                    os.utime(place.segment)
-            return value
+        name, rows = key.to_bytes(8, "big"), []
+        with self._access():
+            if self._db:
+                query = "SELECT checksum, value FROM entries WHERE key = ?"
+                rows = self._db.execute(query, [name]).fetchall()
+        for checksum, value in rows:
+            if isinstance(value, bytes) and checksum == zlib.crc32(value, zlib.crc32(name)):
+                self._used.add(name)
+                return value
         return None
 
     def put(self, key: int, value: bytes) -> None:
-        self._waiting[key] = value
+        name = key.to_bytes(8, "big")
+        self._used.add(name)
+        self._waiting.append((name, zlib.crc32(value, zlib.crc32(name)), value))
         self._waiting_bytes += len(value)
-        if self._waiting_bytes >= min(_SEGMENT_BYTES, self._limit // 4):
+        if self._waiting_bytes >= min(_BATCH_BYTES, self._limit // 8):
             self.flush()
 
     def stop_writing(self) -> None:
@@ -76,68 +73,63 @@ class Cache:
 
     def flush(self) -> None:
         """Write what was put, if the limit and the disk allow."""
-        values, self._waiting, self._waiting_bytes = self._waiting, {}, 0
-        if not values or not self._limit:
-            return
-        table = np.array([(k, 0, len(v), _checksum(k, v)) for k, v in values.items()], _TABLE)
-        table["offset"] = np.cumsum(table["length"]) - table["length"]
-        parts = [*values.values(), table.tobytes(), len(table).to_bytes(8, "little")]
-        if not self._make_room(sum(map(len, parts))):
-            return
-        segment = self._folder / f"{uuid.uuid4().hex}.bin"
-        with suppress(OSError):
-            with atomic_file(segment) as draft, draft.open("wb") as file:
-                file.writelines(parts)
-            self._used.add(segment)
+        rows, size = self._waiting, 2 * self._waiting_bytes + 2 * _PAGE_BYTES  # with slack
+        self._waiting, self._waiting_bytes = [], 0
+        with self._access():
+            if self._db and rows and self._limit:
+                pages = max(1, self._evict_recipes(size) // _PAGE_BYTES)
+                self._db.execute(f"PRAGMA max_page_count = {pages}")
+                with self._db:
+                    self._evict_unused(self._db, size - pages * _PAGE_BYTES)
+                    self._db.executemany("REPLACE INTO entries VALUES (?, ?, ?)", rows)
 
-    def _make_room(self, size: int) -> bool:
-        """Delete segments that this job has not used, until `size` more bytes fit. Do they?"""
+    def _evict_recipes(self, size: int) -> int:
+        """Delete folders, the longest unused first, until `size` more fit. Gives the room left."""
         found = {}
-        for segment in _segments(self._folder.parent, "*/*.bin"):
-            with suppress(OSError):
-                found[segment] = segment.stat()
-        spare = [segment for segment in found if segment not in self._used]
-        excess = size + sum(stat.st_size for stat in found.values()) - self._limit
-        if excess > sum(found[segment].st_size for segment in spare):
-            return False
+        with suppress(FileNotFoundError):
+            for folder in self._folder.parent.iterdir():
+                with suppress(OSError):  # another job may be deleting it
+                    taken = sum(file.stat().st_size for file in folder.iterdir())
+                    found[folder] = folder.stat().st_mtime, taken
+        own = found.pop(self._folder, (0, 0))[1]
+        if own > self._limit:  # the limit was lowered
+            shutil.rmtree(self._folder, ignore_errors=True)
+        room = self._limit - sum(taken for _, taken in found.values())
+        for folder in sorted(found, key=found.__getitem__):
+            if room < own + size:
+                shutil.rmtree(folder, ignore_errors=True)
+                room += 0 if folder.exists() else found[folder][1]
+        return room
 
-        def turn(segment: Path) -> tuple[bool, float]:
-            # Other recipes' go first, the oldest first. Of this one's the newest goes first:
-            # images come in the same order each time, so the oldest is the next to be needed.
-            own = segment.parent == self._folder
-            return own, -found[segment].st_mtime if own else found[segment].st_mtime
-
-        for segment in sorted(spare, key=turn):
+    def _evict_unused(self, db: sqlite3.Connection, excess: int) -> None:
+        """The newest go first: images come in one order each time, so the oldest is due next."""
+        query = "SELECT page_count - freelist_count FROM pragma_page_count, pragma_freelist_count"
+        excess += db.execute(query).fetchone()[0] * _PAGE_BYTES
+        unused = []
+        for name, size in db.execute("SELECT key, length(value) FROM entries ORDER BY rowid DESC"):
             if excess <= 0:
                 break
-            excess -= found[segment].st_size
-            with suppress(OSError):
-                segment.unlink()
-                segment.parent.rmdir()
-        return True
+            if name not in self._used:
+                unused.append([name])
+                excess -= size or 0
+        db.executemany("DELETE FROM entries WHERE key = ?", unused)
+
+    @contextmanager
+    def _access(self) -> Iterator[None]:
+        """After a failure the job carries on without the cache, and the next one finds it sound."""
+        with self._lock:
+            try:
+                yield
+            except (sqlite3.Error, OSError, ValueError, MemoryError) as error:
+                self.stop_writing()
+                if self._db and "full" not in str(error):  # Python 3.10 gives no error code
+                    self._db.close()
+                    self._db = None
+                    if "locked" not in str(error):
+                        shutil.rmtree(self._folder, ignore_errors=True)
 
 
 def source_digest(*parts: str) -> str:
     """Of these files and folders of Oarlock's own code, for a recipe."""
     files = (file for part in parts for file in source_files(ROOT / "trainer" / part))
     return value_digest([text_digest(file.read_bytes()) for file in files])
-
-
-def _segments(folder: Path, pattern: str) -> list[Path]:
-    """`Path.glob` fails where another job removes a folder meanwhile."""
-    return [folder / name for name in glob.glob(pattern, root_dir=folder)]  # noqa: PTH207
-
-
-def _checksum(key: int, value: bytes) -> int:
-    return zlib.crc32(value, zlib.crc32(key.to_bytes(8, "little")))
-
-
-def _read_table(segment: Path) -> dict[int, _Place]:
-    with segment.open("rb") as file:
-        end = file.seek(-8, os.SEEK_END)
-        size = int.from_bytes(file.read(), "little") * _TABLE.itemsize
-        if size > end:
-            return {}
-        file.seek(end - size)
-        table = np.frombuffer(file.read(size), _TABLE)
-    return {key: _Place(segment, *rest) for key, *rest in table.tolist() if rest[1] <= end}
