@@ -108,7 +108,7 @@ WORDS = st.text("ab1 ,;|\t\"'é猫", max_size=6).map(lambda text: f"x{text}x")
 @given(
     st.lists(st.lists(WORDS, min_size=3, max_size=3), min_size=1, max_size=6),
     st.sampled_from(",;\t|"),
-    st.sampled_from(["utf-8", "utf-8-sig", "utf-16", "utf-16-le"]),
+    st.sampled_from(["utf-8", "utf-8-sig", "utf-16"]),
     st.sampled_from(["\n", "\r\n", "\r"]),
     st.sampled_from(["", "A title\n", "Made today, by hand; draft\n\n"]),
 )

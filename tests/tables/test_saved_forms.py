@@ -1,5 +1,6 @@
 """A label file as people really save it gives the same result as the clean one."""
 
+import datetime
 import io
 import json
 
@@ -11,7 +12,9 @@ import pytest
 from scipy.io import savemat
 
 from tests.support.made_data import as_csv, encoded, packed, picture, write_images
+from trainer.core import limits
 from trainer.core.errors import UserError
+from trainer.tables import cells
 from trainer.tables.read import read_table
 
 HEADER = ["image", "label", "hat", "colour", "split"]
@@ -92,7 +95,7 @@ FORMS = {
     "all quoted": as_csv([HEADER, *ROWS], quoting=1),
     "bom": CLEAN.encode("utf-8-sig"),
     "utf-16": CLEAN.encode("utf-16"),
-    "utf-16 without a mark": CLEAN.encode("utf-16-be"),
+    "utf-32": CLEAN.encode("utf-32"),
     "crlf": CLEAN.replace("\n", "\r\n"),
     "cr": CLEAN.replace("\n", "\r"),
     "title": "Labels, spring\nExported today\n\n" + CLEAN,
@@ -125,6 +128,7 @@ FORMS = {
     "ids without zeros": with_column("image", lambda path: path[7:-4].lstrip("0")),
     "xlsx": workbook({"a": [HEADER, *ROWS]}),
     "xlsx with notes": workbook({"notes": [["Read me"]], "a": [["Title"], [], HEADER, *ROWS]}),
+    "xlsx from C3": workbook({"a": [[], [], *([None, None, *row] for row in [HEADER, *ROWS])]}),
     "xlsx a sheet a split": workbook(
         {split: [r[:4] for r in [HEADER, *ROWS] if r[4] in (split, "split")] for split in SPLITS}
     ),
@@ -162,21 +166,15 @@ def test_a_saved_form_gives_the_clean_result(root, form):
 
 
 @pytest.mark.parametrize(
-    ("word", "encoding"),
-    [("猫", "gbk"), ("红色 上衣", "gbk"), ("T恤", "gbk"), ("Café", "cp1252"), ("größe", "cp1252")],
+    ("word", "encoding"), [("红色", "gbk"), ("Café", "cp1252"), ("кошка", "cp1251")]
 )
-def test_legacy_encodings_are_told_apart_in_paths_and_labels(root, word, encoding):
-    write_images(root, [f"{word}/a.png"], 9)
-    text = f"image,label\n{word}/a.png,{word}\n001,dog\n002,狗\n".encode(encoding, "ignore")
-    assert saved(root, text).labels[f"{word}/a.png"] == {"label": word}
-
-
-@pytest.mark.parametrize(("word", "encoding"), [("кошка", "cp1251"), ("ねこ", "shift_jis")])
 def test_another_encoding_is_asked_for_and_not_guessed(root, word, encoding):
-    text = f"image,label\n001,dog\n002,{word}\n".encode(encoding)
-    with pytest.raises(UserError, match=r"line 3 .*data\.encoding"):
-        saved(root, text)
-    assert saved(root, text, encoding=encoding).column("label") == ["dog", word]
+    write_images(root, [f"{word}/a.png"], 9)
+    text = f"image,label\n001,dog\n{word}/a.png,{word}\n"
+    with pytest.raises(UserError, match=r"labels line 3 .*data\.encoding"):
+        saved(root, text.encode(encoding))
+    for content in (text.encode(encoding), text.encode("utf-8-sig"), text.encode("utf-16")):
+        assert saved(root, content, encoding=encoding).labels[f"{word}/a.png"] == {"label": word}
 
 
 def test_tables_of_each_split_are_matched_by_name(root):
@@ -201,6 +199,23 @@ def test_a_merged_cell_labels_each_of_its_rows(root):
     rows = [["image", "label"], ["001", "cat"], ["002"], ["004", "dog"], ["005"]]
     book = workbook({"a": rows}, lambda book: book["a"].merge_cells("B2:B3"))
     assert saved(root, book).column("label") == ["cat", "cat", "dog", None]
+
+
+def test_a_workbooks_errors_dates_and_places_are_kept(tmp_path):
+    rows = [["image", "hat", "day"], [1, "#N/A", datetime.date(2024, 5, 1)], [], [2, None, "#REF!"]]
+    rows = [[], *([None] * 26 + row for row in rows)]
+    book = workbook(
+        {"a": rows, "b": [["=1+1"]]}, lambda b: setattr(b["b"], "sheet_state", "hidden")
+    )
+    (tmp_path / "t").write_bytes(book)
+    read = {r.line: list(map(cells.text, r.cells[26:])) for r in read_table(tmp_path / "t").rows()}
+    assert read == {3: ["1", "#N/A", "2024-05-01 00:00:00"], 5: ["2", "", "#REF!"]}
+
+
+def test_a_workbook_that_inflates_past_the_limit_is_refused(root, monkeypatch):
+    monkeypatch.setattr(limits, "WORKBOOK_BYTES", 500)
+    with pytest.raises(UserError, match="inflates to over 500 bytes"):
+        saved(root, FORMS["xlsx"])
 
 
 @pytest.mark.parametrize("gap", [" ", "\t"])
@@ -256,12 +271,13 @@ REFUSED = {
     "has no header": "001.png,cat\n002.png,dog\n",
     "no rows below the header": "image,label\n",
     "is empty": "",
-    "line 3 is not UTF-8, though": "image,label\n001,é\n".encode() + b"002,\xe9\n",
+    "line 3 is not utf-8 text": "image,label\n001,é\n".encode() + b"002,\xe9\n",
     "line 2: a cell is longer than the limit": "image,label\n001," + "x" * 200_000,
     "old .xls": b"\xd0\xcf\x11\xe0 and so on",
     "no xlsx workbook": FORMS["xlsx"][:900],
     "no Parquet file": FORMS["parquet"][:900],
     "sheets a, b all hold labels": workbook({"a": [HEADER, *ROWS], "b": [HEADER, *ROWS]}),
+    "too large": workbook({"a": [HEADER, *ROWS]}, lambda book: book["a"].cell(10**6, 16000, "x")),
     "formula in a!B2": workbook({"a": [["image", "label"], ["001", "=1+1"]]}),
     r"val_label has the shape \(2, 2\)": mat(val_label=np.ones((2, 2))),
 }

@@ -1,139 +1,124 @@
 """Excel workbooks: the sheet that holds the labels, or one sheet a split."""
 
-import re
-import warnings
+import posixpath
 import zipfile
 from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager
 from dataclasses import dataclass
+from datetime import date, datetime, time
 from itertools import islice
 from pathlib import Path
-from typing import Any
+from xml.etree import ElementTree
+
+from python_calamine import CalamineSheet, CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
 
 from ..core import limits
 from ..core.errors import UserError, listed
 from . import cells
-from .table import (
-    HEAD_ROWS,
-    Row,
-    Table,
-    filled,
-    header_position,
-    hits,
-    is_header_again,
-)
-
-_MERGED = re.compile(rb'<(?:\w+:)?mergeCell ref="([A-Z]+)(\d+):[A-Z]+(\d+)"')
-_NO_RESULT = re.compile(rb'<c r="(\w+)"(?![^>]*t="str")[^>]*><f>[^<]*</f>(?:<v ?/>|<v></v>|</c>)')
-_LAST_ROW = 1 << 20
-
-warnings.filterwarnings("ignore", module=r"openpyxl\.")  # about styles and validation rules
+from .table import HEAD_ROWS, Row, Table, header_position, hits, is_header_again
 
 
 @dataclass(frozen=True)
 class _Sheet:
-    title: str
-    header_line: int
-    columns: tuple[str, ...]
+    content: CalamineSheet
+    errors: dict[int, dict[int, str]]  # such as #N/A, by row and column from 0
+
+    def records(self) -> Iterator[tuple[int, list[object]]]:
+        """The rows that are not blank. A cell merged downwards gives its value to each of them."""
+        left = (self.content.start or (0, 0))[1]  # calamine leaves out the blank columns before it
+        merged = sorted(self.content.merged_cell_ranges or [], reverse=True)
+        carried: dict[int, tuple[int, object]] = {}  # column: the last row, and the value
+        for row, values in enumerate(self.content.iter_rows()):
+            record: list[object] = [""] * left
+            record += [datetime.combine(v, time()) if type(v) is date else v for v in values]
+            if errors := self.errors.get(row):
+                record = [errors.get(column, cell) for column, cell in enumerate(record)]
+            while merged and merged[-1][0][0] <= row:
+                (_, column), (last, _) = merged.pop()
+                if column < len(record):
+                    carried[column] = last, record[column]
+            if any(map(cells.text, record)):
+                for column, (last, value) in carried.items():
+                    record[column] = value if row <= last else record[column]
+                yield row + 1, record
 
 
 def read_workbook(path: Path, expect: Sequence[str]) -> Table:
-    with _opened(path) as book:
-        shown = [sheet for sheet in book.worksheets if sheet.sheet_state == "visible"]
-        found = [sheet for sheet in (_with_header(path, s, expect) for s in shown) if sheet]
-    if not found:
+    sheets, lines, headers = _visible_sheets(path), {}, {}
+    for title, sheet in sheets.items():
+        if head := list(islice(sheet.records(), HEAD_ROWS)):
+            lines[title], header = head[header_position([record for _, record in head], expect)]
+            named = max(n for n, cell in enumerate(header, 1) if cells.text(cell))
+            headers[title] = tuple(map(cells.text, header[:named]))
+    if not headers:
         raise UserError(f"{path} is empty.")
-    best = max(hits(sheet.columns, expect) for sheet in found)
-    sheets = [sheet for sheet in found if hits(sheet.columns, expect) == best]
+    best = max(hits(header, expect) for header in headers.values())
+    titles = [title for title, header in headers.items() if hits(header, expect) == best]
     if not best:
-        sheets = [max(sheets, key=lambda sheet: len(sheet.columns))]
-    columns = sheets[0].columns
-    by_split = len(sheets) > 1
-    if by_split and not all(cells.split_name(s.title) and s.columns == columns for s in sheets):
+        titles = [max(titles, key=lambda title: len(headers[title]))]
+    columns, by_split = headers[titles[0]], len(titles) > 1
+    if by_split and not all(cells.split_name(t) and headers[t] == columns for t in titles):
         raise UserError(
-            f"{path}: the sheets {listed(sheet.title for sheet in sheets)} all hold labels. Hide "
-            "all but one, or give them the same header and name them train, val and test."
+            f"{path}: the sheets {listed(titles)} all hold labels. Hide all but one, or give "
+            "them the same header and name them train, val and test."
         )
     add_split = by_split and not hits(columns, ["split"])
 
     def rows() -> Iterator[Row]:
-        with _opened(path) as book:
-            for sheet in sheets:
-                for line, record in _records(path, book[sheet.title]):
-                    record = (record + [None] * len(columns))[: len(columns)]
-                    if line > sheet.header_line and not is_header_again(record, columns):
-                        yield Row(line, [*record, sheet.title] if add_split else record)
+        for title in titles:
+            for line, record in sheets[title].records():
+                record = record[: len(columns)]
+                if line > lines[title] and not is_header_again(record, columns):
+                    yield Row(line, [*record, title] if add_split else record)
 
-    note = f"{path.name}: read from the sheet {listed(sheet.title for sheet in sheets)}."
-    names = (*columns, "split") if add_split else columns
-    return Table(path, "xlsx", names, rows, "row", (note,) if len(found) > 1 else ())
+    notes = (f"{path.name}: read from the sheet {listed(titles)}.",) if len(headers) > 1 else ()
+    return Table(path, "xlsx", (*columns, "split") if add_split else columns, rows, "row", notes)
 
 
-@contextmanager
-def _opened(path: Path) -> Iterator[Any]:
-    import openpyxl
-
+def _visible_sheets(path: Path) -> dict[str, _Sheet]:
     try:
-        with zipfile.ZipFile(path) as archive:
+        with zipfile.ZipFile(path) as archive, path.open("rb") as file:
             if sum(member.file_size for member in archive.infolist()) > limits.WORKBOOK_BYTES:
                 raise UserError(
                     f"{path} inflates to over {limits.WORKBOOK_BYTES:,} bytes, which is the "
                     "limit. Save it as CSV."
                 )
-        with (
-            path.open("rb") as file,  # given a path, openpyxl would insist on the suffix
-            closing(openpyxl.load_workbook(file, read_only=True, data_only=True)) as book,
-        ):
-            yield book
+            book = CalamineWorkbook.from_filelike(file)  # given a path, it would trust the suffix
+            return {
+                one.name: _Sheet(book.get_sheet_by_name(one.name), _errors(archive, one.name))
+                for one in book.sheets_metadata
+                if (one.typ, one.visible) == (SheetTypeEnum.WorkSheet, SheetVisibleEnum.Visible)
+            }
     except UserError:
         raise
-    except Exception as error:  # openpyxl passes on whatever zip and XML raise
+    except Exception as error:  # from zip, XML or calamine, which has its own limit on cells
         raise UserError(
-            f"{path} is damaged, or is no xlsx workbook ({error}). Save it as xlsx or CSV."
+            f"{path} is damaged, too large, or is no xlsx workbook ({error}). Save it as CSV."
         ) from None
 
 
-def _with_header(path: Path, sheet: Any, expect: Sequence[str]) -> _Sheet | None:
-    head = list(islice(_records(path, sheet), HEAD_ROWS))
-    if not head:
-        return None
-    line, header = head[header_position([record for _, record in head], expect)]
-    return _Sheet(sheet.title, line, tuple(map(cells.text, header)))
-
-
-def _records(path: Path, sheet: Any) -> Iterator[tuple[int, list[object]]]:
-    """The rows that are not blank. A cell merged downwards gives its value to each of its rows."""
-    merged = _merged_cells(path, sheet)
-    carried: dict[int, tuple[int, object]] = {}  # column: the last row, and the value
-    sheet.reset_dimensions()  # some programs write a wrong size
-    for line, values in enumerate(islice(sheet.iter_rows(values_only=True), _LAST_ROW), 1):
-        record = list(values)
-        if not filled(record):
-            continue
-        for column, (last, value) in carried.items():
-            if line <= last:
-                record += [None] * (column + 1 - len(record))
-                record[column] = value
-        for column, last in merged.get(line, {}).items():
-            carried[column] = last, record[column] if column < len(record) else None
-        yield line, record
-
-
-def _merged_cells(path: Path, sheet: Any) -> dict[int, dict[int, int]]:
-    """first row: {column: last row}. openpyxl's streaming mode hides these, and formulas."""
-    from openpyxl.utils import column_index_from_string
-
-    merged: dict[int, dict[int, int]] = {}
-    with sheet._get_source() as source:
-        block = b""
-        while more := source.read(1 << 20):
-            block = block[-10_000:] + more
-            if formula := _NO_RESULT.search(block):
+def _errors(archive: zipfile.ZipFile, title: str) -> dict[int, dict[int, str]]:
+    """calamine gives a blank for an error or a formula with no result, and a blank can mean no."""
+    sheets = ElementTree.fromstring(archive.read("xl/workbook.xml")).iterfind(".//{*}sheet")
+    sheet = next(sheet for sheet in sheets if sheet.get("name") == title)
+    link = next(value for name, value in sheet.items() if name.endswith("}id"))
+    links = ElementTree.fromstring(archive.read("xl/_rels/workbook.xml.rels"))
+    target = next(one.attrib["Target"] for one in links if one.get("Id") == link)
+    errors: dict[int, dict[int, str]] = {}
+    with archive.open(posixpath.join("xl", target).lstrip("/")) as file:
+        for _, cell in ElementTree.iterparse(file):
+            namespace, _, tag = cell.tag.rpartition("}")
+            if tag == "row":
+                cell.clear()
+            if tag != "c":
+                continue
+            place, value = cell.get("r", ""), cell.findtext(namespace + "}v")
+            if not value and cell.get("t") != "str" and cell.find(namespace + "}f") is not None:
                 raise UserError(
-                    f"{path}: the formula in {sheet.title}!{formula[1].decode()} was saved without "
-                    "its result. Open the workbook in a spreadsheet and save it again."
+                    f"{archive.filename}: the formula in {title}!{place} was saved without its "
+                    "result. Open the workbook in a spreadsheet and save it again."
                 )
-            for letters, first, last in _MERGED.findall(block):
-                column = column_index_from_string(letters.decode()) - 1
-                merged.setdefault(int(first), {})[column] = int(last)
-    return merged
+            if value and cell.get("t") == "e":
+                letters = place.rstrip("0123456789")
+                column = sum(26**n * (ord(c) - 64) for n, c in enumerate(reversed(letters)))
+                errors.setdefault(int(place[len(letters) :]) - 1, {})[column - 1] = value
+    return errors
