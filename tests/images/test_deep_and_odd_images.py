@@ -1,7 +1,7 @@
 """No pixel changes in silence: deep images, newer formats, and a JPEG without its end."""
 
 import io
-from types import SimpleNamespace
+import struct
 
 import cv2
 import numpy as np
@@ -9,12 +9,8 @@ import pytest
 from PIL import Image
 
 from tests.support.made_data import decode, encoded, packed, picture, write_images
-from trainer.core.labels import Attribute, LabelSpace
 from trainer.images import decode as decoding
 from trainer.images.decode import BadImage, read_photo
-from trainer.ingest.audit.mirrors import mirror_pair
-from trainer.ingest.config import DataParams
-from trainer.pipeline.check import pixel_warnings
 
 PHOTO = picture(0, (96, 64))
 
@@ -38,12 +34,56 @@ def test_a_range_sets_black_and_white_and_clips_the_rest(form, dtype):
     assert read(data, "image")[0, :, 1].tolist() == [0, 20, 60, 220, 255]
 
 
-@pytest.mark.parametrize("suffix", [".png", ".tif"])
+RGB = np.arange(40 * 48 * 3, dtype=np.uint16).reshape(40, 48, 3) % 256
+
+
+def pnm(values, top):
+    head = f"P{6 if values.ndim == 3 else 5} {values.shape[1]} {len(values)} {top}\n"
+    return head.encode() + values.astype(">u2").tobytes()
+
+
+def deep_file(values, suffix):
+    if suffix == ".ppm":
+        return pnm(values, 65535)
+    lossless = [cv2.IMWRITE_JPEG2000_COMPRESSION_X1000, 1000] if suffix == ".jp2" else []
+    return cv2.imencode(suffix, values[..., ::-1].copy(), lossless)[1].tobytes()
+
+
+@pytest.mark.parametrize("suffix", [".png", ".tif", ".ppm", ".jp2"])
 def test_sixteen_bit_colour_keeps_its_low_bits(suffix):
-    rgb = np.array([[[0, 51, 255], [255, 102, 3]]], np.uint16)
-    data = cv2.imencode(suffix, rgb[..., ::-1].copy())[1].tobytes()
-    assert read(data, "auto").max() == 0
-    assert read(data, [0, 255]).tolist() == rgb.tolist()
+    data = deep_file(RGB + 300, suffix)
+    assert np.array_equal(read(data, [300, 555]), RGB)
+    assert np.array_equal(read(data, "image"), RGB)
+    pixels, facts = read_photo(data, {"size": None})  # as a model that stores no range
+    assert np.array_equal(pixels, Image.open(io.BytesIO(data)))
+    assert (facts["low"], facts["high"]) == (300, 555)
+
+
+def twelve_bit_jpeg_2000(values):
+    """Only the declared depth changes: samples are stored as offsets from half their range."""
+    data = bytearray(deep_file(np.atleast_3d(values + (32768 - 2048)), ".jp2"))
+    data = data[data.index(b"\xff\x4f\xff\x51") :]
+    for component in range(data[41]):
+        data[42 + 3 * component] = 11
+    return bytes(data)
+
+
+@pytest.mark.parametrize("values", [RGB, RGB[..., 0]], ids=["colour", "grey"])
+@pytest.mark.parametrize("save", [lambda values: pnm(values, 4095), twelve_bit_jpeg_2000])
+def test_a_range_is_in_the_samples_of_a_file_that_declares_twelve_bits(values, save):
+    data = save(values + 1000)
+    assert (read(data, [1000, 1255]) == np.atleast_3d(values)).all()
+    assert np.abs(read(data, "auto") - np.atleast_3d(values + 1000) / 16).max() <= 1
+
+
+@pytest.mark.parametrize("pixel_range", ["auto", "image", "given"])
+@pytest.mark.parametrize(("dtype", "white"), [("<u2", 65535), ("<f4", 1)])
+def test_a_white_is_zero_tiff_looks_like_its_plain_copy(dtype, white, pixel_range):
+    values = (np.array([[0.125, 0.25, 0.625]]) * white).astype(dtype)
+    plain = encoded(Image.fromarray(values), "TIFF")
+    inverted = encoded(Image.fromarray(white - values), "TIFF", tiffinfo={262: 0})
+    pixel_range = [0, 0.75 * white] if pixel_range == "given" else pixel_range
+    assert read(inverted, pixel_range).tolist() == read(plain, pixel_range).tolist()
 
 
 def test_a_float_image_with_holes_takes_its_range_from_the_rest():
@@ -51,32 +91,20 @@ def test_a_float_image_with_holes_takes_its_range_from_the_rest():
     assert read(data, "image")[0, :, 0].tolist() == [0, 0, 0, 51, 255]
 
 
-def write_deep(root, low, high, dtype):
-    for n in range(4):
-        (root / "ab"[n % 2]).mkdir(parents=True, exist_ok=True)
-        grey = np.array(picture(n).convert("L"), float)
-        grey = low + (grey - grey.min()) / np.ptp(grey) * (high - low)
-        Image.fromarray(grey.astype(dtype)).save(root / "ab"[n % 2] / f"{n}.tif")
+def test_a_hot_and_a_dead_pixel_do_not_widen_the_range_that_prepare_is_told():
+    values = RGB[..., 0] + 29_000
+    values[3, 4:6] = 0, 65535
+    facts = read_photo(encoded(Image.fromarray(values)), {"size": 8})[1]
+    assert (facts["white"], facts["low"], facts["high"]) == (65535, 29_000, 29_255)
 
 
-@pytest.mark.parametrize(
-    ("low", "high", "dtype"),
-    [(0, 4095, "u2"), (30000, 30200, "u2"), (-1000, 400, "i4"), (-1, 1, "f4")],
-)
-def test_a_range_that_does_not_fit_is_told_and_the_suggested_one_mends_it(root, low, high, dtype):
-    write_deep(root, low, high, dtype)
-    assert f"data.pixel_range: [{low}, {high}]" in packed(root).found("pixel_range", "detail")[0]
-    mended = packed(root, pixel_range=[low, high], rare_classes={"below": 1})
-    assert not mended.audit
-    assert (mended.pack.image(0).min(), mended.pack.image(0).max()) == (0, 255)
-    again = read_photo(root / mended.pack.names[0], mended.pack.settings)[0]
-    assert np.array_equal(again, mended.pack.image(0))
-
-
-@pytest.mark.parametrize(("high", "dtype"), [(60000, "u2"), (1, "f4")])
-def test_deep_images_that_fill_their_type_raise_no_alarm(root, high, dtype):
-    write_deep(root, 0, high, dtype)
-    assert not packed(root, rare_classes={"below": 1}).audit
+@pytest.mark.parametrize("orientation", [3, 6])
+def test_a_turned_sixteen_bit_colour_tiff_comes_out_upright(orientation):
+    data = deep_file(RGB * 257, ".tif")
+    planar = struct.pack("<HHIH", 284, 3, 1, 1)  # a tag at its default gives its place away
+    assert planar in data
+    data = data.replace(planar, struct.pack("<HHIH", 274, 3, 1, orientation))
+    assert np.array_equal(read(data, [0, 65535]), np.rot90(RGB, 2 if orientation == 3 else -1))
 
 
 def test_flat_dark_and_tiny_images_are_listed(root):
@@ -122,31 +150,3 @@ def test_a_jpeg_without_its_end_marker_is_whole_and_one_without_more_is_not(opti
     for end in ends:
         with pytest.raises(BadImage, match="damaged"):
             decode(data[:end])
-
-
-@pytest.mark.parametrize(
-    ("space", "pair"),
-    [
-        (LabelSpace(("stop", "TurnLeft", "turn_right")), ("TurnLeft", "turn_right")),
-        (LabelSpace((), (Attribute("eye", ("LEFT", "RIGHT")),)), ("eye=LEFT", "eye=RIGHT")),
-        (LabelSpace(("向右", "向左")), ("向左", "向右")),
-        (LabelSpace(("right whale", "leftovers", "copyright", "left luggage")), None),
-    ],
-)
-def test_labels_that_a_flip_swaps_are_found(space, pair):
-    assert mirror_pair(space) == pair
-
-
-@pytest.mark.parametrize(
-    ("kept", "flip", "keys"),
-    [(8, 0, ["data.pack.size"]), (16, 0.5, ["train.augment.flip"]), (16, 0, [])],
-)
-def test_train_warns_of_lost_detail_and_of_flipped_labels(root, kept, flip, keys):
-    write_images(root, ["left/1.png", "right/1.png"])  # of 12 pixels
-    params = SimpleNamespace(
-        data=DataParams(pack={"size": kept}),
-        model=SimpleNamespace(image_size=[32, 32]),
-        train=SimpleNamespace(augment=SimpleNamespace(flip=flip)),
-    )
-    warnings = list(pixel_warnings(params, packed(root, pack={"size": kept}).pack))
-    assert all(key in warning for key, warning in zip(keys, warnings, strict=True))

@@ -68,12 +68,28 @@ def test_what_is_transparent_is_white():
     assert decode(encoded(palette, "GIF", transparency=0)).tolist() == [[[255] * 3]]
 
 
-def test_a_colour_profile_is_applied():
-    srgb = ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes()
-    swapped = srgb.replace(b"rXYZ", b"....").replace(b"bXYZ", b"rXYZ").replace(b"....", b"bXYZ")
-    swapped = swapped.replace("sRGB".encode("utf-16-be"), "sBGR".encode("utf-16-be"))
-    data = encoded(Image.new("RGB", (1, 1), "red"), icc_profile=swapped)
-    assert distance(decode(data), [[[0, 0, 255]]]) < 2
+SRGB = ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes()
+
+
+def with_primaries(primaries):
+    """The sRGB profile, still described as such, with other XYZ colours for red, green and blue."""
+    profile = bytearray(SRGB)
+    for tag, colour in zip((b"rXYZ", b"gXYZ", b"bXYZ"), primaries, strict=True):
+        (offset,) = struct.unpack_from(">I", profile, profile.index(tag) + 4)
+        struct.pack_into(">3i", profile, offset + 8, *(round(65536 * part) for part in colour))
+    return bytes(profile)
+
+
+def test_a_display_p3_profile_is_applied_though_its_description_says_srgb():
+    p3 = [(0.5151, 0.2412, -0.0011), (0.2920, 0.6922, 0.0419), (0.1571, 0.0666, 0.7841)]
+    data = encoded(Image.new("RGB", (1, 1), (234, 51, 35)), icc_profile=with_primaries(p3))
+    assert distance(decode(data), [[[255, 0, 0]]]) < 2  # sRGB's red is (0.917, 0.2, 0.139) in P3
+
+
+def test_an_srgb_profile_with_rounded_numbers_changes_no_pixel():
+    rounded = [(0.436, 0.222, 0.014), (0.385, 0.717, 0.097), (0.143, 0.061, 0.714)]
+    data = encoded(Image.fromarray(UPRIGHT), icc_profile=with_primaries(rounded))
+    assert np.array_equal(decode(data), UPRIGHT)
 
 
 def claimed_size(side):

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from functools import cache, lru_cache
 from importlib.util import find_spec
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -238,11 +239,14 @@ def _as_rgb(image: Image.Image, profile: object) -> Image.Image:
 def _to_srgb(profile: bytes, mode: str) -> ImageCms.ImageCmsTransform | None:
     """None for a profile that is sRGB already, or damaged, or not for this kind of image."""
     try:
-        source = ImageCms.ImageCmsProfile(io.BytesIO(profile))
-        if "srgb" in ImageCms.getProfileDescription(source).casefold():
-            return None
-        srgb = ImageCms.createProfile("sRGB")
+        source, srgb = ImageCms.ImageCmsProfile(io.BytesIO(profile)), ImageCms.createProfile("sRGB")
         # Without its one-pixel cache, threads may share a transform.
-        return ImageCms.buildTransform(source, srgb, mode, "RGB", flags=ImageCms.Flags.NOCACHE)
+        transform = ImageCms.buildTransform(source, srgb, mode, "RGB", flags=ImageCms.Flags.NOCACHE)
+        named = mode == "RGB" and "srgb" in ImageCms.getProfileDescription(source).casefold()
     except (OSError, ImageCms.PyCMSError):
         return None
+    # The name proves nothing: Android describes Display P3 as "sRGB Transfer with DCI-P3 Gamut".
+    colours = np.array([list(product(range(32, 256, 32), repeat=3))], np.uint8)
+    if named and np.allclose(transform.apply(Image.fromarray(colours)), colours, rtol=0, atol=2):
+        return None
+    return transform

@@ -16,7 +16,7 @@ from ..core.splits import SPLITS
 from . import codec, pack_format
 
 _HELD_BYTES = 256 << 20  # a pack up to this size stays in memory once it is read
-_MEND = "Run `dvc repro -f prepare`."
+_HINT = "Run `dvc repro -f prepare`."
 
 
 class Pack:
@@ -93,7 +93,7 @@ class Pack:
             return codec.decode(np.frombuffer(data, np.uint8), height, width, self.settings)
         except ValueError:
             raise UserError(
-                f"{self._shards[row]}: the packed image {self.names[row]} is damaged. {_MEND}"
+                f"{self._shards[row]}: the packed image {self.names[row]} is damaged. {_HINT}"
             ) from None
 
     def _read(self, row: int) -> bytes:
@@ -112,7 +112,7 @@ class Pack:
             name = "images.bin" if digests is None else pack_format.shard_name(digests[start:stop])
             with self._reading(name) as file:
                 if file.stat().st_size < ends[start:stop].max():
-                    raise UserError(f"{file} is cut short. {_MEND}")
+                    raise UserError(f"{file} is cut short. {_HINT}")
             files += [file] * (stop - start)
         return files
 
@@ -128,11 +128,11 @@ class Pack:
         try:
             yield file
         except FileNotFoundError:
-            raise UserError(f"{file} is missing. {_MEND}") from None
+            raise UserError(f"{file} is missing. {_HINT}") from None
         except (UserError, OSError):
             raise
         except Exception:  # NumPy raises many kinds on a damaged header
-            raise UserError(f"{file} is damaged or cut short. {_MEND}") from None
+            raise UserError(f"{file} is damaged or cut short. {_HINT}") from None
 
 
 def _require(sound: bool) -> None:
