@@ -9,7 +9,7 @@ from trainer.core.errors import UserError
 from trainer.decisions.reject import (
     REJECT_FILE,
     TrainingFeatures,
-    fit_training_features,
+    fit_mahalanobis,
     reject_threshold,
     sample_of,
 )
@@ -29,21 +29,21 @@ def test_the_distance_is_scipys_mahalanobis_to_the_nearest_class_mean():
     shared = np.cov((points - means[classes]).T, ddof=3)
     shared += 0.01 * np.trace(shared) / 8 * np.eye(8)
     wanted = cdist(unit, means, "mahalanobis", VI=np.linalg.inv(shared)).min(axis=1)
-    got = fit_training_features(features, classes).distances(7 * asked)
+    got = fit_mahalanobis(features, classes).distances(7 * asked)
     np.testing.assert_allclose(got, wanted, rtol=1e-4)
 
 
 @pytest.mark.parametrize("images", [3, 4, 30, 600])
 def test_wide_features_of_few_or_many_images_set_strangers_apart(images):
     rng = np.random.default_rng(0)
-    training = fit_training_features(*clusters(images, 300, rng))
+    training = fit_mahalanobis(*clusters(images, 300, rng))
     own = training.distances(clusters(200, 300, rng)[0])
     others = training.distances(rng.normal(size=(200, 300)))
     assert (others > np.median(own)).mean() > 0.9
 
 
 @pytest.mark.parametrize("images", [49, 100, 432])
-def test_the_limit_rejects_at_most_its_share_of_val_and_on_average_of_new_photos(images):
+def test_the_limit_rejects_at_most_its_fraction_of_val_and_on_average_of_new_photos(images):
     sets = np.random.default_rng(0).random((2000, images))
     limits = np.array([reject_threshold(one, 0.02) for one in sets])
     assert (sets > limits[:, None]).mean(axis=1).max() <= 0.02
@@ -57,7 +57,7 @@ def test_a_large_train_split_is_sampled_without_losing_a_rare_class():
 
 @pytest.fixture
 def training():
-    return fit_training_features(*clusters(12, 8, np.random.default_rng(0)))
+    return fit_mahalanobis(*clusters(12, 8, np.random.default_rng(0)))
 
 
 def test_a_file_of_another_width_or_kind_is_refused(training, tmp_path):

@@ -20,10 +20,10 @@ def test_decisions_come_back_as_they_were_written():
     assert (STORED["format_version"], read(STORED).triage) == (2, TRIAGE)
 
 
-def test_without_accept_or_reject_they_stay_readable_by_the_first_release():
+def test_version_1_is_read_and_never_written():
     about = Decisions(np.full(5, 0.5)).to_json(MIXED)
-    assert about.keys() == {"format_version", "thresholds", "temperature", "postprocess"}
-    assert about["format_version"] == 1 and not read(about).triage.is_set
+    assert (about["format_version"], about.pop("accept"), about.pop("reject")) == (2, None, None)
+    assert read(about | {"format_version": 1}).triage == Triage()
 
 
 @pytest.mark.parametrize(

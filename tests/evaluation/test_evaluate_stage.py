@@ -22,10 +22,9 @@ from trainer.core.files import write_json
 from trainer.core.labels import Attribute, LabelSpace
 from trainer.core.params import flatten
 from trainer.decisions.rules import Decisions
-from trainer.evaluation.calibration import reliability
 from trainer.evaluation.config import EvaluateParams
 from trainer.evaluation.job import run_evaluation
-from trainer.evaluation.tuning import Scored, decide, fit_threshold
+from trainer.evaluation.tuning import fit_decisions, fit_threshold, reliability
 from trainer.models.card import read_card
 from trainer.pack.reader import Pack
 from trainer.runtime.config import RuntimeParams
@@ -134,8 +133,8 @@ def test_val_labels_move_the_tuned_settings_and_test_labels_do_not(case):
 
 
 def test_a_val_with_no_mistake_leaves_the_temperature_alone(capsys):
-    space, val = LabelSpace(("a", "b")), Scored(np.array([[0], [1]]), 3 * np.eye(2))
-    decisions = decide(space, EvaluateParams(temperature="tuned"), None, val)
+    space = LabelSpace(("a", "b"))
+    decisions = fit_decisions(space, EvaluateParams(), np.array([[0], [1]]), 3 * np.eye(2))
     assert decisions.to_json(space)["temperature"] == {"label": 1}
     assert "too few mistakes" in capsys.readouterr().out
 
@@ -146,8 +145,8 @@ def test_the_release_alone_repeats_the_probabilities_and_thresholds(case, plugin
     assert np.array_equal(decisions.probabilities(MIXED, test.logits), test.probabilities)
     assert np.array_equal(decisions.thresholds, test.thresholds)
     assert set(test.probabilities[:, -1]) == {0.25}
-    heat = decisions.temperature["label"]
-    assert test.probabilities[:, :6] == pytest.approx(softmax(test.logits[:, :6] / heat, 1), 1e-5)
+    scaled = test.logits[:, :6] / decisions.temperature["label"]
+    assert test.probabilities[:, :6] == pytest.approx(softmax(scaled, 1), 1e-5)
 
 
 def test_the_same_inputs_give_the_same_bytes(case):
@@ -192,13 +191,12 @@ def test_an_attribute_with_no_positive_on_val_keeps_the_default_and_is_named(cas
     assert "0.5 stays for: hat." in capsys.readouterr().out
 
 
-def test_tuning_undoes_a_known_overconfidence():
+def test_by_default_the_temperature_undoes_a_known_overconfidence():
     rng, space = np.random.default_rng(0), LabelSpace(tuple("abc"), (Attribute("hat"),))
     honest = 2 * rng.normal(size=(8000, 4))
     label = (honest[:, :3] + rng.gumbel(size=(8000, 3))).argmax(axis=1)
     labels = np.column_stack([label, rng.random(8000) < expit(honest[:, 3])])
-    val = Scored(labels, honest * [3, 3, 3, 0.5])
-    found = decide(space, EvaluateParams(temperature="tuned"), None, val).temperature
+    found = fit_decisions(space, EvaluateParams(), labels, honest * [3, 3, 3, 0.5]).temperature
     assert found == pytest.approx({"label": 3, "binary": 0.5}, rel=0.05)
 
 
@@ -245,7 +243,27 @@ def test_mistakes_name_their_key_and_write_nothing(case, plugin):
     assert not outputs()
 
 
-def test_tuning_with_no_val_is_refused(case):
+def test_by_default_the_release_rejects_and_has_a_checksum_of_every_file(trial, tiny_pack):
+    _, scores = train_and_evaluate(trial, tiny_pack, resamples=100)
+    release = Path("artifacts/release")
+    assert read_card(release).decisions["reject"]["share"] == 0.02
+    assert scores["val"]["reject"]["share"] == 0 and "accept" not in scores["val"]
+    lines = (release / "model.sha256").read_text().splitlines()
+    names = {path.name for path in release.iterdir()} - {"model.sha256"}
+    assert {line.split()[1] for line in lines} == names >= {"reject.safetensors"}
+
+
+def test_the_defaults_need_no_val(trial, tiny_pack):
+    train_and_evaluate(trial, tiny_pack, resamples=100)
+    index = np.load("artifacts/data/index.npy")
+    index["split"][index["split"] == 1] = 2
+    np.save("artifacts/data/index.npy", index)
+    run_evaluation(EvaluateParams(resamples=100), RuntimeParams())
+    decisions = read_card(Path("artifacts/release")).decisions
+    assert decisions["reject"] is None and set(decisions["temperature"].values()) == {1}
+
+
+def test_tuning_thresholds_with_no_val_is_refused(case):
     with pytest.raises(UserError, match=r"evaluate.threshold.*val is empty"):
         evaluate(*case[:3], 2, threshold="tuned")
 
@@ -286,6 +304,7 @@ def test_a_class_that_is_never_predicted_keeps_its_place_in_the_plot():
     ]
 
 
+@pytest.mark.slow
 def test_dvc_plots_the_confusion_even_with_nothing_to_score(case):
     assert evaluate(*case[:3], 0) == {}
     shutil.copy(ROOT / "stages/confusion.vl.json", ".")
@@ -310,7 +329,7 @@ def test_the_class_and_each_many_valued_column_have_their_accuracy(case):
     }
 
 
-def test_slices_come_weakest_first_and_a_perfect_one_keeps_its_doubt(case, capsys):
+def test_slices_come_weakest_first_and_a_perfect_one_keeps_a_wide_interval(case, capsys):
     space, labels, logits, _ = case
     cameras = np.array(["good"] * 5 + ["", "old\x1b[2J"] * 72 + ["good"])
     logits[cameras == "good", :6] = np.eye(6)[labels[cameras == "good", 0]]
@@ -337,6 +356,7 @@ def test_the_stored_digests_tell_training_images_from_the_others(case):
     assert np.array_equal(saved().digests, digests[case[3] == 2])
 
 
+@pytest.mark.slow
 def test_a_class_name_cannot_leave_the_script_of_dvc_plots():
     names = ("</script><script>alert(1)</script>", "<!--<script>", "\x1b[31m", "<18")
     evaluate(LabelSpace(names), np.arange(4)[:, None], np.eye(4), 2, resamples=100)

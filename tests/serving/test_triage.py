@@ -1,6 +1,7 @@
 """Accept, review or reject, from evaluate to predict and the report."""
 
 import json
+import re
 from pathlib import Path
 
 import numpy as np
@@ -10,6 +11,10 @@ from tests.reporting.test_report_page import AWKWARD, report
 from tests.support.commands import run
 from tests.support.made_data import picture
 from tests.support.made_project import MIXED, evaluate, made_labels, made_logits
+from trainer.core.labels import LabelSpace
+from trainer.evaluation.config import EvaluateParams
+from trainer.evaluation.job import run_evaluation
+from trainer.runtime.config import RuntimeParams
 from trainer.serving.predictor import Predictor
 
 STRANGERS = [np.array(picture(seed)) for seed in range(20)]
@@ -41,6 +46,7 @@ def test_evaluates_figures_are_those_of_predicts_decisions(project):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["onnx", "paddle"])
 def test_an_export_decides_as_the_release_does_and_rejects_strangers(project, kind):
     pytest.importorskip("paddle2onnx")
@@ -57,9 +63,7 @@ def test_an_export_decides_as_the_release_does_and_rejects_strangers(project, ki
 
 def test_a_release_without_its_reject_file_is_refused(project):
     Path("artifacts/release/reject.safetensors").unlink()
-    assert "reject.safetensors is missing" in run(
-        "predict", "artifacts/release", "photos", ok=False
-    )
+    assert "lacks reject.safetensors" in run("predict", "artifacts/release", "photos", ok=False)
 
 
 @pytest.fixture
@@ -90,6 +94,30 @@ def test_a_small_val_accepts_nothing_and_says_how_many_it_needs(case, val, capsy
     assert {accept["label"], *accept["attributes"].values()} == {None}
     assert reached == {"coverage": 0}
     assert "needs 29 labelled images" in capsys.readouterr().out
+
+
+def test_a_val_of_few_groups_accepts_nothing_and_says_how_many_groups_it_needs(case, capsys):
+    splits, groups = np.repeat([1, 2], [250, 50]), np.arange(300) // 25
+    accept, _ = thresholds(*case, splits, None, groups)
+    assert {accept["label"], *accept["attributes"].values()} == {None}
+    assert re.search(r"needs 29 labelled groups .* class \(has 10\)", capsys.readouterr().out)
+
+
+def test_coverage_and_precision_leave_out_unknown_labels(case):
+    labels = np.array([0] * 40 + [0, 1, -1, 0, 0])[:, None]
+    logits = np.array([[5.0, 0]] * 43 + [[1, 0]] * 2)
+    _, reached = thresholds(LabelSpace(("a", "b")), labels, logits, np.repeat([1, 2], [40, 5]))
+    assert reached == {"coverage": 50, "precision": 50}
+
+
+def test_with_no_precision_asked_for_predict_accepts_nothing(project):
+    assert {one.decision for one in Predictor("artifacts/model").predict_many(STRANGERS)} == {None}
+    run_evaluation(EvaluateParams(resamples=100), RuntimeParams())
+    answers = Predictor("artifacts/release").predict_many(["photos/0.png", *STRANGERS])
+    assert {word for one in answers for word in (one.decision, *one.decisions.values())} == {
+        None,
+        "reject",
+    }
 
 
 def test_the_report_draws_precision_against_coverage(tmp_path, monkeypatch):

@@ -1,4 +1,4 @@
-"""How unlike the training photos an image is: a Mahalanobis distance between features.
+"""Out-of-distribution (OOD) detection, by the Mahalanobis distance between features.
 
 Features are scaled to unit length. The distance is to the nearest class mean, under one covariance
 that the classes share. That covariance is kept as its main directions and one variance for all the
@@ -80,14 +80,14 @@ def unit_length(features: np.ndarray) -> np.ndarray:
 def sample_of(classes: np.ndarray) -> np.ndarray:
     """The positions, in rising order, of enough training images: evenly spread over each class."""
     _, sizes = np.unique(classes, return_counts=True)
-    share, chosen = min(1, _IMAGES / len(classes)), []
+    fraction, chosen = min(1, _IMAGES / len(classes)), []
     for members in np.split(np.argsort(classes, kind="stable"), np.cumsum(sizes)[:-1]):
-        count = min(len(members), max(_IMAGES_A_CLASS, math.ceil(share * len(members))))
+        count = min(len(members), max(_IMAGES_A_CLASS, math.ceil(fraction * len(members))))
         chosen.append(members[np.arange(count) * len(members) // count])
     return np.sort(np.concatenate(chosen))
 
 
-def fit_training_features(features: np.ndarray, classes: np.ndarray) -> TrainingFeatures:
+def fit_mahalanobis(features: np.ndarray, classes: np.ndarray) -> TrainingFeatures:
     """`classes` gives each row's class. With no classes, give one for all."""
     points = unit_length(features)
     _, classes, sizes = np.unique(classes, return_inverse=True, return_counts=True)
@@ -115,14 +115,19 @@ def _main_directions(points: np.ndarray, count: int) -> np.ndarray:
     basis = np.random.RandomState(0).standard_normal((points.shape[1], count))
     for _ in range(3):
         basis = np.linalg.qr(points.T @ (points @ basis))[0]
-    inside = points @ basis
-    directions = basis @ np.linalg.eigh(inside.T @ inside)[1]
+    projected = points @ basis
+    directions = basis @ np.linalg.eigh(projected.T @ projected)[1]
     return directions * np.sign(directions[np.abs(directions).argmax(axis=0), range(count)])
 
 
-def reject_threshold(distances: np.ndarray, share: float) -> float:
-    """The distance beyond which lies at most `share` of val, and of new photos like val's."""
+def images_needed_to_reject(fraction: float) -> int:
+    """With fewer val images, more than `fraction` of new photos lie beyond them all."""
+    return math.ceil(1 / fraction) - 1
+
+
+def reject_threshold(distances: np.ndarray, fraction: float) -> float:
+    """The distance beyond which lies at most `fraction` of val, and of new photos like val's."""
     ranked = np.sort(distances)[::-1]
-    beyond = max(0, math.floor(share * (len(ranked) + 1)) - 1)
+    beyond = max(0, math.floor(fraction * (len(ranked) + 1)) - 1)
     # A little clear of the nearest image, so that an export's last digits do not move it across.
     return float(ranked[beyond - 1 : beyond + 1].mean() if beyond else 1.001 * ranked[0])

@@ -55,15 +55,13 @@ class Decisions:
 
     def to_json(self, space: LabelSpace) -> dict[str, Any]:
         part = self.postprocess
-        about = {
-            "format_version": 1,
+        return {
+            "format_version": VERSION,
             "thresholds": {n: float(self.thresholds[i]) for n, i in binary_outputs(space).items()},
             "temperature": {term: self.temperature.get(term, 1.0) for term in terms(space)},
             "postprocess": {"type": part.name, "args": part.args} if part else None,
+            **self.triage.to_json(space),
         }
-        if self.triage.is_set:
-            about |= {"format_version": VERSION, **self.triage.to_json(space)}
-        return about
 
     def scaled(self, space: LabelSpace, logits: np.ndarray) -> np.ndarray:
         """float64 [images, outputs]: the logits over their temperatures."""

@@ -1,8 +1,4 @@
-"""The schema of `decisions`, in model.json and export.json.
-
-Version 2 adds `accept` and `reject`. It is written only where one of them is set: an older Oarlock
-must refuse those, and may read the rest.
-"""
+"""The schema of `decisions`, in model.json and export.json. Version 1 has no accept or reject."""
 
 from collections.abc import Iterable, Mapping
 from typing import Annotated, Any, TypeVar
@@ -16,7 +12,7 @@ from ..core.params import Count, NonNegative, Positive, Section, Share
 
 VERSION = 2
 Schema = TypeVar("Schema", bound=BaseModel)
-_OpenShare = Annotated[float, Field(gt=0, lt=1)]
+OpenFraction = Annotated[float, Field(gt=0, lt=1)]
 
 
 class _Postprocess(Section):
@@ -25,14 +21,14 @@ class _Postprocess(Section):
 
 
 class _Accept(Section):
-    precision: _OpenShare
-    confidence: _OpenShare
+    precision: OpenFraction
+    confidence: OpenFraction
     label: Share | None  # the least confidence to accept; None accepts nothing
     attributes: dict[str, Share | None]
 
 
 class _Reject(Section):
-    share: _OpenShare
+    share: OpenFraction
     distance: NonNegative
 
 
@@ -81,4 +77,6 @@ def validated(schema: type[Schema], value: Any, file: str, *above: str) -> Schem
 
 
 def damaged(file: str, key: str, fault: str) -> UserError:
-    return UserError(f"{file} is damaged at {key}: {fault}. Mend that, or copy the folder again.")
+    return UserError(
+        f"{file} is damaged at {key}: {fault}.", hint="Fix it, or copy the folder again."
+    )

@@ -3,20 +3,19 @@
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from ..core import paths
 from ..core.console import printable
 from ..core.errors import UserError, listed
 from ..core.files import atomic_folder, write_json
-from ..core.labels import UNKNOWN, LabelSpace
-from ..decisions.postprocess import Postprocess
+from ..core.labels import UNKNOWN
 from ..decisions.rules import Decisions
 from ..intervals.bootstrap import FEW_CLUSTERS, clusters_of, draw, interval, rare_attributes
 from ..intervals.slices import score_slices
-from ..models.card import Card, read_trained_on
+from ..models.card import Card
 from ..pack.reader import Pack
 from ..scoring.attributes import unscorable
 from ..scoring.blocks import joined
@@ -26,17 +25,15 @@ from ..scoring.custom import CustomMetrics
 from ..scoring.headline import headline
 from ..scoring.outcome import outcome_of, plain_loss
 from ..scoring.predictions import Predictions, write_predictions
-from .calibration import calibration
 from .config import EvaluateParams
-from .console import say_scores
-from .inside import Inside, Rejecting, measure_distances, mistakes_heat
-from .outputs import write_confusion, write_eval, write_release
+from .outputs import mistake_heat_maps, print_scores, write_confusion, write_eval, write_release
 from .preconditions import check_against_data
 from .probabilities import probability_blocks
-from .triage import add_results, fit_triage
-from .tuning import Scored, decide
+from .selective import add_results, fit_triage, measure_distances, ood_sample
+from .tuning import calibration, fit_decisions
 
-DATA, MODEL = Path("artifacts/data"), Path("artifacts/model")
+if TYPE_CHECKING:
+    from ..inference.saved import PackModel
 
 
 def assess(
@@ -44,83 +41,77 @@ def assess(
     card: Card,
     pack: Pack,
     logits_of: Callable[[str], np.ndarray],
-    inside: Inside | None = None,
+    model: "PackModel | None" = None,
 ) -> None:
     """Score val and test. `logits_of(split)` runs the model, once the params have proved sound.
 
-    Without `inside`, nothing is rejected and there are no heat maps.
+    Without `model`, nothing is rejected and there are no heat maps.
     """
-    _check(params, card.space, pack)
+    if card.space != pack.space:
+        message = f"{paths.MODEL} was trained on other labels than {paths.DATA} has."
+        raise UserError(message, hint="Run `dvc repro`.")
+    check_against_data(params, pack)
     custom = CustomMetrics(params.metrics, "evaluate.metrics")
-    part = params.postprocess
-    postprocess = Postprocess(part.type, part.args, "evaluate.postprocess") if part else None
-    with atomic_folder(Path("artifacts/eval")) as draft:
+    with atomic_folder(paths.EVAL) as draft:
         splits, metrics, details = {}, {}, {}
         for split in ("val", "test"):
-            one = _scored(pack, split, logits_of)
+            rows = pack.rows(split)
+            logits = _checked(logits_of(split), pack, rows) if len(rows) else None
             if split == "val":
-                decisions = decide(card.space, params, postprocess, one)
-            if one:
-                splits[split] = own = _predictions(pack, split, one, decisions, params)
-                blocks = probability_blocks(pack.space, decisions, one.logits)
-                write_predictions(draft / f"{split}.parquet", own, one.logits, blocks)
-                metrics[split] = _metrics(own, one.logits, decisions, custom)
-                details[split] = _details(own, one.logits, decisions, params)
-            del one  # with many classes, the logits are most of the memory
-        rejecting = measure_distances(inside, pack) if inside and params.reject else Rejecting()
-        triage, notes = fit_triage(params, card.space, splits.get("val"), rejecting)
-        decisions = replace(decisions, triage=triage)
+                decisions = fit_decisions(card.space, params, pack.labels[rows], logits)
+            if logits is not None:
+                splits[split] = own = _predictions(pack, rows, logits, decisions, params)
+                blocks = probability_blocks(pack.space, decisions, logits)
+                write_predictions(draft / f"{split}.parquet", own, logits, blocks)
+                metrics[split] = _metrics(own, logits, decisions, custom)
+                details[split] = _details(own, logits, decisions, params)
+            del logits  # with many classes, they are most of the memory
+        ood, distances = measure_distances(model) if model and model.keeps_features else (None, {})
+        triage, notes = fit_triage(params, card.space, splits.get("val"), distances.get("val"))
         if triage.is_set:
             for split, own in splits.items():
-                distances = rejecting.distances.get(split)
-                add_results(triage, own, distances, metrics[split], details[split])
-        heat_maps, heat_note = mistakes_heat(inside, pack, splits) if inside else ({}, None)
-        about: dict[str, Any] = {"decisions": decisions.to_json(card.space), "splits": details}
+                add_results(triage, own, distances.get(split), metrics[split], details[split])
+        heat_maps, heat_note = mistake_heat_maps(model, splits) if model else ({}, None)
+        card = replace(card, decisions=replace(decisions, triage=triage).to_json(card.space))
+        about: dict[str, Any] = {"decisions": card.decisions, "splits": details}
         about |= {"triage_notes": notes, "heat_note": heat_note}
-        write_eval(draft, splits, about, _trained_on(pack), heat_maps)
-    write_release(MODEL, Path("artifacts/release"), card, decisions, rejecting.training)
-    write_confusion(Path("metrics/plots/confusion.csv"), splits)
-    write_json(Path("metrics/eval.json"), metrics)
-    say_scores(metrics, details)
+        write_eval(draft, pack, splits, about, heat_maps)
+    write_release(card, ood)
+    write_confusion(splits)
+    write_json(paths.EVAL_METRICS, metrics)
+    print_scores(metrics, details)
     for line in filter(None, [*notes, heat_note]):
         print(printable(line))
 
 
-def _check(params: EvaluateParams, space: LabelSpace, pack: Pack) -> None:
-    if space != pack.space:
-        raise UserError(f"{MODEL} was trained on other labels than {DATA} has. Run `dvc repro`.")
-    check_against_data(params, pack)
+def assist(model: "PackModel") -> None:
+    """For every process but the main one: the collective passes of `assess`, in its order."""
+    for split in ("val", "test"):
+        if len(model.pack.rows(split)):
+            model.logits(split)
+    if model.keeps_features:
+        model.features("train", ood_sample(model.pack)[0])
 
 
-def _trained_on(pack: Pack) -> np.ndarray:
-    """The model's own record, which covers a teacher's images too. An older model has none."""
-    recorded = read_trained_on(MODEL)
-    return pack.image_digests[pack.rows("train")] if recorded is None else recorded
-
-
-def _scored(pack: Pack, split: str, logits_of: Callable[[str], np.ndarray]) -> Scored | None:
-    if not len(rows := pack.rows(split)):
-        return None
-    logits = logits_of(split)
+def _checked(logits: np.ndarray, pack: Pack, rows: np.ndarray) -> np.ndarray:
     broken = rows[~(np.isfinite(logits.min(axis=1)) & np.isfinite(logits.max(axis=1)))]
     if len(broken):
         raise UserError(
-            f"The model's outputs are not finite for {listed(pack.names[i] for i in broken)}. "
-            "Set evaluate.amp.level to O0; if it is so already, train again with a lower rate."
+            f"The model's outputs are not finite for {listed(pack.names[i] for i in broken)}.",
+            hint="Set evaluate.amp.level to O0; if it is so already, train with a lower rate.",
         )
-    return Scored(pack.labels[rows], logits)
+    return logits
 
 
 def _predictions(
-    pack: Pack, split: str, scored: Scored, decisions: Decisions, params: EvaluateParams
+    pack: Pack, rows: np.ndarray, logits: np.ndarray, decisions: Decisions, params: EvaluateParams
 ) -> Predictions:
-    rows = pack.rows(split)
     return Predictions(
         space=pack.space,
         names=[pack.names[row] for row in rows],
         groups=pack.index["group"][rows],
-        labels=scored.labels,
-        brief=Brief.of(pack.space, probability_blocks(pack.space, decisions, scored.logits)),
+        labels=pack.labels[rows],
+        brief=Brief.of(pack.space, probability_blocks(pack.space, decisions, logits)),
         thresholds=decisions.thresholds,
         scored=None if params.attributes is None else tuple(params.attributes),
         class_column=pack.label_column,
@@ -159,7 +150,7 @@ def _details(
         "units": int(clusters.max()) + 1,
         "few_units": bool(clusters.max() + 1 < FEW_CLUSTERS),
         "rare_attributes": rare_attributes(outcome),
-        "intervals": {name: interval(shares) for name, shares in draws.items()},
+        "intervals": {name: interval(values) for name, values in draws.items()},
         "calibration": calibration(predictions),
         "raw_calibration": raw,
         "unscorable": unscorable(outcome),

@@ -21,9 +21,9 @@ class AcceptParams(Section):
 class EvaluateParams(Section):
     threshold: Share | Literal["tuned"] = 0.5
     tune_for: Literal["ma", "f1"] = "ma"
-    temperature: Positive | Literal["tuned"] = 1.0
+    temperature: Positive | Literal["tuned"] = "tuned"
     accept: AcceptParams = AcceptParams()
-    reject: Annotated[float, Field(gt=0, lt=1)] | None = None
+    reject: Annotated[float, Field(gt=0, lt=1)] | None = 0.02
     attributes: Annotated[list[str], Field(min_length=1)] | None = None
     resamples: Annotated[int, Field(ge=100, le=100_000)] = 2000
     seed: Seed = 0

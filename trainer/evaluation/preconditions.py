@@ -6,37 +6,24 @@ from ..scoring.memory import ATTRIBUTE_CELL, require_memory
 from .config import EvaluateParams
 
 
-def _require_val(params: EvaluateParams, val_images: int) -> None:
-    for key in ("threshold", "temperature"):
-        if getattr(params, key) == "tuned" and not val_images:
-            raise UserError(
-                f"params.yaml: evaluate.{key}: 'tuned' is fitted on val, and val is empty. "
-                "Give a number, or set data.split.val above 0."
-            )
-    if params.reject is not None and not val_images:
+def check_against_data(params: EvaluateParams, pack: Pack) -> None:
+    """Refuse what cannot be done. The train stage asks too, so that nobody waits for it."""
+    if params.threshold == "tuned" and not len(pack.rows("val")):
         raise UserError(
-            "params.yaml: evaluate.reject: it is a share of val, and val is empty. "
-            "Write null, or set data.split.val above 0."
+            "'tuned' is fitted on val, and val is empty.",
+            key="params.yaml: evaluate.threshold",
+            hint="Give a number, or set data.split.val above 0.",
         )
-
-
-def _require_room(params: EvaluateParams, pack: Pack) -> None:
-    """Evaluate holds one split's logits, and for users' metrics its class probabilities too."""
-    space, images = pack.space, max(len(pack.rows(split)) for split in ("val", "test"))
-    scored = set(params.attributes or (attribute.name for attribute in space.attributes))
-    cells = sum(len(one.outputs) for one in space.attributes if one.name in scored)
-    each = 4 * space.width + ATTRIBUTE_CELL * cells
-    if params.metrics:
-        each += 8 * len(space.classes)
+    space = pack.space
+    outputs = {attribute.name: len(attribute.outputs) for attribute in space.attributes}
+    for name in params.attributes or ():
+        if name not in outputs:
+            hint = nearest(name, outputs) if outputs else "The data has none: write null."
+            key = "params.yaml: evaluate.attributes"
+            raise UserError(f"no attribute '{name}'.", key=key, hint=hint)
+    # Evaluate holds one split's logits, and for users' metrics its class probabilities too.
+    each = 4 * space.width + (8 * len(space.classes) if params.metrics else 0)
+    each += ATTRIBUTE_CELL * sum(outputs[name] for name in set(params.attributes or outputs))
+    images = max(len(pack.rows(split)) for split in ("val", "test"))
     work = f"Scoring {images:,} images on {space.width:,} outputs"
     require_memory(images * each, work, "Give val and test fewer images, or learn fewer labels.")
-
-
-def check_against_data(params: EvaluateParams, pack: Pack) -> None:
-    _require_val(params, len(pack.rows("val")))
-    _require_room(params, pack)
-    names = dict.fromkeys(attribute.name for attribute in pack.space.attributes)
-    for name in params.attributes or ():
-        if name not in names:
-            hint = nearest(name, names) if names else "The data has none: write null."
-            raise UserError(f"params.yaml: evaluate.attributes: no attribute '{name}'. {hint}")

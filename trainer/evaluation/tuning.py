@@ -1,7 +1,8 @@
-"""Fitting the temperature and the thresholds. Nothing here is ever given the test split."""
+"""Calibration: fitting the temperature and the thresholds on val, and the error that is left."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -11,38 +12,34 @@ from ..decisions.postprocess import Postprocess
 from ..decisions.rules import DEFAULT_THRESHOLD, Decisions, binary_outputs, terms
 from ..scoring.brief import Brief
 from ..scoring.outcome import plain_loss
+from ..scoring.predictions import Predictions
+from ..scoring.ratios import percent
 from .config import EvaluateParams
 from .probabilities import probability_blocks
 
 _TEMPERATURE_RANGE = (0.05, 20.0)
+_BINS = 15
 
 
-@dataclass(frozen=True)
-class Scored:
-    """A split's labels, and the model's logits for it."""
-
-    labels: np.ndarray
-    logits: np.ndarray
-
-
-def decide(
-    space: LabelSpace, params: EvaluateParams, postprocess: Postprocess | None, val: Scored | None
+def fit_decisions(
+    space: LabelSpace, params: EvaluateParams, labels: np.ndarray, logits: np.ndarray | None
 ) -> Decisions:
-    """The temperature comes first, since thresholds apply to the final probabilities."""
-    fixed = DEFAULT_THRESHOLD if params.threshold == "tuned" else params.threshold
-    temperature = {}
+    """From val, which has no `logits` if it is empty. Thresholds follow the temperature."""
+    part, temperature = params.postprocess, {}
+    postprocess = Postprocess(part.type, part.args, "evaluate.postprocess") if part else None
     for term, spans in terms(space).items():
         if params.temperature != "tuned":
             temperature[term] = params.temperature
-        elif val and (fitted := fit_temperature(space, spans, val)):
+        elif logits is not None and (fitted := _fit_temperature(space, spans, labels, logits)):
             temperature[term] = fitted
         else:
             print(f"Val has too few mistakes to fit a temperature, so 1 stays for: {term}.")
+    fixed = DEFAULT_THRESHOLD if params.threshold == "tuned" else params.threshold
     decisions = Decisions(np.full(len(space.attribute_names), fixed), temperature, postprocess)
-    if params.threshold != "tuned" or not val:
+    if params.threshold != "tuned" or logits is None:
         return decisions
-    probability = Brief.of(space, probability_blocks(space, decisions, val.logits)).attributes
-    truth = LabelSpace((), space.attributes).attribute_truth(val.labels)
+    probability = Brief.of(space, probability_blocks(space, decisions, logits)).attributes
+    truth = LabelSpace((), space.attributes).attribute_truth(labels)
     thresholds, untuned = decisions.thresholds.copy(), []
     for name, i in binary_outputs(space).items():
         if (truth[:, i] == 1).any() and (truth[:, i] == 0).any():
@@ -74,22 +71,56 @@ def fit_threshold(truth: np.ndarray, probability: np.ndarray, goal: str) -> floa
     return float(best[np.argmin(np.abs(best - DEFAULT_THRESHOLD))])
 
 
-def fit_temperature(space: LabelSpace, spans: list[Span], val: Scored) -> float | None:
+def _fit_temperature(
+    space: LabelSpace, spans: list[Span], labels: np.ndarray, logits: np.ndarray
+) -> float | None:
     """The temperature with the least loss on these outputs.
 
     The loss is convex in the temperature's inverse, so it has one minimum. None where the loss
     falls all the way: with no mistake on val, the fit would make the model certain of everything.
     """
-    from scipy.optimize import minimize_scalar  # slow to import, and seldom needed
+    from scipy.optimize import minimize_scalar  # slow to import
 
-    columns = [span.column for span in spans]
-    labels = np.full_like(val.labels, UNKNOWN)
-    labels[:, columns] = val.labels[:, columns]
+    own = np.isin(np.arange(labels.shape[1]), [span.column for span in spans])
+    labels = np.where(own, labels, UNKNOWN)
 
     def loss(log_temperature: float) -> float:
         temperature = math.exp(log_temperature)
-        return plain_loss(space, labels, val.logits, lambda x: x.astype(np.float64) / temperature)
+        return plain_loss(space, labels, logits, lambda x: x.astype(np.float64) / temperature)
 
     bounds = [math.log(limit) for limit in _TEMPERATURE_RANGE]
     best = minimize_scalar(loss, bounds=bounds, method="bounded")
     return None if loss(bounds[0]) <= best.fun else round(math.exp(best.x), 4)
+
+
+def calibration(predictions: Predictions) -> dict[str, dict[str, Any]]:
+    """`reliability` for each kind of output that has a known label, pooled over its cells.
+
+    A softmax is judged on its likeliest value, and a binary attribute on its probability.
+    """
+    part, result = predictions.limited(predictions.scored), {}
+    answers, offset = part.answers, len(part.space.classes)
+    for term, spans in terms(part.space).items():
+        columns = [span.column for span in spans]
+        labels = part.labels.T[columns]
+        stated, came_true = answers.confidences.T[columns], answers.values.T[columns] == labels
+        if term == "binary":
+            stated = part.brief.attributes.T[[span.start - offset for span in spans]]
+            came_true = labels == 1
+        if (known := labels != UNKNOWN).any():
+            result[term] = reliability(stated[known], came_true[known])
+    return result
+
+
+def reliability(stated: np.ndarray, came_true: np.ndarray) -> dict[str, Any]:
+    """The expected calibration error over equal bins, and the bins that are not empty."""
+    bins = np.clip(np.ceil(stated * _BINS).astype(int) - 1, 0, _BINS - 1)
+    cells, said, seen = (np.bincount(bins, weights, _BINS) for weights in (None, stated, came_true))
+    return {
+        "ece": percent(np.abs(said - seen).sum() / len(stated)),
+        "bins": [
+            {"cells": int(n), "stated": percent(said[i] / n), "observed": percent(seen[i] / n)}
+            for i, n in enumerate(cells)
+            if n
+        ],
+    }

@@ -1,5 +1,6 @@
 """Running a saved model over the images of a pack."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -15,6 +16,7 @@ from ..pack.reader import Pack
 from ..runtime.config import AmpParams
 from ..runtime.precision import FLOAT32
 from ..runtime.process_group import ProcessGroup
+from ..scoring.blocks import row_blocks
 from .features import frozen_features
 from .heat import heat_maps
 from .loop import Forward, chunks, infer, pack_batches
@@ -22,7 +24,11 @@ from .loop import Forward, chunks, infer, pack_batches
 
 @dataclass
 class PackModel:
-    """A network and a pack. Features are the backbone's own output, whatever the head reads."""
+    """A network and a pack. Features are the backbone's own output, whatever the head reads.
+
+    With a `group`, every pass is collective. Only `cached_features` is then whole on all processes,
+    and the rest on the main one.
+    """
 
     card: Card
     network: Network
@@ -32,7 +38,7 @@ class PackModel:
     amp: AmpParams = FLOAT32
     cache_gb: float = DEFAULT_GB
     keeps_features: bool = False  # whether `logits` does, to save `features` a second pass
-    group: ProcessGroup = field(default_factory=ProcessGroup)  # shares `cached_features`
+    group: ProcessGroup = field(default_factory=ProcessGroup)
     _kept: dict[str, np.ndarray] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
@@ -40,18 +46,18 @@ class PackModel:
 
     def logits(self, split: str) -> np.ndarray:
         """float32 [images, outputs], for a split that is not empty."""
-        network, rows = self.network, self.pack.rows(split)
+        network, width, rows = self.network, self.card.space.width, self.pack.rows(split)
+        title = f"Scoring {split}"
         if self.card.frozen:
             features = self.cached_features(split)
             if self.keeps_features:
                 self._kept[split] = network.last_features(features)
-            parts = chunks(features, self.batch_size)
-            return np.concatenate(list(infer(network.classify, parts, self.amp)))
+            return self._run(network.classify, features, [width], title)[0]
         if not self.keeps_features:
-            return self._run(network, rows, f"Scoring {split}")
-        both = self._run(logits_and_features(network), rows, f"Scoring {split}")
-        logits, self._kept[split] = np.split(both, [self.card.space.width], axis=1)
-        return logits.copy()
+            return self._run(network, rows, [width], title)[0]
+        widths = [width, network.last_width]
+        logits, self._kept[split] = self._run(logits_and_features(network), rows, widths, title)
+        return logits
 
     def features(self, split: str, positions: np.ndarray) -> np.ndarray:
         """float32 [positions, features], of the images at these positions in a split."""
@@ -63,8 +69,9 @@ class PackModel:
         return self._run(
             lambda images: network.last_features(network.features(images)),
             self.pack.rows(split)[positions],
+            [network.last_width],
             f"Features of {split}",
-        )
+        )[0]
 
     def cached_features(self, split: str) -> np.ndarray:
         """All that the head reads, for a whole split."""
@@ -82,10 +89,36 @@ class PackModel:
     def heat_maps(self, rows: list[int], answers: list[tuple[Span, int]]) -> list[np.ndarray] | str:
         return heat_maps(self.card, self.network, [self.pack.image(row) for row in rows], answers)
 
-    def _run(self, forward: Forward, rows: np.ndarray, title: str) -> np.ndarray:
-        parts = chunks(rows, self.batch_size)
-        batches = pack_batches(self.pack, self.card.preprocessing, parts, self.workers)
-        return np.concatenate(list(infer(forward, track(batches, title, len(parts)), self.amp)))
+    def _run(
+        self, forward: Forward, inputs: np.ndarray, widths: list[int], title: str
+    ) -> list[np.ndarray]:
+        """The outputs for rows of the pack, or for [images, features], cut into these widths.
+
+        Each process takes whole batches, since a batch's size can change the last bits.
+        """
+        group, parts = self.group, chunks(np.arange(len(inputs)), self.batch_size)
+        parts = parts[group.rank :: group.world_size]
+        batches: Iterable[np.ndarray] = (inputs[part] for part in parts)
+        if inputs.ndim == 1:
+            batches = pack_batches(self.pack, self.card.preprocessing, batches, self.workers)
+        results = [np.zeros((len(inputs), width), np.float32) for width in widths]
+        outputs = infer(forward, track(batches, title, len(parts)), self.amp)
+        for part, output in zip(parts, outputs, strict=True):
+            for result, own in zip(results, np.split(output, widths[:-1], axis=1), strict=True):
+                result[part] = own
+        if group.world_size > 1:
+            for result in results:
+                _gather(result, group)
+        return results
+
+
+def _gather(matrix: np.ndarray, group: ProcessGroup) -> None:
+    """Fill in the main process's rows of zeros. Added as integers, every bit arrives as it is."""
+    bits = matrix.view(np.int32)
+    for rows in row_blocks(bits):
+        total = group.all_reduce_array(bits[rows])
+        if group.is_main:
+            bits[rows] = total
 
 
 def pack_logits(
