@@ -79,7 +79,7 @@ def _work(assignment: Assignment) -> None:
     from ..distributed.join import join_group
 
     params = EvaluateParams(**section)
-    with join_group(params.device, assignment) as group:
+    with join_group(params.device, assignment, key="evaluate.device") as group:
         _evaluate(params, RuntimeParams(**runtime), Pack(paths.DATA), group)
 
 
