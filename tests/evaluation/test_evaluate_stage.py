@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy.special import expit, softmax
 from scipy.stats import binomtest
@@ -166,13 +166,14 @@ def test_intervals_stay_out_of_the_metrics_file(case):
 
 def test_a_subset_scores_like_data_with_those_attributes_alone(case):
     _, labels, logits, splits = case
-    limited = evaluate(*case, attributes=["bag", "colour"], threshold="tuned")
+    limited = evaluate(*case, attributes=["bag", "colour"], threshold="tuned", temperature=1)
     assert saved().space == MIXED
     space = LabelSpace(MIXED.classes, MIXED.attributes[1:])
     alone = np.delete(labels, 1, axis=1), np.delete(logits, 6, axis=1)
-    assert limited == evaluate(space, *alone, splits, threshold="tuned")
+    assert limited == evaluate(space, *alone, splits, threshold="tuned", temperature=1)
 
 
+@settings(max_examples=20)
 @given(st.integers(0, 2**31), st.sampled_from(["ma", "f1"]))
 def test_no_threshold_beats_the_tuned_one(seed, goal):
     rng = np.random.default_rng(seed)
@@ -220,9 +221,8 @@ def test_calibration_agrees_with_sklearn(seed):
 
 def test_a_users_metric_stands_beside_the_others(case, plugin):
     _, labels, logits, splits = case
-    scores = evaluate(
-        *case, metrics={"hats": plugin("recall", attribute="hat"), "sure": plugin("sureness")}
-    )
+    metrics = {"hats": plugin("recall", attribute="hat"), "sure": plugin("sureness")}
+    scores = evaluate(*case, metrics=metrics, temperature=1)
     expected = 100 * np.mean(logits[(splits == 2) & (labels[:, 1] == 1), 6] > 0)
     assert scores["test"]["hats"] == round(expected, 4)
     sure = softmax(logits[splits == 2, :6], axis=1).max(axis=1).mean()

@@ -65,7 +65,7 @@ class PackModel:
         if split in self._kept:
             return self._kept[split][positions]
         if self.card.frozen:
-            return network.last_features(self.cached_features(split))[positions]
+            return network.last_features(self.cached_features(split, positions))
         return self._run(
             lambda images: network.last_features(network.features(images)),
             self.pack.rows(split)[positions],
@@ -73,8 +73,10 @@ class PackModel:
             f"Features of {split}",
         )[0]
 
-    def cached_features(self, split: str) -> np.ndarray:
-        """All that the head reads, for a whole split."""
+    def cached_features(
+        self, split: str, positions: np.ndarray | slice = slice(None)
+    ) -> np.ndarray:
+        """All that the head reads, by default for a whole split."""
         return frozen_features(
             self.card,
             self.network,
@@ -84,6 +86,7 @@ class PackModel:
             self.workers,
             self.group,
             self.cache_gb,
+            positions=positions,
         )[split]
 
     def heat_maps(self, rows: list[int], answers: list[tuple[Span, int]]) -> list[np.ndarray] | str:
