@@ -67,7 +67,7 @@ def test_doctor_fails_when_nothing_is_cast(tiny_pack, tmp_path, monkeypatch):
 
 
 def test_pixels_are_normalised_in_float32_at_o2(started):
-    network, params = started({}, amp={"level": "O2", "dtype": "bfloat16"})
+    network, params = started({}, amp={"level": "O2", "dtype": "bfloat16", "channels_last": False})
     seen = []
     network.backbone.register_forward_pre_hook(lambda _, inputs: seen.append(inputs[0].numpy()))
     (maps,) = outputs_of(network, [network.backbone.blocks], params.amp)
