@@ -19,15 +19,11 @@ def answer(*tasks: Callable[..., dict[str, float]]) -> None:
     print("\nfigures", json.dumps(task(**json.loads(sys.argv[2]))), flush=True)
 
 
-def labelled_files(folder: str, split: str) -> list[tuple[str, int]]:
+def labelled_files(folder: str) -> list[tuple[str, int]]:
     with Path(folder, "labels.csv").open(newline="", encoding="utf-8") as file:
         rows = list(csv.DictReader(file))
     classes = sorted({row["label"] for row in rows})
-    return [
-        (str(Path(folder, row["image"])), classes.index(row["label"]))
-        for row in rows
-        if row["split"] == split
-    ]
+    return [(str(Path(folder, row["image"])), classes.index(row["label"])) for row in rows]
 
 
 def pace(work: Iterator[int], seconds: float) -> dict[str, float]:
@@ -37,6 +33,13 @@ def pace(work: Iterator[int], seconds: float) -> dict[str, float]:
     while (passed := time.perf_counter() - began) < seconds:
         images += next(work)
     return {"rate": images / passed}
+
+
+def cpu_pace(photos: str, work: Callable[[], object]) -> dict[str, float]:
+    """Photos a CPU second, for `work` that goes over the folder once."""
+    began = time.process_time()
+    work()
+    return {"rate": len(labelled_files(photos)) / (time.process_time() - began)}
 
 
 def noise_images(count: int, side: int) -> list[np.ndarray]:

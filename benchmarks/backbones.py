@@ -16,6 +16,7 @@ import numpy as np
 
 from trainer.cli.export import export
 from trainer.core.labels import LabelSpace
+from trainer.inference.load import load_model
 from trainer.models.card import WEIGHTS_FILE, Card
 from trainer.models.config import ModelParams
 from trainer.models.preprocessing import Preprocessing
@@ -42,8 +43,6 @@ def measure(kind: str, side: int, folder: Path) -> tuple[float, float, float]:
     """Megabytes, then milliseconds a photo in Paddle and in ONNX Runtime."""
     import onnxruntime
 
-    from trainer.cpu_kernels.fast_layers import speed_up
-    from trainer.inference.loop import infer
     from trainer.models.store import save_model, start_network, weights_of
 
     start = find_pretrained(ModelParams(type=kind, image_size=[side, side]))
@@ -57,10 +56,10 @@ def measure(kind: str, side: int, folder: Path) -> tuple[float, float, float]:
     options.intra_op_num_threads = 1
     session = onnxruntime.InferenceSession(out / "model.onnx", options)
     images = np.random.default_rng(0).integers(256, size=(BATCH, side, side, 3), dtype=np.uint8)
-    speed_up(network, fixed=True)
+    loaded = load_model(model, "cpu", exports=False)
     return (
         (model / WEIGHTS_FILE).stat().st_size / 1e6,
-        milliseconds(lambda: list(infer(network, [images]))),
+        milliseconds(lambda: loaded.logits(images)),
         milliseconds(lambda: session.run(None, {"images": images})),
     )
 

@@ -15,21 +15,15 @@ import subprocess
 import sys
 from pathlib import Path
 
+from benchmarks.processes import run_python
 from trainer.core.files import write_csv
 
 
-def run(project: Path, *command: str) -> tuple[float, str]:
-    """Its CPU seconds, and what it printed."""
-    before = sum(os.times()[2:4])
-    printed = subprocess.check_output([sys.executable, "-m", *command], cwd=project, text=True)
-    return sum(os.times()[2:4]) - before, printed
-
-
 def repro(project: Path, title: str, *options: str) -> tuple[float, bytes]:
-    seconds, printed = run(project, "dvc", "repro", *options)
-    work = " ".join(re.findall(r"^(?:Images|Features of)[^:]*: .* reused\.", printed, re.MULTILINE))
-    print(f"{title}: {seconds:.1f} s. {work}", flush=True)
-    return seconds, (project / "dvc.lock").read_bytes()
+    run = run_python(["-m", "dvc", "repro", *options], project)
+    work = re.findall(r"^(?:Images|Features of)[^:]*: .* reused\.", run.output, re.MULTILINE)
+    print(f"{title}: {run.cpu_seconds:.1f} s.", *work, flush=True)
+    return run.cpu_seconds, (project / "dvc.lock").read_bytes()
 
 
 def main(photos: Path, table: Path, column: str, scratch: Path) -> None:
@@ -38,11 +32,8 @@ def main(photos: Path, table: Path, column: str, scratch: Path) -> None:
             {name: cell for name, cell in row.items() if name != "split"}
             for row in csv.DictReader(file)
         ]
-    first, data, project = (
-        [r for n, r in enumerate(rows) if n % 11],
-        scratch / "data",
-        scratch / "p",
-    )
+    first = [row for number, row in enumerate(rows) if number % 11]
+    data, project = scratch / "data", scratch / "p"
 
     def lay_out(some: list[dict[str, str]]) -> None:
         for row in some:
@@ -60,7 +51,7 @@ def main(photos: Path, table: Path, column: str, scratch: Path) -> None:
 
     lay_out(first)
     options = ("--data", str(data), "--recipe", "probe", "--label", column, *sys.argv[5:])
-    print(run(scratch, "oarlock", "init", project.name, *options)[1])
+    print(run_python(["-m", "oarlock", "init", project.name, *options], scratch).output)
     fix(first)
     cold, lock = repro(project, f"Cold, {len(first):,} photos")
     fix(first[100:])

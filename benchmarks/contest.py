@@ -2,79 +2,52 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
 from statistics import median
 
 import click
 
 Figures = dict[str, float]
 Measure = Callable[[], Figures]
+Contenders = Mapping[str, Measure | Mapping[str, Measure]]  # one way to run, or several settings
+Runs = dict[str, list[float]]  # each figure's value in each round
 
 
-@dataclass(frozen=True)
-class Outcome:
-    setting: str
-    runs: dict[str, list[float]]  # each figure's value in each round
-
-
-def contest(contenders: Mapping[str, Mapping[str, Measure]], rounds: int) -> dict[str, Outcome]:
+def contest(contenders: Contenders, rounds: int) -> dict[str, Runs]:
     """Each contender runs once a round, so that a slow spell of the machine hits them all.
 
     The first round tries each of a contender's settings, and keeps that of the highest `rate`.
     """
-    outcomes: dict[str, Outcome] = {}
+    chosen, runs = {}, defaultdict[str, Runs](lambda: defaultdict(list))
+    for name, entry in contenders.items():
+        settings = {name: entry} if callable(entry) else {f"{name} ({k})": entry[k] for k in entry}
+        chosen[name] = settings
     for number in range(1, rounds + 1):
-        for name, settings in contenders.items():
-            tried = {}
-            for setting in [outcomes[name].setting] if name in outcomes else settings:
-                tried[setting] = settings[setting]()
-                shown = ", ".join(f"{key} {value:.5g}" for key, value in tried[setting].items())
-                click.echo(f"  round {number}: {_title(name, setting)}: {shown}", err=True)
-            best = max(tried, key=lambda setting: tried[setting].get("rate", 0))
-            outcome = outcomes.setdefault(name, Outcome(best, defaultdict(list)))
+        for name, settings in chosen.items():
+            tried = {title: measure() for title, measure in settings.items()}
+            click.echo(f"  round {number}: {tried}", err=True)
+            best = max(tried, key=lambda title: tried[title].get("rate", 0))
+            chosen[name] = {best: settings[best]}
             for key, value in tried[best].items():
-                outcome.runs[key].append(value)
-    return outcomes
+                runs[best][key].append(value)
+    return dict(runs)
 
 
-def spread(values: list[float], unit: str = "") -> str:
-    """The median, then the lowest and the highest."""
-    size = abs(median(values))
-    digits = 0 if size >= 200 else 1 if size >= 10 else 2
-    middle, low, high = (f"{pick(values):,.{digits}f}" for pick in (median, min, max))
-    return f"{middle}{unit}" + (f" ({low} to {high})" if len(values) > 1 else "")
-
-
-def figure_lines(outcomes: Mapping[str, Outcome], key: str, unit: str) -> list[str]:
-    return [
-        line(_title(name, outcome.setting), spread(outcome.runs[key], unit))
-        for name, outcome in outcomes.items()
+def comparison(runs: Mapping[str, Runs], key: str = "rate", unit: str = " images/s") -> list[str]:
+    """Each contender's figure, and then the first one's over each of the others'."""
+    first, *others = runs
+    return [line(name, runs[name][key], unit) for name in runs] + [
+        line(f"over {name}", ratios(runs[first][key], runs[name][key]), "x") for name in others
     ]
 
 
-def ratios(above: list[float], below: list[float], scale: float = 1) -> list[float]:
+def ratios(above: list[float], below: list[float]) -> list[float]:
     """Round by round."""
-    return [scale * one / other for one, other in zip(above, below, strict=True)]
+    return [one / other for one, other in zip(above, below, strict=True)]
 
 
-def target_line(
-    title: str,
-    values: list[float],
-    unit: str,
-    least: float | None = None,
-    most: float | None = None,
-) -> str:
-    if least is not None:
-        target, met = f"at least {least:g}{unit}", median(values) >= least
-    else:
-        assert most is not None
-        target, met = f"at most {most:g}{unit}", median(values) <= most
-    return line(title, spread(values, unit), f"{target}: {'met' if met else 'MISSED'}")
-
-
-def line(title: str, figure: str, target: str = "") -> str:
-    return f"| {title} | {figure} | {target} |"
-
-
-def _title(name: str, setting: str) -> str:
-    return f"{name} ({setting})" if setting else name
+def line(title: str, values: list[float], unit: str) -> str:
+    """A row of the table: the median, then the lowest and the highest."""
+    size = abs(median(values))
+    digits = 0 if size >= 200 else 1 if size >= 10 else 2
+    middle, low, high = (f"{pick(values):,.{digits}f}" for pick in (median, min, max))
+    return f"| {title} | {middle}{unit}" + (f" ({low} to {high}) |" if len(values) > 1 else " |")

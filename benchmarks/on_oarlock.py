@@ -13,6 +13,8 @@ from benchmarks.answering import (
     BATCH,
     LEAST_AREA,
     answer,
+    cpu_pace,
+    labelled_files,
     noise_images,
     pace,
     product_pace,
@@ -21,16 +23,19 @@ from benchmarks.answering import (
 from trainer.data.config import AugmentParams
 from trainer.data.loader import Loader, augmented_batches, plain_images
 from trainer.data.sampler import Sampler
-from trainer.models.card import Card
+from trainer.core import paths
+from trainer.models.tensors import write_tensors
+from trainer.models.card import WEIGHTS_FILE, read_weights, write_card
 from trainer.models.preprocessing import Preprocessing
 from trainer.models.pretrained.find import find_pretrained
 from trainer.pack.reader import Pack
 from trainer.pipeline.check import checked_params
 from trainer.runtime.startup import load_paddle
 from trainer.runtime.stopping import StopRequest
-from trainer.serving.manifest import read_manifest
 from trainer.serving.predictor import Predictor
-from trainer.serving.runners import open_runner
+from trainer.inference.load import load_model
+from trainer.ingest.config import DataParams
+from trainer.ingest.prepare import prepare
 from trainer.training.job import Job
 from trainer.training.launch import run_job
 
@@ -89,25 +94,20 @@ def _bare_steps(job: Job) -> Callable[[int], None]:
     import paddle
 
     from trainer.cpu_kernels.fast_layers import speed_up
-    from trainer.models.store import start_network
     from trainer.runtime.device import select_device, set_repeatable
+    from trainer.training.start import start_model
     from trainer.training.state import TrainState
 
     select_device(job.train.device, "--device")
     set_repeatable(job.train.deterministic)
-    pack, start, preprocessing = (
-        Pack(job.data),
-        find_pretrained(job.model),
-        Preprocessing(*job.model.image_size),
-    )
-    card = Card(start.architecture, pack.space, preprocessing, pack.settings, start.origin, False)
-    network = start_network(card, start, 0)
+    pack = Pack(job.data)
+    card, network = start_model(job, pack)
     speed_up(network)
     state = TrainState(network, job.train, [])
     state.train_mode()
     state.optimizer.set_lr(1e-5)
     rows = pack.rows("train")[: job.train.batch_size]
-    images = paddle.to_tensor(plain_images(pack, preprocessing, rows))
+    images = paddle.to_tensor(plain_images(pack, card.preprocessing, rows))
     labels = paddle.to_tensor(pack.labels[rows, 0].astype(np.int64))
 
     def steps(count: int) -> None:
@@ -120,18 +120,30 @@ def _bare_steps(job: Job) -> Callable[[int], None]:
     return steps
 
 
-def predict(model: str, side: int, batch: int, seconds: float) -> dict[str, float]:
+def predict(model: str, side: int, seconds: float) -> dict[str, float]:
     """`Predictor`, on uint8 arrays of the input's size."""
-    predictor = Predictor(model, device="cpu", batch_size=batch)
-    stream = predictor.predict_many(itertools.cycle(noise_images(batch, side)))
-    return pace((len(list(itertools.islice(stream, batch))) for _ in itertools.count()), seconds)
+    predictor = Predictor(model, device="cpu", batch_size=BATCH)
+    stream = predictor.predict_many(itertools.cycle(noise_images(BATCH, side)))
+    return pace((len(list(itertools.islice(stream, BATCH))) for _ in itertools.count()), seconds)
+
+
+def pack_photos(photos: str, out: str) -> dict[str, float]:
+    """All of prepare, with no cache."""
+    params = DataParams(path=photos, labels="labels.csv", split={"val": 0, "test": 0})
+    return cpu_pace(photos, lambda: prepare(params, Path(out), Path(f"{out}.json")))
+
+
+def predict_photos(photos: str, model: str) -> dict[str, float]:
+    predictor, files = Predictor(model, device="cpu"), [f for f, _ in labelled_files(photos)]
+    predictor.predict(files[0])
+    return cpu_pace(photos, lambda: list(predictor.predict_many(files)))
 
 
 def export(folder: str, side: int, batch: int, seconds: float) -> dict[str, float]:
     """An export's graph, with the work that timm's `predict` does around its network."""
-    run = open_runner(Path(folder), read_manifest(Path(folder)), "cpu")
+    run = load_model(Path(folder), "cpu").probabilities
     images = noise_images(batch, side)
-    counts = (len(run(np.stack(images)).probabilities.tolist()) for _ in itertools.count())
+    counts = (len(run(np.stack(images)).tolist()) for _ in itertools.count())
     return pace(counts, seconds)
 
 
@@ -140,13 +152,27 @@ def features(model: str, side: int, seconds: float) -> dict[str, float]:
     load_paddle()
     from trainer.cpu_kernels.fast_layers import speed_up
     from trainer.inference.loop import infer
-    from trainer.models.store import load_model
+    from trainer.models.store import load_network
 
-    _, network = load_model(Path(model))
+    _, network = load_network(Path(model))
     network.cpu_dtype = "bfloat16"
     speed_up(network, fixed=True)
     batches = itertools.repeat(np.stack(noise_images(BATCH, side)))
     return pace(map(len, infer(network.features, batches)), seconds)
+
+
+def random_head(project: str, seed: int) -> dict[str, float]:
+    """Spread a model's logits to a standard deviation of 3: equal ones would compress too well."""
+    model, pack = Path(project) / paths.MODEL, Pack(Path(project) / paths.DATA)
+    loaded = load_model(model, "cpu", exports=False)
+    features = loaded.features(plain_images(pack, loaded.config.preprocessing, np.arange(64)))
+    weights = read_weights(model)
+    head = np.random.default_rng(seed).standard_normal(weights["head.weight"].shape, np.float32)
+    head *= 3 / (features @ head).std(axis=0)
+    weights |= {"head.weight": head, "head.bias": -(features @ head).mean(axis=0)}
+    write_tensors(model / WEIGHTS_FILE, weights)
+    write_card(model, loaded.config)
+    return {}
 
 
 def machine(gpu: bool) -> dict[str, float]:
@@ -168,4 +194,4 @@ def gpus() -> dict[str, float]:
 
 
 if __name__ == "__main__":
-    answer(feed, overhead, predict, export, features, machine, gpus)
+    answer(feed, overhead, predict, pack_photos, predict_photos, export, features, random_head, machine, gpus)

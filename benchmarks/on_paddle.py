@@ -15,7 +15,7 @@ def train(photos: str, gpu: bool, threads: int, workers: int, seconds: float) ->
 
     paddle.base.core.set_num_threads(threads)
     paddle.set_device("gpu" if gpu else "cpu")
-    files = labelled_files(photos, "train") * 1000
+    files = labelled_files(photos) * 1000
     crop = transforms.RandomResizedCrop(96, (LEAST_AREA, 1))
     scale = transforms.Normalize(127.5, 127.5)
     steps = [crop, transforms.RandomHorizontalFlip(), transforms.Transpose(), scale]

@@ -9,14 +9,14 @@ import numpy as np
 import timm
 import torch
 from PIL import Image
-from timm.data import create_loader, create_transform
+from timm.data import ImageDataset, create_loader, create_transform
 from timm.optim import create_optimizer_v2
-from timm.scheduler import CosineLRScheduler
 
 from benchmarks.answering import (
     BATCH,
     LEAST_AREA,
     answer,
+    cpu_pace,
     labelled_files,
     noise_images,
     pace,
@@ -41,81 +41,49 @@ class _Photos(torch.utils.data.Dataset):
         return self.transform(Image.open(path).convert("RGB")), label
 
 
-class _Trainer:
-    def __init__(
-        self,
-        photos: str,
-        gpu: bool,
-        workers: int,
-        half: bool,
-        channels_last: bool,
-        pretrained: bool,
-        model: str = "resnet18.a1_in1k",
-    ) -> None:
-        torch.manual_seed(0)
-        torch.backends.cudnn.benchmark = True
-        self._photos, self._workers, self._half = photos, workers, half
-        self._device = torch.device("cuda" if gpu else "cpu")
-        self._layout = torch.channels_last if channels_last else torch.contiguous_format
-        classes = 1 + max(label for _, label in labelled_files(photos, "train"))
-        self.model = timm.create_model(model, pretrained, num_classes=classes)
-        self.model.to(self._device, memory_format=self._layout)
-        self.optimizer = create_optimizer_v2(self.model, "adamw", lr=1e-3, weight_decay=0.05)
-
-    def loader(self, split: str, copies: int = 1) -> Any:
-        return create_loader(
-            _Photos(labelled_files(self._photos, split) * copies),
-            (3, 96, 96),
-            BATCH,
-            is_training=split == "train",
-            num_workers=self._workers,
-            persistent_workers=self._workers > 0,
-            device=self._device,
-            **_CROPS,
-        )
-
-    def logits(self, images: torch.Tensor) -> torch.Tensor:
-        with torch.autocast(self._device.type, torch.bfloat16, enabled=self._half):
-            return self.model(images.contiguous(memory_format=self._layout)).float()
-
-    def update(self, images: torch.Tensor, labels: torch.Tensor) -> int:
-        loss = torch.nn.functional.cross_entropy(self.logits(images), labels)
-        loss.backward()
-        self.optimizer.step()
-        self.optimizer.zero_grad()
-        loss.item()  # waits for a GPU
-        return len(labels)
-
-
 def train(
     photos: str,
+    model: str,
     gpu: bool,
     threads: int,
     workers: int,
     half: bool,
     channels_last: bool,
     seconds: float,
-    model: str = "resnet18",
 ) -> dict[str, float]:
     torch.set_num_threads(threads)
-    trainer = _Trainer(photos, gpu, workers, half, channels_last, False, model)
-    return pace(itertools.starmap(trainer.update, trainer.loader("train", 1000)), seconds)
+    torch.backends.cudnn.benchmark = True
+    device, files = torch.device("cuda" if gpu else "cpu"), labelled_files(photos)
+    layout = torch.channels_last if channels_last else torch.contiguous_format
+    network = timm.create_model(model, num_classes=1 + max(label for _, label in files))
+    network.to(device, memory_format=layout)
+    optimizer = create_optimizer_v2(network, "adamw", lr=1e-3, weight_decay=0.05)
+    loader = _loader(_Photos(files * 1000), 96, workers, device, is_training=True, **_CROPS)
+
+    def updates() -> Iterator[int]:
+        for images, labels in loader:
+            with torch.autocast(device.type, torch.bfloat16, enabled=half):
+                logits = network(images.contiguous(memory_format=layout)).float()
+            loss = torch.nn.functional.cross_entropy(logits, labels)
+            loss.backward()
+            optimizer.step()
+            optimizer.zero_grad()
+            loss.item()  # waits for a GPU
+            yield len(labels)
+
+    return pace(updates(), seconds)
 
 
-def finetune(photos: str, gpu: bool, threads: int, workers: int) -> dict[str, float]:
-    """Three epochs from ImageNet weights, then the test split."""
-    torch.set_num_threads(threads)
-    trainer = _Trainer(photos, gpu, workers, half=False, channels_last=True, pretrained=True)
-    loader = trainer.loader("train")
-    updates = 3 * len(loader)
-    schedule = CosineLRScheduler(trainer.optimizer, updates, warmup_t=updates // 10)
-    for number, batch in enumerate(itertools.chain(loader, loader, loader)):
-        schedule.step(number)
-        trainer.update(*batch)
-    trainer.model.eval()
-    with torch.no_grad():
-        hits = [trainer.logits(x).argmax(1) == y for x, y in trainer.loader("test")]
-    return {"acc1": 100 * torch.cat(hits).float().mean().item()}
+def _loader(data: Any, side: int, workers: int, device: torch.device, **options: Any) -> Any:
+    options |= {"num_workers": workers, "persistent_workers": workers > 0, "device": device}
+    return create_loader(data, (3, side, side), BATCH, **options)
+
+
+def load(photos: str, side: int) -> dict[str, float]:
+    """One pass of a loader, with no workers and one thread, which costs timm the least CPU time."""
+    torch.set_num_threads(1)
+    loader = _loader(ImageDataset(photos), side, 0, torch.device("cpu"), interpolation="bilinear")
+    return cpu_pace(photos, lambda: list(loader))
 
 
 def predict(
@@ -141,16 +109,11 @@ def predict(
         return pace(batches(), seconds)
 
 
-def fetch() -> dict[str, float]:
-    timm.create_model("resnet18.a1_in1k", pretrained=True)
-    return {}
-
-
 def feed(photos: str, seconds: float) -> dict[str, float]:
     """On one core, from files to uint8 crops: timm too leaves normalising to the device."""
     os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
     torch.set_num_threads(1)
-    files = _Photos(labelled_files(photos, "train"))
+    files = _Photos(labelled_files(photos))
     files.transform = create_transform(224, is_training=True, use_prefetcher=True, **_CROPS)
 
     def crops() -> Iterator[int]:
@@ -171,4 +134,4 @@ def machine(gpu: bool, threads: int) -> dict[str, float]:
 
 
 if __name__ == "__main__":
-    answer(train, finetune, predict, fetch, feed, machine)
+    answer(train, load, predict, feed, machine)

@@ -11,21 +11,22 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks.changes import run
-from benchmarks.scaling import make_data
+from benchmarks.photos import small_images
+from benchmarks.processes import run_python
 
 
 def measure(count: int, scratch: Path) -> list[int]:
     """The cache's bytes, before and after."""
     data, project, sizes = scratch / "data", scratch / "project", []
-    make_data(data, count + count // 100, side=64)
+    small_images(data, count + count // 100, side=64)
     header, *rows = (data / "labels.csv").read_text().splitlines()
     first = np.sort(np.random.default_rng(0).permutation(len(rows))[:count])
     for some in ([rows[number] for number in first], rows):
         (data / "labels.csv").write_text("\n".join([header, *some]))
         if not project.exists():
-            run(scratch, "oarlock", "init", project.name, f"--data={data}", "--recipe=convnet")
-        run(project, "dvc", "repro", "prepare")
+            options = [project.name, f"--data={data}", "--recipe=convnet"]
+            run_python(["-m", "oarlock", "init", *options], scratch)
+        run_python(["-m", "dvc", "repro", "prepare"], project)
         files = (file for file in (project / ".dvc/cache").rglob("*") if file.is_file())
         sizes.append(sum(file.stat().st_size for file in files))
     return sizes

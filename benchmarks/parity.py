@@ -2,6 +2,9 @@
 
 Each side reads the architecture, mean and std from the weights' own files. The figure is the
 largest absolute difference in the features that reach the head. It fails above 1e-4.
+
+The cases are those in tests/models/references. Weights are a hub id, or else generated ones in a
+peer's naming: 'timm NAME [POOL]' or 'transformers CLASS'.
 """
 
 import json
@@ -28,42 +31,6 @@ ROOT = Path(__file__).resolve().parents[1]
 REFERENCES = ROOT / "tests" / "models" / "references"
 TOLERANCE = 1e-4
 PHOTOS = 8
-PUBLISHED = [
-    ("timm/resnet18.a1_in1k", 224, 224),
-    ("timm/resnet50.a1_in1k", 256, 192),
-    ("microsoft/resnet-50", 224, 224),
-    ("google/vit-base-patch16-224", 224, 224),
-    ("google/vit-base-patch16-224", 128, 96),
-    ("facebook/dinov2-small", 224, 224),
-    ("facebook/dinov2-small", 98, 154),
-    ("microsoft/swin-tiny-patch4-window7-224", 224, 224),
-    ("microsoft/swin-tiny-patch4-window7-224", 256, 288),
-    ("facebook/dinov2-with-registers-small", 224, 224),
-    ("facebook/dinov2-with-registers-small", 98, 154),
-]
-# Each naming, with generated weights, so that the tests hold it with no download.
-GENERATED = [
-    ("timm resnet18", 64, 48),
-    ("timm resnet50", 64, 48),
-    ("timm vit_tiny_patch16_224", 64, 48),
-    ("timm vit_tiny_patch16_224 avg", 32, 272),
-    ("timm vit_small_patch14_dinov2", 42, 70),
-    ("transformers ResNetForImageClassification", 64, 48),
-    ("transformers ViTForImageClassification", 24, 56),
-    ("transformers ViTMAEForPreTraining", 40, 40),
-    ("transformers Dinov2Model", 64, 24),
-    ("timm mobilenetv3_small_100", 64, 48),
-    ("timm mobilenetv3_large_075", 50, 70),
-    ("timm efficientnet_b0", 50, 70),
-    ("timm lcnet_100", 50, 70),
-    ("timm convnext_atto", 50, 70),
-    ("timm convnext_tiny", 64, 32),
-    ("transformers ConvNextForImageClassification", 64, 48),
-    ("timm swin_tiny_patch4_window7_224", 224, 224),
-    ("transformers SwinForImageClassification", 44, 60),
-    ("timm vit_small_patch14_reg4_dinov2", 42, 70),
-    ("transformers Dinov2WithRegistersModel", 64, 24),
-]
 
 
 def oarlock_features(pretrained: str, images: np.ndarray) -> np.ndarray:
@@ -107,12 +74,13 @@ def write_reference(model: str, size: list[int], answer: dict[str, Any]) -> None
 @click.option("--photos", type=click.Path(exists=True, path_type=Path), help="A folder of photos.")
 @click.option("--write-references", is_flag=True, help="Renew tests/models/references.")
 @click.option("--only", default="", help="Only the weights whose names hold this pattern.")
-@click.option("--also", multiple=True, help="More weights at 224 px: a hub id, or 'timm NAME'.")
+@click.option("--also", multiple=True, type=(str, int, int), help="A new case: WEIGHTS ROWS COLUMNS.")
 def main(
-    peers: str, photos: Path | None, write_references: bool, only: str, also: tuple[str, ...]
+    peers: str, photos: Path | None, write_references: bool, only: str, also: tuple[Any, ...]
 ) -> None:
-    cases, worst = [case for case in PUBLISHED + GENERATED if re.search(only, case[0])], 0.0
-    cases += [(model, 224, 224) for model in also]
+    known = [json.loads(file.read_bytes()) for file in sorted(REFERENCES.glob("*.json"))]
+    cases = [(one["model"], *one["size"]) for one in known if re.search(only, one["model"])]
+    cases, worst = [*cases, *also], 0.0
     with tempfile.TemporaryDirectory() as name:
         work = Path(name)
         for number, (_, *size) in enumerate(cases):

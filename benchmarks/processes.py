@@ -8,6 +8,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from statistics import harmonic_mean
@@ -26,7 +27,9 @@ _PEERS = ROOT / ".venv-peers"
 class Finished:
     output: str
     seconds: float
-    megabytes: float  # the most memory seen, apart from mapped files; 0 where /proc cannot say
+    cpu_seconds: float
+    peak_mb: float  # resident; both sizes are 0 where /proc cannot say
+    anonymous_mb: float  # the most seen, which leaves out mapped files
 
 
 def run_python(
@@ -35,27 +38,23 @@ def run_python(
     """`status` is the exit status to expect."""
     # Under `dvc exp run`, DVC_ROOT would send the runs to the real project.
     variables = os.environ | {"PYTHONPATH": str(ROOT), "DVC_ROOT": str(folder)}
-    began, most = time.perf_counter(), 0.0
+    variables["DVC_NO_ANALYTICS"] = "1"
+    command, most = [python, *arguments], {"VmHWM": 0.0, "RssAnon": 0.0}
+    began, cpu_before = time.perf_counter(), sum(os.times()[2:4])
     with tempfile.TemporaryFile("w+") as log:
-        command = [python, *arguments]
         with subprocess.Popen(command, cwd=folder, env=variables, stdout=log, stderr=log) as child:
             while child.poll() is None:
-                most = max(most, _megabytes(child.pid))
+                with suppress(OSError):
+                    text = Path(f"/proc/{child.pid}/status").read_text()
+                    for key, kilobytes in re.findall(r"(VmHWM|RssAnon):\s*(\d+)", text):
+                        most[key] = max(most[key], int(kilobytes) / 1024)
                 time.sleep(0.05)
-        seconds = time.perf_counter() - began
+        seconds, cpu_seconds = time.perf_counter() - began, sum(os.times()[2:4]) - cpu_before
         log.seek(0)
         output = log.read()
     if child.returncode != status:
         raise click.ClickException(f"`{' '.join(command)}` failed:\n{output[-3000:]}")
-    return Finished(output, seconds, most)
-
-
-def _megabytes(process: int) -> float:
-    try:
-        found = re.search(r"RssAnon:\s*(\d+)", Path(f"/proc/{process}/status").read_text())
-    except OSError:
-        return 0
-    return int(found[1]) / 1024 if found else 0
+    return Finished(output, seconds, cpu_seconds, most["VmHWM"], most["RssAnon"])
 
 
 def ask(module: str, task: str, python: str = sys.executable, **arguments: object) -> Figures:
@@ -102,4 +101,4 @@ class Project:
         finished = self.stage("train", params)
         rates = re.findall(r"done .*?([\d,.]+) images/s", finished.output)[1:]
         rate = harmonic_mean(float(rate.replace(",", "")) for rate in rates)
-        return {"rate": rate, "memory": finished.megabytes}
+        return {"rate": rate, "memory": finished.anonymous_mb}

@@ -11,19 +11,18 @@ from pathlib import Path
 
 import click
 
-from benchmarks import size_rows
-from benchmarks.contest import line
-from benchmarks.int8 import int8
-from benchmarks.model_rows import bfloat16, classes, mobile, predictions
+from benchmarks import rows, size_rows
 from benchmarks.photos import found_photos, made_photos
 from benchmarks.processes import ask, peers_python, run_python
-from benchmarks.rows import Bench, feed, host, loop, probe, resnet, scale, startup
 from trainer.core.errors import plain_errors
 from trainer.core.threads import core_count
 
-_WITH_PEERS = (resnet, mobile, bfloat16, predictions, int8, feed, size_rows.photos, probe)
-_ALONE = (loop, host, scale, classes, size_rows.outputs, size_rows.images, startup)
-ROWS = {row.__name__: row for row in (*_WITH_PEERS, *_ALONE)}
+_WITH_PEERS = ("resnet", "mobile", "bfloat16", "predictions", "int8", "feed", "photos")
+ROWS = {
+    **{name: getattr(rows, name) for name in _WITH_PEERS},
+    **{name: getattr(rows, name) for name in ("loop", "host", "scale", "classes", "startup")},
+    **{name: getattr(size_rows, name) for name in ("outputs", "images", "limits")},
+}
 _FOLDER = click.Path(exists=True, file_okay=False, path_type=Path)
 _FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 _VERSIONS = """
@@ -34,35 +33,36 @@ print(", ".join(f"{d.name} {d.version}" for n in sys.argv[1:] for d in m.distrib
 
 @click.command(help=__doc__)
 @click.option("--photos", type=_FOLDER, help="A folder of class folders. Else photos are made.")
-@click.option("--labels", type=_FILE, help="A CSV of image, split and label, for --photos.")
-@click.option("--row", "rows", type=click.Choice(list(ROWS)), multiple=True, help="Else all.")
-@click.option("--repeats", type=click.IntRange(1), default=3, help="3; probe runs a third of them.")
+@click.option("--labels", type=_FILE, help="A CSV of image and label, for --photos.")
+@click.option("--row", "names", type=click.Choice(list(ROWS)), multiple=True, help="Else all but limits.")
+@click.option("--repeats", type=click.IntRange(1), default=3, show_default=True)
 @click.option("--peers", type=_FOLDER, help="An environment with timm. Else .venv-peers is made.")
 @click.option("--device", type=click.Choice(["auto", "cpu", "gpu"]), default="auto")
 @plain_errors()
 def main(
     photos: Path | None,
     labels: Path | None,
-    rows: tuple[str, ...],
+    names: tuple[str, ...],
     repeats: int,
     peers: Path | None,
     device: str,
 ) -> None:
     if labels and not photos:
         raise click.UsageError("--labels lists files in --photos, so give that too.")
-    rows, found = rows or tuple(ROWS), found_photos(photos.resolve(), labels) if photos else None
-    python = peers_python(peers) if any(ROWS[name] in _WITH_PEERS for name in rows) else ""
+    names = names or tuple(name for name in ROWS if name != "limits")
+    found = found_photos(photos.resolve(), labels) if photos else None
+    python = peers_python(peers) if set(names) & set(_WITH_PEERS) else ""
     gpu = device == "gpu" or (device == "auto" and ask("on_oarlock", "gpus")["count"] > 0)
-    hardware = _hardware(gpu)
     with tempfile.TemporaryDirectory() as scratch:
         found = found or made_photos(Path(scratch, "made"))
-        click.echo(f"{hardware}.\n{_software(python)}.")
+        click.echo(f"{_hardware(gpu)}.\n{_software(python)}.")
         click.echo(f"{len(found):,} {'photos' if photos else 'made photos'}; repeats {repeats}.\n")
-        click.echo(f"{line('Work', 'Median (lowest to highest)', 'Target')}\n|---|---|---|")
-        for name in rows:
+        click.echo("| Work | Median (lowest to highest) |\n|---|---|")
+        for name in names:
+            click.echo(f"| **{name}**: {ROWS[name].__doc__} | |")
             folder = Path(scratch, name)
-            lines = ROWS[name](Bench(found, folder, python, gpu, "AMD" in hardware, repeats))
-            click.echo("\n".join([line(f"**{name}**: {ROWS[name].__doc__}", ""), *lines]))
+            for line in ROWS[name](rows.Bench(found, folder, python, gpu, repeats)):
+                click.echo(line)
             shutil.rmtree(folder, ignore_errors=True)  # some rows make none
 
 

@@ -70,7 +70,8 @@ class Embedding(nn.Layer):
     """Pixels to tokens. Pretrained positions are resized to `grid` once, as they are loaded."""
 
     def __init__(self, grid: Size, width: int, patch_size: int, registers: int) -> None:
-        super().__init__()
+        # Stored checkpoints key the optimizer's state by the parameter names that follow from this.
+        super().__init__(name_scope="with_registers" if registers else "embedding")
         small = nn.initializer.Normal(std=0.02)
         tokens = 1 + grid[0] * grid[1]
         self.cls_token = self.create_parameter([1, 1, width], default_initializer=small)
