@@ -14,8 +14,9 @@ LEAST_AREA = 0.35  # of a random crop, for every contender
 BATCH = 32
 
 
-def answer(*tasks: Callable[..., dict[str, float]]) -> None:
-    task = {task.__name__: task for task in tasks}[sys.argv[1]]
+def answer(tasks: dict[str, Any]) -> None:
+    """Run the function that the command line names, with its arguments."""
+    task = tasks[sys.argv[1]]
     print("\nfigures", json.dumps(task(**json.loads(sys.argv[2]))), flush=True)
 
 

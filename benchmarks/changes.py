@@ -8,10 +8,8 @@ with that of a cold run on the same inputs.
 """
 
 import csv
-import os
 import re
 import shutil
-import subprocess
 import sys
 from pathlib import Path
 

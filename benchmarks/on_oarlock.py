@@ -3,7 +3,9 @@
 import itertools
 import os
 import time
+import timeit
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from statistics import mean
 
@@ -20,22 +22,21 @@ from benchmarks.answering import (
     product_pace,
     square_matrix,
 )
+from trainer.core import paths
 from trainer.data.config import AugmentParams
 from trainer.data.loader import Loader, augmented_batches, plain_images
 from trainer.data.sampler import Sampler
-from trainer.core import paths
-from trainer.models.tensors import write_tensors
+from trainer.inference.load import load_model
+from trainer.ingest.config import DataParams
+from trainer.ingest.prepare import prepare
 from trainer.models.card import WEIGHTS_FILE, read_weights, write_card
 from trainer.models.preprocessing import Preprocessing
-from trainer.models.pretrained.find import find_pretrained
+from trainer.models.tensors import write_tensors
 from trainer.pack.reader import Pack
 from trainer.pipeline.check import checked_params
 from trainer.runtime.startup import load_paddle
 from trainer.runtime.stopping import StopRequest
 from trainer.serving.predictor import Predictor
-from trainer.inference.load import load_model
-from trainer.ingest.config import DataParams
-from trainer.ingest.prepare import prepare
 from trainer.training.job import Job
 from trainer.training.launch import run_job
 
@@ -147,6 +148,13 @@ def export(folder: str, side: int, batch: int, seconds: float) -> dict[str, floa
     return pace(counts, seconds)
 
 
+def latency(model: str) -> dict[str, float]:
+    """CPU milliseconds a photo on one thread, in batches of 8: the least of three rounds."""
+    os.environ["OMP_NUM_THREADS"] = "1"
+    run = partial(load_model(Path(model), "cpu").probabilities, np.stack(noise_images(8, 224)))
+    return {"ms": 1000 * min(timeit.repeat(run, timer=time.process_time, number=1, repeat=3)) / 8}
+
+
 def features(model: str, side: int, seconds: float) -> dict[str, float]:
     """A frozen backbone in bfloat16, as train runs it."""
     load_paddle()
@@ -194,4 +202,4 @@ def gpus() -> dict[str, float]:
 
 
 if __name__ == "__main__":
-    answer(feed, overhead, predict, pack_photos, predict_photos, export, features, random_head, machine, gpus)
+    answer(globals())

@@ -46,4 +46,4 @@ def train(photos: str, gpu: bool, threads: int, workers: int, seconds: float) ->
 
 
 if __name__ == "__main__":
-    answer(train)
+    answer(globals())

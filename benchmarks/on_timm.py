@@ -134,4 +134,4 @@ def machine(gpu: bool, threads: int) -> dict[str, float]:
 
 
 if __name__ == "__main__":
-    answer(train, load, predict, feed, machine)
+    answer(globals())

@@ -14,11 +14,16 @@ from benchmarks.photos import TABLE, Photo, lay_out, phone_photos
 from benchmarks.processes import Project, ask, run_python
 from trainer.core import paths
 from trainer.core.threads import core_count
+from trainer.models.card import WEIGHTS_FILE
 
 _GFLOP_AN_IMAGE = 2.0  # ResNet-18 at 96 px by direct convolution, forward and backward
 _EXTRAS = {"ema": 0.99, "clip_norm": 0.01}  # a limit so low that every update is clipped
 _LAYOUTS = {"channels-first": False, "channels-last": True}
 _MOBILE, _DINO = "mobilenetv3_small_100", "vit_small_patch14_dinov2"  # timm's names
+_BACKBONES = (
+    "lcnet_100 mobilenetv3_small_100 mobilenetv3_large_100 efficientnet_b0 resnet18 resnet50 "
+    "convnext_tiny swin_tiny dinov2_small dinov2_registers_small vit_base dinov2_base"
+)
 _oarlock = partial(ask, "on_oarlock")
 
 
@@ -138,6 +143,16 @@ def predictions(bench: Bench) -> Iterator[str]:
         peer = kind if kind == "resnet18" else _MOBILE
         timm = bench.timm_predictions(model=peer, side=side, half=False)
         yield from bench.race({f"{kind}, {side} px": own, "timm": timm})
+
+
+def backbones(bench: Bench, kinds: str = _BACKBONES) -> Iterator[str]:
+    """Each backbone in docs/models.md: CPU time a photo at 224 px, on one thread"""
+    for kind in kinds.split():
+        model, export = bench.model(kind, 224), bench.scratch / f"{kind}-onnx"
+        run_python(["-m", "oarlock", "export", str(model), "--format=onnx", f"--out={export}"])
+        yield line(f"{kind}, weights", [(model / WEIGHTS_FILE).stat().st_size / 1e6], " MB")
+        for runtime, folder in (("Paddle", model), ("ONNX Runtime", export)):
+            yield line(f"in {runtime}", [_oarlock("latency", model=folder)["ms"]], " ms")
 
 
 def int8(bench: Bench) -> Iterator[str]:

@@ -21,8 +21,9 @@ _WITH_PEERS = ("resnet", "mobile", "bfloat16", "predictions", "int8", "feed", "p
 ROWS = {
     **{name: getattr(rows, name) for name in _WITH_PEERS},
     **{name: getattr(rows, name) for name in ("loop", "host", "scale", "classes", "startup")},
-    **{name: getattr(size_rows, name) for name in ("outputs", "images", "limits")},
+    **{name: getattr(size_rows, name) for name in ("outputs", "images")},
 }
+_ON_REQUEST = {"backbones": rows.backbones, "limits": size_rows.limits}
 _FOLDER = click.Path(exists=True, file_okay=False, path_type=Path)
 _FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 _VERSIONS = """
@@ -34,7 +35,9 @@ print(", ".join(f"{d.name} {d.version}" for n in sys.argv[1:] for d in m.distrib
 @click.command(help=__doc__)
 @click.option("--photos", type=_FOLDER, help="A folder of class folders. Else photos are made.")
 @click.option("--labels", type=_FILE, help="A CSV of image and label, for --photos.")
-@click.option("--row", "names", type=click.Choice(list(ROWS)), multiple=True, help="Else all but limits.")
+@click.option(
+    "--row", "names", type=click.Choice([*ROWS, *_ON_REQUEST]), multiple=True
+)
 @click.option("--repeats", type=click.IntRange(1), default=3, show_default=True)
 @click.option("--peers", type=_FOLDER, help="An environment with timm. Else .venv-peers is made.")
 @click.option("--device", type=click.Choice(["auto", "cpu", "gpu"]), default="auto")
@@ -49,7 +52,7 @@ def main(
 ) -> None:
     if labels and not photos:
         raise click.UsageError("--labels lists files in --photos, so give that too.")
-    names = names or tuple(name for name in ROWS if name != "limits")
+    names, every_row = names or tuple(ROWS), ROWS | _ON_REQUEST
     found = found_photos(photos.resolve(), labels) if photos else None
     python = peers_python(peers) if set(names) & set(_WITH_PEERS) else ""
     gpu = device == "gpu" or (device == "auto" and ask("on_oarlock", "gpus")["count"] > 0)
@@ -59,9 +62,9 @@ def main(
         click.echo(f"{len(found):,} {'photos' if photos else 'made photos'}; repeats {repeats}.\n")
         click.echo("| Work | Median (lowest to highest) |\n|---|---|")
         for name in names:
-            click.echo(f"| **{name}**: {ROWS[name].__doc__} | |")
+            click.echo(f"| **{name}**: {every_row[name].__doc__} | |")
             folder = Path(scratch, name)
-            for line in ROWS[name](rows.Bench(found, folder, python, gpu, repeats)):
+            for line in every_row[name](rows.Bench(found, folder, python, gpu, repeats)):
                 click.echo(line)
             shutil.rmtree(folder, ignore_errors=True)  # some rows make none
 

@@ -84,7 +84,9 @@ def _all_stages(title: str, folder: Path, data: dict[str, Any]) -> Iterator[str]
     yield line(f"{title}, memory", [max(run.anonymous_mb for run in runs)], " MB")
 
 
-def _noise_table(folder: Path, column: str, cells: list[str], held_out: int = 5_000) -> dict[str, Any]:
+def _noise_table(
+    folder: Path, column: str, cells: list[str], held_out: int = 5_000
+) -> dict[str, Any]:
     """Gives the `data` section. Each cell has one training image; val and test repeat the cells."""
     splits = ["train"] * len(cells) + ["val", "test"] * held_out
     noise = np.random.default_rng(0).integers(256, size=(len(splits), 8, 8, 3), dtype=np.uint8)

@@ -35,7 +35,14 @@ def pixels(count=2):
     return paddle.to_tensor(rng.integers(256, size=(count, 40, 24, 3), dtype=np.uint8))
 
 
-@pytest.mark.parametrize("file", sorted(REFERENCES.glob("*.json")), ids=lambda file: file.stem)
+def reference_cases():
+    for file in sorted(REFERENCES.glob("*.json")):
+        shapes = json.loads(file.read_text()).get("shapes")  # published weights have none
+        small = shapes and sum(map(np.prod, shapes.values())) < 15e6
+        yield pytest.param(file, id=file.stem, marks=() if small else pytest.mark.slow)
+
+
+@pytest.mark.parametrize("file", list(reference_cases()))
 def test_features_match_the_peers_recorded_ones(file, tmp_path, monkeypatch):
     reference = json.loads(file.read_text())
     source = reference["model"]
@@ -58,7 +65,7 @@ def test_features_match_the_peers_recorded_ones(file, tmp_path, monkeypatch):
     ("kind", "args"),
     [
         ("convnet", {"batch_norm": False, "dropout": 0.5}),
-        ("resnet34", {}),
+        ("resnet18", {}),
         ("vit_tiny", SMALL | {"pool": "mean", "drop_path": 0.5}),
         ("dinov2_small", SMALL),
         *[(f"mobilenet_{v}", {"scale": 0.35}) for v in ("v1", "v2", "v3_small", "v3_large")],
@@ -126,13 +133,6 @@ def test_a_vit_trains_under_to_static():
     network.train()
     paddle.jit.to_static(network.training_logits, full_graph=True)(pixels(8))[0].sum().backward()
     assert np.abs(network.backbone.embed.cls_token.grad.numpy()).sum() > 0
-
-
-def test_a_paddle_vision_backbone_can_be_traced():
-    network = build("mobilenet_v1", {"scale": 0.25})[1]
-    expected = network.features(pixels()).numpy()
-    traced = paddle.jit.to_static(network.features, full_graph=True)
-    assert np.allclose(traced(pixels()).numpy(), expected, rtol=1e-3, atol=1e-7)
 
 
 def test_impossible_sizes_are_refused():

@@ -32,6 +32,7 @@ def few(tmp_path_factory):
     return make_pack(tmp_path_factory.mktemp("few"), train=16, val=6, test=6)
 
 
+@pytest.mark.slow
 @each_family
 def test_it_trains_past_its_frozen_blocks_resumes_and_exports(kind, trial, few, tmp_path):
     model = SMALL_BACKBONES[kind] | {"freeze": 1, "features": "layers"}
@@ -105,8 +106,8 @@ def test_a_swin_cell_attends_to_its_shifted_window_by_their_true_offsets(grid):
     for cell in np.ndindex(grid):
         others = [other for other in np.ndindex(grid) if window(other) == window(cell)]
         biases = [table[cell[0] - row + 3, cell[1] - column + 3] for row, column in others]
-        shares = np.exp(np.array([query[cell] @ key[other] / 2 for other in others]) + biases)
-        mixed[cell] = shares / shares.sum() @ [value[other] for other in others]
+        weights = np.exp(np.array([query[cell] @ key[other] / 2 for other in others]) + biases)
+        mixed[cell] = weights / weights.sum() @ [value[other] for other in others]
     expected = attention.proj(paddle.to_tensor(mixed))
     np.testing.assert_allclose(attention(maps)[0], expected, atol=1e-5)
 

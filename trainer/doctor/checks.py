@@ -1,4 +1,4 @@
-"""What `oarlock doctor` tries. A check gives a line on what it saw, or raises CheckFailed."""
+"""What `oarlock doctor` tries. A check gives a line on what it saw, or raises UserError."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -17,12 +17,8 @@ from .trial import StopAfter, Trial
 _VIT = {"type": "vit_tiny", "args": {"width": 64, "depth": 2, "heads": 2, "patch_size": 4}}
 # At this size the first maps' pooling windows overlap, which is where an order of adding shows.
 _RESNET = {"type": "resnet18", "args": {}, "image_size": [16, 16]}
-_BRIEF: dict[str, Any] = {"epochs": 1, "batch_size": 35, "accum_steps": 1, "ema": None, "lr": 0.001}
+_SHORT: dict[str, Any] = {"epochs": 1, "batch_size": 35, "accum_steps": 1, "ema": None, "lr": 0.001}
 _DTYPES = ("float16", "bfloat16")
-
-
-class CheckFailed(UserError):
-    pass
 
 
 @dataclass(frozen=True)
@@ -36,7 +32,7 @@ def _learns(pack: Path, folder: Path, model: dict[str, Any] | None = None, **tra
     history = Trial(pack, folder, train, model or {}).run().history()
     first, last = history[0]["train_loss"], history[-1]["train_loss"]
     if not last < 0.9 * first:
-        raise CheckFailed(f"the loss went from {first:.3f} to {last:.3f}")
+        raise UserError(f"the loss went from {first:.3f} to {last:.3f}")
     return f"the loss fell from {first:.3f} to {last:.3f}"
 
 
@@ -66,7 +62,7 @@ def _casts(pack: Path, folder: Path, level: str, dtype: str) -> str:
     # At O1, Paddle 2.6 adds a product's bias in float32.
     seen = convolutions | products if level == "O2" else convolutions
     if seen != {dtype}:
-        raise CheckFailed(f"activations were {' and '.join(sorted(seen))}, not {dtype}")
+        raise UserError(f"activations were {' and '.join(sorted(seen))}, not {dtype}")
     return f"activations were {dtype}, and {learned}"
 
 
@@ -74,7 +70,7 @@ def _repeats(pack: Path, folder: Path, model: dict[str, Any] | None = None, **tr
     first = Trial(pack, folder / "a", train, model or {}, {"workers": 0}).run()
     second = Trial(pack, folder / "b", train, model or {}, {"workers": 2}).run()
     if first.outputs() != second.outputs():
-        raise CheckFailed("two runs gave different bytes")
+        raise UserError("two runs gave different bytes")
     return "two runs gave the same bytes"
 
 
@@ -83,7 +79,7 @@ def _resumes(pack: Path, folder: Path, **train: Any) -> str:
     with suppress(Interrupted):
         broken.run(StopAfter(3))
     if broken.outputs() or broken.run().outputs() != whole.outputs():
-        raise CheckFailed("a resumed run differs from an unbroken one")
+        raise UserError("a resumed run differs from an unbroken one")
     return "a resumed run gave the bytes of an unbroken one"
 
 
@@ -94,7 +90,7 @@ def _survives_overflow(pack: Path, folder: Path) -> str:
     metrics = Trial(pack, folder / "b").metrics()
     line = f"{metrics['skipped_updates']} of {metrics['updates']} updates were skipped"
     if not 0 < metrics["skipped_updates"] < metrics["updates"]:
-        raise CheckFailed(line)
+        raise UserError(line)
     return f"{line}, and a resume changed nothing"
 
 
@@ -107,7 +103,7 @@ def _two_match_one(pack: Path, folder: Path) -> str:
     gap = max(abs(ours["train_loss"] - theirs["train_loss"]) for ours, theirs in pairs)
     line = f"the loss of two at batch 4 differs from that of one at batch 8 by {gap:.1g}"
     if not gap < 0.005:  # room for TF32
-        raise CheckFailed(line)
+        raise UserError(line)
     return line
 
 
@@ -127,7 +123,7 @@ CHECKS = [
         Check(
             f"repeat {name} {dtype}",
             1,
-            partial(_repeats, model=model, amp=_amp("O1", dtype), **_BRIEF),
+            partial(_repeats, model=model, amp=_amp("O1", dtype), **_SHORT),
         )
         for name, model in (("ResNet", _RESNET), ("ViT", _VIT))
         for dtype in _DTYPES
