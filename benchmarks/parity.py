@@ -74,9 +74,7 @@ def write_reference(model: str, size: list[int], answer: dict[str, Any]) -> None
 @click.option("--photos", type=click.Path(exists=True, path_type=Path), help="A folder of photos.")
 @click.option("--write-references", is_flag=True, help="Renew tests/models/references.")
 @click.option("--only", default="", help="Only the weights whose names hold this pattern.")
-@click.option(
-    "--also", multiple=True, type=(str, int, int), help="WEIGHTS HEIGHT WIDTH to add."
-)
+@click.option("--also", multiple=True, type=(str, int, int), help="WEIGHTS HEIGHT WIDTH to add.")
 def main(
     peers: str, photos: Path | None, write_references: bool, only: str, also: tuple[Any, ...]
 ) -> None:

@@ -35,9 +35,7 @@ print(", ".join(f"{d.name} {d.version}" for n in sys.argv[1:] for d in m.distrib
 @click.command(help=__doc__)
 @click.option("--photos", type=_FOLDER, help="A folder of class folders. Else photos are made.")
 @click.option("--labels", type=_FILE, help="A CSV of image and label, for --photos.")
-@click.option(
-    "--row", "names", type=click.Choice([*ROWS, *_ON_REQUEST]), multiple=True
-)
+@click.option("--row", "names", type=click.Choice([*ROWS, *_ON_REQUEST]), multiple=True)
 @click.option("--repeats", type=click.IntRange(1), default=3, show_default=True)
 @click.option("--peers", type=_FOLDER, help="An environment with timm. Else .venv-peers is made.")
 @click.option("--device", type=click.Choice(["auto", "cpu", "gpu"]), default="auto")
