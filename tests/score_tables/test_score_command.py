@@ -7,8 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from trainer.cli.main import main
+from trainer.cli.score import pair_images
 from trainer.core.errors import UserError
-from trainer.score_tables.matching import pair_images
 
 
 @pytest.fixture
@@ -16,8 +16,8 @@ def run(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
     def scored(labels, predictions, *options):
-        Path("labels.csv").write_text(labels.replace(" ", "\n"))
-        Path("given.csv").write_text(predictions.replace(" ", "\n"))
+        Path("labels.csv").write_text(labels.replace(" ", "\n"), "utf-8")
+        Path("given.csv").write_text(predictions.replace(" ", "\n"), "utf-8")
         args = ["score", "labels.csv", "given.csv", *options]
         result = CliRunner().invoke(main, args, catch_exceptions=False)
         return result.stderr if result.exit_code else json.loads(result.stdout)
@@ -102,7 +102,7 @@ def test_each_label_finds_its_own_prediction_wherever_predict_ran(names, folder,
     assert [order[position] for position in pairs] == names
 
 
-def test_a_doubtful_pair_is_refused():
+def test_an_ambiguous_pair_is_refused():
     with pytest.raises(UserError, match="fits 2 predictions"):
         pair_images(["1"], ["cat/1.jpg", "dog/1.jpg"])
     with pytest.raises(UserError, match="fits both"):
@@ -131,3 +131,29 @@ def test_one_hot_columns_and_a_class_called_minus_one_are_scored(run):
     given = "image,label=-1,label=1 a,.9,.1 b,.8,.2 c,.3,.7"
     assert run("image,label a,-1 b,1 c,1", given)["acc1"] == 66.6667
     assert run("image,-1,1 a,1,0 b,0,1 c,0,1", given, "--label", "-1,1")["acc1"] == 66.6667
+
+
+def test_a_class_called_na_counts_where_the_predictions_name_it(run):
+    labels = "image,label a,EU b,NA c,NA d,"
+    assert run(labels, "image,label a,EU b,NA c,EU d,EU")["acc1"] == 66.6667
+    assert run(labels, "image,label a,EU b,EU c,EU d,EU")["acc1"] == 100
+
+
+def test_a_photo_that_predict_could_not_read_has_no_prediction(run):
+    given = "image,label,confidence,attributes,error a,cat,.9,, b,,,,damaged c,cat,.8,,"
+    tables = "image,label a,cat b,dog c,dog", given
+    assert "1 of 3 images have no prediction: b" in run(*tables)
+    assert run(*tables, "--skip-missing").items() >= {"n": 2, "acc1": 50}.items()
+
+
+def test_a_slip_in_another_split_does_not_stop_it(run):
+    labels = "image,hat,split a,1,test b,0,test c,maybe,train"
+    assert run(labels, "image,hat a,.9 b,.1")["ma"] == 100
+
+
+def test_labels_in_another_encoding_name_the_option_that_reads_them(run):
+    run("", "image,label a,Café b,tea")
+    Path("western.csv").write_bytes("image,label\na,Café\nb,Café\n".encode("cp1252"))
+    args = ["score", "western.csv", "given.csv"]
+    assert "--encoding" in CliRunner().invoke(main, args).stderr
+    assert '"acc1": 50' in CliRunner().invoke(main, [*args, "--encoding", "cp1252"]).stdout

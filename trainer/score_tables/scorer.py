@@ -1,28 +1,102 @@
-"""Scoring any system's predictions against labels, row for row, by evaluate's formulas."""
+"""Scoring any system's predictions by evaluate's formulas, on labels read as prepare reads them."""
 
+import sys
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
+from ..core.console import printable
 from ..core.errors import UserError, listed
+from ..core.files import from_cell
 from ..core.labels import UNKNOWN, Attribute, LabelSpace
 from ..ingest.config import DataParams
 from ..ingest.findings import Audit
 from ..ingest.labels import tags
-from ..ingest.labels.columns import Labelling, read_labels
+from ..ingest.labels.columns import read_labels
+from ..ingest.labels.from_tables import one_hot_class
+from ..ingest.labels.kinds import guessed_kind, only_one_and_minus_one
 from ..ingest.labels.layout import is_row_number
+from ..ingest.labels.locate import BadRow
 from ..ingest.listing import Column, Entry, Listing
 from ..scoring.attributes import attribute_scores, unscorable
 from ..scoring.classes import class_scores
-from ..scoring.outcome import Outcome, judge
+from ..scoring.outcome import judge
 from ..serving.prediction_table import ATTRIBUTE_PREFIX, CLASS_PREFIX, found_names
 from ..tables import cells
-from .sheet import Sheet, probability
+from ..tables.read import read_table
+from ..tables.table import Row, Table
+from ..tables.textfile import NotText
+
+
+def note(text: str) -> None:
+    print(printable(text), file=sys.stderr)
+
+
+def probability(text: str) -> float:
+    """A number, or 1 and 0 for yes and no. NaN for anything else."""
+    try:
+        return float(text.replace(",", "."))
+    except ValueError:
+        answer = cells.yes_no(text)
+        return np.nan if answer is None else float(answer)
 
 
 @dataclass(frozen=True)
-class _Scored:
+class Sheet:
+    """A table held in memory."""
+
+    table: Table
+    rows: list[Row]
+
+    @staticmethod
+    def read(
+        path: Path, image: str = "image", skip_ragged: bool = False, encoding: str = "utf-8"
+    ) -> "Sheet":
+        try:
+            table = read_table(path, (image,), encoding=encoding)
+            rows = list(table.rows())
+        except NotText as error:
+            raise error.replace(hint="Save it as UTF-8; for the labels, give --encoding.") from None
+        if not skip_ragged and (row := next((row for row in rows if row.fault), None)):
+            raise UserError(f"{row.fault}.", key=table.place(row.line))
+        for text in table.notes:
+            note(text)
+        return Sheet(table, [row for row in rows if not row.fault])
+
+    @property
+    def from_predict(self) -> bool:
+        prefixed = any(name.startswith(ATTRIBUTE_PREFIX) for name in self.table.columns)
+        return prefixed or {"confidence", "attributes"} <= set(self.table.columns)
+
+    def texts(self, column: int) -> list[str]:
+        return [_text(row.cells[column]) for row in self.rows]
+
+    def probabilities(self, column: int) -> np.ndarray:
+        """float64 [rows]."""
+        texts = [cells.text(row.cells[column]) for row in self.rows]
+        numbers = np.array(list(map(probability, texts)), np.float64)
+        for row in np.flatnonzero(~((numbers >= 0) & (numbers <= 1))):
+            raise UserError(
+                f"'{texts[row][:40]}' under '{self.table.columns[column]}' is not a probability "
+                "from 0 to 1. Turn logits and percentages into probabilities first.",
+                key=self.table.place(self.rows[row].line),
+            )
+        return numbers
+
+
+def _text(cell: object) -> str:
+    if isinstance(cell, dict) and "path" in cell:  # an embedded image, with its name
+        cell = cell["path"]
+    try:
+        return from_cell(tags.cell_text(cell))
+    except tags.Nested:
+        return cells.text(cell)
+
+
+class _Scored(NamedTuple):
     """One attribute, or the class."""
 
     attribute: Attribute
@@ -31,26 +105,29 @@ class _Scored:
 
 
 class Scorer:
-    """`labels` and `predictions` have the same images in the same order."""
+    """`given` has a prediction for each of `rows` of `labels`. `taken` are no attributes."""
 
-    def __init__(self, labels: Sheet, predictions: Sheet, minus_one: str, ignore: set[str]) -> None:
-        self.labels, self.predictions, self.minus_one = labels, predictions, minus_one
-        self.notes: list[str] = []
-        columns = predictions.table.columns
-        self.from_predict = any(name.startswith(ATTRIBUTE_PREFIX) for name in columns)
-        self.from_predict |= {"confidence", "attributes"} <= set(columns)
-        ignored = set(map(cells.column_key, ignore))
-        self.outputs = {  # the columns that may hold an attribute, by its name
+    def __init__(
+        self, labels: Sheet, rows: list[int], given: Sheet, minus_one: str, taken: list[str]
+    ) -> None:
+        self.labels, self.rows, self.given, self.minus_one = labels, rows, given, minus_one
+        self._no_tag: np.ndarray | None = None  # the labels of a tag that no row has
+        ignored, plain = (
+            {"image", "label", "split", *map(cells.column_key, taken)},
+            not given.from_predict,
+        )
+        self.outputs = {  # the predictions' columns that may hold an attribute, until it is found
             name.removeprefix(ATTRIBUTE_PREFIX): position
-            for position, name in enumerate(columns)
+            for position, name in enumerate(given.table.columns)
             if name.startswith(ATTRIBUTE_PREFIX)
-            or not (self.from_predict or is_row_number(name) or name.startswith(CLASS_PREFIX))
+            or (plain and not is_row_number(name) and not name.startswith(CLASS_PREFIX))
             if cells.column_key(name.partition("=")[0]) not in ignored
         }
 
     def class_scores(self, label: str | None) -> dict[str, float]:
-        table = self.predictions.table
-        name = label or "label"
+        table = self.given.table
+        one_hot = label and "," in label and self.labels.table.find(label) is None
+        name = "label" if one_hot or not label else label
         by_class = {
             column.removeprefix(prefix): position
             for prefix in (CLASS_PREFIX, f"{name}=")
@@ -58,177 +135,196 @@ class Scorer:
             if column.startswith(prefix)
         }
         own = next((p for p in (table.find(name), table.find("label")) if p is not None), None)
-        if not by_class and (own is None or not any(self.predictions.texts(own))):
+        if not by_class and (own is None or not any(self.given.texts(own))):
             if label:
-                raise UserError(f"--label: {table.path} has no classes under '{label}' or 'label'.")
+                raise UserError(f"--label: {table.path} has no classes under '{name}' or 'label'.")
             return {}
         if label is None and self.labels.table.find(name) is None:
-            self.notes.append("The class is not scored. Name its column with --label.")
+            note("The class is not scored. Name its column with --label.")
             return {}
-        column = self.labels.table.column(name, "--label")
-        if own is not None and not by_class and self._holds_probabilities(column, own):
+        if label and one_hot:
+            texts = self._one_hot(label.split(","))
+        else:
+            texts = self.labels.texts(self.labels.table.column(name, "--label"))
+        if own is not None and not by_class and self._holds_probabilities(texts, own):
             self.outputs[name] = own  # of a yes/no label, so it is a binary attribute
             return {}
-        scored = self._named_values(column, by_class, own)
+        texts = [text if (one := tags.one_label(text)) is None else one for text in texts]
+        scored = self._named_values(name, texts, by_class, own, is_class=True)
         space = LabelSpace(scored.attribute.values)
         scores = class_scores(judge(space, scored.truth[:, None], scored.probabilities))
         return {key: value for key, value in scores.items() if by_class or key == "acc1"}
 
     def attribute_scores(self, threshold: float | None) -> dict[str, float]:
         """With no threshold, predict's own decisions are scored."""
-        left = dict(self.outputs)
-        parts = [
-            part for c in range(len(self.labels.table.columns)) if (part := self._part(c, left))
-        ]
-        if left:
-            parts += self._tags(left)
-        if left:
-            self.notes.append(f"No labels for, and not scored: {listed(left)}.")
+        titles = self.labels.table.columns
+        columns = [(title, self.labels.texts(n)) for n, title in enumerate(titles) if self.outputs]
+        parts = [part for column in columns for part in self._named_by_column(*column)]
+        parts += [part for column in columns for part in self._named_in_cells(*column)]
+        if self._no_tag is not None and self.given.from_predict:  # no row has the other tags
+            parts += [self._binary(n, self._no_tag) for n in list(self.outputs) if "=" not in n]
+        if self.outputs:
+            note(f"No labels for, and not scored: {listed(self.outputs)}.")
         if not parts:
             return {}
         space = LabelSpace((), tuple(part.attribute for part in parts))
-        if not self.from_predict:
-            self.notes.append(f"Attributes: {listed((a.name for a in space.attributes), 30)}.")
         truth = np.stack([np.full_like(parts[0].truth, UNKNOWN), *(p.truth for p in parts)], axis=1)
         probabilities = np.concatenate([part.probabilities for part in parts], axis=1)
         outcome = judge(space, truth, probabilities, 0.5 if threshold is None else threshold)
-        decided = self._as_predicted(outcome)
+        decided = outcome.found.copy()
+        if self.given.from_predict and (column := self.given.table.find("attributes")) is not None:
+            named = [set(found_names(row.cells[column])) for row in self.given.rows]
+            for span in space.binary:
+                decided[:, span.start] = [space.attribute_names[span.start] in n for n in named]
+        elif threshold is None:
+            raise UserError("--threshold predicted needs a table that `oarlock predict` wrote.")
+        else:
+            note(f"Attributes: {listed((a.name for a in space.attributes), 30)}.")
         if threshold is None:
-            if decided is None:
-                raise UserError("--threshold predicted needs a table that `oarlock predict` wrote.")
-            outcome = decided
-        elif decided and (decided.found != outcome.found).any():
-            self.notes.append(
+            outcome = replace(outcome, found=decided)
+        elif (decided != outcome.found).any():
+            note(
                 f"This scores at {threshold}, and predict used other thresholds. "
                 "Add --threshold predicted to score its own decisions."
             )
         if names := unscorable(outcome):
-            self.notes.append(f"Left out of ma and map, lacking a yes or a no: {listed(names)}.")
+            note(f"Left out of ma and map, lacking a yes or a no: {listed(names)}.")
         return attribute_scores(outcome)
 
-    def _part(self, column: int, left: dict[str, int]) -> _Scored | None:
-        """The attribute in one label column. The outputs that it uses are taken from `left`."""
-        key = cells.column_key(self.labels.table.columns[column])
+    def _one_hot(self, names: list[str]) -> list[str]:
+        columns = {name.strip(): self.labels.table.column(name, "--label") for name in names}
+        classes = []
+        for row in self.labels.rows:
+            try:
+                classes.append(one_hot_class(row, columns, cells.UNKNOWN_WORDS))
+            except BadRow as bad:
+                raise UserError(f"{bad.args[1]}.", key=self.labels.table.place(row.line)) from None
+        return classes
+
+    def _named_by_column(self, title: str, texts: list[str]) -> list[_Scored]:
+        """One label column's attribute, where the predictions have `title` or `title=VALUE`."""
+        key = cells.column_key(title)
         by_value = {
-            name[at + 1 :]: left.pop(name)
-            for name in list(left)
+            name[at + 1 :]: self.outputs.pop(name)
+            for name in list(self.outputs)
             for at, sign in enumerate(name)
             if sign == "=" and cells.column_key(name[:at]) == key
         }
         if by_value:
-            return self._named_values(column, by_value, None)
-        name = next((name for name in left if cells.column_key(name) == key), None)
+            return [self._named_values(title, texts, by_value, None)]
+        name = next((name for name in self.outputs if cells.column_key(name) == key), None)
         if name is None:
-            return None
-        own = left.pop(name)
-        yes_no = all(
-            cells.is_unknown(text) or cells.yes_no(text) is not None
-            for text in set(self.labels.texts(column))
+            return []
+        column = _column(title, texts)
+        ticks = guessed_kind(column, cells.UNKNOWN_WORDS) == "ticks"
+        yes_no = ticks or all(
+            cells.is_unknown(t) or cells.yes_no(t) is not None for t in set(texts)
         )
-        if not (yes_no or self.from_predict or self._holds_probabilities(column, own)):
-            return self._named_values(column, {}, own)
-        return self._binary(name, self._read(column, "binary").labels[:, 1], own)
+        if (
+            yes_no
+            or self.given.from_predict
+            or self._holds_probabilities(texts, self.outputs[name])
+        ):
+            return [self._binary(name, self._read(column, "ticks" if ticks else "binary")[1][:, 0])]
+        return [self._named_values(title, texts, {}, self.outputs.pop(name))]
 
-    def _holds_probabilities(self, column: int, own: int) -> bool:
+    def _named_in_cells(self, title: str, texts: list[str]) -> list[_Scored]:
+        """The tags, or the places of the vectors, in one label column that the predictions name."""
+        if not self.outputs:
+            return []
+        column, wanted = _column(title, texts), {cells.key(name): name for name in self.outputs}
+        if (kind := guessed_kind(column, cells.UNKNOWN_WORDS)) == "vector":
+            is_wanted = any(name.startswith(cells.key(f"{title}_")) for name in wanted)
+        elif tags.looks_like_tags(title, column.texts) or tags.joining_mark(column.texts):
+            kind, between = "tags", tags.separator(column.texts)
+            every = (tag for text in column.texts for tag in tags.tags_in(text, between))
+            is_wanted = not wanted.keys().isdisjoint(map(cells.key, every))
+        else:
+            is_wanted = False
+        if not is_wanted:  # free text may pass for more tags than the limit allows
+            return []
+        attributes, labels = self._read(column, kind)
+        if kind == "tags":
+            self._no_tag = np.minimum(labels[:, 0], 0)
+        keys = np.array([cells.key(attribute.name) for attribute in attributes])
+        found = (key for key in wanted if key in keys)
+        return [self._binary(wanted[key], labels[:, keys == key].max(axis=1)) for key in found]
+
+    def _holds_probabilities(self, texts: list[str], own: int) -> bool:
         """Whether the predictions have fractions that are not simply the labels' values."""
-        named = set(map(cells.key, set(self.labels.texts(column))))
-        fractions = {t for t in set(self.predictions.texts(own)) if probability(t) % 1 > 0}
-        return bool(fractions) and not named & set(map(cells.key, fractions))
+        fractions = {cells.key(t) for t in set(self.given.texts(own)) if probability(t) % 1 > 0}
+        return bool(fractions) and fractions.isdisjoint(map(cells.key, set(texts)))
 
-    def _tags(self, left: dict[str, int]) -> list[_Scored]:
-        """The outputs that stand among the tags of a label column."""
-        parts, absent = [], None
-        for column, title in enumerate(self.labels.table.columns):
-            texts = set(self.labels.texts(column))
-            if not (tags.looks_like_tags(title, texts) or tags.joining_mark(texts)):
-                continue
-            between = tags.separator(texts)
-            seen = {cells.key(tag) for text in texts for tag in tags.tags_in(text, between)}
-            if not (names := [name for name in left if cells.key(name) in seen]):
-                continue
-            read = self._read(column, "tags")
-            absent = np.minimum(read.labels[:, 1], 0)
-            keys = [cells.key(attribute.name) for attribute in read.space.attributes]
-            for name in names:
-                truth = read.labels[:, 1:][:, [key == cells.key(name) for key in keys]].max(axis=1)
-                parts.append(self._binary(name, truth, left.pop(name)))
-        if absent is not None and self.from_predict:  # the rest are tags that no row here has
-            parts += [self._binary(n, absent, left.pop(n)) for n in list(left) if "=" not in n]
-        return parts
+    def _binary(self, name: str, truth: np.ndarray) -> _Scored:
+        probabilities = self.given.probabilities(self.outputs.pop(name))
+        return _Scored(Attribute(name), truth, probabilities[:, None])
 
-    def _binary(self, name: str, truth: np.ndarray, own: int) -> _Scored:
-        return _Scored(Attribute(name), truth, self.predictions.probabilities(own)[:, None])
-
-    def _named_values(self, column: int, by_value: dict[str, int], own: int | None) -> _Scored:
+    def _named_values(
+        self,
+        title: str,
+        texts: list[str],
+        by_value: dict[str, int],
+        own: int | None,
+        is_class: bool = False,
+    ) -> _Scored:
         """From a probability for each value, or else from the column `own` of chosen values."""
-        title = self.labels.table.columns[column]
-        read = self._read(column, "values", by_value)
-        chosen = (
-            [] if by_value or own is None else list(map(cells.value, self.predictions.texts(own)))
-        )
+        chosen = [] if by_value or own is None else list(map(cells.value, self.given.texts(own)))
         if "" in chosen:
-            place = self.predictions.table.place(self.predictions.rows[chosen.index("")].line)
-            raise UserError(f"{place}: the prediction for '{title}' is blank. Fill it in.")
+            place = self.given.table.place(self.given.rows[chosen.index("")].line)
+            raise UserError(f"the prediction for '{title}' is blank. Fill it in.", key=place)
         values = list(by_value or dict.fromkeys(chosen))
-        positions = _positions(read.space.attributes[0].values, values)
-        offered = len(by_value or set(chosen))
-        if positions and offered > 1 and min(positions) >= offered:
+        offered, kept = len(values), values if is_class else by_value
+        (attribute,), labels = self._read(_column(title, texts), "values", kept)
+        used = np.setdiff1d(labels, UNKNOWN)
+        positions = np.full(len(attribute.values) + 1, UNKNOWN, np.int32)
+        positions[used] = _positions([attribute.values[code] for code in used], values)
+        if len(used) and 1 < offered <= positions[used].min():
             raise UserError(
                 f"'{title}' holds {listed(values[offered:], 3)} in the labels, and "
                 f"{listed(values[:offered], 3)} in the predictions. Use the same names in both."
             )
-        if by_value:
-            given = np.zeros((len(read.labels), len(values)))
-            for number, position in enumerate(by_value.values()):
-                given[:, number] = self.predictions.probabilities(position)
-        else:
-            numbers = {value: number for number, value in enumerate(values)}
-            given = np.zeros((len(read.labels), len(values)), np.uint8)
-            given[np.arange(len(chosen)), [numbers[value] for value in chosen]] = 1
-        truth = np.array([*positions, UNKNOWN], np.int32)[read.labels[:, 1]]
-        return _Scored(Attribute(title, tuple(values)), truth, given)
+        given = np.zeros((len(labels), len(values)), np.float64 if by_value else np.uint8)
+        for number, position in enumerate(by_value.values()):
+            given[:, number] = self.given.probabilities(position)
+        given[np.arange(len(chosen)), _positions(chosen, values)] = 1
+        return _Scored(Attribute(title, tuple(values)), positions[labels[:, 0]], given)
 
-    def _read(self, column: int, kind: str, kept: Iterable[str] = ()) -> Labelling:
-        """One label column, read as prepare reads it. A value in `kept` is never unknown."""
-        table, texts = self.labels.table, Column(self.labels.table.columns[column])
-        for text in self.labels.texts(column):
-            texts.append(text)
+    def _read(
+        self, column: Column, kind: str, kept: Iterable[str] = ()
+    ) -> tuple[Sequence[Attribute], np.ndarray]:
+        """A column's attributes, and the scored rows' labels. `kept` values are never unknown."""
+        table, unknown = self.labels.table, {*cells.UNKNOWN_WORDS} - set(map(cells.key, kept))
+        unstated = self.minus_one == "auto" and table.format not in ("celeba", "paddleclas")
+        if unstated and "-1" in unknown and only_one_and_minus_one(column):
+            raise UserError(
+                f"Only 1 and -1 stand in the column '{column.name}', so -1 could mean absent or "
+                "unknown. Say which with --minus-one."
+            )
         entries = [Entry("", "", None)] * len(self.labels.rows)
-        listing = Listing(table.path, None, [texts], entries, format=table.format)
-        asked = {
-            "kinds": {texts.name: kind},
-            "minus_one": self.minus_one,
-            "match_case": True,
-            "unknown": sorted(set(cells.UNKNOWN_WORDS) - set(map(cells.key, kept))),
-        }
-        try:
-            read = read_labels(listing, DataParams.model_validate(asked), None, Audit())
-        except UserError as error:
-            raise UserError(str(error).replace("data.minus_one", "--minus-one")) from None
-        if read.faults:
-            row, fault = next(iter(read.faults.items()))
+        listing = Listing(table.path, None, [column], entries, format=table.format)
+        asked = {"kinds": {column.name: kind}, "minus_one": self.minus_one, "match_case": True}
+        params = DataParams.model_validate({**asked, "unknown": sorted(unknown)})
+        read = read_labels(listing, params, None, Audit())
+        for row in filter(read.faults.__contains__, self.rows):
+            fault = read.faults[row].partition("; if")[0]  # the rest is advice on params.yaml
             place = table.place(self.labels.rows[row].line)
-            raise UserError(f"{place}: {fault.partition('; if')[0]}. Write 1, 0 or a blank.")
-        return read
+            raise UserError(f"{fault}. Write 1, 0 or a blank.", key=place)
+        return read.space.attributes, read.labels[self.rows, 1:]
 
-    def _as_predicted(self, outcome: Outcome) -> Outcome | None:
-        """The outcome with the binary decisions of predict's `attributes` column."""
-        column = self.predictions.table.find("attributes") if self.from_predict else None
-        if column is None:
-            return None
-        named = [set(found_names(cell)) for cell in self.predictions.cells(column)]
-        found = outcome.found.copy()
-        for span in outcome.space.binary:
-            found[:, span.start] = [outcome.space.attribute_names[span.start] in n for n in named]
-        return replace(outcome, found=found)
+
+def _column(title: str, texts: list[str]) -> Column:
+    column = Column(title)
+    for text in texts:
+        column.append(text)
+    return column
 
 
 def _positions(names: Sequence[str], values: list[str]) -> list[int]:
     """Where each name stands in `values`, whatever its letter case. New ones are appended."""
     exact = {cells.value(value): number for number, value in enumerate(values)}
     folded = {cells.key(value): number for number, value in enumerate(values)}
-    for name in names:
-        if cells.key(name) not in folded:
+    for name in dict.fromkeys(names):
+        if name not in exact and cells.key(name) not in folded:
             folded[cells.key(name)] = len(values)
             values.append(name)
-    return [exact.get(name, folded[cells.key(name)]) for name in names]
+    return [exact[name] if name in exact else folded[cells.key(name)] for name in names]

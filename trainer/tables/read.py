@@ -70,7 +70,7 @@ def read_table(
         return read_pa100k(path)
     if format == "cvat" or (format == "auto" and path.suffix.lower() == ".xml"):
         return read_cvat(path)
-    text = TextFile(path, "utf-8" if encoding == "auto" else encoding)
+    text = TextFile(path, encoding)
     if format == "auto":
         format = _text_format(text)
     if format in _TEXT_READERS:
