@@ -17,7 +17,7 @@ from tests.support.made_project import MIXED, evaluate, made_labels, made_logits
 from trainer.compare.comparison import compare_predictions
 from trainer.core.errors import UserError
 from trainer.core.labels import LabelSpace
-from trainer.reporting.curves import class_curves
+from trainer.reporting.charts import class_curves
 from trainer.scoring import blocks
 from trainer.scoring.headline import headline
 from trainer.scoring.outcome import outcome_of

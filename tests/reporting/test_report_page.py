@@ -16,9 +16,9 @@ from trainer.core.labels import Attribute, LabelSpace
 from trainer.reporting.config import ReportParams
 from trainer.reporting.job import write_report
 from trainer.reporting.markdown import literal
-from trainer.reporting.mistakes import galleries
-from trainer.reporting.overview import majority_scores
+from trainer.reporting.page import galleries
 from trainer.reporting.results import read_results
+from trainer.reporting.summary import majority_scores
 
 SECTIONS = {"data": {"path": "/home/someone/photos"}, "evaluate": {"threshold": 0.5}}
 NAMES = ("<script>", '"><b>bold</b>', "$x^$", "猫", "قطة", "{{ 7 * 7 }}", "long" * 40)
@@ -88,6 +88,7 @@ def test_in_a_browser_names_stay_text_and_the_page_fits_a_phone(open_report):
         assert page.evaluate("document.documentElement.scrollWidth") <= width
 
 
+@pytest.mark.slow
 def test_at_1000_classes_the_page_is_small_and_sorts_and_filters(open_report):
     space, rng = LabelSpace(tuple(f"class {i}" for i in range(1000))), np.random.default_rng(0)
     labels = made_labels(space, 4000, rng)
@@ -108,11 +109,12 @@ def test_at_1000_classes_the_page_is_small_and_sorts_and_filters(open_report):
     assert column(page, 6) == ["class 999\xa0×30"]
 
 
+@pytest.mark.slow
 def test_another_process_and_matplotlibrc_give_the_same_bytes_with_no_paddle(tmp_path):
     first = report(AWKWARD)
     Path("matplotlibrc").write_text("axes.facecolor: red\nlines.solid_capstyle: round\n")
     code = (
-        "import sys; from trainer.reporting.job import *; import trainer.compare.comparison;"
+        f"import sys; from {write_report.__module__} import *;"
         f"write_report(ReportParams(), {SECTIONS}); assert 'paddle' not in sys.modules"
     )
     env = os.environ | {"PYTHONPATH": str(Path(__file__).parents[2])}
@@ -192,7 +194,14 @@ def test_with_no_pictures_asked_for_no_image_is_in_the_page():
     assert "<img" not in written()[0]
 
 
-def test_a_missing_input_gets_the_mend():
+def test_a_projects_own_template_and_style_take_the_place_of_ours():
+    write_text(Path("plugins/report/templates/audit.html"), "{{ findings[0].name }} is mine")
+    write_text(Path("plugins/report/templates/page.css"), "a > b {}")
+    page, _ = report(LabelSpace(MIXED.classes), 30, 0)
+    assert "unreadable is mine" in page and "<style>a > b {}</style>" in page
+
+
+def test_a_missing_input_gets_a_hint():
     with pytest.raises(UserError, match=r"metrics.eval.json is missing. Run `dvc repro`"):
         write_report(ReportParams(), SECTIONS)
 

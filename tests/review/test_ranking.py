@@ -11,11 +11,11 @@ from tests.support.made_project import write_pack
 from trainer.core.errors import UserError
 from trainer.core.labels import Attribute, LabelSpace
 from trainer.models.config import ModelParams
-from trainer.review import doubt
+from trainer.reporting.pictures import nearest
 from trainer.review.apply import apply_decisions
 from trainer.review.backbone import choose_backbone
+from trainer.review.doubt import _fit, cross_validate, make_folds, standardised
 from trainer.review.job import write_review
-from trainer.review.page import nearest
 
 
 @pytest.fixture(autouse=True)
@@ -64,8 +64,8 @@ def test_the_changed_cells_of_every_split_and_column_come_first(tmp_path):
 
 def test_each_head_is_the_discriminant_of_the_other_folds():
     labels = np.arange(90) % 3
-    features, folds = doubt.standardised(blobs(labels)), np.arange(90) // 18
-    scores = doubt._fit(features, labels, folds, 3).scores(features, folds)
+    features, folds = standardised(blobs(labels)), np.arange(90) // 18
+    scores = _fit(features, labels, folds, 3).scores(features, folds)
     x, y = features[18:], labels[18:]
     means = np.stack([x[y == k].mean(axis=0) for k in range(3)])
     inverse = np.linalg.inv(np.cov((x - means[y]).T, bias=True) + 0.5 * np.eye(12))
@@ -75,15 +75,15 @@ def test_each_head_is_the_discriminant_of_the_other_folds():
 
 
 @given(st.lists(st.tuples(st.integers(0, 4), st.integers(0, 15)), min_size=1, max_size=40))
-def test_a_cluster_shares_a_fold_and_any_labels_get_finite_doubts(rows):
+def test_a_cluster_shares_a_fold_and_any_labels_get_finite_scores(rows):
     labels, clusters = np.array(rows).T
-    folds = doubt.make_folds(labels, clusters)
+    folds = make_folds(labels, clusters)
     assert all(len(set(folds[clusters == cluster])) == 1 for cluster in clusters)
-    doubts = doubt.doubt_labels(doubt.standardised(blobs(labels)), labels, clusters)
-    assert doubts.judged.tolist() == [
+    fit = cross_validate(standardised(blobs(labels)), labels, clusters)
+    assert fit.judged.tolist() == [
         (folds[labels == y] != f).any() for y, f in zip(labels, folds, strict=True)
     ]
-    assert np.isfinite(doubts.log_given).all() and set(doubts.suggested) <= set(labels)
+    assert np.isfinite(fit.log_given).all() and set(fit.suggested) <= set(labels)
 
 
 def test_a_group_cannot_vouch_for_itself_and_a_lone_label_is_not_flagged(tmp_path):
@@ -107,8 +107,12 @@ def test_one_kind_of_image_under_two_names_is_named(tmp_path):
 
 def test_similar_photos_are_those_of_scikit_learn():
     features = blobs(np.arange(150) % 3)
-    expected = NearestNeighbors(n_neighbors=5, metric="cosine").fit(features).kneighbors()[1]
-    assert nearest(features, np.arange(150), 150) == expected.tolist()
+    queries, pool = features[:70], features[70:]
+    distances, expected = NearestNeighbors(metric="cosine").fit(pool).kneighbors(queries, 5)
+    positions, cosines = nearest(queries, pool, 5)
+    assert positions.tolist() == expected.tolist()
+    np.testing.assert_allclose(cosines, 1 - distances, atol=1e-5)
+    assert nearest(queries, pool[:2], 5)[0].shape == (70, 2)
 
 
 def test_the_backbone_is_pretrained_whatever_the_project_trains():
@@ -118,7 +122,7 @@ def test_the_backbone_is_pretrained_whatever_the_project_trains():
     assert choose_backbone(probe, pack, None, 98) == probe
     larger = choose_backbone(probe, pack, None, 168)
     assert (larger.pretrained, larger.image_size) == ("a/b", [168, 168])
-    with pytest.raises(UserError, match=r"^--pretrained: 'resnet' is neither"):
+    with pytest.raises(UserError, match=r"^--pretrained: .*'resnet' is neither"):
         choose_backbone(probe, pack, "resnet", None)
 
 

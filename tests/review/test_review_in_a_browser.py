@@ -2,6 +2,7 @@ import json
 import shutil
 
 import numpy as np
+import pytest
 
 from tests.support.made_data import Packed
 from tests.support.made_project import write_pack
@@ -20,6 +21,7 @@ def saved(page, file):
     return file
 
 
+@pytest.mark.slow
 def test_ten_suspects_decided_by_keyboard_survive_a_reload_and_reach_the_pack(
     tmp_path, trial, open_page
 ):

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import click
 
+from ..core import paths
 from ..core.console import printable
 from ..core.errors import UserError, listed
 from ..core.places import find_project
@@ -21,7 +22,7 @@ _PATH = click.Path(path_type=Path, resolve_path=True)
 def review(
     out: Path | None, saved: Path | None, pretrained: str | None, size: int | None, top: int | None
 ) -> None:
-    """Rank every label by doubt, and write a page on which to keep, change or drop each.
+    """Find the labels that are likely wrong, and write a page to keep, change or drop each.
 
     The page saves a file; --apply merges that into curation/corrections.csv.
     """
@@ -43,9 +44,9 @@ def _review(out: Path, pretrained: str | None, size: int | None, top: int | None
     from ..review.job import write_review
 
     params = checked_params()
-    if not Path("artifacts/data/pack.json").is_file():
+    if not (paths.DATA / "pack.json").is_file():
         raise UserError("There is no prepared data yet. Run `dvc repro prepare`.")
-    pack = Pack(Path("artifacts/data"))
+    pack = Pack(paths.DATA)
     model = choose_backbone(params.model, pack, pretrained, size)
     out.mkdir(parents=True, exist_ok=True)  # a wrong --out should not wait for the features
     backbone = "{} at {} x {}".format(printable(str(model.pretrained)), *model.image_size)

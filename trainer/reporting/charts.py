@@ -1,16 +1,18 @@
 """Which lines go in each chart."""
 
-from collections.abc import Iterable
-from dataclasses import replace
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
+from ..core.labels import UNKNOWN
+from ..scoring.attributes import count, precision_recall
 from ..scoring.outcome import Outcome
 from ..scoring.predictions import PredictionsFile
-from .curves import Curve, attribute_curves, class_curves
 from .drawing import COLOURS, FAINT, GREY, Chart, Line, epoch_chart, percent_chart
-from .overview import TERMS, title_of
 from .results import Results
+from .summary import TERMS, title_of
 
 _SOURCES = {"train": ("train", GREY), "val": ("val", COLOURS[0]), "ema": ("val, EMA", COLOURS[1])}
 _FAINT_CURVES = 40
@@ -36,6 +38,58 @@ def training_charts(results: Results) -> list[Chart]:
         ]
     chosen = results.train["best_epoch"]
     return [epoch_chart(title, lines, chosen) for title, lines in charts.items() if lines]
+
+
+@dataclass(frozen=True)
+class Curve:
+    """Precision and recall, at the probabilities where recall rises."""
+
+    name: str
+    positives: int
+    precision: np.ndarray
+    recall: np.ndarray
+
+    @property
+    def ap(self) -> float:
+        return 100 * float(np.sum(self.precision * np.diff(self.recall, prepend=0)))
+
+
+def attribute_curves(outcome: Outcome) -> Iterator[Curve]:
+    counts = count(outcome)
+    for i in np.flatnonzero(counts.scorable):
+        precision, recall = precision_recall(outcome.truth[:, i], outcome.probability[:, i])
+        rises, name = np.diff(recall, prepend=0) > 0, outcome.space.attribute_names[i]
+        yield Curve(name, counts.tp[i] + counts.fn[i], precision[rises], recall[rises])
+
+
+def class_curves(outcome: Outcome, file: PredictionsFile) -> Iterator[Curve]:
+    """One against the rest. It reads the file twice, so as never to hold [images, classes]."""
+    label = outcome.label[outcome.label != UNKNOWN]
+    classes, positives = np.unique(label, return_counts=True)
+    if len(classes) < 2:
+        return
+    own = np.concatenate(
+        [block[np.arange(len(true)), true] for true, block in _known(outcome, file)]
+    )
+    steps = np.split(own[np.lexsort((own, label))], np.cumsum(positives)[:-1])
+    below = np.zeros(len(label), int)  # for each of the steps, the images under it
+    for _, block in _known(outcome, file):
+        columns = np.sort(block.T[classes])
+        below += np.concatenate(list(map(np.ndarray.searchsorted, columns, steps)))
+    found = np.split(len(label) - below, np.cumsum(positives)[:-1])
+    for i, size, rising, reached in zip(classes, positives, steps, found, strict=True):
+        first = np.unique(rising, return_index=True)[1][::-1]
+        hits = size - first
+        yield Curve(outcome.space.classes[i], size, hits / reached[first], hits / size)
+
+
+def _known(outcome: Outcome, file: PredictionsFile) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """The class and the probabilities of the images that have a class, a few at a time."""
+    start = 0
+    for block in file.blocks("probabilities"):
+        label = outcome.label[start : start + len(block)]
+        yield label[label != UNKNOWN], block[label != UNKNOWN]
+        start += len(block)
 
 
 def precision_recall_charts(outcome: Outcome, file: PredictionsFile) -> list[Chart]:
@@ -83,3 +137,18 @@ def calibration_charts(results: Results) -> list[Chart]:
         return []
     ideal = Line(None, [0, 100], [0, 100], GREY, dashed=True)
     return [percent_chart("Calibration", [ideal, *lines], "stated probability, %", "came true, %")]
+
+
+def coverage_chart(rows: list[dict[str, Any]], target: float) -> Chart:
+    """A curve for each column, with a dot where its threshold cuts it."""
+    lines, lowest = [], target
+    for number, row in enumerate(rows[:_FAINT_CURVES]):
+        named = number < len(COLOURS)
+        colour, curve = COLOURS[number] if named else FAINT, row["curve"]
+        name = (row["attribute"] or "Class") if named else None
+        lines.append(Line(name, curve["coverage"], curve["precision"], colour))
+        lowest = min([lowest, *curve["precision"][len(curve["precision"]) // 10 :]])
+        if "precision" in row:
+            lines.append(Line(None, [row["coverage"]], [row["precision"]], colour, marked=True))
+    lines.append(Line("target", [0, 100], [target, target], GREY, dashed=True))
+    return percent_chart("Precision against coverage", lines, "coverage, %", "precision, %", lowest)

@@ -2,9 +2,7 @@
 
 from dataclasses import dataclass
 
-from markupsafe import Markup
-
-from .templating import environment, source_of
+from .templating import render
 
 
 @dataclass(frozen=True)
@@ -13,7 +11,7 @@ class Answer:
     value: str
     confidence: float  # percent
     decision: str | None  # None where the model has no rule to review or reject by
-    heat: str | None  # a data: address
+    heat: str | None  # a data URL
 
 
 @dataclass(frozen=True)
@@ -33,5 +31,4 @@ class Explanation:
 
 
 def render_explanations(model: str, photos: list[Explanation], notes: list[str]) -> str:
-    page, style = environment().get_template("explain.html"), Markup(source_of("page.css"))
-    return page.render(model=model, photos=photos, notes=notes, style=style)
+    return render("explain", model=model, photos=photos, notes=notes)

@@ -1,4 +1,4 @@
-"""Photos and heat maps as data: addresses, for a page that loads nothing."""
+"""Photos and heat maps as data URLs, for a page that loads nothing; and similar photos."""
 
 import base64
 import io
@@ -16,18 +16,33 @@ def picture(pixels: np.ndarray, side: int = _SIDE) -> str:
     image = Image.fromarray(pixels)
     image.thumbnail((side, side))
     # The page enlarges a tiny image, and JPEG's blocks with it.
-    return _address(image, "png") if max(image.size) <= 64 else _address(image, "jpeg", quality=85)
+    return (
+        _data_url(image, "png") if max(image.size) <= 64 else _data_url(image, "jpeg", quality=85)
+    )
 
 
-def heat_picture(heat: np.ndarray) -> str:
+def heat_picture(heat_map: np.ndarray) -> str:
     """uint8 [rows, columns], to lay over its photo. The value is the index into the palette."""
     palette = np.stack([np.interp(range(256), _STOPS, part) for part in np.array(_RGBA).T], axis=1)
-    image = Image.fromarray(heat)
+    image = Image.fromarray(heat_map)
     image.putpalette(palette.round().astype(np.uint8).tobytes(), "RGBA")
-    return _address(image, "png")
+    return _data_url(image, "png")
 
 
-def _address(image: Image.Image, kind: str, **options: int) -> str:
+def _data_url(image: Image.Image, kind: str, **options: int) -> str:
     data = io.BytesIO()
     image.save(data, kind, **options)
     return f"data:image/{kind};base64,{base64.b64encode(data.getvalue()).decode()}"
+
+
+def nearest(queries: np.ndarray, pool: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
+    """For each row of features, its nearest rows in `pool` and their cosines: [queries, count]."""
+    own, lengths = (np.sqrt(np.einsum("ij,ij->i", x, x)) + 1e-12 for x in (queries, pool))
+    count = min(count, len(pool))
+    positions, cosines = np.empty((len(queries), count), int), np.empty((len(queries), count))
+    for start in range(0, len(queries), 64):
+        for row, scores in enumerate(queries[start : start + 64] @ pool.T / lengths, start):
+            best = np.argpartition(-scores, count - 1)[:count]
+            positions[row] = best[np.lexsort((best, -scores[best]))]
+            cosines[row] = scores[positions[row]] / own[row]
+    return positions, cosines

@@ -4,12 +4,13 @@ import csv
 import json
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from pathlib import Path
+from pathlib import Path, PurePosixPath, PureWindowsPath
 from typing import Any
 
 import numpy as np
 from safetensors.numpy import load
 
+from ..core import paths
 from ..core.errors import UserError
 from ..core.files import from_cell, read_versioned
 from ..core.params import flatten
@@ -42,7 +43,7 @@ class Results:
 
     @property
     def file(self) -> PredictionsFile:
-        path = Path(f"artifacts/eval/{self.split}.parquet")
+        path = paths.EVAL / f"{self.split}.parquet"
         return PredictionsFile(path, str(path))
 
     @property
@@ -55,43 +56,56 @@ def read_results(sections: dict[str, Any], wanted_split: str) -> Results:
     try:
         return _read(sections, wanted_split)
     except FileNotFoundError as error:
-        raise UserError(f"{error.filename} is missing. Run `dvc repro`.") from None
+        raise UserError(f"{error.filename} is missing.", hint="Run `dvc repro`.") from None
 
 
 def _read(sections: dict[str, Any], wanted_split: str) -> Results:
-    scores = {split: flatten(one) for split, one in _json("metrics/eval.json").items()}
-    params = read_yaml(Path("artifacts/model/params.yaml"))
-    history = _table("metrics/plots/history.csv")
+    scores = {split: flatten(one) for split, one in _json(paths.EVAL_METRICS).items()}
+    params = read_yaml(paths.MODEL / "params.yaml")
+    history = _table(paths.HISTORY)
     columns = history[0] if history else {}
     results = Results(
-        pack=Pack(Path("artifacts/data")),
+        pack=Pack(paths.DATA),
         params={"data": sections["data"], **params, "evaluate": sections["evaluate"]},
-        data=_json("metrics/data.json"),
-        train=_json("metrics/train.json"),
+        data=_json(paths.DATA_METRICS),
+        train=_json(paths.TRAIN_METRICS),
         scores=scores,
-        details=read_versioned(Path("artifacts/eval/details.json"), "result", _DETAILS_VERSION),
+        details=read_versioned(paths.EVAL / "details.json", "result", _DETAILS_VERSION),
         history={name: [float(row[name] or "nan") for row in history] for name in columns},
-        audit=_table("artifacts/data/audit.csv"),
+        audit=_table(paths.DATA / "audit.csv"),
         split=wanted_split if wanted_split in scores else next(iter(scores), None),
     )
     if results.split is None:
         return results
-    predictions, heat = results.file.read(), Path("artifacts/eval", HEAT_FILE)
-    heat_maps = load(heat.read_bytes()) if heat.is_file() else {}
+    predictions, file = results.file.read(), paths.EVAL / HEAT_FILE
+    heat_maps = load(file.read_bytes()) if file.is_file() else {}
     return replace(
         results, predictions=predictions.limited(predictions.scored), heat_maps=heat_maps
     )
 
 
-def _json(path: str) -> dict[str, Any]:
+def _json(path: Path) -> dict[str, Any]:
     try:
-        return dict(json.loads(Path(path).read_bytes()))
+        return dict(json.loads(path.read_bytes()))
     except (ValueError, TypeError):
         raise UserError(f"{path} is damaged, perhaps by a merge. Run `dvc repro`.") from None
 
 
-def _table(path: str) -> list[dict[str, str]]:
+def _table(path: Path) -> list[dict[str, str]]:
     csv.field_size_limit(1 << 30)  # a bad row may be quoted whole
-    with Path(path).open(encoding="utf-8-sig", newline="") as file:
+    with path.open(encoding="utf-8-sig", newline="") as file:
         rows = csv.DictReader(file, restval="")
         return [{key: from_cell(cell) for key, cell in row.items()} for row in rows]
+
+
+def without_folders(value: Any) -> Any:
+    """Cut every absolute path down to its last part: the page is for sending to others."""
+    if isinstance(value, dict):
+        return {key: without_folders(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [without_folders(item) for item in value]
+    if isinstance(value, str):
+        for path in (PurePosixPath(value), PureWindowsPath(value)):
+            if path.is_absolute() and path.name:
+                return f"\N{HORIZONTAL ELLIPSIS}/{path.name}"
+    return value

@@ -1,18 +1,22 @@
 """The templates of the pages, which escape all text."""
 
+import base64
+import hashlib
 from pathlib import Path
+from typing import Any
 
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
+from markupsafe import Markup
 
 # A project's own template takes the place of ours.
-_LOADER = FileSystemLoader(
-    (Path("plugins/report/templates"), Path(__file__).with_name("templates"))
-)
+_FOLDERS = (Path("plugins/report/templates"), Path(__file__).with_name("templates"))
 
 
-def environment() -> Environment:
+def render(name: str, **values: Any) -> str:
+    """The page NAME.html, with page.css and any NAME.css as `style`, and any NAME.js as `script`."""
+    loader = FileSystemLoader(_FOLDERS)
     templates = Environment(
-        loader=_LOADER,
+        loader=loader,
         autoescape=True,
         undefined=StrictUndefined,
         trim_blocks=True,
@@ -20,9 +24,12 @@ def environment() -> Environment:
         keep_trailing_newline=True,
     )
     templates.filters["thousands"] = "{:,}".format
-    return templates
 
+    def source(*files: str) -> Markup:
+        found = (file for file in loader.list_templates() if file in files)
+        return Markup("".join(loader.get_source(templates, file)[0] for file in found))
 
-def source_of(name: str) -> str:
-    """A style sheet or a script, as it is."""
-    return _LOADER.get_source(Environment(autoescape=True), name)[0]
+    style, script = source("page.css", f"{name}.css"), source(f"{name}.js")
+    script_hash = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
+    page = templates.get_template(f"{name}.html")
+    return page.render(values, style=style, script=script, script_hash=script_hash)

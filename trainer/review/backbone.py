@@ -31,13 +31,9 @@ def choose_backbone(
         if own_side(own) >= side or is_plugin(own.type):
             return own
         values = own.model_dump() | {"features": "last"}
-    try:
-        section = values | {"image_size": [side, side], "freeze": True}
-        return parse_section({"model": section}, "model", ModelParams)
-    except UserError as error:
-        raise UserError(
-            str(error).replace("params.yaml: model.pretrained", "--pretrained")
-        ) from None
+    section = values | {"image_size": [side, side], "freeze": True}
+    option = "--pretrained" if pretrained else "--size"
+    return parse_section({"model": section}, "model", ModelParams, file=option)
 
 
 def own_side(model: ModelParams) -> int:
@@ -49,14 +45,12 @@ def pack_features(
 ) -> np.ndarray:
     """float32 [images, features]: the backbone's last output for each image."""
     load_paddle()
-    from ..inference.features import frozen_features
+    from ..inference.network_model import NetworkModel
     from ..models.card import Card
     from ..models.preprocessing import Preprocessing
     from ..models.pretrained.find import find_pretrained
     from ..models.store import start_network
     from ..runtime.device import on_gpu, set_repeatable
-    from ..runtime.precision import FLOAT32
-    from ..runtime.process_group import ProcessGroup
     from ..runtime.reservation import using_free_device
 
     forbid_tf32()
@@ -74,13 +68,11 @@ def pack_features(
             features=depths,
         )
         network, workers = start_network(card, weights, 0), runtime.loader_threads(on_gpu())
-        splits = {split: FLOAT32 for split in SPLITS if len(pack.rows(split))}
-        found = frozen_features(
-            card, network, pack, splits, 64, workers, ProcessGroup(), runtime.cache_gb
-        )
-    features = np.empty((len(pack.index), network.last_width), np.float32)
-    for split, part in found.items():
-        features[pack.rows(split)] = network.last_features(part)
+        frozen = NetworkModel(card, network).over(pack, 64, workers, cache_gb=runtime.cache_gb)
+        features = np.empty((len(pack.index), network.last_width), np.float32)
+        for split in SPLITS:
+            if len(rows := pack.rows(split)):
+                features[rows] = frozen.features(split, np.arange(len(rows)))
     if not np.isfinite(features).all():
         raise UserError(f"{model.pretrained} gives features that are not finite. Try --pretrained.")
     return features

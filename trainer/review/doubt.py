@@ -17,7 +17,7 @@ _CELLS = 4_000_000  # of [images, classes] at a time
 
 
 @dataclass(frozen=True)
-class Doubts:
+class OutOfFold:
     """Each is [images]."""
 
     judged: np.ndarray  # false where no other fold has the image's label
@@ -52,8 +52,8 @@ def standardised(features: np.ndarray) -> np.ndarray:
     return centred
 
 
-def doubt_labels(features: np.ndarray, labels: np.ndarray, clusters: np.ndarray) -> Doubts:
-    """`features` are standardised, and `labels` known. A cluster's images share a fold."""
+def cross_validate(features: np.ndarray, labels: np.ndarray, clusters: np.ndarray) -> OutOfFold:
+    """`features` are standardised, and `labels` known. A cluster's images are in one fold."""
     present, labels = np.unique(labels, return_inverse=True)
     folds = make_folds(labels, clusters)
     heads = _fit(features, labels, folds, len(present))
@@ -67,7 +67,7 @@ def doubt_labels(features: np.ndarray, labels: np.ndarray, clusters: np.ndarray)
         logs = log_softmax(logits, axis=1)
         log_given[part] = logs[np.arange(len(logs)), labels[part]]
         best[part], confidence[part] = logs.argmax(axis=1), np.exp(logs.max(axis=1))
-    return Doubts(judged, log_given, present[best], confidence)
+    return OutOfFold(judged, log_given, present[best], confidence)
 
 
 def make_folds(labels: np.ndarray, clusters: np.ndarray) -> np.ndarray:

@@ -1,7 +1,5 @@
-"""Every labelled cell of a pack, ranked by doubt; and the labels that look like one. No Paddle."""
+"""Every labelled cell of a pack, ranked by label-issue score; and labels that look like one."""
 
-import csv
-import io
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -10,13 +8,13 @@ from pathlib import Path
 import numpy as np
 
 from ..core.console import track
-from ..core.files import write_csv
+from ..core.files import csv_line, write_text
 from ..core.labels import UNKNOWN
 from ..core.splits import SPLITS
 from ..ingest.duplicates import find_copies, fingerprint
 from ..ingest.split.assign import clusters_of
 from ..pack.reader import Pack
-from .doubt import Doubts, doubt_labels
+from .doubt import OutOfFold, cross_validate
 
 CELL = np.dtype(
     [
@@ -36,7 +34,7 @@ _LEAST_IMAGES, _TOLD_APART = 10, 0.7  # of two labels that look like one
 
 
 @dataclass(frozen=True)
-class Column:
+class LabelColumn:
     name: str
     labels: tuple[str, ...]  # as corrections.csv writes them
     binary: bool = False
@@ -55,52 +53,43 @@ class Pair:
     @property
     def line(self) -> str:
         """The correction that merges them."""
-        text = io.StringIO()
-        csv.writer(text, lineterminator="").writerow(["", self.column, self.rarer, self.commoner])
-        return text.getvalue()
+        return csv_line(["", self.column, self.rarer, self.commoner]).removesuffix("\n")
 
 
 @dataclass(frozen=True)
 class Ranking:
-    columns: dict[int, Column]
-    cells: np.ndarray  # of CELL, the most doubtful first
+    columns: dict[int, LabelColumn]
+    cells: np.ndarray  # of CELL, the highest score first
     pairs: list[Pair]
 
 
 def rank_labels(pack: Pack, features: np.ndarray) -> Ranking:
     """`features` are standardised, with a row for each image."""
-    columns = {0: Column(pack.label_column, pack.space.classes)} if pack.space.classes else {}
+    columns = {0: LabelColumn(pack.label_column, pack.space.classes)} if pack.space.classes else {}
     for number, one in enumerate(pack.space.attributes, 1):
-        columns[number] = Column(one.name, one.values or ("0", "1"), binary=not one.values)
+        columns[number] = LabelColumn(one.name, one.values or ("0", "1"), binary=not one.values)
     clusters, parts, pairs = _clusters(pack), [], list[Pair]()
     for number, column in track(columns.items(), "Columns", len(columns)):
         if len(rows := np.flatnonzero(pack.labels[:, number] != UNKNOWN)):
             labels = pack.labels[rows, number]
-            doubts = doubt_labels(features[rows], labels, clusters[rows])
-            parts.append(_cells(rows, number, doubts))
+            fit = cross_validate(features[rows], labels, clusters[rows])
+            parts.append(_cells(rows, number, fit))
             if not column.binary:
-                pairs += _alike(column, labels, doubts)
+                pairs += _alike(column, labels, fit)
     cells = np.concatenate(parts)
     cells = cells[np.argsort(-cells["score"], kind="stable")]
     return Ranking(columns, cells, sorted(pairs, key=lambda pair: pair.told_apart))
 
 
 def write_suspects(path: Path, pack: Pack, ranking: Ranking) -> None:
-    def lines() -> Iterator[dict[str, object]]:
-        for cell in ranking.cells:
-            row, number, suggested, _, score, _, flagged = cell.item()
-            column = ranking.columns[number]
-            yield {
-                "image": pack.names[row],
-                "split": SPLITS[pack.index["split"][row]],
-                "column": column.name,
-                "given": column.text(pack.labels[row, number]),
-                "suggested": column.text(suggested),
-                "score": f"{score:.6f}",
-                "flagged": int(flagged),
-            }
-
-    write_csv(path, _HEADER, lines())
+    lines = [csv_line(_HEADER)]
+    for row, number, suggested, _, score, _, flagged in map(np.void.item, ranking.cells):
+        column, split = ranking.columns[number], SPLITS[pack.index["split"][row]]
+        labels = column.text(pack.labels[row, number]), column.text(suggested)
+        lines.append(
+            csv_line([pack.names[row], split, column.name, *labels, f"{score:.6f}", int(flagged)])
+        )
+    write_text(path, "".join(lines))
 
 
 def _clusters(pack: Pack) -> np.ndarray:
@@ -113,18 +102,18 @@ def _clusters(pack: Pack) -> np.ndarray:
     return clusters_of(np.where(vast, copies.exact, copies.near), pack.index["group"])
 
 
-def _cells(rows: np.ndarray, column: int, doubts: Doubts) -> np.ndarray:
-    cells, given = np.zeros(len(rows), CELL), np.exp(doubts.log_given)
-    cells["row"], cells["column"], cells["judged"] = rows, column, doubts.judged
-    cells["suggested"], cells["confidence"] = doubts.suggested, doubts.confidence
-    cells["score"] = np.where(doubts.judged, 1 - given, _UNJUDGED)
-    cells["flagged"] = doubts.judged & (doubts.confidence > _FLAGGED_ODDS * given)
+def _cells(rows: np.ndarray, column: int, fit: OutOfFold) -> np.ndarray:
+    cells, given = np.zeros(len(rows), CELL), np.exp(fit.log_given)
+    cells["row"], cells["column"], cells["judged"] = rows, column, fit.judged
+    cells["suggested"], cells["confidence"] = fit.suggested, fit.confidence
+    cells["score"] = np.where(fit.judged, 1 - given, _UNJUDGED)
+    cells["flagged"] = fit.judged & (fit.confidence > _FLAGGED_ODDS * given)
     return cells
 
 
-def _alike(column: Column, labels: np.ndarray, doubts: Doubts) -> Iterator[Pair]:
+def _alike(column: LabelColumn, labels: np.ndarray, fit: OutOfFold) -> Iterator[Pair]:
     """Pairs whose images the head takes for one of the two, with little regard to which."""
-    given, said = labels[doubts.judged].tolist(), doubts.suggested[doubts.judged].tolist()
+    given, said = labels[fit.judged].tolist(), fit.suggested[fit.judged].tolist()
     sizes, counts = Counter(given), Counter(zip(given, said, strict=True))
     for a, b in sorted({(min(pair), max(pair)) for pair in counts if pair[0] != pair[1]}):
         within = {one: counts[one, a] + counts[one, b] for one in (a, b)}
