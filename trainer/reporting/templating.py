@@ -13,7 +13,7 @@ _FOLDERS = (Path("plugins/report/templates"), Path(__file__).with_name("template
 
 
 def render(name: str, **values: Any) -> str:
-    """The page NAME.html, with page.css and any NAME.css as `style`, and any NAME.js as `script`."""
+    """NAME.html, with page.css and any NAME.css as `style`, and any NAME.js as `script`."""
     loader = FileSystemLoader(_FOLDERS)
     templates = Environment(
         loader=loader,
@@ -26,7 +26,7 @@ def render(name: str, **values: Any) -> str:
     templates.filters["thousands"] = "{:,}".format
 
     def source(*files: str) -> Markup:
-        found = (file for file in loader.list_templates() if file in files)
+        found = (file for file in files if file in loader.list_templates())
         return Markup("".join(loader.get_source(templates, file)[0] for file in found))
 
     style, script = source("page.css", f"{name}.css"), source(f"{name}.js")
