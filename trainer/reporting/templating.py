@@ -26,7 +26,7 @@ def render(name: str, **values: Any) -> str:
     templates.filters["thousands"] = "{:,}".format
 
     def source(*files: str) -> Markup:
-        found = (file for file in files if file in loader.list_templates())
+        found = (file for file in dict.fromkeys(files) if file in loader.list_templates())
         return Markup("".join(loader.get_source(templates, file)[0] for file in found))
 
     style, script = source("page.css", f"{name}.css"), source(f"{name}.js")
