@@ -1,23 +1,23 @@
-"""How often the intervals of `oarlock compare` cover a known difference, and find a real gain.
+"""How often the 95% intervals cover a known score or difference, and find a real gain.
 
 python -m benchmarks.intervals [images] [seeds] [time]
 """
 
 import sys
 import time
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Sequence
 from itertools import product
+from typing import Any
 
 import numpy as np
 from scipy.special import ndtri
 
-from trainer.compare.comparison import compare_predictions, difference
+from trainer.compare.comparison import compare_predictions
 from trainer.core.labels import Attribute, LabelSpace
-from trainer.intervals.bootstrap import clusters_of, draw, interval
-from trainer.intervals.seeds import Seeds
-from trainer.scoring.brief import Brief
-from trainer.scoring.headline import SCORES, every_score
+from trainer.intervals.confidence import difference, score_intervals
+from trainer.intervals.resampling import Resampled, resample, unseen_error
+from trainer.scoring.headline import every_score
 from trainer.scoring.outcome import outcome_of, to_probabilities
 from trainer.scoring.predictions import Predictions
 
@@ -25,12 +25,24 @@ RATES = (0.5, 0.3, 0.2)
 RESAMPLES = 512
 # At 85% accuracy, two seeds then get 9% of the images differently right or wrong.
 _SHARED = 0.88
+_POPULATION_CELLS = 1_500_000
+_CASES: dict[str, dict[str, Any]] = {
+    "500 images": {"images": 500},
+    "20 images": {"images": 20},
+    "200 images, 99% right": {"images": 200, "skill": 2.3},
+    "100 groups of 5": {"images": 500, "group": 5},
+    "8 groups of 25": {"images": 200, "group": 25},
+    "3 attributes, 5 positives each": {"images": 500, "rates": (0.01,) * 3},
+    "20 attributes, 2 positives each": {"images": 200, "rates": (0.01,) * 20},
+}
 
 
-def simulate(seed: int, images: int, rates: Sequence[float], group: int = 1) -> list[Predictions]:
+def simulate(
+    seed: int, images: int, rates: Sequence[float], group: int = 1, skill: float = 1
+) -> list[Predictions]:
     """A weaker and a stronger run with correlated errors, on two classes and some attributes.
 
-    `rates` are the attributes' shares of positives. The `group` images of a group share their
+    `rates` are the attributes' fractions of positives. The `group` images of a group share their
     labels and most of their noise.
     """
     rng, groups = np.random.default_rng(seed), np.arange(images) // group
@@ -38,36 +50,37 @@ def simulate(seed: int, images: int, rates: Sequence[float], group: int = 1) -> 
     shape = (images, 1 + len(rates))
     labels = (rng.random(shape) < [0.5, *rates]).astype(np.int32)[groups]
     names, shared, runs = [str(i) for i in range(images)], rng.normal(size=shape)[groups], []
-    for skill in (0.8, 1.0):
+    for own_skill in (0.8 * skill, skill):
         own = 0.8 * rng.normal(size=shape)[groups] + 0.6 * rng.normal(size=shape)
-        margin = skill * (2 * labels - 1) + 0.8 * shared + 0.6 * own
+        margin = own_skill * (2 * labels - 1) + 0.8 * shared + 0.6 * own
         logits = np.column_stack([np.zeros(images), margin])
-        brief = Brief.of(space, [to_probabilities(space, logits)])
-        runs.append(Predictions(space, names, groups, labels, brief, np.full(len(rates), 0.5)))
+        blocks, halves = [to_probabilities(space, logits)], np.full(len(rates), 0.5)
+        runs.append(Predictions.of(space, names, groups, labels, blocks, halves))
     return runs
 
 
 def coverage(
     trials: int,
     images: int,
-    resamples: int = RESAMPLES,
     rates: Sequence[float] = RATES,
     group: int = 1,
-    only: Sequence[str] = SCORES,
+    skill: float = 1,
+    only: Sequence[str] = ("acc1", "ma", "map", "attr_f1"),
+    resamples: int = RESAMPLES,
 ) -> dict[str, float]:
-    """By score, the percentage of intervals that hold the difference on a million images."""
-    a, b = (every_score(outcome_of(run), only) for run in simulate(trials, 10**6, rates))
-    hits: Counter[str] = Counter()
+    """The percentage of intervals that hold the truth: by score, and by "SCORE difference"."""
+    population = simulate(trials, _POPULATION_CELLS // len(rates), rates, skill=skill)
+    a, b = (every_score(outcome_of(run), only) for run in population)
+    hits: dict[str, list[bool]] = defaultdict(list)
     for trial in range(trials):
-        runs = simulate(trial, images, rates, group)
-        clusters = clusters_of(runs[0].groups)
-        first, second = draw([outcome_of(run) for run in runs], clusters, resamples, trial, only)
-        for name in first:
-            ends = interval(second[name] - first[name])
-            hits[name] += ends["low"] <= b[name] - a[name] <= ends["high"]
-        alone = interval(second["ma"])
-        hits["ma of one run"] += alone["low"] <= b["ma"] <= alone["high"]
-    return {name: round(100 * count / trials, 1) for name, count in hits.items()}
+        runs = simulate(trial, images, rates, group, skill)
+        sides, groups = [[outcome_of(run)] for run in runs], runs[0].groups
+        for name, ends in score_intervals(sides[1][0], groups, resamples, trial, only).items():
+            hits[name].append(ends["low"] <= b[name] <= ends["high"])
+        for name, pair in resample(sides, groups, resamples, trial, only).items():
+            found = difference(*pair)
+            hits[f"{name} difference"].append(found.low <= b[name] - a[name] <= found.high)
+    return {name: round(100 * float(np.mean(each)), 1) for name, each in hits.items()}
 
 
 def simulate_seeds(
@@ -98,8 +111,9 @@ def seed_coverage(
     for _ in range(trials):
         right = simulate_seeds(rng, images, seeds, spread, gain)
         draws = (right.reshape(-1, images).astype(np.float32) @ weights).reshape(2, seeds, -1)
-        a, b = (Seeds(right[i].mean(axis=1), draws[i] / images) for i in (0, 1))
-        found = difference(a, b)
+        scores = right.mean(axis=2)
+        unseen = np.array([unseen_error(one, np.array([images])) for one in scores.reshape(-1, 1)])
+        found = difference(*map(Resampled, scores, draws / images, unseen.reshape(2, seeds, 2)))
         covered += found.low <= gain <= found.high
         better += found.low > 0
     return {"covered": round(100 * covered / trials, 1), "better": round(100 * better / trials, 1)}
@@ -112,9 +126,8 @@ def main(parts: Sequence[str]) -> None:
         compare_predictions([a], [b])
         print(f"10,000 images, 26 attributes: {time.process_time() - start:.1f} s of one core")
     if "images" in parts:
-        print("500 images:", coverage(1000, 500), flush=True)
-        print("100 groups of 5:", coverage(1000, 500, group=5), flush=True)
-        print("500 images, 1% positives:", coverage(1000, 500, rates=(0.01,) * 3), flush=True)
+        for title, case in _CASES.items():
+            print(f"{title}:", coverage(1000, **case), flush=True)
     if "seeds" in parts:
         ties = [(spread, 0) for spread in (0, 0.5, 1, 2)]
         for seeds, (spread, gain) in product((3, 5), [*ties, (0.5, 2)]):

@@ -27,7 +27,7 @@ class AveragePrecisions:
             steps = np.unique(-outcome.probability[outcome.truth[:, i] == 1, i])
             padding = -len(steps) % _BLOCK if len(steps) > _BLOCK else 0
             by_length[len(steps) + padding].append((place, steps))
-        self._groups = []
+        self._groups, self._count = [], len(attributes)
         for length, members in by_length.items():
             size = max(1, min(_STEPS_AT_ONCE // length, block_rows(len(clusters))))
             for start in range(0, len(members), size):
@@ -35,8 +35,9 @@ class AveragePrecisions:
                 matrices = _matrices(outcome, attributes[list(places)], own, length, clusters)
                 self._groups.append((list(places), matrices))
 
-    def fill(self, result: np.ndarray, weights: np.ndarray) -> None:
-        """`result` is [attributes, resamples], and `weights` [units, resamples]."""
+    def __call__(self, weights: np.ndarray) -> np.ndarray:
+        """[attributes, resamples], for weights of [units, resamples]. 0 with no positive drawn."""
+        result = np.zeros((self._count, weights.shape[1]))
         narrow = weights.astype(np.float32)  # counts are exact in it up to 16 million
         for places, matrices in self._groups:
             shape = (len(places), -1, weights.shape[1])
@@ -45,6 +46,7 @@ class AveragePrecisions:
             gained *= hits
             gained /= np.maximum(found, 1, out=found)
             result[places] = ratio(gained.sum(axis=1, dtype=np.float64), hits[:, -1])
+        return result
 
 
 def _matrices(

@@ -113,7 +113,8 @@ class WeightedScores:
             self._known, self._right = map(self._by_cluster, (hits != UNKNOWN, hits == 1))
         if "attr_f1" in self.scores:
             labelled = (outcome.truth != UNKNOWN).any(axis=1)
-            self._images = self._by_cluster(np.vstack([labelled, image_scores(outcome)]))
+            each = list(image_scores(outcome).values())[:3]
+            self._images = self._by_cluster(np.vstack([labelled, *each]))
         if "ma" in self.scores:
             kept = np.flatnonzero(count(outcome).scorable)
             self._kinds = [self._by_cluster(kind.T[kept]) for kind in cell_kinds(outcome)]
@@ -139,14 +140,14 @@ class WeightedScores:
             # own score: leaving it out would raise the mean, since rare ones are the weak ones.
             scorable, each = self._by_attribute(weights)
             scores["ma"], scores["map"] = np.where(scorable, each, self._whole).mean(axis=1)
-        return {name: scores[name] for name in self.scores}
+        return {name: scores[name.removesuffix("_strict")] for name in self.scores}
 
     def _by_attribute(self, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Whether each attribute is scorable, [attributes, resamples], and its mA and AP."""
         counts = Counts(*(kind @ weights for kind in self._kinds))
         each = np.zeros((2, *counts.tp.shape))
         each[0] = counts.balanced_accuracy
-        self._precisions.fill(each[1], weights)
+        each[1, : self._precisions._count] = self._precisions(weights)
         return counts.scorable, each
 
     def _by_cluster(self, facts: np.ndarray) -> sparse.csr_matrix:

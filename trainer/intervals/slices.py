@@ -6,10 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from ..core.labels import UNKNOWN
 from ..scoring.headline import GATED, every_score
 from ..scoring.outcome import Outcome
-from .bootstrap import clusters_of, draw, interval, wilson
+from .confidence import score_intervals
 
 MOST_VALUES = 100  # of one column; an id column would otherwise give a slice an image
 
@@ -38,7 +37,7 @@ def score_slices(
         rows = [
             {"value": value, "n": len(own), "scores": scores}
             for value, own in slice_rows(values)
-            if (scores := _scores(outcome.take(own), clusters_of(groups[own]), resamples, seed))
+            if (scores := _scores(outcome.take(own), groups[own], resamples, seed))
         ]
         rows.sort(key=_weakness)
         result[column] = {"values": rows, "not_shown": max(0, len(set(values)) - MOST_VALUES)}
@@ -50,16 +49,8 @@ def _weakness(row: dict[str, Any]) -> tuple[float, ...]:
 
 
 def _scores(
-    outcome: Outcome, clusters: np.ndarray, resamples: int, seed: int
+    outcome: Outcome, groups: np.ndarray, resamples: int, seed: int
 ) -> dict[str, dict[str, float]]:
     scores = every_score(outcome, GATED)
-    (draws,) = draw([outcome], clusters, resamples, seed, GATED)
-    ends = {name: interval(shares) for name, shares in draws.items()}
-    if "acc1" in ends:
-        # Slices are often small or perfect, where a percentile interval shrinks to a point.
-        # Wilson's does not; the bootstrap tells how many independent images the groups are worth.
-        known, share = clusters[outcome.label != UNKNOWN], scores["acc1"] / 100
-        units, variance = len(np.unique(known)), float(np.nanvar(draws["acc1"]))
-        worth = share * (1 - share) / variance if variance > 1e-12 else units
-        ends["acc1"] = wilson(share, float(np.clip(worth, units, len(known))))
-    return {name: {"score": scores[name], **one} for name, one in ends.items()}
+    ends = score_intervals(outcome, groups, resamples, seed, GATED)
+    return {name: {"score": scores[name], **ends[name]} for name in scores}

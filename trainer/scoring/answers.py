@@ -6,9 +6,10 @@ import numpy as np
 
 from ..core.labels import UNKNOWN, LabelSpace, Span
 
-# In artifacts/eval: a uint8 map of the whole photo under each `heat_key`, for the surest mistakes.
+# In artifacts/eval: a uint8 class activation map under each `heat_key`, for the worst mistakes.
 HEAT_FILE = "heat-maps.safetensors"
 HEAT_MAPS = 24  # of the class's mistakes and of the attributes', in each split
+TOP = 5  # the k of the widest top-k accuracy
 
 
 @dataclass(frozen=True)
@@ -28,6 +29,16 @@ class Answers:
 
     values: np.ndarray  # coded like the labels; UNKNOWN for the class where there are no classes
     confidences: np.ndarray  # the probability of that value
+
+
+def top_k(probabilities: np.ndarray) -> np.ndarray:
+    """[images, TOP] from [images, classes]: the likeliest, then UNKNOWN. Ties go to the earlier."""
+    left, images = probabilities.astype(np.float64), np.arange(len(probabilities))
+    top = np.full((len(left), TOP), UNKNOWN)
+    for place in range(min(TOP, left.shape[1])):
+        top[:, place] = left.argmax(axis=1)
+        left[images, top[:, place]] = -np.inf
+    return top
 
 
 def columns_of(space: LabelSpace) -> list[Column]:
@@ -60,10 +71,10 @@ def surest_mistakes(
         return []
     own = [column.span.column for column in columns]
     wrong = (labels != UNKNOWN) & (labels != answers.values)
-    sureness = np.where(wrong, answers.confidences, -1)[:, own]
-    worst = sureness.max(axis=1)
+    confidence = np.where(wrong, answers.confidences, -1)[:, own]
+    worst = confidence.max(axis=1)
     rows = np.argsort(-worst, kind="stable")[: min(most, (worst >= 0).sum())]
-    return [(int(row), columns[sureness[row].argmax()]) for row in rows]
+    return [(int(row), columns[confidence[row].argmax()]) for row in rows]
 
 
 def galleries_of(space: LabelSpace) -> dict[str, list[Column]]:

@@ -11,6 +11,11 @@ from .outcome import Outcome
 from .ratios import harmonic_mean, percent, ratio
 
 ATTRIBUTE_COLUMNS = ("attribute", "positives", "negatives", "ma", "precision", "recall", "f1", "ap")
+_FORMS = ("", "_strict")
+INSTANCE_SCORES = tuple(
+    f"attr_{name}{form}" for form in _FORMS for name in ("accuracy", "precision", "recall", "f1")
+)
+F1_PARTS = {f"attr_f1{form}": (f"attr_precision{form}", f"attr_recall{form}") for form in _FORMS}
 
 
 @dataclass(frozen=True)
@@ -56,10 +61,18 @@ def count(outcome: Outcome) -> Counts:
     return Counts(*(kind.sum(axis=0) for kind in cell_kinds(outcome)))
 
 
-def image_scores(outcome: Outcome) -> np.ndarray:
-    """[3, images]: each image's accuracy, precision and recall."""
-    tp, fn, fp, _ = (kind.sum(axis=1) for kind in cell_kinds(outcome))
-    return np.stack([ratio(tp, tp + fn + fp), ratio(tp, tp + fp), ratio(tp, tp + fn)])
+def image_scores(outcome: Outcome) -> dict[str, np.ndarray]:
+    """Each image's accuracy, precision and recall, by key. One with no known cell has 0.
+
+    An image with no attribute, in which none is found, is right. The `_strict` scores give it 0,
+    as the literature's code does.
+    """
+    tp, fn, fp, tn = (kind.sum(axis=1) for kind in cell_kinds(outcome))
+    divisors = {"attr_accuracy": tp + fn + fp, "attr_precision": tp + fp, "attr_recall": tp + fn}
+    strict = {name: ratio(tp, divisor) for name, divisor in divisors.items()}
+    rightly_empty = (tp + fn + fp == 0) & (tn > 0)
+    plain = {name: each + rightly_empty for name, each in strict.items()}
+    return plain | {f"{name}_strict": each for name, each in strict.items()}
 
 
 def precision_recall(truth: np.ndarray, probability: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -85,13 +98,9 @@ def attribute_scores(outcome: Outcome) -> dict[str, float]:
     if counts.scorable.any():
         precisions = [average_precision(outcome, int(i)) for i in np.flatnonzero(counts.scorable)]
         scores = {"ma": percent(counts.ma), "map": percent(np.mean(precisions))}
-    accuracy, precision, recall = image_scores(outcome)[:, labelled].mean(axis=1)
-    return scores | {
-        "attr_accuracy": percent(accuracy),
-        "attr_precision": percent(precision),
-        "attr_recall": percent(recall),
-        "attr_f1": percent(harmonic_mean(precision, recall)),
-    }
+    means = {name: each[labelled].mean() for name, each in image_scores(outcome).items()}
+    means |= {key: harmonic_mean(means[p], means[r]) for key, (p, r) in F1_PARTS.items()}
+    return scores | {name: percent(means[name]) for name in INSTANCE_SCORES}
 
 
 def averages(outcome: Outcome) -> dict[str, float]:
@@ -109,9 +118,9 @@ def averages(outcome: Outcome) -> dict[str, float]:
         "C": (each.precision[present].mean(), each.recall[present].mean()),
     }
     return {
-        kind + name: percent(share)
+        kind + name: percent(value)
         for kind, (p, r) in pairs.items()
-        for name, share in (("P", p), ("R", r), ("F1", harmonic_mean(p, r)))
+        for name, value in (("P", p), ("R", r), ("F1", harmonic_mean(p, r)))
     }
 
 

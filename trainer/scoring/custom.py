@@ -18,7 +18,9 @@ class CustomMetrics:
         for name in parts:
             # DVC's diff fails on a metric with a dot in its name.
             if name in ("n", "loss", "auto", *SCORES) or not name.isidentifier():
-                raise UserError(f"{key}: '{name}' is taken, or is not only letters, digits and _.")
+                raise UserError(
+                    f"'{name}' is taken, or is not only letters, digits and _.", key=key
+                )
         self._callables = {
             name: bind_plugin(part.type, part.args, f"{key}.{name}", "outcome")
             for name, part in parts.items()
@@ -36,9 +38,7 @@ class CustomMetrics:
             except (TypeError, ValueError):
                 score = math.nan
             if not math.isfinite(score):
-                raise UserError(
-                    f"{self._key}.{name}: {part.type} gave {reprlib.repr(given)}. "
-                    "A metric must return one finite number."
-                )
+                fault = f"{part.type} gave {reprlib.repr(given)}, and must give one finite number."
+                raise UserError(fault, key=f"{self._key}.{name}")
             scores[name] = round(score, 4)
         return scores

@@ -2,13 +2,13 @@
 
 from collections.abc import Collection
 
-from .attributes import attribute_scores, count
+from .attributes import INSTANCE_SCORES, attribute_scores, count
 from .classes import class_scores
 from .columns import column_accuracies, column_key
 from .outcome import Outcome
 from .ratios import percent
 
-SCORES = ("acc1", "acc5", "ma", "map", "attr_accuracy", "attr_precision", "attr_recall", "attr_f1")
+SCORES = ("acc1", "acc5", "ma", "map", *INSTANCE_SCORES)
 GATED = ("acc1", "ma")  # what slices, ranks and the gate go by
 
 
@@ -20,10 +20,9 @@ def headline(outcome: Outcome) -> dict[str, float]:
 def every_score(outcome: Outcome, only: Collection[str] | None = None) -> dict[str, float]:
     """The headline, and each column's accuracy under its dotted key; or `only` some of them."""
     if only is not None and set(only) <= set(GATED):  # spares mAP's sorting
-        counts = count(outcome)
-        scores = class_scores(outcome) | (
-            {"ma": percent(counts.ma)} if counts.scorable.any() else {}
-        )
+        counts, scores = count(outcome), class_scores(outcome)
+        if counts.scorable.any():
+            scores["ma"] = percent(counts.ma)
     else:
         columns = column_accuracies(outcome.columns)
         scores = headline(outcome) | {column_key(name): score for name, score in columns.items()}

@@ -9,11 +9,9 @@ from ..core.errors import UserError
 ATTRIBUTE_CELL = 24
 
 
-def require_memory(needed: int, work: str, mend: str) -> None:
+def require_memory(needed: int, work: str, hint: str) -> None:
     """`needed` is a lower bound in bytes, so nothing that would fit is refused."""
     total = psutil.virtual_memory().total
     if needed > total:
-        raise UserError(
-            f"{work} needs over {needed / 1e9:,.1f} GB of memory, and this machine has "
-            f"{total / 1e9:,.1f}. {mend}"
-        )
+        sizes = f"{needed / 1e9:,.1f} GB of memory, and this machine has {total / 1e9:,.1f}"
+        raise UserError(f"{work} needs over {sizes}.", hint=hint)

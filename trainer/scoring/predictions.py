@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 import numpy as np
 import pyarrow as pa
@@ -41,6 +41,35 @@ class Predictions:
     class_column: str = "label"
     digests: np.ndarray | None = None  # uint64 [images], as the pack gives them
     slices: dict[str, list[str]] = field(default_factory=dict)  # by column, each image's value
+
+    @staticmethod
+    def of(
+        space: LabelSpace,
+        names: list[str],
+        groups: np.ndarray,
+        labels: np.ndarray,
+        probabilities: Iterable[np.ndarray],
+        thresholds: np.ndarray,
+        **optional: Any,
+    ) -> "Predictions":
+        """`probabilities` are [images, outputs], in one or more blocks of rows."""
+        brief = Brief.of(space, probabilities)
+        return Predictions(space, names, groups, labels, brief, thresholds, **optional)
+
+    def with_probabilities(self, probabilities: Iterable[np.ndarray]) -> "Predictions":
+        return replace(self, brief=Brief.of(self.space, probabilities))
+
+    @property
+    def top(self) -> np.ndarray:
+        return self.brief.top
+
+    @property
+    def confidence(self) -> np.ndarray:
+        return self.brief.confidence
+
+    @property
+    def probability(self) -> np.ndarray:
+        return self.brief.attributes
 
     @property
     def answers(self) -> Answers:

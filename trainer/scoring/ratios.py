@@ -16,5 +16,5 @@ def harmonic_mean(a: ArrayLike, b: ArrayLike) -> np.ndarray:
     return ratio(2 * np.multiply(a, b), np.add(a, b))
 
 
-def percent(share: SupportsFloat) -> float:
-    return round(100 * float(share), 4)
+def percent(fraction: SupportsFloat) -> float:
+    return round(100 * float(fraction), 4) + 0.0  # the sum turns -0.0 into 0.0
