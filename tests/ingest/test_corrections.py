@@ -78,7 +78,7 @@ def test_corrections_give_the_pack_that_editing_the_label_file_would(tmp_path_fa
         ("2,hat,0,1", "its hat is unknown, not '0'"),
         ("9,kind,dog,cat", "no such file"),
         ("9,,,", "no such file"),
-        ("1,color,blue,red", "Did you mean 'colour'?"),
+        ("1,sleeves,long,short", "there is no label column 'sleeves'"),
         (",kind,puppy,dog", "no image's kind is 'puppy'"),
     ],
 )
@@ -96,6 +96,7 @@ def test_a_line_that_no_longer_fits_is_a_finding_and_changes_nothing(root, line,
         ("1,,dog,cat", "line 2: its column is blank"),
         (",,dog,", "line 2: its column is blank"),
         ("1,hat,0,maybe", "line 2: 'hat' is a yes/no column"),
+        ("1,color,blue,red", "line 2: .*Did you mean 'colour'"),
         ("1,kind,dog", "line 2 has 3 cells under 4"),
     ],
 )
@@ -123,13 +124,24 @@ def test_the_file_may_come_from_a_spreadsheet(root, encoding):
     assert result.column("hat")[4] == 1
 
 
-def test_class_folders_have_the_column_label_and_a_broken_photo_can_be_left_out(tmp_path, capsys):
+def test_class_folders_have_the_column_label_and_a_broken_photo_can_be_left_out(tmp_path):
     root = tmp_path / "data"
     write_images(root, ["a/1.png", "a/2.png", "b/1.png"])
     (root / "b/2.png").write_bytes(b"broken")
-    file = write_corrections(root, "a/2.png,label,a,b", "b/2.png,,,", "1.png,label,a,b")
-    file.with_suffix(".xlsx").touch()
-    result = curated(root)
-    assert result.column("label") == ["a", "b", "b"]
-    assert "it could be a/1.png, b/1.png" in result.found("stale_correction", "detail")[0]
-    assert "corrections.xlsx. Only corrections.csv" in capsys.readouterr().out
+    write_corrections(root, "a/2.png,label,a,b", "b/2.png,,,")
+    assert curated(root).column("label") == ["a", "b", "b"]
+    write_corrections(root, "1.png,label,a,b")
+    with pytest.raises(UserError, match=r"line 2: it could be a/1\.png, b/1\.png"):
+        curated(root)
+
+
+def test_a_correction_waits_while_its_column_is_not_learnt(root):
+    result = corrected(root, "1,colour,blue,red", attributes=["hat", "tags"])
+    assert result.found("stale_correction") == ["1"]
+
+
+@pytest.mark.parametrize("name", ["corrections.xlsx", "decisions (1).csv", "Split.tsv"])
+def test_decisions_saved_under_a_name_that_is_not_read_stop(root, name):
+    write_corrections(root).with_name(name).write_text("image,column,old,new")
+    with pytest.raises(UserError, match=r"is not read.*corrections\.csv"):
+        curated(root, **PARAMS)

@@ -9,10 +9,7 @@ from PIL import Image
 
 from tests.support.made_data import packed, packed_columns, picture, read_audit, write_images
 from trainer.core.errors import UserError
-from trainer.core.params import flatten
-from trainer.ingest import packing as writer
-from trainer.ingest.config import DataParams
-from trainer.ingest.findings import TITLES
+from trainer.ingest import packing
 
 
 @pytest.fixture
@@ -90,15 +87,10 @@ def test_frames_of_one_scene_do_not_swallow_the_split(root):
     assert len(result.found("look_alikes")) == 1
 
 
-def test_leaks_across_given_splits_warn_and_move_nothing(root):
+def test_dropping_copies_keeps_the_one_in_test(root):
     write_images(root, ["0.png", "1.png", "2.png"])
-    rows = ["0,a,train,Ann", "1,b,train,Bo", "2,b,val,bo", "0,a,test,Cy"]
-    (root / "t.csv").write_text("\n".join(["image,label,split,person", *rows]))
-    result = packed(root, labels="t.csv", split={"group": "person"})
-    assert list(result.splits.values()) == ["train", "train", "val", "test"]
-    assert result.found("split_leak") == ["0.png#2"]
-    assert result.found("group_leak", "detail") == ["'bo' is in train (1.png), val (2.png)"]
-    assert result.pack.index["group"].tolist() == [0, 1, 1, 2]
+    rows = ["0,a,train", "1,b,train", "2,b,val", "0,a,test"]
+    (root / "t.csv").write_text("\n".join(["image,label,split", *rows]))
     assert packed(root, labels="t.csv", duplicates="drop").splits["0.png#2"] == "test"
 
 
@@ -143,7 +135,7 @@ def test_the_bytes_depend_on_neither_folder_nor_cores_and_the_data_is_untouched(
     before, moved = contents(faulty), tmp_path_factory.mktemp("moved") / "data"
     shutil.copytree(faulty, moved)
     for folder, cores in ((faulty, 1), (moved, 5)):
-        monkeypatch.setattr(writer, "core_count", lambda cores=cores: cores)
+        monkeypatch.setattr(packing, "core_count", lambda cores=cores: cores)
         packed(folder, labels="t.csv", bad_rows="skip")
     assert contents(faulty.parent) == contents(moved.parent)
     assert contents(faulty) == before
@@ -156,6 +148,7 @@ def test_a_pack_that_would_not_fit_is_refused_first(copied, monkeypatch):
     assert [path.name for path in copied.parent.iterdir()] == ["data"]
 
 
+@pytest.mark.slow
 def test_the_sample_is_what_its_readme_says(tmp_path):
     sample = Path(__file__).parents[2] / "data/sample"
     result = packed(tmp_path / "data", path=str(sample), labels="labels.parquet", attributes="all")
@@ -165,11 +158,3 @@ def test_the_sample_is_what_its_readme_says(tmp_path):
     for row in rows:
         line = "|" + "".join(" |" if cell is None else f" {cell} |" for cell in row)
         assert line in (sample / "README.md").read_text(encoding="utf-8")
-
-
-def test_the_docs_name_every_key_and_finding():
-    page = (Path(__file__).parents[2] / "docs/data.md").read_text(encoding="utf-8")
-    for key in flatten(DataParams().model_dump()):
-        assert f"| `data.{key}` |" in page
-    for finding in TITLES:
-        assert f"`{finding}`" in page

@@ -4,8 +4,11 @@ import pytest
 
 from tests.support.made_data import packed, write_images
 from trainer.core.errors import UserError
+from trainer.images.walk import Tree
 from trainer.ingest.config import DataParams
 from trainer.ingest.guess import guess_data
+from trainer.ingest.labels.locate import Locator
+from trainer.tables import cells
 
 
 @pytest.fixture
@@ -88,7 +91,7 @@ def test_a_name_that_is_not_utf8_is_packed(root):
 
 def test_no_image_stands_in_for_another(root):
     write_images(root, ["a/1.png", "b/1.png", "a/2.png", "a/3.png", "a/4.png", "../out/4.png"])
-    cells = [
+    paths = [
         "a/2.png",
         "3",
         "1.png",
@@ -98,7 +101,7 @@ def test_no_image_stands_in_for_another(root):
         root.parent / "out/4.png",
     ]
     (root / "t.csv").write_text(
-        "image,label\n" + "".join(f"{c},{n}\n" for n, c in enumerate(cells))
+        "image,label\n" + "".join(f"{c},{n}\n" for n, c in enumerate(paths))
     )
     result = packed(root, labels="t.csv", bad_rows="skip")
     assert result.pack.names == ["a/2.png", "a/3.png"]
@@ -192,3 +195,24 @@ def test_class_folders_have_no_columns_to_slice_by(root):
     write_images(root, ["a/1.png", "b/1.png"])
     with pytest.raises(UserError, match=r"data\.slices: .* have no columns"):
         packed(root, slices=["camera"])
+
+
+@pytest.mark.parametrize("start", ["/data/upload/12/0a1b2c3d-", "http://host.invalid/data/upload/"])
+def test_an_upload_that_label_studio_renamed_is_found(root, start):
+    write_images(root, ["IMG 1 (2).png", "shop/café & co.png", "plain.png", "a b.png", "a_b.png"])
+    names = ["IMG_1_2.png", "café__co.png", "plain.png", "a_b.png"]
+    rows = "".join(f"{start}{name},{n}\n" for n, name in enumerate(names))
+    (root / "t.csv").write_text(f"image,label\n{rows}", "utf-8")
+    result = packed(root, labels="t.csv", bad_rows="skip")
+    assert result.pack.names == ["IMG 1 (2).png", "shop/café & co.png", "plain.png"]
+    assert len(result.found("ambiguous_file")) == 1
+
+
+@pytest.mark.parametrize("cell", ["sku{}/a/front.png", "SKU{}/a/front", "front.png"])
+def test_the_search_among_namesakes_does_not_visit_them_all(root, monkeypatch, cell):
+    names, calls, text = [f"shop/sku{n}/a/front.png" for n in range(300)], [], cells.text
+    locator = Locator(Tree(root, names), None)
+    monkeypatch.setattr(cells, "text", lambda cell: calls.append(cell) or text(cell))
+    for n, name in enumerate(names):
+        assert locator.find(cell.format(n), f"shop/sku{n}", None) == name
+    assert len(calls) < 30 * len(names)

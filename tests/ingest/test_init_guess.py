@@ -1,12 +1,15 @@
 """What init chooses, what it says of its choice, and where it stops."""
 
 import json
+from itertools import product
 from pathlib import Path
 
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from click.testing import CliRunner
 
-from tests.support.made_data import guessed, packed, write_columns, write_images
+from tests.support.made_data import encoded, guessed, packed, picture, write_columns, write_images
 from trainer.cli.init import init
 from trainer.core.errors import UserError
 from trainer.core.yaml12 import read_yaml
@@ -160,12 +163,12 @@ def test_a_list_for_val_alone_does_not_become_all_the_data(root):
 def test_rows_are_skipped_only_for_photos_that_are_not_there(root):
     write_images(root, [f"{n}.png" for n in ROWS])
 
-    def bad_rows(last, **hints):
-        rows = [f"{n}.png,{KINDS[n]}" for n in range(len(ROWS) - len(last))]
+    def bad_rows(last, rows=None, **hints):
+        rows = [f"{n}.png,{KINDS[n]}" for n in range(rows or len(ROWS) - len(last))]
         (root / "t.csv").write_text("\n".join(["image,label", *rows, *last]))
         return guess_data(root, Hints(**hints)).params["bad_rows"]
 
-    assert bad_rows(["gone.png,mole", "away.png,wart"]) == "skip"
+    assert bad_rows(["23.png,mole", "gone.png,mole"], rows=23) == "skip"
     assert bad_rows(["23.png,mole,wart"]) == "stop"
     assert bad_rows(["23.jpg,mole"]) == "stop"  # it is there, under another suffix
     assert bad_rows(["gone.png,mole", "23.png,mole,wart"]) == "stop"
@@ -175,20 +178,13 @@ def test_rows_are_skipped_only_for_photos_that_are_not_there(root):
     assert bad_rows(ragged, labels=("t.csv",)) == "stop"
 
 
-@pytest.mark.parametrize(
-    ("word", "saved", "written"),
-    [("Café", "utf-8-sig", "utf-8"), ("Café", "cp1252", "cp1252"), ("狗", "gbk", "gb18030")],
-)
-def test_init_writes_down_the_encoding_and_shows_the_labels_as_read(root, word, saved, written):
+@pytest.mark.parametrize(("word", "encoding"), [("Café", "cp1252"), ("狗", "gbk")])
+def test_init_takes_the_stated_encoding_and_guesses_none(root, word, encoding):
     write_images(root, FOLDERS)
-    (root / "train.csv").write_text("image,label\n1,dog\n2,eel\n")
-    (root / "test.csv").write_text(f"image,label\n3,dog\n4,{word}\n", saved)
-    guess = guess_data(root)
-    assert guess.params["encoding"] == written
-    assert any(word in note for note in guess.notes)
-    if written != "utf-8":
-        with pytest.raises(UserError, match=r"test\.csv line 3 is not utf-8 .* data\.encoding"):
-            packed(root, **guess.params | {"encoding": "utf-8"})
+    (root / "t.csv").write_text(f"image,label\n3,dog\n4,{word}\n", encoding)
+    with pytest.raises(UserError, match=r"t\.csv line 3 is not utf-8 .* --encoding"):
+        guess_data(root)
+    assert guessed(root, encoding=encoding)[0].column("label") == ["dog", word]
 
 
 def test_a_utf_16_file_does_not_give_its_encoding_to_an_ascii_one(root):
@@ -213,6 +209,34 @@ def test_no_control_code_of_the_data_reaches_the_terminal(root, monkeypatch, cap
     write_columns(root, {"label": ["a", odd] * 2, f"c{odd}": ["x|y", "x", f"y|{odd}", ""]})
     monkeypatch.chdir(root.parent)
     output = CliRunner().invoke(init, ["p", "--data", "data", "--recipe", "convnet"]).output
-    assert odd in guessed(root)[0].pack.space.classes
+    result = packed(root, labels="t.csv", attributes="all", kinds={"label": "values"})
+    assert odd in result.pack.space.classes
     for printed in (output, capsys.readouterr().out):
         assert "\\x1b]0;t\\x07" in printed and "\x1b" not in printed
+
+
+def test_rows_are_not_skipped_while_photos_lie_there_under_other_names(root):
+    write_images(root, [*(f"{n}.png" for n in ROWS), "renamed.png"])
+    rows = [f"{n}.png,{KINDS[n]}" for n in ROWS]
+    (root / "t.csv").write_text("\n".join(["image,label", *rows, "old name.png,mole"]))
+    assert guess_data(root).params["bad_rows"] == "stop"
+
+
+@pytest.mark.parametrize(
+    "name", ["default/{}/000{}.parquet", "{}-{}.parquet", "{0}/part-0000{1}-a{1}.snappy.parquet"]
+)
+def test_every_shard_of_a_data_set_is_read(root, name):
+    for seed, (split, shard) in enumerate(product(["train", "test"], range(3))):
+        file = root / name.format(split, shard)
+        file.parent.mkdir(parents=True, exist_ok=True)
+        images = [{"bytes": encoded(picture(2 * seed + n))} for n in range(2)]
+        pq.write_table(pa.table({"image": images, "label": ["a", "b"]}), file)
+    result, _ = guessed(root)
+    assert (len(result.labels), result.metrics["test"]) == (12, 6)
+
+
+def test_the_size_of_val_is_the_given_one_or_the_expected_one_and_counts_groups(root):
+    write_columns(root, {"label": KINDS, "patient": [n // 2 for n in ROWS]})
+    assert (guess_data(root).val_size, guess_data(root, Hints(group="")).val_size) == (1, 2)
+    write_columns(root, {"label": KINDS, "split": ["train"] * 17 + ["val"] * 7})
+    assert guess_data(root).val_size == 7

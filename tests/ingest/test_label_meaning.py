@@ -84,13 +84,6 @@ def test_letter_case_is_merged_aloud_unless_asked_not_to(root):
     assert packed_columns(root, columns, match_case=True).column("label") == columns["label"]
 
 
-def test_labels_that_differ_in_punctuation_are_pointed_out(root):
-    result = packed_columns(root, {"label": ["navy blue", "navy_blue", "1.5", "15"]})
-    assert result.found("doubtful_column", "detail") == [
-        "'label': 'navy blue' and 'navy_blue' are read as two values"
-    ]
-
-
 def test_numbered_classes_are_in_numeric_order(root):
     result = packed_columns(root, {"label": ["10", "2.0", "2", "007"]})
     assert result.pack.space.classes == ("2", "007", "10")

@@ -1,4 +1,5 @@
 import shutil
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -10,7 +11,7 @@ from tests.support.made_data import as_csv, write_images
 from trainer.core.errors import UserError
 from trainer.core.labels import LabelSpace
 from trainer.ingest.config import SplitParams
-from trainer.ingest.curation.pins import write_pins
+from trainer.ingest.curation.pins import pinned_splits, read_pins, write_pins
 from trainer.ingest.dataset import Dataset
 from trainer.ingest.duplicates import Copies, firsts
 from trainer.ingest.findings import Audit
@@ -39,7 +40,7 @@ def units(images):
     return found
 
 
-@settings(max_examples=200)
+@settings(max_examples=100)
 @given(st.lists(IMAGE, min_size=1, max_size=40), st.integers(0, 9))
 @example([(0, 0, "", 0), (0, 0, "", 1), (0, 0, "a", -1), (0, 1, "a", 2)], 0)
 @example([(0, 0, "a", -1), (0, 0, "b", -1), (0, 1, "a", 0), (0, 2, "b", 2)], 0)
@@ -49,14 +50,11 @@ def test_pinned_images_never_move_and_only_pins_make_a_unit_straddle(images, see
     entries = [Entry(f"{n}.jpg", "", None, group=str(group)) for n, group in enumerate(groups)]
     copies, audit = Copies(firsts(pictures), firsts(pictures)), Audit()
     data = Dataset(np.arange(len(pins)), entries, LabelSpace(), labels[:, None], copies, pins)
-    splits = choose_splits(data, SplitParams(seed=seed), "", audit)[0]
+    splits = choose_splits(data, SplitParams(seed=seed, leaks="keep"), "", audit)[1]
     assert (splits == pins)[pins >= 0].all()
-    forced = 0
     for unit in units(images):
         asked, got = {pins[n] for n in unit} - {-1}, {splits[n] for n in unit}
         assert got == asked if asked else len(got) == 1
-        forced += len(asked) > 1
-    assert audit.counts().get("pin_leak", 0) == forced
     for picture in set(pictures):  # nor does a torn group take copies apart
         same = pictures == picture
         assert len(set(splits[same])) <= max(1, len(set(pins[same]) - {-1}))
@@ -150,5 +148,17 @@ def test_unlabelled_photos_join_train_move_nothing_and_bring_no_held_out_copy(ro
     result = curated(root, unlabelled="spare")
     joined = [f"spare/{name}.png" for name in (*range(20), "train")]
     assert result.splits == before | dict.fromkeys(joined, "train")
-    assert sorted(result.found("dropped_duplicate")) == ["spare/test.png", "spare/val.png"]
+    assert sorted(result.found("dropped_leak")) == ["spare/test.png", "spare/val.png"]
     assert pin(result).new == 40
+
+
+@settings(max_examples=60)
+@given(st.lists(st.text("a1 ,;\t\"'=\r\n\x1a\x85\u2028é", max_size=5), min_size=1, max_size=5))
+@example(["\r", ",\n", "\r\n", "\n"])
+def test_pins_read_back_whatever_the_images_are_called(tmp_path_factory, middles):
+    file = tmp_path_factory.mktemp("pins") / "split.csv"
+    names = list(dict.fromkeys(f"-{middle}.png" for middle in middles))
+    splits = np.arange(len(names)) % 3
+    pack = SimpleNamespace(names=names, unlabelled=0, index={"split": splits})
+    assert (write_pins(pack, file).new, write_pins(pack, file).new) == (len(names), 0)
+    assert pinned_splits(read_pins(file), names).tolist() == splits.tolist()

@@ -150,12 +150,6 @@ def test_any_printed_list_gives_its_items_back(items):
         assert tags.items_in(tags.cell_text(printed)) == [" ".join(i.split()) for i in items]
 
 
-@pytest.mark.parametrize("form", ["between ' '", "between '+'", "between ', '"])
-def test_tags_that_are_read_as_classes_are_pointed_out_with_the_mend(root, form):
-    result = packed_columns(root, {"label": list(map(CELLS[form], WORN))})
-    assert "{label: tags}" in result.found("doubtful_column", "detail")[0]
-
-
 def test_names_of_several_words_stay_classes_with_no_alarm(root):
     names = ["hot dog", "dog", "Sports Shoes", "Casual Shoes", "T-shirt/top", "tench, Tinca"] * 2
     write_columns(root, {"label": names})
@@ -195,20 +189,14 @@ def test_a_blank_beside_ticks_is_no_unless_the_kind_says_otherwise(root):
     assert packed_columns(root, columns, kinds={"hat": "binary"}).column("hat") == [1, None, None]
 
 
-def test_boxes_scores_and_short_vectors_are_not_taken_for_tags(root):
+def test_boxes_and_short_vectors_are_not_taken_for_tags(root):
     boxes = json.dumps([{"x": 3.5, "rectanglelabels": ["hat"]}])
     with pytest.raises(UserError, match=r"more than a list of labels.*data\.reader"):
         packed_columns(root, {"worn": [boxes, "hat"]})
     with pytest.raises(UserError, match=r"'\[1, 0\]' in 'worn' is not 3 times"):
         packed_columns(root, {"worn": ["[1, 0, 0]", "[0, 0, 1]", "[1, 0]"]})
-    scores = packed_columns(root, {"worn": ["[0.9, 0.1]", "[0.2, 0.8]"]})
-    assert "look like scores" in scores.found("doubtful_column", "detail")[0]
 
 
-@pytest.mark.parametrize("word", ["-1", "NA", "null"])
-def test_a_class_that_reads_as_unknown_is_named_and_can_be_kept(root, word):
-    columns = {"label": [word, "0", "1"], "hat": [1, 0, -1]}
-    detail = packed_columns(root, columns).found("doubtful_column", "detail")[0]
-    assert f"'{word}'" in detail and "data.unknown" in detail
-    kept = packed_columns(root, columns, unknown=[0])
-    assert (kept.column("label"), kept.column("hat")) == ([word, None, "1"], [1, None, None])
+def test_data_unknown_names_the_words_that_mean_unknown(root):
+    result = packed_columns(root, {"label": ["NA", "0", "1"], "hat": [1, 0, -1]}, unknown=[0])
+    assert (result.column("label"), result.column("hat")) == (["NA", None, "1"], [1, None, None])

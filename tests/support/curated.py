@@ -1,11 +1,6 @@
 """prepare with a curation/ folder beside the data."""
 
-import json
-
-from tests.support.made_data import Packed, as_csv, read_audit
-from trainer.ingest.config import DataParams
-from trainer.ingest.prepare import prepare
-from trainer.pack.reader import Pack
+from tests.support.made_data import as_csv, packed
 
 
 def write_corrections(root, *lines):
@@ -17,7 +12,4 @@ def write_corrections(root, *lines):
 
 
 def curated(root, cache_gb=None, **params):
-    out, metrics = root.parent / "pack", root.parent / "data.json"
-    params = DataParams.model_validate({"path": str(root), **params})
-    prepare(params, out, metrics, root.parent / "curation", cache_gb)
-    return Packed(Pack(out), json.loads(metrics.read_text()), read_audit(root))
+    return packed(root, curation=root.parent / "curation", cache_gb=cache_gb, **params)

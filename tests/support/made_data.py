@@ -3,7 +3,9 @@
 import csv
 import io
 import json
+from contextlib import nullcontext
 from dataclasses import dataclass
+from unittest import mock
 
 import numpy as np
 from PIL import Image
@@ -81,9 +83,12 @@ def read_audit(root):
         return list(csv.DictReader(file))
 
 
-def packed(root, **params):
+def packed(root, must_score=False, curation=None, cache_gb=None, **params):
+    """Most tests have too few images to hold any out, which only `must_score` refuses."""
     out, metrics = root.parent / "pack", root.parent / "data.json"
-    prepare(DataParams.model_validate({"path": str(root), **params}), out, metrics)
+    params = DataParams.model_validate({"path": str(root), **params})
+    with nullcontext() if must_score else mock.patch(f"{prepare.__module__}.require_scorable"):
+        prepare(params, out, metrics, curation, cache_gb)
     return Packed(Pack(out), json.loads(metrics.read_text()), read_audit(root))
 
 

@@ -4,6 +4,7 @@ from pathlib import Path
 
 import click
 
+from ..core import paths
 from ..core.errors import UserError
 from ..core.places import find_project
 
@@ -19,9 +20,9 @@ def pin() -> None:
     from ..pack.reader import Pack
 
     project = find_project() or Path()
-    if not (project / "artifacts/data/pack.json").is_file():
+    if not (project / paths.DATA / "pack.json").is_file():
         raise UserError("There is no prepared split here. In a project, run `dvc repro prepare`.")
-    done = write_pins(Pack(project / "artifacts/data"), project / FOLDER / PINS)
+    done = write_pins(Pack(project / paths.DATA), project / FOLDER / PINS)
     before = f"; {done.kept:,} were pinned before" if done.kept else ""
     print(f"Pinned {done.new:,} images in {FOLDER / PINS}{before}.")
     if done.disputed:

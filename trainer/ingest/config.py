@@ -106,8 +106,13 @@ class DataParams(Section):
         """None, the class column, or one-hot columns."""
         return [self.label] if isinstance(self.label, str) else self.label or []
 
+    @property
+    def class_name(self) -> str:
+        """What corrections and data.kinds call the class."""
+        return self.label if isinstance(self.label, str) else "label"
+
     def pack_settings(self) -> dict[str, Any]:
-        """All that decides an image's packed pixels. A model keeps it, for predict to repeat."""
+        """What decides the packed pixels, for predict to repeat. Packing fits an `auto` range."""
         deep = {} if self.pixel_range == "auto" else {"pixel_range": self.pixel_range}
         return self.pack.model_dump() | deep
 

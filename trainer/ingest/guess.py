@@ -6,24 +6,17 @@ from pathlib import Path
 from statistics import median_low
 from typing import Any
 
-import numpy as np
-
 from ..core.errors import UserError, listed
-from ..core.labels import LabelSpace
 from ..core.params import parse_section
+from ..core.splits import SPLITS
 from ..images.decode import BadImage, read_photo
 from ..images.walk import Tree, walk
 from ..tables.table import OWN_READER
-from .audit.mirrors import mirror_pair
-from .audit.pixel_checks import range_misfit
-from .audit.verdicts import labels_as_read
 from .config import DataParams
 from .findings import Audit
-from .guessing.files import Survey, label_files, survey
-from .guessing.hints import Hints
-from .guessing.roles import GROUP_WORDS, guess_roles
-from .labels.columns import Labelling
-from .labels.kinds import only_one_and_minus_one
+from .guessing.files import Survey, label_files, survey, with_init_hint
+from .guessing.roles import GROUP_WORDS, Hints, guess_roles
+from .labels.columns import Labelling, describe
 from .labels.locate import split_folder
 from .labels.read import read_tree
 from .labels.sources import split_in_name
@@ -40,6 +33,7 @@ class Guess:
     rows: int  # whose image was found
     typical_size: tuple[int, int]  # height, width
     notes: list[str]
+    val_size: int = 0  # images, or groups where there are any; for a made val, as expected
 
 
 def guess_data(folder: Path, hints: Hints | None = None) -> Guess:
@@ -49,10 +43,7 @@ def guess_data(folder: Path, hints: Hints | None = None) -> Guess:
         _params({"encoding": hints.encoding})
         return _guess(walk(folder), hints, notes)
     except UserError as error:
-        message = "\n".join([*notes, str(error)])
-        raise UserError(
-            message.replace("in data.encoding", "in --encoding (data.encoding)")
-        ) from None
+        raise UserError("\n".join([*notes, str(with_init_hint(error))])) from None
 
 
 def _guess(tree: Tree, hints: Hints, notes: list[str]) -> Guess:
@@ -63,36 +54,30 @@ def _guess(tree: Tree, hints: Hints, notes: list[str]) -> Guess:
     notes += found.notes
     chosen = (_from_tables if found.candidates else _from_folders)(tree, found, hints, notes)
     chosen |= {"path": str(tree.root), "encoding": hints.encoding}
-    # The user must settle minus_one, and can do so only once there is a params.yaml.
-    trial = _params({**chosen, "minus_one": "unknown"})
+    trial = _params(chosen)
     listing, labelling = read_tree(tree, trial, audit)
     if hints.labels is None:
         _stop_at_unread(found, chosen)
         _stop_at_unlabelled_train(listing, tree)
-    notes += listing.notes + _on_labels(listing, labelling.space, audit)
+    notes += listing.notes + _on_labels(labelling, audit)
     if hints.group is None and not trial.split.group and (group := _group_in_paths(listing)):
         chosen["split"] = {**chosen.get("split", {}), "group": group}
         notes.append(f"The group is {group} in the paths; --group none splits image by image.")
     spare = sorted(set(found.names) - set(listing.files))
     if spare and "names" not in chosen and listing.format != "cub":
         notes.append(f"If {listed(spare, 2)} names the classes, set data.names to it.")
-    section = _params(chosen).model_dump()
+    params = _params(chosen)
+    section = params.model_dump()
     section["bad_rows"] = _bad_rows(listing, labelling, audit, hints, notes)
-    facts = _sample(listing)
-    if misfit := range_misfit(facts, trial):
-        notes.append(f"In a sample, {misfit}.")
-    size = median_low(facts["height"].tolist()), median_low(facts["width"].tolist())
+    size = _typical_size(listing)
     if len(listing.entries) > _LARGE_SET and min(size) > 64:
         section["pack"]["format"] = "jpeg"
         notes.append("The set is large, so it is packed as JPEG.")
-    return Guess(section, len(listing.entries), size, notes)
+    return Guess(section, len(listing.entries), size, notes, _val_size(listing, params))
 
 
 def _params(section: dict[str, Any]) -> DataParams:
-    try:
-        return parse_section({"data": section}, "data", DataParams)
-    except UserError as error:
-        raise UserError(str(error).replace("params.yaml: ", "")) from None
+    return parse_section({"data": section}, "data", DataParams, file=None)
 
 
 def _from_folders(tree: Tree, found: Survey, hints: Hints, notes: list[str]) -> dict[str, Any]:
@@ -101,6 +86,7 @@ def _from_folders(tree: Tree, found: Survey, hints: Hints, notes: list[str]) -> 
             f"No label file in {tree.root} has {listed(map(repr, hints.columns))}, and class "
             "folders have no columns. Name the file with --labels."
         )
+    notes.append("The classes come from the folders.")
     split = {"column": None if hints.split == "" else "split", "group": hints.group or None}
     return {"split": split}
 
@@ -136,12 +122,12 @@ def _stop_at_unread(found: Survey, chosen: dict[str, Any]) -> None:
         stops = [
             name for name in found.unread if wanted.search(name) and "val" not in chosen["labels"]
         ]
-        mend = "name the files to use with --labels"
+        hint = "name the files to use with --labels"
     else:
         stops = [name for name in found.unread if name.count("/") < 2]
-        mend = "take the classes from the folders with --labels none"
+        hint = "take the classes from the folders with --labels none"
     if stops:
-        raise UserError(f"{listed(stops, 3)} may hold labels. Mend it, or {mend}. {OWN_READER}")
+        raise UserError(f"{listed(stops, 3)} may hold labels. Fix it, or {hint}. {OWN_READER}")
 
 
 def _stop_at_unlabelled_train(listing: Listing, tree: Tree) -> None:
@@ -157,25 +143,13 @@ def _stop_at_unlabelled_train(listing: Listing, tree: Tree) -> None:
                 )
 
 
-def _on_labels(listing: Listing, space: LabelSpace, audit: Audit) -> list[str]:
-    lines = labels_as_read(space)
-    if listing.format == "folders":
-        lines[0] += ", from the folders"
-    columns = [*filter(None, [listing.classes]), *listing.attributes]
-    unclear = [column.name for column in columns if only_one_and_minus_one(column)]
-    if unclear and listing.format not in ("folders", "celeba", "paddleclas"):
-        lines.append(
-            f"Only 1 and -1 stand in {listed(map(repr, unclear), 3)}: set data.minus_one to "
-            "absent or unknown."
-        )
-    if pair := mirror_pair(space):
-        lines.append("A flip turns '{}' into '{}': set train.augment.flip to 0.".format(*pair))
-    doubts = [one.detail for one in audit.findings if one.finding == "doubtful_column"]
-    lines += [f"Check {doubt}." for doubt in doubts[:5]]
-    if unused := [one.image for one in audit.findings if one.finding == "unused_image"]:
-        lines.append(
-            f"{len(unused):,} images have no label, and are not used: {listed(unused, 2)}."
-        )
+def _on_labels(labelling: Labelling, audit: Audit) -> list[str]:
+    lines = describe(labelling.space)
+    lines += [f"Check: {found.detail}." for found in audit.found["doubtful_column"][:5]]
+    if unused := [found.image for found in audit.found["unused_image"]]:
+        lines.append(f"{len(unused):,} images have no label, and are unused: {listed(unused, 2)}.")
+    if audit.questions:
+        lines += ["prepare will stop until this is settled in params.yaml:", *audit.questions[:5]]
     return lines
 
 
@@ -195,39 +169,43 @@ def _group_in_paths(listing: Listing) -> str | None:
 def _bad_rows(
     listing: Listing, labelling: Labelling, audit: Audit, hints: Hints, notes: list[str]
 ) -> str:
-    """`skip` is for a catalogue that lists photos which are not there, and for nothing else."""
+    """`skip` is for a catalogue that lists more photos than are here, so that none is lost."""
     for row, fault in labelling.faults.items():
-        audit.add("bad_label", "bad", listing.entries[row].name, listing.entries[row].place, fault)
-    bad = audit.count("bad")
+        audit.flag("bad_label", listing.entries[row], fault)
+    bad, counts = audit.count("bad"), audit.counts()
     if not bad:
         return "stop"
-    unused = {Path(one.image).stem for one in audit.findings if one.finding == "unused_image"}
-    missing = [one.image for one in audit.findings if one.finding == "missing_file"]
-    absent = sum(Path(path.replace("\\", "/")).stem not in unused for path in missing)
-    rows = len(listing.entries) - len(labelling.faults) + bad
-    if absent and bad - absent <= 0.01 * rows:
-        notes.append(f"{absent:,} rows list a photo that is not there, so bad_rows is skip:")
-        notes += audit.lines("bad", 1)
+    missing, rows = counts["missing_file"], len(listing.entries) - len(labelling.faults) + bad
+    # While a photo is unused, a missing or ragged row may be meant for it.
+    if missing and bad == missing + counts["ragged_row"] and not counts["unused_image"]:
+        notes.append(f"{missing:,} rows list a photo that is not there, so bad_rows is skip:")
+        notes += audit.lines("bad")
         return "skip"
-    lines = [f"{bad:,} of {rows:,} rows cannot be used:", *audit.lines("bad", 1)]
-    if bad - absent > 0.1 * rows and not hints.labels:
-        mend = "Mend them, or choose otherwise with init's options."
-        raise UserError(
-            "\n".join([*lines, f"{mend} With --labels, the project is written anyway."])
-        )
-    notes += [*lines, "prepare stops until they are mended, or data.bad_rows is skip."]
+    lines = [f"{bad:,} of {rows:,} rows cannot be used:", *audit.lines("bad")]
+    if bad - missing > 0.1 * rows and not hints.labels:
+        hint = "Fix them, or use init's options. With --labels, the project is written anyway."
+        raise UserError("\n".join(lines), hint=hint)
+    notes += [*lines, "prepare stops until they are fixed, or data.bad_rows is skip."]
     return "stop"
 
 
-def _sample(listing: Listing) -> np.ndarray:
-    """The FACTS of a few images."""
-    facts, faults = [], []
+def _val_size(listing: Listing, params: DataParams) -> int:
+    units: dict[str, set[str]] = {split: set() for split in SPLITS}
+    pattern = params.split.group_pattern
+    for entry in listing.entries:
+        in_path = pattern.search(entry.name) if pattern else None
+        units[entry.split or "train"].add(in_path[0] if in_path else entry.group or entry.name)
+    return len(units["val"]) or int(params.split.val * len(units["train"]))
+
+
+def _typical_size(listing: Listing) -> tuple[int, int]:
+    shapes, faults = [], []
     for source in listing.sample(16):
         try:
-            facts.append(read_photo(source, {"size": None})[1])
+            shapes.append(read_photo(source, {"size": None})[0].shape)
         except BadImage as error:
             faults.append(str(error))
-    if not facts:
+    if not shapes:
         such = f" {faults[0]}" if faults else " Check data.image."
         raise UserError(f"None of the images that were tried in {listing.root} can be read.{such}")
-    return np.array(facts)
+    return median_low(shape[0] for shape in shapes), median_low(shape[1] for shape in shapes)

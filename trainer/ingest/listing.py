@@ -25,6 +25,11 @@ class Column:
         return np.asarray(self._codes, np.int32)
 
     @property
+    def cells(self) -> list[str]:
+        texts = list(self.texts)
+        return [texts[code] for code in self._codes]
+
+    @property
     def counts(self) -> list[int]:
         """How many rows hold each text."""
         return list(np.bincount(self.codes, minlength=len(self.texts)).tolist())

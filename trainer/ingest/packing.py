@@ -1,5 +1,6 @@
 """Decoding each image once, into the pack's files. Decoded images are kept in runs/pixels/."""
 
+import math
 import shutil
 import struct
 from contextlib import suppress
@@ -20,11 +21,11 @@ from ..images.decode import FACTS, BadImage, read_photo
 from ..pack import codec
 from ..pack.pack_format import short_digest
 from ..pack.writer import PackWriter
-from .duplicates import THUMBNAIL_BYTES, fingerprint
+from .config import DataParams
+from .duplicates import THUMBNAIL_BYTES, Copies, find_copies, fingerprint
 from .listing import Listing
 
 _SIZE_SAMPLE = 32
-_WORTH_A_WORD = 100e6  # bytes of a pack
 _CHUNK = 8  # images in a thread's task
 _DECODING_CODE = ("images", "pack", "core/limits.py", "ingest/packing.py", "ingest/duplicates.py")
 # Before an image's packed bytes: its height, width, FACTS, and the two parts of its fingerprint.
@@ -41,37 +42,58 @@ class _Decoded:
 class Packer:
     """Decodes a listing's images into `writer`, in which a row is an entry of the listing."""
 
-    def __init__(self, writer: PackWriter, listing: Listing, cache_gb: float | None) -> None:
-        self._writer, self._listing = writer, listing
-        recipe = [writer.settings, source_digest(*_DECODING_CODE), _library_versions()]
-        self._cache = None if cache_gb is None else Cache("pixels", recipe, cache_gb)
-        self._sampled: dict[int, _Decoded] = {}  # for the pack's size; not decoded again
-        self.digests = np.zeros(len(listing.entries), "S16")
+    def __init__(
+        self, folder: Path, listing: Listing, params: DataParams, cache_gb: float | None
+    ) -> None:
+        self._listing, self._cache_gb = listing, cache_gb
+        self._fits_range = params.pixel_range == "auto"
+        self.writer = PackWriter(folder, params.pack_settings(), len(listing.entries))
         self.facts = np.zeros(len(listing.entries), FACTS)
-        self.thumbnails = np.zeros((len(listing.entries), THUMBNAIL_BYTES), np.uint8)
+        self._digests = np.zeros(len(listing.entries), "S16")
+        self._thumbnails = np.zeros((len(listing.entries), THUMBNAIL_BYTES), np.uint8)
+
+    def copies(self, rows: np.ndarray) -> Copies:
+        digests, thumbnails = self._digests[rows], self._thumbnails[rows]
+        return find_copies(digests, thumbnails, lambda n: self.writer.image(rows[n]))
+
+    def fit_pixel_range(self, rows: np.ndarray) -> None:
+        """Under `auto`, scale images of over 8 bits by the range that these rows' samples have."""
+        deep = self.facts[rows][self.facts["white"][rows] > 0]
+        if not self._fits_range or not len(deep):
+            return
+        fitted = _fitted_range(deep)
+        if fitted != self.writer.settings.get("pixel_range"):
+            print("Images of over 8 bits span {:g} to {:g} (data.pixel_range).".format(*fitted))
+            self.writer.settings["pixel_range"] = fitted
+            self.write_images()
 
     def write_images(self) -> dict[int, str]:
         """Returns why each image that could not be decoded failed, by row."""
+        if not self._listing.entries:
+            return {}
+        recipe = [self.writer.settings, source_digest(*_DECODING_CODE), _library_versions()]
+        self._cache = None if self._cache_gb is None else Cache("pixels", recipe, self._cache_gb)
+        self._sampled: dict[int, _Decoded] = {}  # for the pack's size; not decoded again
         self._announce_size()
         sources, cores, failed, decoded = self._listing.sources(), core_count(), {}, 0
         chunks = iter(lambda: list(islice(sources, _CHUNK)), [])
         done = ordered_map(lambda chunk: list(map(self._decode, chunk)), chunks, cores, 2 * cores)
-        images = track((image for chunk in done for image in chunk), "Packing", len(self.digests))
-        with self._writer.appending() as append:
+        images = track((image for chunk in done for image in chunk), "Packing", len(self.facts))
+        with self.writer.appending() as append:
             for row, image in enumerate(images):
                 if isinstance(image, str):
                     failed[row] = image
                     continue
-                height, width, facts, self.digests[row], small = _HEAD.unpack_from(image.record)
+                height, width, facts, self._digests[row], small = _HEAD.unpack_from(image.record)
                 self.facts[row] = np.frombuffer(facts, FACTS)[0]
-                self.thumbnails[row] = np.frombuffer(small, np.uint8)
+                self._thumbnails[row] = np.frombuffer(small, np.uint8)
                 append(row, image.record[_HEAD.size :], (height, width), image.file_digest)
                 decoded += image.is_new
                 if image.is_new and self._cache:
                     self._cache.put(image.file_digest, image.record)
         if self._cache:
             self._cache.flush()
-        print(f"Images: {decoded:,} decoded, {len(self.digests) - len(failed) - decoded:,} reused.")
+        print(f"Images: {decoded:,} decoded, {len(self.facts) - len(failed) - decoded:,} reused.")
         return failed
 
     def _decode(self, source: Path | bytes) -> _Decoded | str:
@@ -83,37 +105,54 @@ class Packer:
                 return self._sampled[digest]
             if data and self._cache and (record := self._cache.get(digest)):
                 return _Decoded(digest, record, is_new=False)
-            pixels, facts = read_photo(data or source, self._writer.settings)
+            pixels, facts = read_photo(data or source, self.writer.settings)
         except BadImage as error:
             return error.reason
         same, thumbnail = fingerprint(pixels)
         head = _HEAD.pack(*pixels.shape[:2], facts.tobytes(), same, thumbnail.tobytes())
-        return _Decoded(digest, head + codec.encode(pixels, self._writer.settings), is_new=True)
+        return _Decoded(digest, head + codec.encode(pixels, self.writer.settings), is_new=True)
 
     def _announce_size(self) -> None:
-        cores, count = core_count(), len(self.digests)
+        cores, count = core_count(), len(self.facts)
         sample = ordered_map(self._decode, self._listing.sample(_SIZE_SAMPLE), cores, cores)
         images = [image for image in sample if not isinstance(image, str)]
         self._sampled = {image.file_digest: image for image in images}
         sizes = [len(image.record) - _HEAD.size for image in images]
         need = count * sum(sizes) / max(1, len(sizes))
-        free = shutil.disk_usage(self._writer.folder).free
-        form = self._writer.settings["format"]
+        free = shutil.disk_usage(self.writer.folder).free
+        form = self.writer.settings["format"]
         if need > free:
-            mend = "set data.pack.format: jpeg, " if form == "raw" else ""
+            jpeg = "set data.pack.format: jpeg, " if form == "raw" else ""
             raise UserError(
                 f"The pack needs about {_size(need)}, and the disk has {_size(free)} free. "
-                f"Free some space, {mend}or lower data.pack.size."
+                f"Free some space, {jpeg}or lower data.pack.size."
             )
         if self._cache and 3 * need > free:  # DVC's copy of the pack has the better claim
             self._cache.stop_writing()
         advice = " data.pack.format: jpeg is far smaller." if form == "raw" and need > 5e9 else ""
         print(f"Packing {count:,} images as {form}: about {_size(need)}.{advice}", flush=True)
-        if need > _WORTH_A_WORD:
-            print(
-                "As much again goes to .dvc/cache, where `dvc gc -w` drops old versions, and to "
-                "runs/pixels, which runtime.cache_gb limits. A lower data.pack.size shrinks all."
-            )
+
+
+def _fitted_range(facts: np.ndarray) -> list[float]:
+    """[low, high] that holds these images' samples, but for a rare image far outside the rest."""
+    lows, highs = np.sort(facts["low"].astype(float)), np.sort(facts["high"].astype(float))
+    rare = 1 + len(facts) // 100 if len(facts) >= 10 else 0
+    reach = max(highs[-1 - rare] - lows[rare], 0) or math.inf
+    low = lows[lows >= lows[rare] - reach][0]
+    high = highs[highs <= highs[-1 - rare] + reach][-1]
+    if high <= low:
+        return [0.0, float(facts["white"].max())]
+    spans = facts["high"] - facts["low"]
+    if (flat := int(((spans > 0) & (spans < (high - low) / 100)).sum())) > len(facts) / 10:
+        raise UserError(
+            f"the images of over 8 bits span {low:g} to {high:g}, and {flat:,} of {len(facts):,} "
+            "would be nearly flat on that scale.",
+            key="data.pixel_range",
+            hint="Set it to image to scale each by its own range, or to [low, high].",
+        )
+    # Rounded outwards, so that a new photo seldom changes the pixels of all the others.
+    step = 2.0 ** math.floor(math.log2((high - low) / 32))
+    return [math.floor(low / step) * step, math.ceil(high / step) * step]
 
 
 def _content(file: Path) -> bytes:

@@ -7,21 +7,21 @@ import numpy as np
 from ..core.errors import UserError, listed
 from ..core.files import atomic_folder, write_json
 from ..core.splits import SPLITS
-from ..pack.writer import Contents, PackWriter
-from .audit.dataset_checks import check_dataset, without_dropped, without_look_alikes
-from .audit.pixel_checks import check_pixels
-from .audit.verdicts import bad_rows, check_learnable, summary
+from ..pack.writer import Contents
+from .checks import check_dataset, require_learnable, require_scorable
 from .config import DataParams
 from .curation import sheet
 from .curation.corrections import Corrected, correct, read_corrections
 from .curation.pins import pinned_splits, read_pins
-from .dataset import Dataset
-from .duplicates import find_copies
+from .dataset import Dataset, without_dropped, without_look_alikes
 from .findings import Audit
+from .labels.columns import describe
+from .labels.locate import common_to_paths
 from .labels.read import read_listing
 from .listing import Listing
 from .packing import Packer
-from .split.assign import choose_splits, without_unlabelled_leaks
+from .split.assign import choose_splits
+from .split.stratified import TRAIN
 
 
 def prepare(
@@ -40,43 +40,46 @@ def prepare(
     audit = Audit()
     listing, corrected, pins = _read_curated(params, curation, audit)
     with atomic_folder(out) as folder:
-        writer = PackWriter(folder, params.pack_settings(), len(listing.entries))
-        packer = Packer(writer, listing, cache_gb)
-        rows = _usable_rows(listing, corrected, packer, audit)
+        packer = Packer(folder, listing, params, cache_gb)
+        rows = _usable_rows(listing, corrected, packer.write_images(), audit)
         if not len(rows) or (params.bad_rows == "stop" and audit.count("bad")):
-            raise bad_rows(audit, len(rows), out / "audit.csv")
-        copies = find_copies(
-            packer.digests[rows], packer.thumbnails[rows], lambda n: writer.image(rows[n])
-        )
+            raise _bad_rows(audit, len(rows), out / "audit.csv")
+        packer.fit_pixel_range(rows)  # for now: the split needs copies, and they need contrast
         entries, labelling = [listing.entries[row] for row in rows], corrected.labelling
-        check_pixels(entries, packer.facts[rows], params, audit)
-        data = Dataset(rows, entries, labelling.space, labelling.labels[rows], copies, pins[rows])
+        labels, copies = labelling.labels[rows], packer.copies(rows)
+        data = Dataset(rows, entries, labelling.space, labels, copies, pins[rows])
         data = without_dropped(without_look_alikes(data, audit), params, audit)
-        check_learnable(data, audit)
-        splits, origin = choose_splits(data, params.split, listing.split_source, audit)
-        data, splits = without_unlabelled_leaks(data, splits, audit)
-        check_dataset(data, splits, params, audit)
-        writer.finish(data.rows, _contents(data, splits, listing, params))
+        require_learnable(data, audit)
+        data, splits, origin = choose_splits(data, params.split, listing.split_source, audit)
+        packer.fit_pixel_range(data.rows[splits == TRAIN])
+        require_scorable(data, splits, params.split)
+        check_dataset(data, splits, packer.facts[data.rows], params, audit)
+        packer.writer.finish(data.rows, _contents(data, splits, listing, params))
         audit.write(folder / "audit.csv")
     counts = {split: int((splits == side).sum()) for side, split in enumerate(SPLITS)}
-    counts["skipped"] = audit.count("bad", "dropped")
+    counts["skipped"] = audit.count("bad") + audit.count("dropped")
     if corrected.count:
         counts["corrections"] = corrected.count
     found = audit.counts()
-    copied = {f"{kind}s": found.pop(kind, 0) for kind in ("duplicate", "near_duplicate")}
+    copied = {
+        "leaks_dropped": found.pop("dropped_leak", 0),
+        "duplicates": found.pop("duplicate", 0),
+        "near_duplicates": found.pop("near_duplicate", 0),
+    }
     write_json(metrics, {**counts, **copied, "audit": found})
     print(listed((f"{name} {count:,}" for name, count in counts.items())) + f". {origin}")
-    print("\n".join(summary(data.space, counts, audit, out / "audit.csv")))
+    print(*describe(data.space), *_summary(audit, out / "audit.csv"), sep="\n")
 
 
 def _read_curated(
     params: DataParams, curation: Path | None, audit: Audit
 ) -> tuple[Listing, Corrected, np.ndarray]:
     """The listing, its labels after the corrections, and each entry's pin."""
-    corrections = read_corrections(curation / sheet.CORRECTIONS) if curation else []
-    pins = read_pins(curation / sheet.PINS) if curation else []
-    if curation and (unread := sheet.unread_tables(curation)):
-        print(f"Not read: {listed(unread)}. Only {sheet.CORRECTIONS} and {sheet.PINS} count there.")
+    corrections, pins = [], []
+    if curation:
+        sheet.refuse_misnamed(curation)
+        corrections = read_corrections(curation / sheet.CORRECTIONS)
+        pins = read_pins(curation / sheet.PINS)
     listing, labelling = read_listing(params, audit)
     corrected = correct(corrections, listing, labelling, params, audit)
     if listing.entries and len(corrected.left_out) == len(listing.entries):
@@ -85,20 +88,32 @@ def _read_curated(
 
 
 def _usable_rows(
-    listing: Listing, corrected: Corrected, packer: Packer, audit: Audit
+    listing: Listing, corrected: Corrected, unreadable: dict[int, str], audit: Audit
 ) -> np.ndarray:
-    failed = packer.write_images() if listing.entries else {}
     usable = np.ones(len(listing.entries), bool)
     for row, place in sorted(corrected.left_out.items()):
-        audit.add("left_out", "dropped", listing.entries[row].name, place, "as decided there")
+        audit.add("left_out", "as decided there", listing.entries[row].name, place)
         usable[row] = False
-    for finding, faults in (("unreadable_file", failed), ("bad_label", corrected.labelling.faults)):
-        for row, detail in sorted(faults.items()):
+    faults = {"unreadable_file": unreadable, "bad_label": corrected.labelling.faults}
+    for finding, details in faults.items():
+        for row, detail in sorted(details.items()):
             if usable[row]:
-                entry = listing.entries[row]
-                audit.add(finding, "bad", entry.name, entry.place, detail)
+                audit.flag(finding, listing.entries[row], detail)
                 usable[row] = False
     return np.flatnonzero(usable)
+
+
+def _bad_rows(audit: Audit, usable: int, path: Path) -> UserError:
+    """The error that stops the stage. The audit is written, so that it can list every row."""
+    bad = audit.count("bad")
+    if not bad:
+        return UserError("there are no rows below the header.", key="data.labels")
+    audit.write(path)
+    hint = "Fix them, or set data.bad_rows: skip." if usable else "Fix the cause above."
+    if not usable and (missing := [found.image for found in audit.found["missing_file"]]):
+        hint = f"{common_to_paths(missing)}Check data.path and data.image."
+    lines = [f"{bad:,} of {bad + usable:,} rows cannot be used.", *audit.lines("bad", 3)]
+    return UserError("\n".join(lines), hint=f"{path} lists them all. {hint}")
 
 
 def _contents(data: Dataset, splits: np.ndarray, listing: Listing, params: DataParams) -> Contents:
@@ -112,3 +127,16 @@ def _contents(data: Dataset, splits: np.ndarray, listing: Listing, params: DataP
         slices={n: [e.slices[i] for e in data.entries] for i, n in enumerate(params.slices)},
         unlabelled=sum(entry.unlabelled for entry in data.entries),
     )
+
+
+def _summary(audit: Audit, path: Path) -> list[str]:
+    lines = []
+    for title, found in (
+        ("Skipped:", audit.lines("bad")),
+        ("Dropped:", audit.lines("dropped")),
+        ("Warnings:", audit.lines("warning")),
+        ("Left alone:", audit.lines("note")),
+    ):
+        if found:
+            lines += [title, *found]
+    return [*lines, f"All findings are in {path}." if lines else "The audit found nothing."]

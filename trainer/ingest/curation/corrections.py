@@ -1,5 +1,6 @@
 """curation/corrections.csv, laid over the labels that the user's own files give."""
 
+import difflib
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -11,7 +12,7 @@ from ...tables import cells
 from ..config import DataParams
 from ..findings import Audit
 from ..labels.columns import Labelling
-from ..labels.locate import BadRow
+from ..labels.kinds import label_key
 from ..listing import Listing
 from .sheet import Images, Line, read_sheet
 
@@ -48,25 +49,27 @@ def correct(
     if not lines or not listing.entries:
         return Corrected(labelling, {}, 0)
     images = Images([entry.name for entry in listing.entries])
-    columns, left_out, count = _Columns(listing, labelling, params), dict[int, str](), 0
+    columns, left_out, count = _LabelMatrix(listing, labelling, params), dict[int, str](), 0
     for line in lines:
         image, column, old, new = (line.cells[name] for name in COLUMNS)
         try:
-            if not column:
-                left_out[images.find(image)] = line.place
-                count += 1
-            elif image:
-                count += columns.find(column).relabel(images.find(image), old, new)
-            else:
+            if not image:
                 count += columns.find(column).merge(old, new)
-        except (_Stale, BadRow) as misfit:
-            audit.add("stale_correction", "warning", image, line.place, misfit.args[-1])
+            elif (row := images.find(line)) is None:
+                raise _Stale("no such file")
+            elif column:
+                count += columns.find(column).relabel(row, old, new)
+            else:
+                left_out[row] = line.place
+                count += 1
+        except _Stale as reason:
+            audit.add("stale_correction", str(reason), image, line.place)
         except UserError as error:
-            raise UserError(f"{line.place}: {error}") from None
+            raise error.replace(key=line.place) from None
     return Corrected(columns.labelling(), left_out, count)
 
 
-class _Column:
+class _LabelColumn:
     """One column of the label matrix, while it is corrected."""
 
     def __init__(
@@ -78,7 +81,6 @@ class _Column:
         self._given, self._listed, self._params = given, listed, params
         self._unknown = params.unknown_keys
         self._relabelled: set[int] = set()
-        self._key = cells.value if params.match_case else cells.key
         # A spreadsheet saves the class 007 as 7.
         self._by_key = {v.lstrip("0") or "0": n for n, v in enumerate(self.values) if v.isdigit()}
         self._by_key |= {self._key(value): code for code, value in enumerate(self.values)}
@@ -106,6 +108,9 @@ class _Column:
         self.codes[rows] = self._new_code(new)
         return True
 
+    def _key(self, text: str) -> str:
+        return label_key(cells.value(text), self._params.match_case)
+
     def _code(self, text: str) -> int | None:
         if self._key(text) in self._by_key:
             return self._by_key[self._key(text)]
@@ -131,7 +136,7 @@ class _Column:
         return "unknown" if code == UNKNOWN else f"'{self.values[code] if self.values else code}'"
 
 
-class _Columns:
+class _LabelMatrix:
     def __init__(self, listing: Listing, labelling: Labelling, params: DataParams) -> None:
         self._labelling, self._params, space = labelling, params, labelling.space
         self._listed = np.array([not entry.unlabelled for entry in listing.entries])
@@ -141,15 +146,22 @@ class _Columns:
         self._exact = {name: number for number, name in reversed(named)}
         self._loose = {"label": 0} if space.classes else {}
         self._loose |= {cells.column_key(name): number for name, number in self._exact.items()}
-        self._changed: dict[int, _Column] = {}
+        self._unread = set(map(cells.column_key, listing.unread))
+        self._changed: dict[int, _LabelColumn] = {}
 
-    def find(self, name: str) -> _Column:
+    def find(self, name: str) -> _LabelColumn:
         number = self._exact.get(name, self._loose.get(cells.column_key(name)))
         if number is None:
-            raise _Stale(f"there is no label column '{name}'. {nearest(name, self._exact)}")
+            # A column that is not learnt just now keeps its lines. A typing slip would lose them.
+            key = cells.column_key(name)
+            if key not in self._unread and difflib.get_close_matches(key, self._loose, cutoff=0.8):
+                raise UserError(f"there is no column '{name}'.", hint=nearest(name, self._exact))
+            raise _Stale(f"there is no label column '{name}'")
         if number not in self._changed:
             given = self._labelling.labels[:, number]
-            self._changed[number] = _Column(self._all[number], given, self._listed, self._params)
+            self._changed[number] = _LabelColumn(
+                self._all[number], given, self._listed, self._params
+            )
         return self._changed[number]
 
     def labelling(self) -> Labelling:

@@ -12,7 +12,6 @@ from ...core.errors import UserError
 from ...core.splits import SPLITS
 from ...pack.reader import Pack
 from ...tables import cells
-from ..labels.locate import BadRow
 from ..split.stratified import OPEN
 from .sheet import Images, Line, read_sheet, write_sheet
 
@@ -60,11 +59,7 @@ def _match(lines: list[Line], names: Sequence[str]) -> tuple[np.ndarray, dict[st
     gone: dict[str, set[int]] = {}
     for line in lines:
         image, split = line.cells["image"], SPLITS.index(str(cells.split_name(line.cells["split"])))
-        try:
-            row = images.find(image)
-        except BadRow as misfit:
-            if misfit.args[0] == "ambiguous_file":
-                raise UserError(f"{line.place}: {misfit.args[1]}.") from None
+        if (row := images.find(line)) is None:
             gone.setdefault(posixpath.basename(image), set()).add(split)
             continue
         if splits[row] not in (OPEN, split):

@@ -1,16 +1,19 @@
 """A file in curation/, which may have been through a spreadsheet, and the images that it names."""
 
+import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
+from ...core.console import printable
 from ...core.errors import UserError
 from ...core.files import files_under, write_csv
 from ...core.plugins import stage_dependencies
 from ...images.walk import Tree
 from ...tables import cells
 from ...tables.read import has_table_suffix, read_table
+from ...tables.textfile import NotText
 from ..labels.locate import BadRow, Locator
 
 FOLDER = Path("curation")
@@ -27,6 +30,13 @@ def read_sheet(path: Path, columns: Sequence[str]) -> list[Line]:
     """Its lines. An absent or empty file has none."""
     if not path.exists() or (path.is_file() and not path.stat().st_size):
         return []
+    try:
+        return _lines(path, columns)
+    except NotText as error:
+        raise error.replace(hint="Save it as CSV in UTF-8.") from None
+
+
+def _lines(path: Path, columns: Sequence[str]) -> list[Line]:
     table = read_table(path, columns)
     names = [name or f"column {n}" for n, name in enumerate(table.columns, 1)]
     for name in columns:
@@ -45,14 +55,20 @@ def read_sheet(path: Path, columns: Sequence[str]) -> list[Line]:
 
 
 def write_sheet(path: Path, columns: Sequence[str], lines: Iterable[Line]) -> None:
-    rows = [line.cells for line in lines]
+    """A line break in an image's name is written as \\n, which no editor or reader alters."""
+    rows = [line.cells | {"image": printable(line.cells["image"])} for line in lines]
     write_csv(path, list(dict.fromkeys([*columns, *(name for row in rows for name in row)])), rows)
 
 
-def unread_tables(folder: Path) -> list[str]:
-    """Such as corrections.xlsx, which its author may take to be in force."""
-    tables = filter(has_table_suffix, files_under(folder))
-    return [file.as_posix() for file in tables if file not in (folder / CORRECTIONS, folder / PINS)]
+def refuse_misnamed(folder: Path) -> None:
+    """Such as corrections.xlsx, which its author would take to be in force."""
+    for file in filter(has_table_suffix, files_under(folder)):
+        is_read = file in (folder / CORRECTIONS, folder / PINS)
+        if not is_read and re.match("(?i)correction|decision|split", file.name):
+            raise UserError(
+                f"{file.as_posix()} is not read: only {CORRECTIONS} and {PINS} are.",
+                hint="Move its lines into one of those, or move it out of that folder.",
+            )
 
 
 def next_step(project: Path) -> str:
@@ -67,13 +83,18 @@ class Images:
 
     def __init__(self, names: Sequence[str]) -> None:
         self.rows = {name: row for row, name in enumerate(names)}
+        self._escaped = {printable(name): name for name in names if not name.isprintable()}
 
-    def find(self, cell: str) -> int:
-        """Raises BadRow where no image fits, or several do."""
+    def find(self, line: Line) -> int | None:
+        """The row of a line's image; None where it is gone."""
+        cell = line.cells["image"]
         try:
-            return self.rows[cell if cell in self.rows else self._locator.find(cell, "", None)]
-        except BadRow as misfit:  # data.image_folder, which it offers, is no mend here
-            raise BadRow(misfit.args[0], misfit.args[1].partition(", or set")[0]) from None
+            name = cell if cell in self.rows else self._escaped.get(cell)
+            return self.rows[name or self._locator.find(cell, "", None)]
+        except BadRow as problem:
+            if problem.finding == "ambiguous_file":
+                raise UserError(f"{problem.detail}.", key=line.place) from None
+            return None
 
     @cached_property
     def _locator(self) -> Locator:

@@ -15,13 +15,12 @@ from ...tables import cells
 from ...tables.cub import SIDE_FILES
 from ...tables.read import has_table_suffix, read_table
 from ...tables.table import OWN_READER, Table
-from ..audit.verdicts import common_to_paths
+from ...tables.textfile import NotText
 from ..config import DataParams
 from ..labels.layout import bookkeeping
-from ..labels.locate import BadRow, Locator, as_path
+from ..labels.locate import BadRow, Locator, as_path, common_to_paths
 from ..labels.sources import matching, split_in_name
-from .hints import Hints
-from .roles import CLASS_NAMES, SPLIT_NAMES, named
+from .roles import CLASS_NAMES, SPLIT_NAMES, Hints, named
 
 _IMAGE_NAMES = ("image", "file_name", "file", "path", "image_path", "image_id", "img", "id")
 _IMAGE_FILE = re.compile(rf"(?i)({'|'.join(map(re.escape, sorted(IMAGE_SUFFIXES)))})\b")
@@ -31,6 +30,11 @@ _NAMES_FILE = re.compile(
     r"|(synset_(words|mapping)|_to_\w+)\.(txt|json)$"
 )
 _SHEETS = (".csv", ".tsv", ".xlsx", ".xlsm", ".xls", ".ods", ".jsonl", ".ndjson", ".parquet")
+# The end of train-00000-of-00002.parquet, part-00000-UUID.parquet, 0000.parquet or train-1.parquet.
+_SHARD = re.compile(
+    r"(\d{5}-of-\d{5}|(?<![^/_-])0\d\d)[^/]*(?=\.(parquet|csv|jsonl)$)"
+    r"|(?<![^/_-])\d{1,4}(?=\.parquet$)"
+)
 _MOST_FILES = 40
 _SAMPLE_ROWS = 5000
 
@@ -40,7 +44,7 @@ class Candidate:
     name: str  # in the folder; for shards, a pattern
     table: Table
     image: str  # its column
-    found: float  # the share of its first rows whose image exists
+    found: float  # the fraction of its first rows whose image exists
 
 
 @dataclass
@@ -73,7 +77,7 @@ def survey(tree: Tree, hints: Hints) -> Survey:
             if not isinstance(error, _Unrelated) and (
                 is_sheet or _mentions_images(tree.root / name)
             ):
-                found.unread[name] = str(error)
+                found.unread[name] = str(with_init_hint(error))
             elif name not in found.names:
                 unrelated.append(name)
     if unrelated:
@@ -88,6 +92,12 @@ def survey(tree: Tree, hints: Hints) -> Survey:
         )
     )
     return found
+
+
+def with_init_hint(error: UserError) -> UserError:
+    """There is no params.yaml yet, in which to name an encoding."""
+    hint = "Save it as UTF-8, or name its encoding with --encoding, such as gbk or cp1252."
+    return error.replace(hint=hint) if isinstance(error, NotText) else error
 
 
 def _files(tree: Tree, notes: list[str]) -> dict[str, str]:
@@ -106,7 +116,7 @@ def _files(tree: Tree, notes: list[str]) -> dict[str, str]:
     files: dict[str, str] = {}
     for name in names:
         if name not in aside:
-            files.setdefault(re.sub(r"\d{5}-of-\d{5}[^/]*(?=\.parquet$)", "*", name), name)
+            files.setdefault(_SHARD.sub("[0-9]*", name), name)
     if beside:
         notes.append(f"Not used, being a file an image: {listed(beside, 2)}. {OWN_READER}")
     if untried := [*examples, *list(files)[_MOST_FILES:]]:
@@ -129,9 +139,11 @@ def _candidate(tree: Tree, pattern: str, name: str, locator: Locator, hints: Hin
     if hints.image and (hints.labels or table.find(hints.image) is not None):
         positions = [table.column(hints.image, "--image")]
     samples = {table.columns[n]: [_written(row[n]) for row in rows] for n in positions}
-    shares = {column: _share_found(paths, beside, locator) for column, paths in samples.items()}
-    image = max(shares, key=lambda c: (shares[c], bool(named([c], _IMAGE_NAMES))), default="")
-    if not shares.get(image):
+    fractions = {
+        column: _fraction_found(paths, beside, locator) for column, paths in samples.items()
+    }
+    image = max(fractions, key=lambda c: (fractions[c], bool(named([c], _IMAGE_NAMES))), default="")
+    if not fractions.get(image):
         for column, paths in samples.items():
             if paths and paths[0] and (_IMAGE_FILE.search(paths[0]) or _is_image(column, hints)):
                 such = f", such as {tree.images[0]}" if tree.images else ""
@@ -143,14 +155,14 @@ def _candidate(tree: Tree, pattern: str, name: str, locator: Locator, hints: Hin
         # Where it mentions some all the same, it was not understood.
         kind = UserError if _mentions_images(table.path) else _Unrelated
         raise kind(f"{name}: no column of {listed(table.columns, 8)} names an image here.")
-    if _IMAGE_FILE.search(image) or ("/" in image and _share_found([image], beside, locator)):
+    if _IMAGE_FILE.search(image) or ("/" in image and _fraction_found([image], beside, locator)):
         raise UserError(
             f"{name} has no header. Add a first line that names the columns, such as image,label."
         )
     folders = {row[1] for row in rows} if table.format == "paths" else None
     if len(table.columns) < 2 or (folders and not (len(folders) > 1 and split_in_name(name))):
         raise _Unrelated(f"{name} lists images, and no labels.")
-    return Candidate(pattern, table, image, shares[image])
+    return Candidate(pattern, table, image, fractions[image])
 
 
 def _is_image(column: str, hints: Hints) -> bool:
@@ -164,7 +176,7 @@ def _written(cell: object) -> str | None:
     return cells.text(cell.get("path") if isinstance(cell, dict) else cell)
 
 
-def _share_found(paths: list[str | None], beside: str, locator: Locator) -> float:
+def _fraction_found(paths: list[str | None], beside: str, locator: Locator) -> float:
     former = locator.former_folder((path, beside) for path in paths if path)
     found = set[object]()
     for number, path in enumerate(paths):
@@ -172,7 +184,7 @@ def _share_found(paths: list[str | None], beside: str, locator: Locator) -> floa
             path = as_path(path).removeprefix(former) if path and former else path
             found.add(number if path is None else locator.find(path, beside, None))
         except BadRow as problem:
-            if problem.args[0] == "ambiguous_file":
+            if problem.finding == "ambiguous_file":
                 found.add(path)
     return len(found) / max(1, len(paths))
 

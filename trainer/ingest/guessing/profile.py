@@ -12,7 +12,7 @@ from ...tables.table import Table
 from ..labels import tags
 from ..labels.columns import is_one_hot
 from ..labels.kinds import guessed_kind, known_counts
-from ..labels.layout import is_row_number
+from ..labels.layout import is_row_number, unlabelled_column
 from ..listing import Column
 
 _MEASURE = re.compile(r"(?i)(?<![a-z])(age|width|height|weight|price|[xy]_?m(in|ax))(?![a-z])")
@@ -25,10 +25,12 @@ class Profile:
     def __init__(self, table: Table, image: str) -> None:
         self.images, self.nested = Column(image), set[str]()
         self.columns = {c: Column(c) for c in table.columns if c != image and not is_row_number(c)}
+        if (unlabelled := unlabelled_column(table)) is not None:
+            self.columns.pop(table.columns[unlabelled], None)
         places = [(table.columns.index(c), self.columns[c]) for c in self.columns]
         own = table.columns.index(image)
         for row in islice(table.rows(), max(5000, _MOST_CELLS // len(table.columns))):
-            if not row.fault:
+            if not row.fault and (unlabelled is None or not cells.yes_no(row.cells[unlabelled])):
                 path = row.cells[own]
                 self.images.append(str(path if isinstance(path, str | int) else row.line))
                 for place, column in places:

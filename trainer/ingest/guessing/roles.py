@@ -12,7 +12,6 @@ from ...tables import cells
 from ...tables.table import Table
 from ..labels import tags
 from ..labels.layout import LIST_FORMATS, bookkeeping, is_row_number
-from .hints import Hints
 from .profile import Profile
 
 CLASS_NAMES = (
@@ -24,8 +23,26 @@ GROUP_WORDS = "patient|subject|person|participant|lesion|study|case|slide|video|
 _GROUP = re.compile(rf"({GROUP_WORDS}|identity|individual|product|item)(id|no|number|name|uid)?")
 _ID = re.compile(r"(^|[\W_])(?i:id)$|[a-z](ID|Id)$")
 _MOST_VALUES = 50  # of a column that is taken as an attribute
-_LEAST_GROUPS = 10  # with fewer, a split by group cannot keep its shares
+_LEAST_GROUPS = 10  # with fewer, a split by group cannot keep its fractions
 _MOST_SHOWN = 24
+
+
+@dataclass(frozen=True)
+class Hints:
+    """None leaves a part to the guess, and an empty value says that there is none."""
+
+    labels: tuple[str, ...] | None = None  # files; none means class folders
+    image: str | None = None
+    label: tuple[str, ...] | None = None  # the class column, or one-hot columns
+    attributes: tuple[str, ...] | None = None  # columns, or ("all",)
+    split: str | None = None
+    group: str | None = None
+    encoding: str = "utf-8"
+
+    @property
+    def columns(self) -> list[str]:
+        named = [self.image, *(self.label or ()), *(self.attributes or ()), self.split, self.group]
+        return [name for name in named if name and not name.startswith("/")]
 
 
 def named(columns: Iterable[str], usual: Sequence[str]) -> str | None:
@@ -147,9 +164,9 @@ def _choose_labels(profile: Profile, free: list[str], roles: Roles, hints: Hints
         few = [name for name in valued if profile.distinct[name] <= _MOST_VALUES]
         usable = {*binary, *several, *few} - set(roles.label)
         # Such as class_id beside class_name.
-        twins = {c for c in usable if len(roles.label) == 1 and _same(profile, c, roles.label[0])}
+        repeats = {c for c in usable if len(roles.label) == 1 and _same(profile, c, roles.label[0])}
         roles.attributes = [
-            c for c in free if c in usable and not (c in twins and named([c], CLASS_NAMES))
+            c for c in free if c in usable and not (c in repeats and named([c], CLASS_NAMES))
         ]
 
 
@@ -194,8 +211,8 @@ def _numbered_tags(profile: Profile, free: list[str]) -> list[str]:
         if profile.kinds[name] == "values" and (stem := re.fullmatch(r"(\D+)\d+", name)):
             stems.setdefault(cells.column_key(stem[1]), []).append(name)
     for first, *rest in stems.values():
-        shares = rest and set(profile.known[first]) & set(profile.known[rest[0]])
-        if shares and "" in profile.columns[rest[-1]].texts and not profile.is_numbers(first):
+        overlap = rest and set(profile.known[first]) & set(profile.known[rest[0]])
+        if overlap and "" in profile.columns[rest[-1]].texts and not profile.is_numbers(first):
             return [first, *rest]
     return []
 

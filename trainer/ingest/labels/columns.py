@@ -10,7 +10,6 @@ from ...core.labels import UNKNOWN, Attribute, LabelSpace
 from ..config import DataParams
 from ..findings import Audit
 from ..listing import Listing
-from .kinds import guessed_kind, only_one_and_minus_one
 from .meaning import ColumnReader, check_size
 
 
@@ -26,9 +25,6 @@ def read_labels(
 ) -> Labelling:
     """`names` is what the file in data.names says."""
     reader = ColumnReader(listing, params, names, audit)
-    if reader.minus_one == "auto" and listing.format != "folders":
-        _refuse_ambiguous(listing, reader)
-    _note_ticks(listing, reader)
     meanings = [(listing.classes, reader.classes(listing.classes))] if listing.classes else []
     classes = meanings[0][1].attributes[0].values if meanings else ()
     attributes: list[Attribute] = []
@@ -54,7 +50,7 @@ def read_labels(
             "classes, list them in data.label and not in data.attributes"
         )
         if not space.many_valued and len(labels) >= 3 * len(attributes):
-            audit.add("doubtful_column", "warning", "", "", detail)
+            audit.add("doubtful_column", detail)
     return Labelling(space, labels, faults)
 
 
@@ -64,35 +60,14 @@ def is_one_hot(labels: np.ndarray) -> bool:
     return bool(len(rows)) and bool(((rows == 1).sum(axis=1) == 1).all())
 
 
-def _refuse_ambiguous(listing: Listing, reader: ColumnReader) -> None:
-    columns = [*filter(None, [listing.classes]), *listing.attributes]
-    if "-1" not in reader.unknown:  # it is then a label, but for a yes/no column
-        columns = [c for c in listing.attributes if reader.given_kind(c) != "values"]
-    if unclear := [column.name for column in columns if only_one_and_minus_one(column)]:
-        raise UserError(
-            f"Only 1 and -1 stand in the column {listed(map(repr, unclear))}, so -1 could mean "
-            "absent (as in CelebA) or unknown. Set data.minus_one to absent or unknown."
+def describe(space: LabelSpace) -> list[str]:
+    """The labels as they were read, for the console."""
+    lines = []
+    if space.classes:
+        lines.append(f"Classes ({len(space.classes):,}): {listed(space.classes)}")
+    if space.attributes:
+        kinds = (
+            f"{a.name} ({len(a.values)} values)" if a.values else a.name for a in space.attributes
         )
-
-
-def _note_ticks(listing: Listing, reader: ColumnReader) -> None:
-    guessed = [c for c in listing.attributes if not reader.given_kind(c)]
-    if ticked := [c.name for c in guessed if guessed_kind(c, reader.unknown) == "ticks"]:
-        listing.notes.append(
-            f"Only ticks and blanks stand in {listed(map(repr, ticked))}, so a blank means no. "
-            "The kind `binary` in data.kinds makes it unknown."
-        )
-
-
-def narrowed(space: LabelSpace, labels: np.ndarray) -> tuple[LabelSpace, np.ndarray]:
-    """Without the classes and values that no row has."""
-    labels, kept = labels.copy(), []
-    every = [space.classes, *(attribute.values for attribute in space.attributes)]
-    for column, values in zip(labels.T, every, strict=True):
-        known = column != UNKNOWN
-        if values and known.any():
-            used, column[known] = np.unique(column[known], return_inverse=True)
-            values = tuple(values[code] for code in used)
-        kept.append(values)
-    attributes = (Attribute(a.name, v) for a, v in zip(space.attributes, kept[1:], strict=True))
-    return LabelSpace(kept[0], tuple(attributes)), labels
+        lines.append(f"Attributes ({len(space.attributes):,}): {listed(kinds, 8)}")
+    return lines

@@ -9,6 +9,7 @@ from ...tables.read import has_table_suffix
 from ..config import DataParams
 from ..findings import Audit
 from ..listing import Column, Entry, Listing
+from .layout import UNLABELLED
 from .sources import image_folder, split_in_name
 
 _Folders = dict[str, list[str]]  # an image's path: the folders in it that are yet to be explained
@@ -34,18 +35,18 @@ def list_folders(tree: Tree, params: DataParams, audit: Audit) -> Listing:
         if len(tested) == 1 and _NO_CLASS.fullmatch(min(tested)) and not tested & trained:
             found = {name: pair for name, pair in found.items() if pair[1] != "test"}
     else:
-        listing.notes += _doubts(by_top)
+        _check_tops(by_top, listing, audit)
         found = {name: (parts[0], None) for name, parts in folders.items()}
     _check(tree, params, {label for label, _ in found.values()})
     for name in tree.images:
         if name not in found:
-            audit.add("unused_image", "warning", name, "", "it is in no class folder")
+            audit.add("unused_image", "it is in no class folder", name)
             continue
         label, split = found[name]
         listing.entries.append(Entry(listing.unique(cells.text(name)), "", name, split))
-        classes.append(cells.text(label))
+        classes.append("" if UNLABELLED.fullmatch(label) else cells.text(label))
     for name in tree.others:
-        audit.add("stray_file", "note", name, "", "its suffix is not an image's")
+        audit.add("stray_file", "its suffix is not an image's", name)
     return listing
 
 
@@ -68,19 +69,20 @@ def _inner(by_top: dict[str, _Folders]) -> dict[str, set[str]]:
     return {top: {parts[0] for parts in below.values() if parts} for top, below in by_top.items()}
 
 
-def _doubts(by_top: dict[str, _Folders]) -> list[str]:
-    doubts = []
+def _check_tops(by_top: dict[str, _Folders], listing: Listing, audit: Audit) -> None:
     shared = sorted(set.intersection(*_inner(by_top).values())) if by_top else []
     if len(shared) > 1 and not all(map(cells.split_name, shared)):
-        doubts.append(
+        listing.notes.append(
             f"The classes are {listed(by_top, 3)}, though each holds the folders "
             f"{listed(shared, 3)}. If those are the classes, set data.image_folder to one, or "
             "name the outer ones train, val and test."
         )
     for top in by_top:
-        if _NO_CLASS.fullmatch(top):
-            doubts.append(f"'{top}' is read as a class. If it is none, name it in data.unlabelled.")
-    return doubts
+        if cells.key(top) in ("images", "test"):
+            audit.questions.append(
+                f"The folder '{top}' lies beside the class folders. If it is no class, name it in "
+                "data.unlabelled or move it away. If it is one, rename it."
+            )
 
 
 def _split_folders(tree: Tree, by_top: dict[str, _Folders]) -> dict[str, str]:
@@ -106,14 +108,14 @@ def _split_folders(tree: Tree, by_top: dict[str, _Folders]) -> dict[str, str]:
 def _check(tree: Tree, params: DataParams, classes: set[str]) -> None:
     if len(classes) < 2 or all(map(cells.split_name, classes)):
         tables = list(filter(has_table_suffix, tree.others))
-        mend = (
+        hint = (
             f" If {listed(tables, 3)} holds the labels, name it in data.labels." if tables else ""
         )
         raise UserError(
             f"data.path: {tree.root} does not hold two or more class folders of images, such as "
-            f"cat/1.jpg or train/cat/1.jpg.{mend}"
+            f"cat/1.jpg or train/cat/1.jpg.{hint}"
         )
-    for key, misfit, mend in (
+    for key, misfit, hint in (
         ("attributes", params.attributes not in ([], "all"), "[]"),
         ("slices", bool(params.slices), "[]"),
         ("split.group", params.split.group and not params.split.group_pattern, "null"),
@@ -122,5 +124,5 @@ def _check(tree: Tree, params: DataParams, classes: set[str]) -> None:
         if misfit:
             raise UserError(
                 f"data.{key}: with labels: null the classes come from folders, which have no "
-                f"columns. Set it to {mend}, or name a table in data.labels."
+                f"columns. Set it to {hint}, or name a table in data.labels."
             )

@@ -16,9 +16,8 @@ from ..findings import Audit
 from ..listing import Column, Entry, Listing
 from .layout import Layout, find_layout
 from .locate import BadRow, Locator, as_path
-from .pooled import pool_tags
 from .sources import Source, image_folder, open_sources
-from .tags import Nested, cell_text
+from .tags import Nested, cell_text, list_as_text
 
 
 @dataclass(frozen=True)
@@ -35,8 +34,7 @@ def list_tables(tree: Tree, params: DataParams, audit: Audit) -> Listing:
         [_Part(s, find_layout(s.table, params), {}) for s in open_sources(tree, params)]
     )
     first = parts[0]
-    name = params.label if isinstance(params.label, str) else "label"
-    classes = Column(name) if first.layout.label else None
+    classes = Column(params.class_name) if first.layout.label else None
     listing = Listing(tree.root, classes, [Column(name) for name in first.layout.attributes])
     listing.format = first.source.table.format
     listing.files = [part.source.name for part in parts]
@@ -56,7 +54,7 @@ def list_tables(tree: Tree, params: DataParams, audit: Audit) -> Listing:
     if not listing.entries and audit.count("bad"):
         such = f", such as {listed(tree.images, 2)}" if tree.images else ""
         listing.notes.append(f"{tree.root} holds {len(tree.images):,} images{such}.")
-    pool_tags(listing, params)
+    _pool_tags(listing, params)
     return listing
 
 
@@ -113,15 +111,17 @@ def _add_rows(
             if row.fault:
                 raise BadRow("ragged_row", row.fault)
             split = source.split if layout.split is None else _split(row, layout.split, source)
-            texts = [one_hot_class(row, one_hot, unknown)] if one_hot else []
-            texts += [_label(row.cells[position]) for position in positions]
+            texts = [""] * len(columns)
+            if not _is_unlabelled(row, layout):
+                texts = [one_hot_class(row, one_hot, unknown)] if one_hot else []
+                texts += [_label(row.cells[position]) for position in positions]
             if data is None and not written:
                 raise BadRow("missing_file", "the image's cell is blank")
             beside = posixpath.dirname(source.name)
             path = as_path(written).removeprefix(former) if former else written
             file = locator.find(path, beside, split) if data is None else None
         except BadRow as problem:
-            audit.add(problem.args[0], "bad", written, place, problem.args[1])
+            audit.add(problem.finding, problem.detail, written, place)
             continue
         if data is not None:
             part.checksums[number] = zlib.crc32(data)
@@ -136,6 +136,14 @@ def _add_rows(
             column.append(text)
         if len(listing.entries) * len(columns) > limits.LABEL_CELLS:
             raise UserError(f"{place}: the limit is {limits.LABEL_CELLS:,} label cells.")
+
+
+def _is_unlabelled(row: Row, layout: Layout) -> bool:
+    """Roboflow writes such a row as a 1 under Unlabeled, and 0 under every label."""
+    if layout.unlabelled is None or not cells.yes_no(row.cells[layout.unlabelled]):
+        return False
+    positions = (*layout.label, *layout.attributes.values())
+    return all(cells.yes_no(row.cells[position]) is False for position in positions)
 
 
 def _image(row: Row, layout: Layout) -> tuple[str, bytes | None]:
@@ -161,7 +169,7 @@ def _split(row: Row, position: int, source: Source) -> str:
     if split is None:
         raise BadRow(
             "bad_split",
-            f"its split is '{cells.text(cell)[:60]}'; mend it, or set data.split.column to null",
+            f"its split is '{cells.text(cell)[:60]}'; fix it, or set data.split.column to null",
         )
     return split
 
@@ -204,3 +212,32 @@ def _embedded(parts: list[_Part]) -> Iterator[bytes]:
                     "give the same rows in the same order each time."
                 )
             yield data
+
+
+def _pool_tags(listing: Listing, params: DataParams) -> None:
+    """Make the `pooled` columns one of lists, and one entry of rows that differ only in them."""
+    keys = {cells.column_key(name) for name, kind in params.kinds.items() if kind == "pooled"}
+    spread = [column for column in listing.attributes if cells.column_key(column.name) in keys]
+    if not spread:
+        return
+    rest = [c for c in (listing.classes, *listing.attributes) if c and c not in spread]
+    tags, others = [c.cells for c in spread], [c.cells for c in rest]
+    images: dict[object, list[int]] = {}
+    for row, entry in enumerate(listing.entries):
+        key = (entry.file or entry.name, entry.split, *(other[row] for other in others))
+        images.setdefault(key, []).append(row)
+    pool, kept = Column(spread[0].name), [Column(c.name) for c in rest]
+    unknown = params.unknown_keys
+    for rows in images.values():
+        found = {column[row] for column in tags for row in rows}
+        known = sorted(tag for tag in found if not cells.is_unknown(tag, unknown))
+        pool.append(list_as_text(known) if known or found == {""} else "")
+        for column, other in zip(kept, others, strict=True):
+            column.append(other[rows[0]])
+    listing.notes.append(
+        f"The tags in {listed(repr(column.name) for column in spread)} are pooled, from "
+        f"{len(listing.entries):,} rows for {len(images):,} images."
+    )
+    listing.entries = [listing.entries[rows[0]] for rows in images.values()]
+    listing.classes = kept.pop(0) if listing.classes else None
+    listing.attributes = [*kept, pool]

@@ -1,11 +1,21 @@
-"""Which kind of attribute a column holds, where `data.kinds` does not say."""
+"""What a column's cells say of it: its kind, and which of them are labels or the same label."""
 
+import re
 from collections.abc import Container
 
 from ...tables import cells
 from ..config import Kind
 from ..listing import Column
 from . import tags
+
+_LETTER = r"[^\W\d_]"
+# Not that of A- or 1.5, which tells labels apart.
+_PUNCTUATION = re.compile(rf"(?<={_LETTER})(?:[\s_.,\-]+(?={_LETTER})|[.,]+$)")
+
+
+def label_key(label: str, match_case: bool) -> str:
+    """What two spellings of a label have in common, such as `Navy Blue` and `navy_blue.`."""
+    return label if match_case else _PUNCTUATION.sub("", label).casefold()
 
 
 def known_counts(column: Column, unknown: Container[str]) -> dict[str, int]:
@@ -40,3 +50,19 @@ def guessed_kind(column: Column, unknown: Container[str]) -> Kind:
 def only_one_and_minus_one(column: Column) -> bool:
     keys = {cells.key(text) for text in column.texts}
     return "-1" in keys and {key for key in keys if not cells.is_unknown(key)} == {"1"}
+
+
+def could_be_value(word: str, count: int, known: dict[str, int], is_class: bool) -> bool:
+    """Whether a word that means unknown may be a label: NA beside EU and AS, -1 beside 0 and 1.
+
+    A class counts also by being about as common as the others. Attributes are often unknown.
+    """
+    if cells.key(word) == "-1":
+        like = r"-?\d+" if is_class else r"-\d+"
+        return any(re.fullmatch(like, cells.value(text)) for text in known)
+    if not word.isalpha() or word == "NaN":
+        return False
+    like = {"NA": "[A-Z]{2,5}", "Na": "[A-Z][a-z]?", "na": "[a-z]{2}"}.get(word)
+    if like and 2 * sum(bool(re.fullmatch(like, text)) for text in known) >= len(known) > 0:
+        return True
+    return is_class and bool(known) and count >= max(3, sum(known.values()) / len(known) / 2)

@@ -9,6 +9,7 @@ from ...tables.table import Table
 from ..config import DataParams
 
 LIST_FORMATS = ("paddleclas", "pa100k", "celeba")  # their columns are not the user's to name
+UNLABELLED = re.compile(r"(?i)unlabell?ed|no_label")  # Roboflow names a column or a folder so
 _BOOKKEEPING = re.compile(
     r"(annotator|labell?er|reviewer|worker|annotation|assignment|hit|task|datarow)id"
     r"|annotators?|labell?er|reviewer|leadtime|agreement|worktimeinseconds|secondstolabel"
@@ -24,17 +25,20 @@ class Layout:
     split: int | None
     group: int | None
     slices: list[int]
+    unlabelled: int | None  # a yes/no column that marks the rows with no labels
 
 
 def find_layout(table: Table, params: DataParams) -> Layout:
     is_list = table.format in LIST_FORMATS
     image = 0 if is_list else _image_column(table, params.image)
     label: list[int] = []
+    unlabelled = unlabelled_column(table)
     split = group = None
     if is_list and table.columns == ("image", "label") and table.format == "paddleclas":
         label = [1]
     elif not (is_list and params.label == "label"):
         label = [table.column(name, "data.label") for name in params.label_columns]
+        label = [p for p in label if p != unlabelled or len(label) < 3]
     if params.split.column == "split":
         split = table.find("split")
     elif params.split.column:
@@ -49,6 +53,7 @@ def find_layout(table: Table, params: DataParams) -> Layout:
     else:
         names = params.attributes
     attributes = {name: table.column(name, "data.attributes") for name in names}
+    attributes = {name: p for name, p in attributes.items() if p != unlabelled}
     if not label and not attributes:
         raise UserError("data.label is null and there are no data.attributes: nothing to learn.")
     positions = [image, *attributes.values(), *label]
@@ -56,10 +61,17 @@ def find_layout(table: Table, params: DataParams) -> Layout:
         twice = next(table.columns[p] for p in positions if positions.count(p) > 1)
         raise UserError(f"data.image, data.label and data.attributes name '{twice}' twice.")
     known = set(map(cells.column_key, attributes))
-    for name in params.kinds:
-        if cells.column_key(name) not in known:
+    for name, kind in params.kinds.items():
+        is_class = kind == "values" and cells.column_key(name) == cells.column_key(
+            params.class_name
+        )
+        if not is_class and cells.column_key(name) not in known:
             raise UserError(f"data.kinds: '{name}' is no attribute. {nearest(name, attributes)}")
-    return Layout(image, label, attributes, split, group, slices)
+    return Layout(image, label, attributes, split, group, slices, unlabelled)
+
+
+def unlabelled_column(table: Table) -> int | None:
+    return next((p for p, name in enumerate(table.columns) if UNLABELLED.fullmatch(name)), None)
 
 
 def is_row_number(column: str) -> bool:

@@ -2,9 +2,11 @@
 
 import posixpath
 import re
+from bisect import bisect_left
 from collections.abc import Iterable
+from functools import cached_property, lru_cache
 from itertools import islice, takewhile
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from urllib.parse import unquote
 
 from ...core.errors import listed
@@ -17,11 +19,14 @@ _LOCAL_FILE = re.compile(r".*/data/local-files/?\?d=([^&]*).*")  # Label Studio'
 _ADDRESS = re.compile(
     r"(?i)file://(?:/(?=[a-z]:))?(.*)|[a-z][a-z0-9]+://([^?#]*).*|(/data/upload/.*)"
 )
-_UPLOAD_MARK = re.compile(r"^[0-9a-f]{8}-")  # which Label Studio puts before a file's name
+# Label Studio puts a random mark before an upload's name.
+_UPLOAD = re.compile(r"(?:.*/data/upload/(?:\d+/)?(?:[0-9a-f]{8}-)?|[0-9a-f]{8}-)([^/]+)")
 
 
 class BadRow(Exception):
-    """Its args are the audit's finding and detail."""
+    def __init__(self, finding: str, detail: str) -> None:
+        super().__init__(finding, detail)
+        self.finding, self.detail = finding, detail
 
 
 def split_folder(name: str) -> str | None:
@@ -42,6 +47,21 @@ def common_folders(paths: Iterable[str]) -> list[str]:
     return [names[0] for names in takewhile(lambda names: len(set(names)) == 1, levels)]
 
 
+def common_to_paths(paths: list[str]) -> str:
+    """What missing files have in common, as sentences that end in a space; else blank."""
+    start = "/".join(common_folders(path.replace("\\", "/") for path in paths))
+    common = [f"starts with '{start}/'"] if start else []
+    if len(suffixes := {PurePosixPath(path).suffix for path in paths}) == 1:
+        common.append(f"ends in '{min(suffixes)}'" if min(suffixes) else "has no suffix")
+    fact = f"Every missing path {' and '.join(common)}. " if common else ""
+    return fact + ("Nothing is downloaded: put the images in data.path. " if "://" in start else "")
+
+
+def _starting_with(start: str, ordered: list[str]) -> slice:
+    """Where the texts that start so stand in a sorted list."""
+    return slice(bisect_left(ordered, start), bisect_left(ordered, f"{start}\U0010ffff"))
+
+
 def _fold(name: str) -> str:
     return cells.text(name).casefold()
 
@@ -55,18 +75,19 @@ class Locator:
         self._root = tree.root.resolve()
         self._folder = image_folder
         self._files = {*tree.images, *tree.others}
-        self._by_stem: dict[str, list[str]] = {}
-        for name in tree.images:
-            if image_folder is None or name.startswith(f"{image_folder}/"):
-                self._by_stem.setdefault(_fold(_bare(name.rpartition("/")[2])), []).append(name)
-        widths = {len(stem) for stem in self._by_stem if stem.isdigit()}
+        inside = f"{image_folder}/" if image_folder else ""
+        # Sorted by their reversed paths, the images that end alike stand together.
+        names = (name for name in tree.images if name.startswith(inside))
+        pairs = sorted((f"/{_fold(_bare(name))}"[::-1], name) for name in names)
+        self._reversed, self._images = [pair[0] for pair in pairs], [pair[1] for pair in pairs]
+        stems: dict[str, set[str | None]] = {}
+        for key, name in pairs:
+            stems.setdefault(key.partition("/")[0], set()).add(split_folder(name))
+        widths = {len(stem) for stem in stems if stem.isdigit()}
         self._id_width = widths.pop() if len(widths) == 1 else 0
         # If train/ and test/ each have a 1.jpg, then train's 2.jpg is no stand-in for test's.
-        self._splits_share_names = any(
-            len(set(map(split_folder, names)) - {None}) > 1
-            for names in self._by_stem.values()
-            if len(names) > 1
-        )
+        self._splits_share_names = any(len(splits - {None}) > 1 for splits in stems.values())
+        self._matches = lru_cache(maxsize=4096)(self._search)  # many rows may say just front.png
         present = {split_folder(f"{top}/") for top in set(map(posixpath.dirname, tree.images))}
         self._splits_lacking = set(SPLITS) - present if present - {None} else set()
         self._old_root: str | None = None
@@ -75,29 +96,45 @@ class Locator:
         """The file's path in data.path. `beside` is the table's folder, `split` the row's."""
         written = as_path(cell)
         if _ABSOLUTE.match(written):
-            return self._absolute(written)
+            is_inside = Path(written).is_relative_to(self._root)
+            if is_inside or not _UPLOAD.fullmatch(written):
+                return self._absolute(written)
         for base in (beside, "") if self._folder is None else (self._folder,):
             for form in (cell, written):
                 if (name := posixpath.normpath(posixpath.join(base, form))) in self._files:
                     return name
         if written.startswith("../"):
             return self._absolute(posixpath.normpath(f"{self._root.as_posix()}/{beside}/{written}"))
+        found = self._matches(written, split)
+        if len(found) > 1 and beside:
+            found = found[_starting_with(f"{beside}/", found)] or found
+        if len(found) > 1:
+            some = listed(found[:3]) + (" and more" if len(found) > 3 else "")
+            raise BadRow("ambiguous_file", f"it could be {some}; write more of the path")
+        return found[0] if found else self._from_above(written)
+
+    def _search(self, written: str, split: str | None) -> list[str]:
+        """The images that a path may mean, sorted."""
         found = (
             self._ending_in(written)
             or self._ending_in(self._as_id(written))
-            or self._ending_in(_UPLOAD_MARK.sub("", written))
             or self._ending_in(unquote(written))
         )
+        if not found and (upload := _UPLOAD.fullmatch(written)):
+            stored = self._ending_in(posixpath.basename(written))  # in Label Studio's own folder
+            found = self._uploads.get(upload[1]) or stored or self._ending_in(upload[1])
         if split and self._splits_share_names and not split_folder(written):
             found = [name for name in found if split_folder(name) in (split, None)]
-        if len(found) > 1 and beside:
-            found = [name for name in found if name.startswith(f"{beside}/")] or found
-        if len(found) > 1:
-            raise BadRow(
-                "ambiguous_file",
-                f"it could be {listed(found, 3)}; write more of the path, or set data.image_folder",
-            )
-        return found[0] if found else self._from_above(written)
+        return sorted(found)
+
+    @cached_property
+    def _uploads(self) -> dict[str, list[str]]:
+        """The images by the name that Django's get_valid_filename gives them."""
+        uploads: dict[str, list[str]] = {}
+        for name in self._images:
+            valid = re.sub(r"[^-\w.]", "", cells.text(posixpath.basename(name)).replace(" ", "_"))
+            uploads.setdefault(valid, []).append(name)
+        return uploads
 
     def former_folder(self, rows: Iterable[tuple[str, str]]) -> str:
         """What to drop from the start of the paths, where the data was moved or renamed.
@@ -124,18 +161,21 @@ class Locator:
         try:
             return bool(self.find(cell, beside, None))
         except BadRow as problem:
-            return bool(problem.args[0] != "missing_file")
+            return problem.finding != "missing_file"
 
     def _ending_in(self, written: str) -> list[str]:
         """The images whose path ends so, with or without the suffix, in any letter case."""
-        last = _fold(written.rpartition("/")[2])
-        near = self._by_stem.get(last, []) + self._by_stem.get(_bare(last), [])
+        folded = f"/{_fold(written)}"
+        near = self._with_stem(folded) + self._with_stem(_bare(folded))
         for spell in (cells.text, _fold):
             ending = f"/{spell(written)}"
             for cut in (str, _bare):
                 if found := [name for name in near if f"/{spell(cut(name))}".endswith(ending)]:
                     return found
         return []
+
+    def _with_stem(self, ending: str) -> list[str]:
+        return self._images[_starting_with(ending[::-1], self._reversed)] if ending else []
 
     def _as_id(self, written: str) -> str:
         """A spreadsheet turns the id 000123 into 123, or 123.0."""
@@ -149,9 +189,10 @@ class Locator:
             name = "/".join(parts[cut:])
             if self._root.parts[-cut:] == tuple(parts[:cut]) and name in self._files:
                 return name
-        last = _fold(parts[-1])
-        alike = self._by_stem.get(_bare(last) or last)
-        raise BadRow("missing_file", "no such file" + (f"; there is {alike[0]}" if alike else ""))
+        last = f"/{_fold(parts[-1])}"
+        alike = _starting_with((_bare(last) or last)[::-1], self._reversed)
+        there = f"; there is {self._images[alike.start]}" if alike.stop > alike.start else ""
+        raise BadRow("missing_file", f"no such file{there}")
 
     def _absolute(self, written: str) -> str:
         """A path into data.path, or into the place where the data lay when it was labelled."""

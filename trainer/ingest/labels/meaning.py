@@ -15,11 +15,19 @@ from ..config import DataParams, Kind
 from ..findings import Audit
 from ..listing import Column, Listing
 from . import tags
-from .kinds import guessed_kind, known_counts, neither_yes_nor_no, only_one_and_minus_one
+from .kinds import (
+    could_be_value,
+    guessed_kind,
+    known_counts,
+    label_key,
+    neither_yes_nor_no,
+    only_one_and_minus_one,
+)
 from .layout import LIST_FORMATS
 
 # What -1 means where the format itself says.
 _MINUS_ONE = {"celeba": "absent", "paddleclas": "unknown"}
+_ALPHABET = 5  # this many letters in both cases are no slips of the shift key
 
 
 @dataclass(frozen=True)
@@ -65,23 +73,22 @@ class ColumnReader:
                 f"data.label: the column '{column.name}' has {len(set(spelt)):,} classes, and the "
                 f"limit is {limits.CLASSES:,}. Does it hold ids?"
             )
-        for text, name, count in zip(column.texts, spelt, column.counts, strict=True):
-            if name is None and text and not tags.is_list(text):
-                self._doubt_unknown(column, text, count)
         faults: dict[int, str] = {}
         if self.names is not None:
             spelt, faults = _named(spelt, self.names, "class")
         values, table = self._vocabulary(column, spelt, column.counts)
         if column.texts and not values:
-            self._doubt(column, "it holds no known class")
-        if self.listing.format != "folders" and self.names is None:
-            mend = "set data.label: null, name it in data.attributes, and set data.kinds"
-            self._doubt_joined(column, values, mend)
+            self.audit.add("doubtful_column", f"'{column.name}' holds no known class")
+        if self.listing.format != "folders":
+            self._ask_minus_one(column, "-1" in self.unknown)
+            self._ask_unknown(column, is_class=True)
+            if self.names is None and not self.given_kind(column):
+                self._ask_joined(column, values, "name it in data.attributes, not data.label, with")
         return Meaning([Attribute(column.name, values)], table, faults)
 
     def _class(self, column: Column, text: str) -> str | None:
         if self.listing.format == "folders":
-            return cells.value(text)
+            return cells.value(text) or None
         if (single := tags.one_label(text)) is None:
             raise UserError(
                 f"data.label: the column '{column.name}' holds lists, such as "
@@ -98,6 +105,12 @@ class ColumnReader:
         kind = given or guessed_kind(column, self.unknown)
         if not given and kind != "tags" and self.listing.format in LIST_FORMATS:
             kind = "binary"
+        self._ask_minus_one(column, "-1" in self.unknown or given != "values")
+        if kind == "ticks" and not given:
+            self.listing.notes.append(
+                f"Only ticks and blanks stand in '{column.name}', so a blank means no. "
+                "The kind `binary` in data.kinds makes it unknown."
+            )
         if kind in ("binary", "ticks"):
             return self._binary(column, kind == "ticks")
         if kind == "vector":
@@ -108,13 +121,12 @@ class ColumnReader:
         spelt = [cells.value(tags.shown(t)) if t in known else None for t in column.texts]
         values, table = self._vocabulary(column, spelt, column.counts)
         check_size(len(self.listing.entries), len(values), 1, f"the column '{column.name}'")
-        if len(values) > max(20, sum(known.values()) / 2):
-            self._doubt(column, f"it has {len(values):,} values; is it an id or free text?")
-        if "-1" in column.texts and "-1" not in known and any(v[0] == "-" for v in values):
-            self._doubt_unknown(column, "-1", column.counts[column.texts["-1"]])
+        self._ask_unknown(column, is_class=False)
         if not given:
-            self._doubt_yes_no(column, known)
-            self._doubt_joined(column, values, "set data.kinds")
+            if len(values) > max(20, sum(known.values()) / 2):
+                self._ask_kind(column, f"has {len(values):,} values, as ids or free text do", kind)
+            self._ask_joined(column, values, "set")
+            self._check_yes_no(column, known)
         return Meaning([Attribute(column.name, values)], table)
 
     def _binary(self, column: Column, ticks: bool) -> Meaning:
@@ -183,10 +195,10 @@ class ColumnReader:
         if self.tag_names and all(as_number(tag) for _, tag in pairs):
             spelt, unnamed = _named(spelt, self.tag_names, "tag")
             faults = {pairs[n][0]: fault for n, fault in unnamed.items()}
-        if pairs and all(re.fullmatch(r"[-+.\de]+", tag) for _, tag in pairs):
+        if not self.given_kind(column) and all(re.fullmatch(r"[-+.\de]+", t) for _, t in pairs):
             scores = next((tag for _, tag in pairs if "." in tag), None)
             if scores or len(set(pairs)) < len(pairs):
-                self._doubt(column, "its numbers are read as tags, and look like scores or counts")
+                self._ask_kind(column, "holds numbers that look like scores or counts", "tags")
         values, codes = self._vocabulary(column, spelt, [counts[code] for code, _ in pairs])
         check_size(len(self.listing.entries), len(values), len(values), f"'{column.name}'")
         table = np.zeros((len(column.texts), len(values)), np.int8)
@@ -203,46 +215,75 @@ class ColumnReader:
         self, column: Column, spelt: list[str | None], counts: list[int]
     ) -> tuple[tuple[str, ...], np.ndarray]:
         """The values, each in its commonest spelling, and [len(spelt), 1] of their numbers."""
-        fold = str if self.params.match_case else str.casefold
         uses: Counter[str] = Counter()
         for name, count in zip(spelt, counts, strict=True):
             if name is not None:
                 uses[name] += count
+        as_written = self.params.match_case or (column is self.listing.classes and bool(self.names))
+        keys = {name: label_key(name, as_written) for name in uses}
         chosen: dict[str, str] = {}
+        letters = []
         for name in sorted(uses, key=lambda name: (-uses[name], name)):
-            if (usual := chosen.setdefault(fold(name), name)) != name:
+            if (usual := chosen.setdefault(keys[name], name)) != name:
                 detail = f"'{name}' is read as '{usual}' in '{column.name}' (data.match_case)"
-                self.audit.add("merged_spelling", "warning", "", "", detail)
+                self.audit.add("merged_spelling", detail)
+                letters += [f"{usual} and {name}"] * (len(name) == 1)
+        if len(letters) >= _ALPHABET:
+            self.audit.questions.append(
+                f"The column '{column.name}' holds {listed(letters, 3)}. Set data.match_case: true "
+                "to keep them apart; lines in curation/corrections.csv can then merge any."
+            )
         values = tuple(sorted(chosen.values(), key=cells.natural))
-        for a, b in cells.alike(values):
-            self._doubt(column, f"'{a}' and '{b}' are read as two values")
-        numbers = {fold(name): number for number, name in enumerate(values)}
-        table = [UNKNOWN if name is None else numbers[fold(name)] for name in spelt]
+        numbers = {keys[name]: number for number, name in enumerate(values)}
+        table = [UNKNOWN if name is None else numbers[keys[name]] for name in spelt]
         return values, np.array(table, np.int32).reshape(-1, 1)
 
-    def _doubt(self, column: Column, detail: str) -> None:
-        self.audit.add("doubtful_column", "warning", "", "", f"'{column.name}': {detail}")
+    def _ask_minus_one(self, column: Column, may_be_unknown: bool) -> None:
+        if may_be_unknown and self.minus_one == "auto" and only_one_and_minus_one(column):
+            self.audit.questions.append(
+                f"Only 1 and -1 stand in the column '{column.name}', so -1 could mean absent (as "
+                "in CelebA) or unknown. Set data.minus_one to absent or unknown."
+            )
 
-    def _doubt_unknown(self, column: Column, text: str, count: int) -> None:
-        mend = "to keep it as a label, take it out of data.unknown"
-        self._doubt(column, f"'{text}' is read as unknown in {count:,} rows; {mend}")
+    def _ask_unknown(self, column: Column, is_class: bool) -> None:
+        if not self.unknown.issuperset(cells.UNKNOWN_WORDS):  # the user has chosen the words
+            return
+        known = known_counts(column, self.unknown)
+        is_settled = self.minus_one == "unknown" or only_one_and_minus_one(column)
+        for word, count in zip(column.texts, column.counts, strict=True):
+            if word in known or (is_settled and cells.key(word) == "-1"):
+                continue
+            if could_be_value(word, count, known, is_class):
+                self.audit.questions.append(
+                    f"'{word}' stands in {count:,} rows of the column '{column.name}', beside "
+                    f"{listed(map(tags.shown, known), 3)}. If it is a label, set data.unknown: []. "
+                    f'If it means unknown, set data.unknown: ["{word}"].'
+                )
 
-    def _doubt_joined(self, column: Column, values: tuple[str, ...], mend: str) -> None:
-        mark = tags.joining_mark(values) or ";"
-        if one := next((v for v in values if {mark, ";", "|"} & set(v)), None):
-            mend = f"for several tags, {mend}: {{{column.name}: tags}}"
-            self._doubt(column, f"'{one[:40]}' is read as one label; {mend}")
+    def _ask_kind(self, column: Column, finding: str, kind: Kind) -> None:
+        self.audit.questions.append(
+            f"The column '{column.name}' {finding}. Leave it out of data.attributes; or, to learn "
+            f"it all the same, set data.kinds: {{{column.name}: {kind}}}."
+        )
 
-    def _doubt_yes_no(self, column: Column, known: dict[str, int]) -> None:
+    def _ask_joined(self, column: Column, values: tuple[str, ...], step: str) -> None:
+        marks = {tags.joining_mark(values) or ";", ";", "|"}
+        if joined := next((value for value in values if marks & set(value)), None):
+            self.audit.questions.append(
+                f"If '{joined[:40]}' is several tags, {step} data.kinds: {{{column.name}: tags}}. "
+                f"If it is one label, set data.kinds: {{{column.name}: values}}."
+            )
+
+    def _check_yes_no(self, column: Column, known: dict[str, int]) -> None:
         others = neither_yes_nor_no(known)
         numbers = all(cells.value(text).isdigit() for text in known)
         if {True, False} <= set(map(cells.yes_no, known)) and (
             not numbers or sum(others.values()) < 0.05 * sum(known.values())
         ):
-            self._doubt(
-                column,
-                f"besides yes and no it holds {listed(map(repr, others), 3)}, so it is read as "
-                "named values; data.kinds can make it binary",
+            self.audit.add(
+                "doubtful_column",
+                f"'{column.name}' holds {listed(map(repr, others), 3)} besides yes and no, so it "
+                "is read as named values; data.kinds can make it binary",
             )
 
 

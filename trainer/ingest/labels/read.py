@@ -1,57 +1,66 @@
 """From the `data` params to a listing and its labels."""
 
+import posixpath
 import re
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
+
 from ...core.console import printable
-from ...core.errors import UserError
+from ...core.errors import UserError, listed
+from ...core.labels import UNKNOWN
 from ...images.walk import Tree, refuse_links, walk
 from ...tables import cells
+from ...tables.read import has_table_suffix
+from ...tables.table import OWN_READER
 from ..config import DataParams
 from ..findings import Audit
-from ..listing import Listing
+from ..listing import Entry, Listing
 from .columns import Labelling, read_labels
 from .folders import list_folders
 from .from_tables import list_tables
-from .given_split import check_val_classes, note_unused_split, take_split_folders
-from .sources import label_names
-from .unlabelled import join_unlabelled, unlabelled_images
+from .locate import split_folder
+from .sources import label_names, split_in_name, within
+
+_SPLIT_WORD = re.compile(r"(?i)(?<![a-z])(splits?|partition|k?folds?|subset|setid)(?![a-z])")
 
 
 def read_listing(params: DataParams, audit: Audit) -> tuple[Listing, Labelling]:
     """All that needs no image decoded, so that a slip in the labels is told at once."""
     root = Path(params.path)
     if not root.is_dir():
-        mend = "Name its folder here, and the file in data.labels." if root.exists() else ""
-        raise UserError(f"data.path: {root} is not a folder. {mend}".strip())
+        hint = "Name its folder here, and the file in data.labels." if root.exists() else None
+        raise UserError(f"{root} is not a folder.", key="data.path", hint=hint)
     listing, labelling = read_tree(walk(root), params, audit)
+    audit.raise_questions()
     for note in listing.notes:
         print(printable(note))
     return listing, labelling
 
 
 def read_tree(tree: Tree, params: DataParams, audit: Audit) -> tuple[Listing, Labelling]:
-    spare = unlabelled_images(tree, params)
+    spare = _unlabelled_images(tree, params)
     if params.labels or params.reader:
         listing = list_tables(tree, params, audit)
         used = {*spare, *(entry.file for entry in listing.entries)}
         if any(entry.file for entry in listing.entries):
             for name in (name for name in tree.images if name not in used):
-                audit.add("unused_image", "note", name, "", "no usable row names it")
+                audit.add("unused_image", "no usable row names it", name)
     else:
         labelled = sorted(set(tree.images) - set(spare))
         listing = list_folders(replace(tree, images=labelled), params, audit)
     if not params.follow_links:
         refuse_links(tree, [*spare, *(entry.file for entry in listing.entries if entry.file)])
-    take_split_folders(listing)
-    note_unused_split(listing, tree, params)
-    if pattern := params.split.group_pattern:
-        _take_groups(listing, pattern)
+    _take_split_folders(listing)
+    _note_unused_split(listing, tree, params)
     names = label_names(tree, params, listing.classes.texts if listing.classes else ())
     labelling = read_labels(listing, params, names, audit)
-    check_val_classes(listing, labelling, tree)
-    return listing, join_unlabelled(listing, labelling, spare, params)
+    _check_val_classes(listing, labelling, tree)
+    labelling = _join_unlabelled(listing, labelling, spare, params)
+    if pattern := params.split.group_pattern:
+        _take_groups(listing, pattern)
+    return listing, labelling
 
 
 def _take_groups(listing: Listing, pattern: re.Pattern[str]) -> None:
@@ -65,3 +74,89 @@ def _take_groups(listing: Listing, pattern: re.Pattern[str]) -> None:
         replace(entry, group=cells.key(match[0]) if match else "")
         for entry, match in zip(listing.entries, found, strict=True)
     ]
+
+
+def _take_split_folders(listing: Listing) -> None:
+    """Where nothing else gives a split and all images lie in split folders, those give it."""
+    if listing.split_source:
+        return
+    splits = [split_folder(entry.file or "") for entry in listing.entries]
+    found = set(splits)
+    if "train" not in found or len(found - {None}) < 2:
+        return
+    if None in found:
+        listing.notes.append("Not every image lies in a split folder, so those are ignored.")
+        return
+    listing.entries = [replace(e, split=s) for e, s in zip(listing.entries, splits, strict=True)]
+    listing.split_source = "the images' folders"
+
+
+def _note_unused_split(listing: Listing, tree: Tree, params: DataParams) -> None:
+    """`split.column: null` says that the user knows."""
+    if listing.split_source or params.split.column is None or not listing.entries:
+        return
+    columns = (c for c in listing.unread if _SPLIT_WORD.search(c) or cells.flagged_split(c))
+    places = [f"the column '{name}'" for name in columns]
+    for name in tree.others:
+        stem = posixpath.splitext(posixpath.basename(name))[0]
+        hinted = _SPLIT_WORD.search(stem) or split_in_name(stem) in ("val", "test")
+        if hinted and has_table_suffix(name) and name not in listing.files:
+            places.append(name)
+    folders = {posixpath.dirname(entry.file or "") for entry in listing.entries}
+    by_split = {split_in_name(folder): folder for folder in sorted(folders)}
+    if len(by_split) > 1 and None not in by_split:
+        places += [f"{folder}/" for folder in by_split.values()]
+    if places:
+        listing.notes.append(
+            f"A new split is made, though {listed(places, 3)} may hold one. A given split needs a "
+            "column of train, val and test (data.split.column), a label file a split "
+            "(data.labels), or folders with those names."
+        )
+
+
+def _check_val_classes(listing: Listing, labelling: Labelling, tree: Tree) -> None:
+    """Every val image would count as wrong, and the best epoch would be chosen by that."""
+    classes: dict[str | None, set[str]] = {"train": set(), "val": set()}
+    for entry, code in zip(listing.entries, labelling.labels[:, 0].tolist(), strict=True):
+        if code != UNKNOWN and entry.split in classes:
+            classes[entry.split].add(labelling.space.classes[code])
+    train, val = sorted(classes["train"]), sorted(classes["val"])
+    if not train or not val or set(train) & set(val):
+        return
+    lists = [name for name in tree.others if split_in_name(name) == "val"]
+    hint = "Give both the same names."
+    if listing.format == "folders":
+        hint = "Sort val's images into folders named as train's, or move val away to have one made."
+        hint += f" Its classes may be in {listed(lists, 2)}. {OWN_READER}" if lists else ""
+    raise UserError(
+        f"data.path: val has no class that train has. By {listing.split_source}, val has "
+        f"{listed(map(repr, val), 3)} and train has {listed(map(repr, train), 3)}. {hint}"
+    )
+
+
+def _unlabelled_images(tree: Tree, params: DataParams) -> list[str]:
+    if params.unlabelled is None:
+        return []
+    folder = within(tree.root, params.unlabelled, "data.unlabelled")
+    names = [name for name in tree.images if folder == "." or name.startswith(f"{folder}/")]
+    if not names:
+        raise UserError(f"data.unlabelled: there is no folder {folder} with images in {tree.root}.")
+    return names
+
+
+def _join_unlabelled(
+    listing: Listing, labelling: Labelling, names: list[str], params: DataParams
+) -> Labelling:
+    """Append them to the listing. One that a table labels is there already, and keeps its row."""
+    taken = {entry.file for entry in listing.entries}
+    names = [name for name in names if name not in taken]
+    if not names or not listing.entries:
+        return labelling
+    slices = ("",) * len(params.slices)
+    listing.entries += [
+        Entry(listing.unique(cells.text(name)), "", name, slices=slices, unlabelled=True)
+        for name in names
+    ]
+    listing.notes.append(f"{len(names):,} images without labels join train (data.unlabelled).")
+    labels = np.pad(labelling.labels, ((0, len(names)), (0, 0)), constant_values=UNKNOWN)
+    return replace(labelling, labels=labels)

@@ -13,8 +13,8 @@ from ...tables import cells
 from ...tables.mappings import read_with_plugin
 from ...tables.names import read_names
 from ...tables.read import has_table_suffix, read_table
-from ...tables.released_encodings import open_text
 from ...tables.table import Table
+from ...tables.textfile import TextFile
 from ..config import DataParams
 
 _BETWEEN_WORDS = r"[\W\d_]+|(?<=[a-z])(?=[A-Z])"
@@ -57,7 +57,7 @@ def label_names(
     if params.names is None:
         return None
     name = matching(tree, params, params.names, "data.names")[0]
-    return read_names(open_text(tree.root / name, params.encoding), classes)
+    return read_names(TextFile(tree.root / name, params.encoding), classes)
 
 
 def split_in_name(path: str) -> str | None:

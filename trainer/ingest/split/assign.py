@@ -6,56 +6,67 @@ from ...core.errors import UserError, listed
 from ...core.splits import NO_GROUP, SPLITS
 from ..config import SplitParams
 from ..dataset import Dataset
-from ..duplicates import Copies, firsts, joined
+from ..duplicates import firsts, joined
 from ..findings import Audit
 from .stratified import OPEN, TEST, TRAIN, VAL, make_split
 
 
 def choose_splits(
     data: Dataset, params: SplitParams, source: str, audit: Audit
-) -> tuple[np.ndarray, str]:
-    """Each image's position in SPLITS, and a sentence on where that came from."""
+) -> tuple[Dataset, np.ndarray, str]:
+    """The images that stay, each one's position in SPLITS, and a sentence on its origin."""
     splits = np.array([SPLITS.index(entry.split or "train") for entry in data.entries], np.int32)
-    labelled = np.array([not entry.unlabelled for entry in data.entries])
-    given = set(splits[labelled].tolist())
+    given = set(splits[data.labelled()].tolist())
     if TRAIN not in given:
         raise UserError(
             f"No usable image is in train: {source} put them in {listed(SPLITS[s] for s in given)}."
             " Add training images, or set data.split.column to null to have a split made."
         )
-    if VAL in given:
-        origin = f"The split is given by {source}."
-    else:
-        free = labelled & (splits == TRAIN)
-        splits[free] = _made(data, free, TEST in given, params, audit)
-        if TEST in given:
-            origin = (
-                f"The split is given by {source}{'; val is cut from train' if params.val else ''}."
-            )
-        else:
-            by_group = f", by '{params.group}'" if params.group else ""
-            origin = f"The split is made with seed {params.seed}{by_group}."
-    pinned = labelled & (data.pins != OPEN)
+    data, splits = _without_leaks(data, splits, params, audit)
+    by_group = f", by '{params.group}'" if params.group else ""
+    origin = f"given by {source}" if len(given) > 1 else f"made with seed {params.seed}{by_group}"
+    if VAL not in splits:
+        if len(given) > 1 and params.val:
+            origin += "; val is cut from train"
+        free = data.labelled() & (splits == TRAIN)
+        splits[free] = _made(data, free, TEST in given, params)
+        data, splits = _without_leaks(data, splits, params, audit)  # by pins, or unlabelled
+    origin = f"The split is {origin}."
+    pinned = data.labelled() & (data.pins != OPEN)
     if held := int((pinned & (data.pins == splits)).sum()):
-        origin += f" Pins hold {held:,} of {labelled.sum():,} images."
+        origin += f" Pins hold {held:,} of {data.labelled().sum():,} images."
     if lost := int(pinned.sum()) - held:
         origin += f" The data's own split overrules {lost:,} of the pins."
-    return splits, origin
+    return data, splits, origin
 
 
-def without_unlabelled_leaks(
-    data: Dataset, splits: np.ndarray, audit: Audit
+def _without_leaks(
+    data: Dataset, splits: np.ndarray, params: SplitParams, audit: Audit
 ) -> tuple[Dataset, np.ndarray]:
-    """An image of data.unlabelled would carry its copy in val or test into train."""
-    near, keep = data.copies.near, np.ones(len(splits), bool)
-    held_out = {int(near[row]): row for row in np.flatnonzero(splits != TRAIN)}
-    for row, entry in enumerate(data.entries):
-        if entry.unlabelled and (twin := held_out.get(int(near[row]))) is not None:
-            keep[row] = False
-            detail = (
-                f"unlabelled, and a copy of {data.entries[twin].name} in {SPLITS[splits[twin]]}"
-            )
-            audit.add("dropped_duplicate", "dropped", entry.name, entry.place, detail)
+    """Drop val's copies of test images, then train's copies and group mates of val and test."""
+    labelled, near, keep = data.labelled(), data.copies.near, np.ones(len(splits), bool)
+    droppable = ~labelled | (params.leaks == "drop")  # no published split has unlabelled photos
+    for side, sets, relation in (
+        (VAL, near, "a copy"),
+        (TRAIN, near, "a copy"),
+        (TRAIN, data.groups(), "a group mate"),
+    ):
+        later = np.flatnonzero(keep & (splits > side) & (sets != NO_GROUP))
+        held_out = dict(zip(sets[later].tolist(), later.tolist(), strict=True))
+        leaks = keep & droppable & (splits == side) & np.isin(sets, sets[later])
+        for row in np.flatnonzero(leaks):
+            other = held_out[sets[row]]
+            detail = f"{relation} of {data.entries[other].name} in {SPLITS[splits[other]]}"
+            audit.flag("dropped_leak", data.entries[row], detail)
+        keep &= ~leaks
+    trained = keep[labelled & (splits == TRAIN)]
+    if trained.mean() < 0.5:
+        raise UserError(
+            f"{(~trained).sum():,} of {len(trained):,} train images copy a val or test image or "
+            f"share its group, such as {audit.found['dropped_leak'][-1]}.",
+            hint="Set data.split.column: null to have a new split made, or data.split.leaks: keep "
+            "to reproduce a published one.",
+        )
     return (data, splits) if keep.all() else (data.only(keep), splits[keep])
 
 
@@ -65,62 +76,20 @@ def clusters_of(copies: np.ndarray, groups: np.ndarray) -> np.ndarray:
     return joined(copies, np.stack([grouped, firsts(groups)[grouped]], axis=1))
 
 
-def _made(
-    data: Dataset, free: np.ndarray, test_is_given: bool, params: SplitParams, audit: Audit
-) -> np.ndarray:
+def _made(data: Dataset, free: np.ndarray, test_is_given: bool, params: SplitParams) -> np.ndarray:
     """The splits of the images where `free` is true."""
-    pins = np.where(free & ~(test_is_given & (data.pins == TEST)), data.pins, OPEN)
-    groups = data.groups()
-    clusters = clusters_of(data.copies.near, groups)
-    _report_leaks(data, pins, clusters, audit)
-    groups = np.where(groups == NO_GROUP, np.arange(len(groups)), firsts(groups))
-    splits = _spread(pins, clusters, data.copies, groups)
+    splits = np.where(free & ~(test_is_given & (data.pins == TEST)), data.pins, OPEN)
+    clusters = clusters_of(data.copies.near, data.groups())
+    # A new image joins its pinned copy, else its cluster. Where their pins differ train wins, so
+    # that val and test stay as they are.
+    for sets in (data.copies.near, clusters):
+        first = np.full(len(splits), len(SPLITS))
+        np.minimum.at(first, sets[splits != OPEN], splits[splits != OPEN])
+        splits = np.where((splits == OPEN) & (first[sets] < len(SPLITS)), first[sets], splits)
     clusters = clusters * (1 + len(SPLITS)) + splits - OPEN  # pins may cut a cluster in parts
     keys = [data.entries[row].group or data.entries[row].name for row in np.flatnonzero(free)]
-    shares = (params.val, 0.0 if test_is_given else params.test)
-    made = make_split(data.labels[free], clusters[free], keys, shares, params.seed, splits[free])
+    fractions = (params.val, 0.0 if test_is_given else params.test)
+    made = make_split(data.labels[free], clusters[free], keys, fractions, params.seed, splits[free])
     if TRAIN not in made:
         raise UserError("curation/split.csv leaves no image for train. Delete some of its lines.")
     return made
-
-
-def _spread(
-    pins: np.ndarray, clusters: np.ndarray, copies: Copies, groups: np.ndarray
-) -> np.ndarray:
-    """Give each image the split of those it is tied to. Where ties disagree, a copy's wins.
-
-    A group that straddles the split already decides last, so that it breaks no other.
-    """
-    splits = pins
-    for sets, if_whole in ((clusters, True), (copies.exact, False), (copies.near, False)):
-        splits = np.where(splits == OPEN, _split_of_set(sets, splits, if_whole), splits)
-    while True:
-        for if_whole in (True, False):
-            offered = np.where(splits == OPEN, _split_of_set(groups, splits, if_whole), OPEN)
-            if (offered != OPEN).any():
-                splits = np.where(
-                    splits == OPEN, _split_of_set(copies.near, offered, False), splits
-                )
-                break
-        else:
-            return splits
-
-
-def _split_of_set(sets: np.ndarray, splits: np.ndarray, if_whole: bool) -> np.ndarray:
-    """For each image, the first split that its set has, or OPEN; with `if_whole`, the only one."""
-    placed = splits != OPEN
-    low, high = np.full(len(splits), len(SPLITS)), np.full(len(splits), OPEN)
-    np.minimum.at(low, sets[placed], splits[placed])
-    np.maximum.at(high, sets[placed], splits[placed])
-    return np.where(low == high if if_whole else high != OPEN, low, OPEN)[sets]
-
-
-def _report_leaks(data: Dataset, pins: np.ndarray, clusters: np.ndarray, audit: Audit) -> None:
-    seen: dict[int, dict[int, str]] = {}  # cluster: a pinned image of it in each split
-    for row in np.flatnonzero(pins != OPEN).tolist():
-        seen.setdefault(int(clusters[row]), {}).setdefault(int(pins[row]), data.entries[row].name)
-    for images in seen.values():
-        if len(images) > 1:
-            places = listed(f"{name} to {SPLITS[side]}" for side, name in sorted(images.items()))
-            detail = f"copies or group-mates are pinned apart: {places}"
-            audit.add("pin_leak", "warning", images[max(images)], "curation/split.csv", detail)

@@ -21,13 +21,13 @@ def make_split(
     labels: np.ndarray,
     clusters: np.ndarray,
     keys: Sequence[str],
-    shares: tuple[float, float],
+    fractions: tuple[float, float],
     seed: int,
     pinned: np.ndarray | int = OPEN,
 ) -> np.ndarray:
     """A split for each image. `clusters` numbers the clusters, and `keys` names them.
 
-    Shares are (val, test). `pinned` gives the settled splits, the same throughout a cluster.
+    Fractions are (val, test). `pinned` gives the settled splits, the same throughout a cluster.
     """
     clusters = np.unique(clusters, return_inverse=True)[1]
     places = _places(clusters, keys, seed)
@@ -38,11 +38,11 @@ def make_split(
         members, weights = np.unique(clusters[rows], return_counts=True)
         order = np.argsort(places[members], kind="stable")
         if len(members) < _FEW_CLUSTERS:
-            _draw(splits, members[order], places, shares)
+            _draw(splits, members[order], places, fractions)
         else:
-            _serve(splits, members[order], weights[order], shares)
+            _serve(splits, members[order], weights[order], fractions)
     by_size = np.lexsort((places, np.bincount(clusters)))
-    _fill_empty(splits, clusters, labels[:, 0], by_size[movable[by_size]], shares)
+    _fill_empty(splits, clusters, labels[:, 0], by_size[movable[by_size]], fractions)
     return splits[clusters]
 
 
@@ -73,30 +73,30 @@ def _by_value(column: np.ndarray) -> list[np.ndarray]:
 
 
 def _draw(
-    splits: np.ndarray, queue: np.ndarray, places: np.ndarray, shares: tuple[float, float]
+    splits: np.ndarray, queue: np.ndarray, places: np.ndarray, fractions: tuple[float, float]
 ) -> None:
     """Too few clusters to divide: their places decide, since rounding would err alike for all."""
     free = queue[splits[queue] == OPEN]
     splits[free] = TRAIN
-    splits[free[places[free] < shares[1]]] = TEST
-    splits[free[places[free] > 1 - shares[0]]] = VAL
+    splits[free[places[free] < fractions[1]]] = TEST
+    splits[free[places[free] > 1 - fractions[0]]] = VAL
     if len(free) and TRAIN not in splits[queue]:
         splits[free[0]] = TRAIN
 
 
 def _serve(
-    splits: np.ndarray, queue: np.ndarray, weights: np.ndarray, shares: tuple[float, float]
+    splits: np.ndarray, queue: np.ndarray, weights: np.ndarray, fractions: tuple[float, float]
 ) -> None:
     """Decide the open clusters of one label. Train always keeps one of them."""
     total = int(weights.sum())
-    for split, share, step in ((TEST, shares[1], 1), (VAL, shares[0], -1)):
-        if not share:
+    for split, fraction, step in ((TEST, fractions[1], 1), (VAL, fractions[0], -1)):
+        if not fraction:
             continue
         now = splits[queue]
         have = int(weights[now == split].sum())
         free = np.flatnonzero(now == OPEN)[::step]
         spare = len(free) - (0 if (now == TRAIN).any() else 1)
-        lack = share * total - have
+        lack = fraction * total - have
         for position in free.tolist():
             if spare <= 0 or (have and lack < 0.5):
                 break
@@ -112,11 +112,11 @@ def _fill_empty(
     clusters: np.ndarray,
     classes: np.ndarray,
     by_size: np.ndarray,
-    shares: tuple[float, float],
+    fractions: tuple[float, float],
 ) -> None:
     """A few large groups can leave a split empty: give it the smallest that train can spare."""
-    for split, share in ((TEST, shares[1]), (VAL, shares[0])):
-        if share * len(clusters) < 0.5 or split in splits:
+    for split, fraction in ((TEST, fractions[1]), (VAL, fractions[0])):
+        if fraction * len(clusters) < 0.5 or split in splits:
             continue
         in_train = splits[clusters] == TRAIN
         for cluster in by_size[splits[by_size] == TRAIN]:
