@@ -12,7 +12,7 @@ from ..core.params import Count, NonNegative, Positive, Section, Share
 
 VERSION = 2
 Schema = TypeVar("Schema", bound=BaseModel)
-OpenFraction = Annotated[float, Field(gt=0, lt=1)]
+_Fraction = Annotated[float, Field(gt=0, lt=1)]
 
 
 class _Postprocess(Section):
@@ -21,14 +21,14 @@ class _Postprocess(Section):
 
 
 class _Accept(Section):
-    precision: OpenFraction
-    confidence: OpenFraction
+    precision: _Fraction
+    confidence: _Fraction
     label: Share | None  # the least confidence to accept; None accepts nothing
     attributes: dict[str, Share | None]
 
 
 class _Reject(Section):
-    share: OpenFraction
+    share: _Fraction
     distance: NonNegative
 
 

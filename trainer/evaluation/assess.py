@@ -13,13 +13,13 @@ from ..core.errors import UserError, listed
 from ..core.files import atomic_folder, write_json
 from ..core.labels import UNKNOWN
 from ..decisions.rules import Decisions
-from ..intervals.bootstrap import FEW_CLUSTERS, clusters_of, draw, interval, rare_attributes
+from ..intervals.bootstrap import clusters_of
+from ..intervals.confidence import score_intervals
 from ..intervals.slices import score_slices
 from ..models.card import Card
 from ..pack.reader import Pack
 from ..scoring.attributes import unscorable
 from ..scoring.blocks import joined
-from ..scoring.brief import Brief
 from ..scoring.columns import column_accuracies
 from ..scoring.custom import CustomMetrics
 from ..scoring.headline import headline
@@ -106,12 +106,12 @@ def _checked(logits: np.ndarray, pack: Pack, rows: np.ndarray) -> np.ndarray:
 def _predictions(
     pack: Pack, rows: np.ndarray, logits: np.ndarray, decisions: Decisions, params: EvaluateParams
 ) -> Predictions:
-    return Predictions(
+    return Predictions.of(
         space=pack.space,
         names=[pack.names[row] for row in rows],
         groups=pack.index["group"][rows],
         labels=pack.labels[rows],
-        brief=Brief.of(pack.space, probability_blocks(pack.space, decisions, logits)),
+        probabilities=probability_blocks(pack.space, decisions, logits),
         thresholds=decisions.thresholds,
         scored=None if params.attributes is None else tuple(params.attributes),
         class_column=pack.label_column,
@@ -140,21 +140,15 @@ def _metrics(
 def _details(
     predictions: Predictions, logits: np.ndarray, decisions: Decisions, params: EvaluateParams
 ) -> dict[str, Any]:
-    outcome, clusters = outcome_of(predictions), clusters_of(predictions.groups)
-    (draws,) = draw([outcome], clusters, params.resamples, params.seed)
-    raw = {}
+    outcome, groups, raw = outcome_of(predictions), predictions.groups, {}
     if decisions.postprocess or set(decisions.temperature.values()) - {1}:
         plain = probability_blocks(predictions.space, Decisions(decisions.thresholds), logits)
-        raw = calibration(replace(predictions, brief=Brief.of(predictions.space, plain)))
+        raw = calibration(predictions.with_probabilities(plain))
     return {
-        "units": int(clusters.max()) + 1,
-        "few_units": bool(clusters.max() + 1 < FEW_CLUSTERS),
-        "rare_attributes": rare_attributes(outcome),
-        "intervals": {name: interval(values) for name, values in draws.items()},
+        "units": int(clusters_of(groups).max()) + 1,
+        "intervals": score_intervals(outcome, groups, params.resamples, params.seed),
         "calibration": calibration(predictions),
         "raw_calibration": raw,
         "unscorable": unscorable(outcome),
-        "slices": score_slices(
-            outcome, predictions.groups, predictions.slices, params.resamples, params.seed
-        ),
+        "slices": score_slices(outcome, groups, predictions.slices, params.resamples, params.seed),
     }

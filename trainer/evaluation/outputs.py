@@ -35,7 +35,7 @@ from ..scoring.trained import TRAINED_FILE, write_trained
 if TYPE_CHECKING:
     from ..inference.saved import PackModel
 
-DETAILS_VERSION = 1
+DETAILS_VERSION = 2  # 1 also has `few_units` and `rare_attributes`
 _ATTRIBUTES_PRINTED = 8
 
 

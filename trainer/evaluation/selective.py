@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ..core.labels import UNKNOWN, LabelSpace
-from ..decisions.accept import accepted_counts, effective_size
+from ..decisions.accept import accepted_counts
 from ..decisions.reject import TrainingFeatures, fit_mahalanobis, sample_of
 from ..decisions.triage import ACCEPT, REJECT, Triage
-from ..intervals.bootstrap import wilson
+from ..intervals.confidence import proportion_interval
 from ..pack.reader import Pack
 from ..scoring.answers import Answers, columns_of
 from ..scoring.predictions import Predictions
@@ -70,9 +70,9 @@ def add_results(
         metrics.setdefault("accept", {key: rows[0][key] for key in ends})
         details["intervals"] |= {f"accept.{key}": one for key, one in ends.items()}
     if distances is not None:
-        rejected = (decided[:, 0] == REJECT).mean()
-        metrics.setdefault("reject", {"share": percent(rejected)})
-        details["intervals"]["reject.share"] = wilson(rejected, effective_size(predictions.groups))
+        rejected = decided[:, 0] == REJECT
+        metrics.setdefault("reject", {"share": percent(rejected.mean())})
+        details["intervals"]["reject.share"] = proportion_interval(rejected, predictions.groups)
 
 
 def _accept_rows(
@@ -89,8 +89,8 @@ def _accept_rows(
         accepted, intervals = known & (decided[:, i] == ACCEPT), {}
         for key, hits, among in (("coverage", accepted, known), ("precision", right, accepted)):
             if among.any():
-                rate, size = hits[among].mean(), effective_size(predictions.groups[among])
-                row[key], intervals[key] = percent(rate), wilson(rate, size)
+                row[key] = percent(hits[among].mean())
+                intervals[key] = proportion_interval(hits[among], predictions.groups[among])
         kept = known & (decided[:, i] != REJECT)
         curve = _curve(answers.confidences[kept, i], right[kept], known.sum())
         yield row | {"intervals": intervals, "curve": curve}

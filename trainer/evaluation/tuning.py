@@ -10,7 +10,7 @@ from ..core.errors import listed
 from ..core.labels import UNKNOWN, LabelSpace, Span
 from ..decisions.postprocess import Postprocess
 from ..decisions.rules import DEFAULT_THRESHOLD, Decisions, binary_outputs, terms
-from ..scoring.brief import Brief
+from ..scoring.blocks import joined
 from ..scoring.outcome import plain_loss
 from ..scoring.predictions import Predictions
 from ..scoring.ratios import percent
@@ -38,7 +38,8 @@ def fit_decisions(
     decisions = Decisions(np.full(len(space.attribute_names), fixed), temperature, postprocess)
     if params.threshold != "tuned" or logits is None:
         return decisions
-    probability = Brief.of(space, probability_blocks(space, decisions, logits)).attributes
+    blocks = probability_blocks(space, decisions, logits)
+    probability = joined((block[:, len(space.classes) :] for block in blocks), len(labels))
     truth = LabelSpace((), space.attributes).attribute_truth(labels)
     thresholds, untuned = decisions.thresholds.copy(), []
     for name, i in binary_outputs(space).items():
@@ -105,7 +106,7 @@ def calibration(predictions: Predictions) -> dict[str, dict[str, Any]]:
         labels = part.labels.T[columns]
         stated, came_true = answers.confidences.T[columns], answers.values.T[columns] == labels
         if term == "binary":
-            stated = part.brief.attributes.T[[span.start - offset for span in spans]]
+            stated = part.probability.T[[span.start - offset for span in spans]]
             came_true = labels == 1
         if (known := labels != UNKNOWN).any():
             result[term] = reliability(stated[known], came_true[known])

@@ -20,7 +20,7 @@ from ..scoring.answers import HEAT_FILE
 from ..scoring.outcome import Outcome, outcome_of
 from ..scoring.predictions import Predictions, PredictionsFile
 
-_DETAILS_VERSION = 1
+_DETAILS_VERSION = 2
 
 
 @dataclass(frozen=True)

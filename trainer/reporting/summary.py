@@ -8,7 +8,6 @@ import numpy as np
 from ..core.errors import listed
 from ..core.labels import UNKNOWN, LabelSpace
 from ..scoring.attributes import attribute_table
-from ..scoring.brief import Brief
 from ..scoring.classes import class_table
 from ..scoring.columns import column_of
 from ..scoring.headline import every_score
@@ -91,9 +90,9 @@ def majority_scores(results: Results) -> dict[str, float]:
     truth = LabelSpace((), space.attributes).attribute_truth(train[:, columns])
     rates = ratio((truth == 1).sum(axis=0), (truth != UNKNOWN).sum(axis=0))
     priors = np.concatenate([ratio(classes, classes.sum()), rates])
-    answers = Brief.of(space, [priors[None]]).take(np.zeros(len(labels), int))
-    halves = np.full(len(rates), 0.5)
-    naive = replace(results.predictions, brief=answers, thresholds=halves)
+    first = np.zeros(len(labels), int)  # one image's answers are ranked, and all take those
+    one = results.predictions.take(first[:1]).with_probabilities([priors[None]])
+    naive = replace(one.take(first), labels=labels, thresholds=np.full(len(rates), 0.5))
     return every_score(outcome_of(naive))
 
 
@@ -120,22 +119,11 @@ def counted(number: int, one: str, many: str | None = None) -> str:
 
 def cautions(results: Results) -> list[str]:
     """Reasons not to take the scores at face value. They hold no text of the user's."""
-    details, notes = results.split_details, []
+    notes = []
     if results.split is None:
         return ["Val and test are empty, so there are no scores."]
     if results.split == "val":
         notes.append("Val chose the epoch and any tuned setting, so its scores are optimistic.")
-    if details["few_units"]:
-        notes.append(f"With only {resampled(results)}, the intervals are too narrow to trust.")
-    elif any(ends["low"] == ends["high"] == 100 for ends in details["intervals"].values()):
-        notes.append(
-            "A perfect score has no spread to resample: its interval understates the doubt."
-        )
-    if rare := details["rare_attributes"]:
-        notes.append(
-            f"Attributes with under ten positives or negatives ({rare}) make mA less certain than "
-            "its interval shows."
-        )
     if results.predictions and results.predictions.space != results.pack.space:
         scored, every = results.predictions.space.attributes, results.pack.space.attributes
         notes.append(f"Scores cover {len(scored)} of the {len(every)} attributes.")
