@@ -341,9 +341,10 @@ def test_slices_come_weakest_first_and_a_perfect_one_keeps_a_wide_interval(case,
     assert [row["value"] for row in rows] == ["old\x1b[2J", "", "good"]
     for row in rows:
         right = (logits[:, :6].argmax(axis=1) == labels[:, 0])[cameras == row["value"]]
-        low, high = binomtest(right.sum(), len(right)).proportion_ci(method="wilson")
+        low, high = binomtest(right.sum(), len(right)).proportion_ci(method="exact")
         expected = {"score": 100 * right.mean(), "low": 100 * low, "high": 100 * high}
-        assert row["scores"]["acc1"] == pytest.approx(expected, abs=0.01)
+        slack = 3 if 0 < right.mean() < 1 else 0.01  # elsewhere the bootstrap gives it
+        assert row["scores"]["acc1"] == pytest.approx(expected, abs=slack)
     assert "Weakest camera: old\\x1b[2J, n = 72" in capsys.readouterr().out
     assert saved().slices == {"camera": cameras.tolist()}
 

@@ -75,6 +75,7 @@ def column(page, number):
     return page.locator(f"#class-table tbody tr:visible > :nth-child({number})").all_text_contents()
 
 
+@pytest.mark.slow
 def test_in_a_browser_names_stay_text_and_the_page_fits_a_phone(open_report):
     report(AWKWARD)
     page = open_report()
@@ -143,7 +144,7 @@ def test_the_baseline_takes_its_majority_from_train():
     report(LabelSpace(("a", "b"), (Attribute("hat"),)), labels=labels, splits=[0] * 8 + [2] * 8)
     scores = majority_scores(read_results(SECTIONS, "test"))
     assert scores["acc1"] == 100 * DummyClassifier().fit(train, train).score(test, test)
-    assert (scores["ma"], scores["attr_recall"]) == (50, 0)
+    assert (scores["ma"], scores["attr_recall"], scores["attr_recall_strict"]) == (50, 25, 0)
 
 
 def test_the_surest_mistakes_come_first_and_unknown_labels_are_none():

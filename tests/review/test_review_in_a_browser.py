@@ -68,6 +68,7 @@ def test_ten_suspects_decided_by_keyboard_survive_a_reload_and_reach_the_pack(
     assert run(project, "git", "ls-files", "data/photos*") == "data/photos.dvc\n"
 
 
+@pytest.mark.slow
 def test_names_stay_text_on_the_page_and_in_the_saved_file(tmp_path, monkeypatch, open_page):
     monkeypatch.chdir(tmp_path)
     classes = ("</script><b>x", '=1+"2",猫')
