@@ -18,10 +18,7 @@ def hub_host() -> str:
 
 def hub_commit(name: str) -> str:
     """The commit of a model's main branch: the one in the cache, or else the hub's newest."""
-    folder = _fetch_file(name, CONFIG_FILE, None)
-    if folder is None:
-        raise UserError(f"{name} has no {CONFIG_FILE}.", key="model.pretrained")
-    return folder.name
+    return _fetch_required(name, CONFIG_FILE, None).name
 
 
 def is_cached(name: str, revision: str | None = None) -> bool:
@@ -48,16 +45,19 @@ def is_available(name: str) -> bool:
 
 def fetch(name: str, revision: str | None) -> Path:
     """The folder that holds the model's files. Its name is their commit."""
-    folder = _fetch_file(name, CONFIG_FILE, revision)
-    if folder is not None:
-        # The rest are asked for by commit, so that a branch that moves cannot mix two versions.
-        if "model_type" in read_config(folder / CONFIG_FILE):
-            _fetch_file(name, PIXELS_FILE, folder.name)
-        if _fetch_file(name, TENSORS_FILE, folder.name):
-            return folder
+    folder = _fetch_required(name, CONFIG_FILE, revision)
+    # The rest are asked for by commit, so that a branch that moves cannot mix two versions.
+    if "model_type" in read_config(folder / CONFIG_FILE):
+        _fetch_file(name, PIXELS_FILE, folder.name)
+    return _fetch_required(name, TENSORS_FILE, folder.name)
+
+
+def _fetch_required(name: str, file: str, revision: str | None) -> Path:
+    if folder := _fetch_file(name, file, revision):
+        return folder
     raise UserError(
-        f"model.pretrained: {name} has no {TENSORS_FILE if folder else CONFIG_FILE}. Choose a "
-        "model that has one; PyTorch's .bin and .pth files are pickles, and are never read."
+        f"model.pretrained: {name} has no {file}. Choose a model that has one; PyTorch's .bin and "
+        ".pth files are pickles, and are never read."
     )
 
 
