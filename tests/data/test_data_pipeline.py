@@ -1,4 +1,4 @@
-"""Sample order, the loader, views and augmentation."""
+"""Sample order, the loader, the eval transform and augmentation."""
 
 from types import SimpleNamespace
 
@@ -11,7 +11,6 @@ from PIL import Image, ImageEnhance, ImageOps
 from trainer.data import augment
 from trainer.data.config import AugmentParams
 from trainer.data.loader import Loader, augmented_batches
-from trainer.data.randaugment import OPERATIONS
 from trainer.data.sampler import Sampler
 from trainer.models.preprocessing import Preprocessing
 
@@ -84,7 +83,7 @@ def test_each_step_is_random_and_differs_between_epochs(key):
     assert not np.array_equal(first, second)
 
 
-def test_without_augmentation_training_sees_the_plain_view():
+def test_without_augmentation_training_sees_the_eval_transform():
     params, preprocessing, image = (
         AugmentParams(flip=0, mixup=0),
         Preprocessing(16, 12, 0.9),
@@ -104,7 +103,7 @@ def test_a_workers_exception_reaches_the_caller():
 
 
 @given(*[st.integers(1, 40)] * 4, st.sampled_from([None, 0.875]), st.integers(0, 99))
-def test_any_image_becomes_the_views_size(height, width, rows, columns, crop, seed):
+def test_any_image_becomes_the_inputs_size(height, width, rows, columns, crop, seed):
     transform = augment.build_augment(AugmentParams(**STEPS), Preprocessing(rows, columns, crop))
     result = transform(noise(height, width), np.random.default_rng(seed))
     assert (result.shape, result.dtype) == ((rows, columns, 3), np.uint8)
@@ -127,7 +126,7 @@ def test_pad_crop_reaches_every_shift():
     assert places == {(row, column) for row in range(2, 7) for column in range(1, 6)}
 
 
-def test_resized_crop_keeps_at_least_its_share_of_the_area():
+def test_resized_crop_keeps_at_least_its_fraction_of_the_area():
     image = np.dstack([*np.indices((100, 100)), np.zeros((100, 100))]).astype(np.uint8)
     rng = np.random.default_rng(0)
     crops = [augment.resized_crop(image, rng, Preprocessing(100, 100), 0.4) for _ in range(100)]
@@ -180,22 +179,25 @@ def test_erasing_covers_up_to_a_third_at_the_asked_rate():
 )
 def test_rand_augments_operations_match_pillows(name, pillow):
     image = noise(40, 40)
-    found, expected = OPERATIONS[name](image, 0.5), np.asarray(pillow(Image.fromarray(image)))
+    found, expected = (
+        augment.OPERATIONS[name](image, 0.5),
+        np.asarray(pillow(Image.fromarray(image))),
+    )
     assert np.abs(found.astype(int) - expected)[6:-6, 6:-6].max() <= 5
 
 
 @pytest.mark.parametrize("kind", ["mixup", "cutmix"])
 @given(st.integers(1, 7), st.integers(0, 99))
-def test_mixed_shares_are_those_of_the_pixels(kind, count, seed):
+def test_mixed_fractions_are_those_of_the_pixels(kind, count, seed):
     pack = pack_of([np.full((10, 14, 3), 40 * i, np.uint8) for i in range(count)])
     make = augmented_batches(pack, Preprocessing(10, 14), AugmentParams(**{kind: 1.0}), seed)
     batch = make(0, np.arange(count)[::-1])
-    own, partners, shares = batch.labels[:, 0], batch.partners[:, 0], batch.shares
-    expected = 40 * (shares * own + (1 - shares) * partners)
+    own, partners, fractions = batch.labels[:, 0], batch.labels[batch.partners, 0], batch.fractions
+    expected = 40 * (fractions * own + (1 - fractions) * partners)
     assert np.allclose(batch.inputs.mean(axis=(1, 2, 3)), expected, atol=0.51)
     assert (own != partners).sum() == count // 2 * 2
     # Each image's labels count once in all, which is what lets the loss divide by a plain count.
-    assert np.allclose(np.bincount(own, shares) + np.bincount(partners, 1 - shares), 1)
+    assert np.allclose(np.bincount(own, fractions) + np.bincount(partners, 1 - fractions), 1)
 
 
 @pytest.mark.parametrize(

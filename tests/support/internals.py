@@ -11,7 +11,7 @@ from trainer.core.yaml12 import dump_yaml, read_yaml
 from trainer.models.card import read_card
 from trainer.pack.reader import Pack
 from trainer.scoring.predictions import Predictions, PredictionsFile
-from trainer.training.checkpoint.store import read_checkpoint
+from trainer.training.checkpoints import read_checkpoint
 
 __all__ = [
     "Pack",

@@ -1,7 +1,7 @@
 """A student that learns from a teacher's probabilities."""
 
-import json
 import shutil
+from dataclasses import replace
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -17,12 +17,11 @@ from trainer.data.loader import Batch
 from trainer.doctor.trial import DATA, StopAfter, Trial, make_photos
 from trainer.ingest.config import DataParams
 from trainer.ingest.prepare import prepare
-from trainer.models.card import TRAINED_ON_FILE, read_trained_on
+from trainer.models.card import TRAINED_ON_FILE, read_card, read_trained_on, write_card
 from trainer.pack.reader import Pack
 from trainer.training.config import DistillParams, LossParams, TrainParams
-from trainer.training.distillation import Distillation
+from trainer.training.distillation import Distillation, open_teacher
 from trainer.training.objective import Objective
-from trainer.training.teacher import open_teacher
 
 SPACE = LabelSpace(tuple("xyz"), (Attribute("a"), Attribute("c", ("r", "g")), Attribute("b")))
 TEACHER = Path("data/weights/teacher")
@@ -80,7 +79,7 @@ def test_the_term_is_the_mean_kl_divergence_over_unlabelled_images_too(taught, t
 def test_under_mixup_the_teachers_answers_are_mixed_as_the_images_are():
     own, theirs = np.random.default_rng(0).normal(0, 3, (2, 2, SPACE.width))
     labels = np.full((2, 4), UNKNOWN)
-    batch = Batch(own, labels, labels, np.array([0.8, 0.8]), np.array([1, 0]), theirs)
+    batch = Batch(own, labels, np.array([1, 0]), np.array([0.8, 0.8]), theirs)
     pairs = zip(distributions(theirs), distributions(own), strict=True)
     expected = sum(rel_entr(0.8 * p + 0.2 * p[::-1], q).sum() for p, q in pairs) / 2
     assert distill_term(own, batch) == pytest.approx(expected, rel=1e-5)
@@ -111,28 +110,36 @@ def test_another_teacher_of_the_same_name_starts_the_run_afresh(trial, teacher, 
     assert "Resuming" not in capsys.readouterr().out
 
 
-def test_a_teacher_that_trained_on_test_images_is_refused_under_any_pack_settings(trial, teacher):
+EARLIER_MODELS = [
+    TAUGHT,
+    {"model": {"pretrained": TEACHER.as_posix()}},
+    {"model": {"pretrained": f"{TEACHER.as_posix()}/weights.safetensors"}},
+]
+
+
+@pytest.mark.parametrize("split", ["val", "test"])
+def test_a_teacher_or_start_that_trained_on_held_out_images_is_refused(trial, teacher, split):
     pack = repacked(
-        lambda n, row: [row[0], "test", *row[2:]] if n in (4, 5) else row, pack={"size": 256}
+        lambda n, row: [row[0], split, *row[2:]] if n in (4, 5) else row, pack={"size": 256}
     )
-    with pytest.raises(UserError, match=r"trained on 2 of this test split's images: 4\.png"):
-        trial(pack=pack, **TAUGHT).run()
+    for params in EARLIER_MODELS:
+        with pytest.raises(UserError, match=r"trained on 2 of the val and test images: 4\.png"):
+            trial(pack=pack, **params).run()
+
+
+def test_a_teacher_with_no_record_of_its_images_says_so(teacher, tiny_pack):
+    card = read_card(teacher)
     (teacher / TRAINED_ON_FILE).unlink()
-    assert "from before models recorded" in open_teacher(teacher, Pack(pack)).notes[0]
+    write_card(teacher, card)
+    assert "no record of its training images" in open_teacher(teacher, Pack(tiny_pack)).notes[0]
 
 
-def test_a_student_counts_what_its_teacher_saw_as_seen(trial, teacher, capsys):
-    pack = repacked(lambda n, row: [row[0], "val", *row[2:]] if n < 9 else row)
-    student = trial(pack=pack, epochs=1, **TAUGHT).run()
-    assert "The teacher trained on 9 val images" in capsys.readouterr().out
-    assert np.array_equal(read_trained_on(student.folder / "model"), read_trained_on(teacher))
-
-
-@pytest.mark.parametrize("weights", [TEACHER, TEACHER / "weights.safetensors"])
-def test_a_fine_tuned_model_counts_what_its_start_saw_as_seen(trial, teacher, weights):
-    pack = repacked(lambda n, row: [row[0], "val", *row[2:]] if n < 9 else row)
-    tuned = trial({"pretrained": weights.as_posix()}, pack=pack, epochs=1).run()
-    assert np.array_equal(read_trained_on(tuned.folder / "model"), read_trained_on(teacher))
+def test_a_model_counts_what_its_teacher_or_start_saw_as_seen(trial, teacher):
+    pack = repacked(lambda n, row: row if n >= 9 else [])
+    assert len(Pack(pack).rows("train")) == 61
+    for params in EARLIER_MODELS:
+        later = trial(pack=pack, epochs=1, **params).run()
+        assert np.array_equal(read_trained_on(later.folder / "model"), read_trained_on(teacher))
 
 
 def test_resume_from_refuses_a_change_of_teacher(trial, teacher):
@@ -152,10 +159,10 @@ def test_a_teacher_whose_outputs_cannot_fit_is_refused(trial, teacher, monkeypat
 
 
 def test_outputs_are_matched_by_name_and_take_the_releases_temperature(teacher):
-    card = json.loads((teacher / "model.json").read_bytes())
-    card["decisions"] = {"temperature": {"label": 2.0, "binary": 3.0, "many_valued": 4.0}}
-    card["labels"]["attributes"][0]["name"] = "dark"
-    (teacher / "model.json").write_text(json.dumps(card))
+    card = read_card(teacher)
+    space = LabelSpace(card.space.classes, (Attribute("dark"), card.space.attributes[1]))
+    decisions = {"temperature": {"label": 2.0, "binary": 3.0, "many_valued": 4.0}}
+    write_card(teacher, replace(card, space=space, decisions=decisions))
     pack = repacked(
         lambda _, row: [cell.replace("blue", "red") for cell in row],
         attributes=["stripe", "bright"],

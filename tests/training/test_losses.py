@@ -123,12 +123,16 @@ def test_huge_logits_leave_loss_and_gradient_finite(params):
 
 
 @pytest.mark.parametrize("params", TERMS)
-def test_a_mixed_image_answers_for_each_sides_known_cells_by_its_share(params):
-    logits, partners = random_logits(), HOLES[[1, 0, 3, 2]]
-    shares = np.array([0.7, 0.7, 0.2, 0.2])
-    _, mixed = loss_of(BOTH, HOLES, logits, params, partners=partners, shares=shares)
-    own, other = (loss_of(BOTH, side, logits, params, HOLES)[1] for side in (HOLES, partners))
-    assert np.allclose(mixed, shares[:, None] * own + (1 - shares[:, None]) * other, atol=1e-6)
+def test_a_mixed_image_answers_for_each_sides_known_cells_by_its_fraction(params):
+    logits, partners = random_logits(), np.array([1, 0, 3, 2])
+    fractions = np.array([0.7, 0.7, 0.2, 0.2])
+    _, mixed = loss_of(BOTH, HOLES, logits, params, partners=partners, fractions=fractions)
+    own, other = (
+        loss_of(BOTH, side, logits, params, HOLES)[1] for side in (HOLES, HOLES[partners])
+    )
+    assert np.allclose(
+        mixed, fractions[:, None] * own + (1 - fractions[:, None]) * other, atol=1e-6
+    )
 
 
 def test_unequal_passes_add_up_to_one_large_batch():

@@ -1,6 +1,5 @@
 """A head on a frozen backbone: standardised features, weight decay by count, and val's choice."""
 
-import json
 import shutil
 from types import SimpleNamespace
 
@@ -13,14 +12,14 @@ from trainer.core.errors import Interrupted, UserError
 from trainer.core.params import parse_section
 from trainer.data.loader import plain_images
 from trainer.doctor.trial import DATA, StopAfter, make_photos
+from trainer.inference.load import load_model
 from trainer.ingest.config import DataParams
 from trainer.ingest.prepare import prepare
-from trainer.models.card import read_card
 from trainer.models.head import Head, Standardizer
-from trainer.models.store import load_model
 from trainer.pack.reader import Pack
 from trainer.scoring.outcome import plain_loss, to_probabilities
 from trainer.training import probe
+from trainer.training.checkpoints import read_checkpoint
 from trainer.training.config import TrainParams
 from trainer.training.validation import Validator
 
@@ -30,9 +29,9 @@ PLAIN = {"optimizer": ADAM, "augment": {}, "ema": None, "clip_norm": None, "lr":
 
 
 def features_and_logits(run, split):
-    pack, (card, network) = Pack(run.pack), load_model(run.folder / "model")
-    images = paddle.to_tensor(plain_images(pack, card.preprocessing, pack.rows(split)))
-    return network.features(images).numpy(), network(images).numpy()
+    pack, model = Pack(run.pack), load_model(run.folder / "model", exports=False)
+    images = plain_images(pack, model.config.preprocessing, pack.rows(split))
+    return model.features(images), model.logits(images)
 
 
 def test_standardised_features_have_mean_0_and_variances_that_add_up_to_1():
@@ -48,7 +47,7 @@ def test_the_last_of_many_depths_gets_a_third_of_the_variance():
     head = Head(8, 2, standardized=True)
     widths = {"depth_widths": [2, 2, 2, 1, 1], "last_width": 1, "feature_width": 8}
     features = np.random.default_rng(0).normal(3, 2, (500, 8)).astype(np.float32)
-    probe.fit_standardizers(SimpleNamespace(head=head, rival=None, **widths), features)
+    probe.fit_standardizers(SimpleNamespace(head=head, **widths), features)
     found = head.standardizer(paddle.to_tensor(features)).numpy().var(axis=0)
     assert found == pytest.approx([2 / 21] * 7 + [1 / 3], rel=0.02)
 
@@ -73,7 +72,7 @@ def test_the_head_is_scikit_learns_logistic_regression_at_one_strength(trial, tm
 
 @pytest.mark.parametrize("better", ["last", "layers"])
 def test_auto_saves_the_head_that_val_prefers(trial, monkeypatch, better):
-    real, turns = Validator.__call__, iter(["last", "layers"] * 3)
+    real, turns = Validator.__call__, iter(["layers", "last"] * 3)
     monkeypatch.setattr(
         Validator, "__call__", lambda *args: real(*args) | {"acc1": 100 * (next(turns) == better)}
     )
@@ -122,15 +121,11 @@ def test_fine_tuning_starts_from_the_probes_answers(trial, tmp_path, monkeypatch
     assert features_and_logits(second, "val")[1] == pytest.approx(expected, abs=1e-3)
 
 
-@pytest.mark.parametrize(
-    ("model", "version"), [({}, 1), ({"letterbox": True}, 2), ({"features": "layers"}, 2)]
-)
-def test_only_a_model_that_an_older_oarlock_would_misread_is_version_2(trial, model, version):
-    folder = trial(model, epochs=1).run().folder / "model"
-    about = json.loads((folder / "model.json").read_bytes())
-    assert about["format_version"] == version
-    assert ("letterbox" in about["view"]) == (version == 2)
-    assert read_card(folder).preprocessing.letterbox == ("letterbox" in model)
+def test_the_second_head_keeps_its_names_in_checkpoints(trial):
+    run = trial(AUTO, **PLAIN, fast_paths=False, epochs=1).run()
+    tensors = read_checkpoint(next(run.folder.glob("runs/*/checkpoints/0*"))).tensors
+    assert {"rival.weight", "rival.bias"} < set(tensors["model"])
+    assert "rivalrivalhead_0.w_0_moment1_0" in tensors["optimizer"]
 
 
 def test_auto_weight_decay_is_refused_where_it_has_no_meaning(trial):

@@ -15,7 +15,7 @@ from trainer.models.preprocessing import Preprocessing
 from trainer.models.pretrained.find import find_pretrained
 from trainer.models.store import start_network, weights_of
 from trainer.training.config import TrainParams
-from trainer.training.optim.schedule import Schedule
+from trainer.training.optimizer import Schedule
 from trainer.training.state import TrainState
 
 VIT = {"width": 8, "depth": 3, "heads": 2, "patch_size": 4, "layer_scale": True}

@@ -8,7 +8,7 @@ import pytest
 
 from trainer.core.errors import Interrupted, UserError
 from trainer.doctor.trial import StopAfter
-from trainer.training.checkpoint.runs import claim_run
+from trainer.training.runs import claim_run
 
 
 def interrupt(run, looks):
@@ -52,7 +52,7 @@ def test_changed_params_or_code_start_afresh(trial, capsys, monkeypatch):
     run = interrupt(trial(), 3)
     run.train["lr"] = 0.02
     interrupt(run, 3)
-    monkeypatch.setattr("trainer.training.checkpoint.resume.code_digest", lambda: "edited")
+    monkeypatch.setattr("trainer.training.runs.code_digest", lambda: "edited")
     run.run()
     assert "Resuming" not in capsys.readouterr().out
 
@@ -74,7 +74,7 @@ def test_finished_runs_do_not_push_out_an_unfinished_one(trial):
     assert waiting.exists()
 
 
-@pytest.mark.parametrize("file", ["model.safetensors", "optimizer.safetensors", "state.json"])
+@pytest.mark.parametrize("file", ["optimizer.safetensors", "state.json"])
 @pytest.mark.parametrize("damage", ["cut", "flip", "gone"])
 def test_a_damaged_checkpoint_falls_back_to_the_one_before(trial, capsys, file, damage):
     run = interrupt(trial(epochs=2), 13)

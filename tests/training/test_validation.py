@@ -1,6 +1,7 @@
 """Scoring the val split a block at a time."""
 
 import tracemalloc
+from functools import partial
 from types import SimpleNamespace
 
 import numpy as np
@@ -30,7 +31,7 @@ def validator(space, labels, logits, group=None, **train):
         return (logits[part] for part in parts)
 
     params = TrainParams(lr=0.1, batch_size=4, **train)
-    return Validator(params, space, labels, ask, group or ProcessGroup())
+    return partial(Validator(params, space, labels, group or ProcessGroup()), ask)
 
 
 def all_at_once(space, labels, logits):

@@ -11,15 +11,14 @@ from visualdl import LogReader
 from trainer.core.errors import Interrupted, UserError
 from trainer.doctor.checks import CHECKS
 from trainer.doctor.trial import StopAfter, make_pack
-from trainer.inference.saved import pack_logits
+from trainer.inference.load import load_model
 from trainer.models.backbones.convnet import ConvNet
 from trainer.models.network import Network
-from trainer.models.store import load_model
 from trainer.pack.reader import Pack
 from trainer.runtime.cuda import UnsupportedPrecision
 from trainer.runtime.device import gpu_count
 from trainer.scoring.outcome import plain_loss
-from trainer.training.checkpoint.store import Checkpoints
+from trainer.training.checkpoints import Checkpoints
 from trainer.training.validation import Validator
 
 
@@ -57,9 +56,8 @@ def test_doctor_check_passes(check, tiny_pack, tmp_path):
 
 def test_the_saved_weights_are_those_that_were_validated(trial, tiny_pack):
     run = trial(select_by="loss").run()
-    card, network = load_model(run.folder / "model")
     pack = Pack(tiny_pack)
-    logits = pack_logits(card, network, pack, "val", batch_size=5, workers=0)
+    logits = load_model(run.folder / "model", exports=False).over(pack, 5, 0).logits("val")
     best = min(row[key] for row in run.history() for key in ("val_loss", "ema_loss"))
     assert run.metrics()["val"]["loss"] == best
     loss = plain_loss(pack.space, pack.labels[pack.rows("val")], logits)
@@ -141,6 +139,12 @@ def test_test_labels_change_nothing_in_training(trial, tiny_pack, tmp_path):
     labels[rows] = np.roll(labels[rows], 1, axis=0)
     np.save(other / "labels.npy", labels)
     assert trial(pack=other).run().outputs() == trial().run().outputs()
+
+
+@pytest.mark.parametrize(("threads", "expected"), [("auto", 3), (2, 2)])
+def test_threads_follow_omp_num_threads_unless_they_are_set(trial, monkeypatch, threads, expected):
+    monkeypatch.setenv("OMP_NUM_THREADS", "3")
+    assert trial({"image_size": [64, 64]}, threads=threads).job().threads == expected
 
 
 def test_the_seed_decides_the_result(trial):
@@ -231,8 +235,8 @@ def test_a_frozen_backbone_runs_once_over_the_images(trial, monkeypatch):
     run.run()
     assert sum(n for n in seen if n > 1) == 0
     assert run.outputs() == trial(frozen, augment={}, lr=0.02).run().outputs()
-    for segment in run.folder.glob("runs/features/*/*.bin"):
-        segment.write_bytes(b"\1\1\1\1" + segment.read_bytes()[4:])
+    for file in run.folder.glob("runs/features/*/values.sqlite"):
+        file.write_bytes(b"\1\1\1\1" + file.read_bytes()[4:])
     before = run.outputs()
     assert run.run().outputs() == before
 

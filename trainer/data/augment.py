@@ -1,4 +1,4 @@
-"""Random changes to one uint8 RGB image. All randomness comes from the generator passed in."""
+"""Random changes to uint8 RGB images. All randomness comes from the generator passed in."""
 
 import math
 from collections.abc import Callable
@@ -13,14 +13,16 @@ from ..core.params import Part
 from ..core.plugins import bind_plugin
 from ..models.preprocessing import Preprocessing
 from .config import AugmentParams
-from .randaugment import rand_augment
 
 Transform = Callable[[np.ndarray, Generator], np.ndarray]
 _LUMA = np.array([0.299, 0.587, 0.114])
+_LEVELS = np.arange(256)
+_GREY = (128, 128, 128)
+_SMOOTH = np.array([[1, 1, 1], [1, 5, 1], [1, 1, 1]], np.float32) / 13
 
 
 def build_augment(params: AugmentParams, preprocessing: Preprocessing) -> Transform:
-    """From a packed image of any size to a new array of the view's size."""
+    """From a packed image of any size to a new array of the input's size."""
     steps: list[Transform] = [
         partial(resized_crop, preprocessing=preprocessing, least_area=params.resized_crop)
         if params.resized_crop
@@ -64,7 +66,7 @@ def _custom(part: Part, key: str) -> Transform:
 def _random_box(
     image: np.ndarray, rng: Generator, areas: tuple[float, float], aspect: float, stretch: float
 ) -> tuple[slice, slice] | None:
-    """A box with a share of the area in `areas`, and width / height near `aspect`, if one fits."""
+    """A box of a fraction in `areas` of the image, with width / height near `aspect`."""
     height, width = image.shape[:2]
     for _ in range(10):
         size, shape, down, across = rng.random(4).tolist()
@@ -80,7 +82,7 @@ def _random_box(
 def resized_crop(
     image: np.ndarray, rng: Generator, preprocessing: Preprocessing, least_area: float
 ) -> np.ndarray:
-    # Crops are distorted about as the view distorts whole images, so that train and test agree.
+    # Crops are distorted about as the eval transform distorts images, so train and test agree.
     height, width = (
         image.shape[:2]
         if preprocessing.center_crop is None
@@ -95,9 +97,9 @@ def resized_crop(
 
 
 def _halved(image: np.ndarray, preprocessing: Preprocessing) -> np.ndarray:
-    """Average pairs of pixels until no side is more than twice the view's.
+    """Average pairs of pixels until no side is more than twice the input's.
 
-    It smooths as the view's own averaging does, in a tenth of the time. An odd side loses its last
+    It smooths as the eval transform does, in a tenth of the time. An odd side loses its last
     pixel, which a random crop can spare.
     """
     while True:
@@ -136,3 +138,93 @@ def erase(image: np.ndarray, rng: Generator, p: float) -> np.ndarray:
         image = image.copy()
         image[box] = rng.integers(256, size=image[box].shape, dtype=np.uint8)
     return image
+
+
+def _mapped(image: np.ndarray, levels: np.ndarray) -> np.ndarray:
+    return cv2.LUT(image, levels.clip(0, 255).astype(np.uint8))
+
+
+def _away_from(image: np.ndarray, dull: np.ndarray, amount: float) -> np.ndarray:
+    return cv2.addWeighted(image, 1 + 0.9 * amount, dull, -0.9 * amount, 0)
+
+
+def _grey(image: np.ndarray) -> np.ndarray:
+    return cv2.cvtColor(cv2.cvtColor(image, cv2.COLOR_RGB2GRAY), cv2.COLOR_GRAY2RGB)
+
+
+def _warp(image: np.ndarray, linear: list[list[float]], shift: tuple[float, float]) -> np.ndarray:
+    """A linear map about the centre, then a shift in fractions of the width and the height."""
+    size = np.array(image.shape[1::-1])
+    centre = (size - 1) / 2
+    matrix = np.column_stack([linear, centre - np.dot(linear, centre) + size * shift])
+    return cv2.warpAffine(image, matrix, tuple(size.tolist()), borderValue=_GREY)
+
+
+def _rotate(image: np.ndarray, amount: float) -> np.ndarray:
+    cos, sin = np.cos(np.radians(30 * amount)), np.sin(np.radians(30 * amount))
+    return _warp(image, [[cos, sin], [-sin, cos]], (0, 0))
+
+
+def _stretch_levels(channel: np.ndarray) -> np.ndarray:
+    low, high = cv2.minMaxLoc(channel)[:2]
+    return _mapped(channel, (_LEVELS - low) * 255 / (high - low)) if high > low else channel
+
+
+def _posterize(image: np.ndarray, amount: float) -> np.ndarray:
+    step = 2 ** min(4 + int(4 * abs(amount)), 7)
+    return _mapped(image, _LEVELS // step * step)
+
+
+# Each takes an image and an amount in -1..1, with the ranges of ImageNet ViT recipes.
+OPERATIONS: dict[str, Callable[[np.ndarray, float], np.ndarray]] = {
+    "autocontrast": lambda x, _: cv2.merge([_stretch_levels(c) for c in cv2.split(x)]),
+    "equalize": lambda x, _: cv2.merge([cv2.equalizeHist(c) for c in cv2.split(x)]),
+    "invert": lambda x, _: 255 - x,
+    "posterize": _posterize,
+    "solarize": lambda x, a: _mapped(
+        x, np.where(256 * (1 - abs(a)) > _LEVELS, _LEVELS, 255 - _LEVELS)
+    ),
+    "solarize_add": lambda x, a: _mapped(x, _LEVELS + (_LEVELS < 128) * 110 * abs(a)),
+    "color": lambda x, a: _away_from(x, _grey(x), a),
+    "contrast": lambda x, a: _away_from(x, np.full_like(x, round(cv2.mean(_grey(x))[0])), a),
+    "brightness": lambda x, a: _mapped(x, _LEVELS * (1 + 0.9 * a)),
+    "sharpness": lambda x, a: _away_from(x, cv2.filter2D(x, -1, _SMOOTH), a),
+    "rotate": _rotate,
+    "shear_x": lambda x, a: _warp(x, [[1, 0.3 * a], [0, 1]], (0, 0)),
+    "shear_y": lambda x, a: _warp(x, [[1, 0], [0.3 * a, 1]], (0, 0)),
+    "translate_x": lambda x, a: _warp(x, [[1, 0], [0, 1]], (0.45 * a, 0)),
+    "translate_y": lambda x, a: _warp(x, [[1, 0], [0, 1]], (0, 0.45 * a)),
+}
+_CHOICES = list(OPERATIONS.values())
+
+
+def rand_augment(image: np.ndarray, rng: Generator, magnitude: float) -> np.ndarray:
+    """Cubuk et al. 2020: two operations, each applied half the time, at `magnitude` ± 0.5."""
+    for choice in rng.integers(len(_CHOICES), size=2):
+        if rng.random() < 0.5:
+            size = min(max(rng.normal(magnitude, 0.5), 0), 10) / 10
+            image = _CHOICES[choice](image, size if rng.random() < 0.5 else -size)
+    return image
+
+
+def mix_pair(pair: np.ndarray, rng: Generator, mixup: float, cutmix: float) -> float:
+    """Mixup (Zhang et al. 2018) or CutMix (Yun et al. 2019) of [2, height, width, 3], in place.
+
+    Gives the fraction of itself that both kept, so every image's labels count once in all.
+    `mixup` and `cutmix` are the alphas of Beta distributions; where both are set, a coin decides.
+    """
+    if cutmix and (not mixup or rng.random() < 0.5):
+        return _swap_box(pair, rng, 1 - rng.beta(cutmix, cutmix))
+    kept = float(rng.beta(mixup, mixup))
+    pair[:] = [cv2.addWeighted(own, kept, other, 1 - kept, 0) for own, other in (pair, pair[::-1])]
+    return kept
+
+
+def _swap_box(pair: np.ndarray, rng: Generator, area: float) -> float:
+    sides = []
+    for length in pair.shape[1:3]:
+        centre, half = rng.random() * length, math.sqrt(area) * length / 2
+        sides.append(slice(max(round(centre - half), 0), round(centre + half)))
+    box = pair[:, sides[0], sides[1]]
+    box[:] = box[::-1].copy()
+    return 1 - box.size / pair.size  # an edge may have cut the box short

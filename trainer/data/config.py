@@ -22,5 +22,5 @@ class AugmentParams(Section):
 
     @property
     def is_random(self) -> bool:
-        """Whether a training image can differ from its plain view. A user's own step may."""
+        """Whether a training image can differ from its eval transform. A user's own step may."""
         return any(getattr(self, key) for key in AugmentParams.model_fields)

@@ -1,7 +1,7 @@
 """Batches, made on threads over the memory-mapped pack.
 
 Paddle's DataLoader is not used: it hangs on or hides a data set's exception, and leaves worker
-processes and shared memory behind when it is killed.
+processes and shardd memory behind when it is killed.
 """
 
 from collections.abc import Callable, Generator
@@ -14,9 +14,8 @@ import numpy as np
 from ..core.threads import ordered_map
 from ..models.preprocessing import Preprocessing
 from ..pack.reader import Pack
-from .augment import build_augment
+from .augment import build_augment, mix_pair
 from .config import AugmentParams
-from .mix import mix_pair
 from .sampler import Purpose, Sampler, random_for
 
 
@@ -24,16 +23,15 @@ from .sampler import Purpose, Sampler, random_for
 class Batch:
     inputs: np.ndarray  # uint8 [images, height, width, 3]
     labels: np.ndarray  # int32 [images, 1 + attributes]
-    partners: np.ndarray | None = None  # under mixup or CutMix, the labels of the image mixed in
-    shares: np.ndarray | None = None  # and then [images]: how much of each image is its own
-    mates: np.ndarray | None = None  # and [images]: where in the batch the image mixed in stands
+    partners: np.ndarray | None = None  # under mixup or CutMix, the position of the image mixed in
+    fractions: np.ndarray | None = None  # and then how much of each image is its own
     teacher: np.ndarray | None = None  # under distillation, its logits of [images, outputs]
 
 
 @dataclass(frozen=True)
 class Update:
     rows: np.ndarray  # the images of all processes together
-    batches: list[Batch]  # this process's share
+    batches: list[Batch]  # this process's shard
 
 
 MakeBatch = Callable[[int, np.ndarray], Batch]  # from an epoch and rows of the pack
@@ -55,12 +53,12 @@ def augmented_batches(
             images[i] = augment(pack.image(row), random_for(Purpose.AUGMENT, seed, epoch, row))
         if not (params.mixup or params.cutmix):
             return Batch(images, pack.labels[rows])
-        mates, shares = np.arange(len(rows)), np.ones(len(rows))
+        partners, fractions = np.arange(len(rows)), np.ones(len(rows))
         for i in range(0, len(rows) - 1, 2):  # neighbours in a shuffle are a random pair
             pair, rng = slice(i, i + 2), random_for(Purpose.MIX, seed, epoch, int(rows[i]))
-            shares[pair] = mix_pair(images[pair], rng, params.mixup, params.cutmix)
-            mates[pair] = i + 1, i
-        return Batch(images, pack.labels[rows], pack.labels[rows[mates]], shares, mates)
+            fractions[pair] = mix_pair(images[pair], rng, params.mixup, params.cutmix)
+            partners[pair] = i + 1, i
+        return Batch(images, pack.labels[rows], partners, fractions)
 
     return make
 
@@ -75,15 +73,13 @@ class Loader:
     def updates(self, epoch: int, start: int = 0) -> Generator[Update, None, None]:
         """The updates of an epoch, from number `start` on."""
         global_batches = self.sampler.global_batches(epoch)[start:]
-        shares = [
-            self.sampler.micro_batches(global_batch, self.rank) for global_batch in global_batches
-        ]
+        shards = [self.sampler.micro_batches(rows, self.rank) for rows in global_batches]
         batches = ordered_map(
             lambda rows: self.make(epoch, rows),
-            (rows for share in shares for rows in share),
+            (rows for shard in shards for rows in shard),
             self.workers,
             ahead=self.workers + self.sampler.accum_steps,
         )
         with closing(batches):
-            for global_batch, share in zip(global_batches, shares, strict=True):
-                yield Update(global_batch, list(islice(batches, len(share))))
+            for global_batch, shard in zip(global_batches, shards, strict=True):
+                yield Update(global_batch, list(islice(batches, len(shard))))

@@ -14,12 +14,12 @@ from ..pack.reader import Pack
 from ..runtime.cuda import UnsupportedPrecision
 from ..runtime.device import on_gpu
 from ..runtime.process_group import ProcessGroup
-from ..training.feed import build_feed
+from ..training.data_source import open_data_source
 from ..training.job import Job
 from ..training.objective import Objective
-from ..training.start import start_model
 from ..training.state import TrainState
-from ..training.step import Requests, Stepper
+from ..training.step import Stepper, StopFlags
+from ..training.train import start_model
 from .trial import Trial
 
 _WARM_UP, _TIMED = 3, 10  # updates; in the first ones cuDNN chooses its algorithms
@@ -85,14 +85,16 @@ def images_per_second(job: Job) -> float | None:
     card, network = start_model(job, pack)
     if job.train.amp.channels_last and network.layout != "NHWC":
         return None
-    feed = build_feed(job.train, card, network, pack, 0, ProcessGroup())
+    source = open_data_source(job, card, network, pack, ProcessGroup())
     state = TrainState(network, job.train, [])
     state.train_mode()
     objective = Objective(job.train.loss, pack.space, pack.labels)
-    stepper = Stepper(state, feed.model, objective, pack.labels, job.train, ProcessGroup())
+    stepper = Stepper(state, source.model, objective, pack.labels, job.train, ProcessGroup())
     rows = np.resize(pack.rows("train"), job.train.batch_size)
-    update = Update(rows, [feed.make_batch(0, rows)])
-    return len(rows) / _seconds(lambda: stepper.step(update, update, job.train.peak_lr, Requests()))
+    update = Update(rows, [source.make_batch(0, rows)])
+    return len(rows) / _seconds(
+        lambda: stepper.step(update, update, job.train.peak_lr, StopFlags())
+    )
 
 
 def _seconds(step: Callable[[], object]) -> float:

@@ -44,12 +44,16 @@ class Standardizer(nn.Layer):
 
 
 class Head(nn.Linear):
+    first_feature = 0  # it ignores those before this one
+
     def __init__(self, width: int, outputs: int, standardized: bool = False) -> None:
         # A head that starts near zero does not shake pretrained features in the first updates.
         super().__init__(width, outputs, nn.initializer.Normal(std=0.01))
         self.standardizer = Standardizer(width) if standardized else None
 
     def forward(self, features: paddle.Tensor) -> paddle.Tensor:
+        if self.first_feature:
+            features = features[:, self.first_feature :]
         if self.standardizer is not None:
             with without_amp():  # a feature's mean can be a hundred times its spread
                 features = self.standardizer(features)

@@ -21,9 +21,8 @@ Rows = TypeVar("Rows", np.ndarray, paddle.Tensor)
 
 
 class Network(nn.Layer):
-    fast_paths = True  # whether its layers may be switched to their fast twins
-    cpu_dtype = "float32"  # what those twins round the factors of a product to
-    rival_answers = False  # whether `classify` asks `rival`
+    fast_paths = True  # whether its layers may be switched to fused ones
+    cpu_dtype = "float32"  # what those round the factors of a product to
 
     def __init__(self, card: Card, blank: bool = False) -> None:
         """`blank` leaves the backbone at zero, which is quick, for weights to be loaded over it."""
@@ -54,7 +53,6 @@ class Network(nn.Layer):
         self.aux_heads = nn.LayerList(
             [Head(aux[name].shape[1], outputs) for name in self.aux_names]
         )
-        self.rival: Head | None = None  # in training, a head on the last features alone
 
     def prefer_channels_last(self, repeatable: bool) -> None:
         """Switch to NHWC, if the backbone can."""
@@ -91,27 +89,16 @@ class Network(nn.Layer):
 
     def classify(self, features: paddle.Tensor) -> paddle.Tensor:
         """[images, features] to logits."""
-        if self.rival is not None and self.rival_answers:
-            return self.rival(self.last_features(features))
         return self.head(features)
 
     def forward(self, images: paddle.Tensor) -> paddle.Tensor:
         return self.classify(self.features(images))
 
-    def head_logits(self, features: paddle.Tensor) -> list[paddle.Tensor]:
-        """Those of the head, then those of any rival."""
-        logits = [self.head(features)]
-        if self.rival is not None:
-            logits.append(self.rival(self.last_features(features)))
-        return logits
-
-    def training_logits(self, images: paddle.Tensor) -> list[paddle.Tensor]:
-        """`head_logits`, then those of each of `aux_names`."""
+    def training_outputs(self, images: paddle.Tensor) -> tuple[paddle.Tensor, list[paddle.Tensor]]:
+        """`features`, and the logits of each of `aux_names`."""
         depths, aux = self._outputs(images)
-        logits = self.head_logits(_joined(depths))
-        for index, name in enumerate(self.aux_names):
-            logits.append(self.aux_heads[index](aux[name]))
-        return logits
+        logits = [self.aux_heads[index](aux[name]) for index, name in enumerate(self.aux_names)]
+        return _joined(depths), logits
 
 
 def _joined(depths: list[paddle.Tensor]) -> paddle.Tensor:

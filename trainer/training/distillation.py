@@ -1,19 +1,116 @@
-"""The loss term of knowledge distillation (Hinton et al. 2015)."""
+"""Knowledge distillation (Hinton et al. 2015): the teacher, its answers, and the loss term."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
 
 import numpy as np
 import paddle
 from paddle.nn import functional as F
 
+from ..core.errors import UserError, listed
+from ..core.files import file_digest, value_digest
 from ..core.labels import LabelSpace
-from ..data.loader import Batch
+from ..data.loader import Batch, MakeBatch
+from ..inference.load import load_model
+from ..inference.loop import chunks, infer
+from ..models.card import CARD_FILE, WEIGHTS_FILE, read_card, read_trained_on
+from ..pack.reader import Pack
 from ..runtime.device import upload
+from ..runtime.process_group import ProcessGroup
+from ..scoring.blocks import joined
+from ..scoring.memory import require_memory
 from ..scoring.outcome import to_probabilities
 from .config import DistillParams
+from .job import Job
 from .losses import log_softmax
 
+_KEY = "train.distill.teacher"
+_ROWS_AT_ONCE = 256
 _TINY = 1e-30
+
+
+@dataclass(frozen=True)
+class Teacher:
+    folder: Path
+    digest: str
+    taught: list[int]  # the columns of the student's label matrix that it can teach
+    sources: np.ndarray  # [student's outputs]: the teacher's output of each, or 0 if it has none
+    divisors: np.ndarray  # [student's outputs]: the temperature that its release was given
+    notes: list[str]
+
+
+def open_teacher(folder: Path, pack: Pack) -> Teacher:
+    """Refuses one that does not know the student's labels."""
+    if not (folder / CARD_FILE).is_file() or not (folder / WEIGHTS_FILE).is_file():
+        raise UserError(
+            f"{_KEY}: {folder} is not a model folder. Copy an artifacts/release there, as "
+            "`oarlock recipe distill` does; or fetch it with `dvc pull`."
+        )
+    card = read_card(folder)
+    temperatures = (card.decisions or {}).get("temperature", {})
+    theirs, taught, untaught = _outputs_by_name(card.space), [], []
+    sources, divisors = np.zeros(pack.space.width, np.int64), np.ones(pack.space.width, np.float32)
+    for name, (column, term, outputs) in _outputs_by_name(pack.space).items():
+        if name not in theirs:
+            untaught.append(name or "the class")
+            continue
+        *_, known = theirs[name]
+        if lacking := [value or "yes/no" for value in outputs if value not in known]:
+            raise UserError(
+                f"{_KEY}: for {name or 'the class'}, {folder} does not know {listed(lacking)}, "
+                "and would teach the student never to answer so. Train it on today's labels."
+            )
+        taught.append(column)
+        for value, output in outputs.items():
+            sources[output], divisors[output] = known[value], temperatures.get(term, 1.0)
+    if not taught:
+        raise UserError(f"{_KEY}: {folder} knows none of this data's labels: {listed(untaught)}.")
+    notes = []
+    if untaught:
+        notes.append(f"The teacher does not know {listed(untaught)}: only labels teach that.")
+    if read_trained_on(folder) is None:
+        notes.append("It has no record of its training images, so val and test cannot be checked.")
+    digest = value_digest([file_digest(folder / name) for name in (CARD_FILE, WEIGHTS_FILE)])
+    return Teacher(folder, digest, taught, sources, divisors, notes)
+
+
+def _outputs_by_name(space: LabelSpace) -> dict[str, tuple[int, str, dict[str, int]]]:
+    """Each label's column, its loss term, and each of its values' position among the logits.
+
+    The class goes by a blank name, and so does the one value of a yes/no attribute.
+    """
+    classes = {name: i for i, name in enumerate(space.classes)}
+    labels = {"": (0, "label", classes)} if classes else {}
+    for span, attribute in zip(space.spans, space.attributes, strict=True):
+        outputs = {value: i for i, value in enumerate(attribute.values or ("",), span.start)}
+        term = "many_valued" if attribute.values else "binary"
+        labels[attribute.name] = (span.column, term, outputs)
+    return labels
+
+
+def with_teacher(
+    make_batch: MakeBatch, teacher: Teacher, job: Job, pack: Pack, group: ProcessGroup
+) -> MakeBatch:
+    """Collective. Adds to each batch the teacher's logits for its unaugmented images.
+
+    They come through the feature cache, so a resume or another student does not ask again.
+    """
+    train, outputs = pack.rows("train"), pack.space.width
+    require_memory(
+        4 * len(train) * outputs,
+        f"{_KEY}: keeping its {outputs:,} outputs for each of {len(train):,} training images",
+        "Train on fewer images or labels, or without a teacher.",
+    )
+    model, cache_gb = load_model(teacher.folder, exports=False), job.runtime.cache_gb
+    on_pack = model.over(pack, job.train.batch_size, job.workers, cache_gb=cache_gb, group=group)
+    parts = infer(model.network.classify, chunks(on_pack.cached_features("train"), _ROWS_AT_ONCE))
+    logits = joined((part[:, teacher.sources] / teacher.divisors for part in parts), len(train))
+
+    def make(epoch: int, rows: np.ndarray) -> Batch:
+        return replace(make_batch(epoch, rows), teacher=logits[np.searchsorted(train, rows)])
+
+    return make
 
 
 class Distillation:
@@ -43,12 +140,12 @@ class Distillation:
 
         `images` counts those of the whole update.
         """
-        if batch.teacher is None:  # blanks, which only fill a process's empty share
+        if batch.teacher is None:  # blanks, which only fill a process's empty shard
             return np.zeros((len(batch.labels), self.width))
         soft = to_probabilities(self._space, batch.teacher / self._temperature)
-        if batch.mates is not None and batch.shares is not None:
-            own = batch.shares[:, None]
-            soft = own * soft + (1 - own) * soft[batch.mates]
+        if batch.partners is not None and batch.fractions is not None:
+            own = batch.fractions[:, None]
+            soft = own * soft + (1 - own) * soft[batch.partners]
         entropy = _surprise(soft) @ (self._in_softmax + self._binary)
         entropy += _surprise(1 - soft) @ self._binary
         return np.column_stack([soft, entropy, np.full(len(soft), self._temperature**2 / images)])
@@ -60,8 +157,7 @@ class Distillation:
         loss = cells.sum(axis=1, keepdim=True) - entropy
         for span in self._softmaxes:
             own, wanted = logits[:, span.start : span.stop], soft[:, span.start : span.stop]
-            log_p = log_softmax(own)
-            loss = loss - (wanted * log_p).sum(axis=1, keepdim=True)
+            loss = loss - (wanted * log_softmax(own)).sum(axis=1, keepdim=True)
         return (loss * weights).sum()
 
 

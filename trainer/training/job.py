@@ -1,12 +1,12 @@
 """What a training run is asked to do. No Paddle."""
 
-import json
 import math
 from dataclasses import dataclass
 from pathlib import Path
 
+from ..core import paths
 from ..core.errors import UserError
-from ..core.threads import core_count
+from ..core.threads import compute_threads
 from ..models.config import ModelParams
 from ..runtime.config import RuntimeParams
 from .config import TrainParams
@@ -17,9 +17,9 @@ class Job:
     model: ModelParams
     train: TrainParams
     runtime: RuntimeParams
-    data: Path = Path("artifacts/data")
-    out: Path = Path("artifacts/model")
-    metrics: Path = Path("metrics")
+    data: Path = paths.DATA
+    out: Path = paths.MODEL
+    metrics: Path = paths.TRAIN_METRICS.parent
 
     def __post_init__(self) -> None:
         if self.train.optimizer.decays_by_count and self.model.freeze is not True:
@@ -37,15 +37,12 @@ class Job:
         if self.train.threads == "auto":
             if self.model.type == "convnet" and math.prod(self.model.image_size) <= 32 * 32:
                 return 1  # on such small products, threads gain little, and stall on a busy machine
-            return max(1, core_count() // self.local_processes)
+            return compute_threads(self.local_processes)
         return self.train.threads
 
-    def to_json(self) -> str:
-        sections = [part.model_dump() for part in (self.model, self.train, self.runtime)]
-        return json.dumps([*sections, str(self.data), str(self.out), str(self.metrics)])
+    @property
+    def workers(self) -> int:
+        """The loader's threads. Ask only once the device is chosen."""
+        from ..runtime.device import on_gpu
 
-    @staticmethod
-    def from_json(text: str) -> "Job":
-        model, train, runtime, *paths = json.loads(text)
-        sections = ModelParams(**model), TrainParams(**train), RuntimeParams(**runtime)
-        return Job(*sections, *map(Path, paths))
+        return self.runtime.loader_threads(on_gpu(), self.local_processes)

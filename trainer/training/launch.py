@@ -1,7 +1,12 @@
 """Starting a run: in this process, or in supervised ones. Importing it loads no Paddle."""
 
+import json
+
+from pydantic import TypeAdapter
+
 from ..core.errors import UserError
 from ..distributed.supervisor import supervise
+from ..distributed.worker import Assignment, working
 from ..models.pretrained.hub import fetch
 from ..runtime.startup import load_paddle
 from ..runtime.stopping import StopRequest
@@ -17,7 +22,8 @@ def run_job(job: Job, stop: StopRequest | None = None) -> None:
     if job.train.processes > 1:
         if job.model.pretrained and not job.model.local_weights:
             fetch(job.model.pretrained, job.model.revision)  # downloads once, for all processes
-        supervise(f"{__package__}.worker", job.to_json(), job.local_processes, job.runtime)
+        payload = json.dumps(TypeAdapter(Job).dump_python(job), default=str)
+        supervise(__name__, payload, job.local_processes, job.runtime)
         return
     stop = stop or StopRequest()
     load_paddle(job.threads)
@@ -27,3 +33,19 @@ def run_job(job: Job, stop: StopRequest | None = None) -> None:
 
     with using_free_device(job.train.device, "train.device"):
         train(job, ProcessGroup(), stop)
+
+
+def _work(assignment: Assignment) -> None:
+    """As one of several processes, which the supervisor starts by this module's name."""
+    job = TypeAdapter(Job).validate_python(json.loads(assignment.payload))
+    load_paddle(job.threads)
+    from ..distributed.join import join_group
+    from .train import train
+
+    with join_group(job.train.device, assignment) as group:
+        train(job, group, assignment.stop)
+
+
+if __name__ == "__main__":
+    with working() as given:
+        _work(given)

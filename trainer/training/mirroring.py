@@ -54,7 +54,7 @@ def choose_flip(pack: Pack) -> tuple[float, str]:
     if kept and all(kept.values()):
         return 0.5, "mirroring keeps the labels"
     unproven = listed(name for name in kept if not kept[name]) or "the labels"
-    return 0.0, f"the train split cannot show that mirroring keeps {unproven}"
+    return 0.0, f"the train split does not show that mirroring keeps {unproven}"
 
 
 def _independent_rows(pack: Pack) -> np.ndarray:

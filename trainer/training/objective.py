@@ -6,6 +6,7 @@ from functools import partial
 
 import numpy as np
 import paddle
+from paddle import Tensor
 
 from ..core.errors import UserError, listed
 from ..core.labels import UNKNOWN, LabelSpace, Span
@@ -33,8 +34,8 @@ class _Piece:
         """The columns of the two arrays of `targets`."""
         return [sum(stop - start for start, stop in self.outputs), len(self.columns)]
 
-    def targets(self, labels: np.ndarray, shares: np.ndarray) -> list[np.ndarray]:
-        """The smoothed targets; and the cells' weights: the image's share, or 0 if unknown."""
+    def targets(self, labels: np.ndarray, fractions: np.ndarray) -> list[np.ndarray]:
+        """The smoothed targets; and the cells' weights: the image's fraction, or 0 if unknown."""
         binary, values = self.name == "binary", labels[:, self.columns]
         hot = values == (1 if binary else np.arange(self.widths[0]))
         even = 0.5 if binary else 1 / hot.shape[1]
@@ -43,11 +44,9 @@ class _Piece:
         known = values != UNKNOWN
         if not binary and not known.all():
             targets[~known[:, 0]] = even  # a loss may divide by the targets' sum
-        return [targets, known * shares[:, None]]
+        return [targets, known * fractions[:, None]]
 
-    def total(
-        self, logits: paddle.Tensor, targets: paddle.Tensor, weights: paddle.Tensor
-    ) -> paddle.Tensor:
+    def total(self, logits: Tensor, targets: Tensor, weights: Tensor) -> Tensor:
         """The weighted sum of the cells' losses."""
         own = logits  # where that is all of them, a copy would only cost host time
         if self.outputs != [(0, logits.shape[1])]:
@@ -55,9 +54,9 @@ class _Piece:
             own = paddle.concat([logits[:, start:stop] for start, stop in self.outputs], axis=1)
         return (self._checked(self.loss(own, targets), list(own.shape)) * weights).sum()
 
-    def _checked(self, cells: paddle.Tensor, shape: list[int]) -> paddle.Tensor:
+    def _checked(self, cells: Tensor, shape: list[int]) -> Tensor:
         """A loss that was already averaged would broadcast over the mask, and defeat it."""
-        found = list(cells.shape) if isinstance(cells, paddle.Tensor) else type(cells).__name__
+        found = list(cells.shape) if isinstance(cells, Tensor) else type(cells).__name__
         if found == shape:
             return cells
         if self.name != "binary" and found in (shape[:1], [shape[0], 1]):
@@ -76,9 +75,9 @@ class Objective:
         train_labels: np.ndarray,
         aux_names: Sequence[str] = (),
         distillation: Distillation | None = None,
-        rival: bool = False,
+        heads: Sequence[str] = ("",),
     ) -> None:
-        """Each auxiliary output repeats the terms, as NAME_label and so on; a rival's is `last`."""
+        """Each head after the first, and each auxiliary output, repeats the terms as NAME_TERM."""
         spans = {
             "label": space.class_spans,
             "binary": space.binary,
@@ -89,23 +88,28 @@ class Objective:
         if not taught and not any(term.weight for term in terms.values()):
             raise UserError(f"train.loss: each term that applies ({listed(terms)}) has weight 0.")
         _check_aux(params.aux, aux_names)
-        heads = {"": 1.0} | ({"last_": 1.0} if rival else {})
-        heads |= {f"{name}_": params.aux[name] for name in aux_names}
+        outputs = {"": 1.0} | {f"{name}_": 1.0 for name in heads[1:]}
+        outputs |= {f"{name}_": params.aux[name] for name in aux_names}
         own = {name: term.weight for name, term in terms.items()}
         own |= {"distill": distillation.weight} if distillation else {}
-        self.names = [prefix + name for prefix in heads for name in own]
-        weights = np.array([h * term for h in heads.values() for term in own.values()], np.float32)
+        self.names = [prefix + name for prefix in outputs for name in own]
+        weights = np.outer(list(outputs.values()), list(own.values())).ravel().astype(np.float32)
         self._device_weights = upload(weights)
-        # Rivals each learn as if alone, and the loss that is shown is their mean.
-        self.weights = weights / 2 if rival else weights
-        self._distillation, self._heads = distillation, len(heads)
+        # Heads each learn as if alone, and the loss that is shown is their mean.
+        self.weights = weights / len(heads)
+        self._distillation, self._outputs = distillation, len(outputs)
         self._columns = [[span.column for span in spans[name]] for name in terms]
-        self._pieces = [_pieces(name, terms[name], spans[name], train_labels) for name in terms]
+        self._pieces = [
+            [_piece(name, term, spans[name], train_labels)]
+            if name == "binary"
+            else [_piece(name, term, [span], train_labels) for span in spans[name]]
+            for name, term in terms.items()
+        ]
 
     def labelled(self, labels: np.ndarray) -> np.ndarray:
         """[terms]: how many of these images have a known cell in each term."""
         counts = [(labels[:, c] != UNKNOWN).any(axis=1).sum() for c in self._columns]
-        return np.tile([*counts, len(labels)] if self._distillation else counts, self._heads)
+        return np.tile([*counts, len(labels)] if self._distillation else counts, self._outputs)
 
     def targets(self, batch: Batch, labelled: np.ndarray) -> np.ndarray:
         """float32 [images, columns]: all that `terms` needs of a batch, so that it is one upload.
@@ -114,21 +118,24 @@ class Objective:
         the parts add up to what one large batch gives.
         """
         sides = [(batch.labels, np.ones(len(batch.labels)))]
-        if batch.partners is not None and batch.shares is not None:
+        if batch.partners is not None and batch.fractions is not None:
             # Losses are mixed, not targets: each side has its own unknown cells.
-            sides = [(batch.labels, batch.shares), (batch.partners, 1 - batch.shares)]
+            sides = [
+                (batch.labels, batch.fractions),
+                (batch.labels[batch.partners], 1 - batch.fractions),
+            ]
         arrays = [
             array
             for pieces, count in zip(self._pieces, labelled, strict=False)
             for piece in pieces
-            for labels, shares in sides
-            for array in piece.targets(labels, shares / max(count, 1))
+            for labels, fractions in sides
+            for array in piece.targets(labels, fractions / max(count, 1))
         ]
         if self._distillation:
             arrays.append(self._distillation.targets(batch, labelled[-1]))
         return np.concatenate(arrays, axis=1, dtype=np.float32)
 
-    def terms(self, logits: Sequence[paddle.Tensor], targets: paddle.Tensor) -> paddle.Tensor:
+    def terms(self, logits: Sequence[Tensor], targets: Tensor) -> Tensor:
         """[terms]: this batch's part of each term's mean over a whole update.
 
         `logits` are the main ones, then the auxiliary ones.
@@ -152,7 +159,7 @@ class Objective:
                 totals.append(self._distillation.total(head, soft))
         return paddle.stack(totals)
 
-    def combine(self, terms: paddle.Tensor) -> paddle.Tensor:
+    def combine(self, terms: Tensor) -> Tensor:
         return (terms * self._device_weights).sum()
 
 
@@ -163,12 +170,6 @@ def _check_aux(weights: dict[str, float], names: Sequence[str]) -> None:
             "train.loss.aux needs one weight for each auxiliary output of the backbone, which has "
             f"{listed(names, 20) or 'none, or is frozen'}. Write aux: {{{wanted}}}."
         )
-
-
-def _pieces(name: str, term: Term, spans: list[Span], labels: np.ndarray) -> list[_Piece]:
-    if name == "binary":
-        return [_piece(name, term, spans, labels)]
-    return [_piece(name, term, [span], labels) for span in spans]
 
 
 def _piece(name: str, term: Term, spans: list[Span], labels: np.ndarray) -> _Piece:
@@ -182,9 +183,8 @@ def _piece(name: str, term: Term, spans: list[Span], labels: np.ndarray) -> _Pie
     numbers = (positives, known.sum(0) - positives, ratio(positives, known.sum(0)))
     counts = LabelCounts(*(upload(number.astype(np.float32)) for number in numbers))
     if is_plugin(term.type):
-        loss = bind_plugin(
-            term.type, term.args, f"train.loss.{name}", "logits", "targets", "counts"
-        )
+        key = f"train.loss.{name}"
+        loss = bind_plugin(term.type, term.args, key, "logits", "targets", "counts")
     else:
         loss = partial((BINARY_LOSSES if binary else SOFTMAX_LOSSES)[term.type], **term.full_args)
     return _Piece(

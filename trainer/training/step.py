@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import paddle
-from paddle import nn
+from paddle import Tensor, nn
 
 from ..core.errors import UserError
 from ..core.labels import UNKNOWN
@@ -24,7 +24,7 @@ _MOST_SKIPS_IN_A_ROW = 100
 
 
 @dataclass(frozen=True)
-class Requests:
+class StopFlags:
     """What one process wants done after an update. All act if any asks."""
 
     stop: bool = False
@@ -40,7 +40,7 @@ class StepResult:
     gradient_means: dict[str, float]  # mean |gradient| a parameter, where asked for
     loss_scale: float  # 0 without a scaler
     skipped: bool
-    requests: Requests
+    flags: StopFlags
 
 
 @dataclass(frozen=True)
@@ -73,8 +73,8 @@ class Stepper:
         self._model = group.wrap(model)
         self._next: _Staged | None = None
         self._checked = False
-        self._flags = {
-            Requests(*pair): upload(np.array(pair, np.float32))
+        self._device_flags = {
+            StopFlags(*pair): upload(np.array(pair, np.float32))
             for pair in itertools.product((False, True), repeat=2)
         }
 
@@ -83,7 +83,7 @@ class Stepper:
         update: Update,
         upcoming: Update | None,
         lr: float,
-        asks: Requests,
+        flags: StopFlags,
         detail: bool = False,
     ) -> StepResult:
         """`upcoming` is uploaded while `update` runs; `detail` asks for `gradient_means`."""
@@ -91,7 +91,7 @@ class Stepper:
         staged = self._next if self._next and self._next.update is update else self._stage(update)
         labelled = staged.labelled
         terms, logits = self._accumulate(staged)
-        shared = self._exchange([terms, self._flags[asks]])
+        shared = self._exchange([terms, self._device_flags[flags]])
         scaling = state.scaler.unscale(state.optimizer)
         norm = parameters.grad_norm()
         means = [_mean_grad(p) for p in parameters.trained.values()] if detail else []
@@ -111,7 +111,7 @@ class Stepper:
             gradient_means=dict(zip(parameters.trained, mean_values, strict=False)),
             loss_scale=loss_scale,
             skipped=bool(overflowed),
-            requests=Requests(stop > 0, checkpoint > 0),
+            flags=StopFlags(stop > 0, checkpoint > 0),
         )
 
     def _stage(self, update: Update) -> _Staged:
@@ -120,7 +120,7 @@ class Stepper:
         uploads = [Prefetch([b.inputs, self._objective.targets(b, labelled)]) for b in batches]
         return _Staged(update, labelled, uploads)
 
-    def _accumulate(self, staged: _Staged) -> tuple[paddle.Tensor, list[paddle.Tensor]]:
+    def _accumulate(self, staged: _Staged) -> tuple[Tensor, list[Tensor]]:
         """Add up the gradients. Gives this process's part of the terms, and its logits."""
         state, group = self._state, self._group
         # Dropout follows from the update's number, so a resume needs no generator's state.
@@ -142,9 +142,7 @@ class Stepper:
             self._checked = True
         return sum(parts[1:], parts[0]), logits
 
-    def _forward_backward(
-        self, inputs: paddle.Tensor, targets: paddle.Tensor
-    ) -> tuple[paddle.Tensor, paddle.Tensor]:
+    def _forward_backward(self, inputs: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
         with autocast(self._params.amp):
             outputs = self._model(inputs)
         if self._params.to_static:
@@ -154,7 +152,7 @@ class Stepper:
         self._state.scaler.scale(self._objective.combine(terms) * self._group.world_size).backward()
         return terms.detach(), outputs[0].detach()
 
-    def _empty_micro_batch(self, blanks: paddle.Tensor, targets: paddle.Tensor) -> paddle.Tensor:
+    def _empty_micro_batch(self, blanks: Tensor, targets: Tensor) -> Tensor:
         """A micro-batch that leaves no trace of its images in BatchNorm's statistics."""
         if self._sync:
             with self._sync.leaving_out():
@@ -166,7 +164,7 @@ class Stepper:
             self._state.parameters.write_statistics(before)
         return terms
 
-    def _exchange(self, sums: list[paddle.Tensor]) -> list[paddle.Tensor]:
+    def _exchange(self, sums: list[Tensor]) -> list[Tensor]:
         """Add `sums` over the processes, and average their BatchNorm statistics, in one message."""
         statistics = self._state.parameters.read_statistics()
         if self._group.world_size == 1:
@@ -181,16 +179,16 @@ class Stepper:
     def _check(self, terms: np.ndarray, gradient_norm: float, overflowed: bool) -> None:
         progress = self._state.progress
         place = f"at update {progress.update + 1}, in epoch {progress.epoch + 1}"
-        mend = "Lower train.lr, add warm-up, or set train.clip_norm."
+        hint = "Lower train.lr, add warm-up, or set train.clip_norm."
         if not np.isfinite(terms).all():
             values = ", ".join(
                 f"{n} {v:g}" for n, v in zip(self._objective.names, terms, strict=True)
             )
             if self._state.scaler.enabled:
-                mend += " If float16 overflowed, try train.amp.dtype: bfloat16."
-            raise UserError(f"The loss is not finite {place} ({values}). {mend}")
+                hint += " If float16 overflowed, try train.amp.dtype: bfloat16."
+            raise UserError(f"The loss is not finite {place} ({values}). {hint}")
         if not overflowed and not math.isfinite(gradient_norm):
-            raise UserError(f"The gradient is not finite {place}. {mend}")
+            raise UserError(f"The gradient is not finite {place}. {hint}")
         if overflowed and progress.skipped_in_a_row + 1 >= _MOST_SKIPS_IN_A_ROW:
             raise UserError(
                 f"{_MOST_SKIPS_IN_A_ROW} updates in a row overflowed, the last {place}. "
@@ -210,7 +208,7 @@ class Stepper:
         state.parameters.zero_grads()
 
 
-def _mean_grad(parameter: paddle.Tensor) -> paddle.Tensor:
+def _mean_grad(parameter: Tensor) -> Tensor:
     return paddle.zeros([1]) if parameter.grad is None else parameter.grad.abs().mean().reshape([1])
 
 

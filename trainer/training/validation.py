@@ -24,15 +24,10 @@ ValLogits = Callable[[list[np.ndarray]], Iterator[np.ndarray]]
 
 class Validator:
     def __init__(
-        self,
-        params: TrainParams,
-        space: LabelSpace,
-        labels: np.ndarray,
-        logits: ValLogits,
-        group: ProcessGroup,
+        self, params: TrainParams, space: LabelSpace, labels: np.ndarray, group: ProcessGroup
     ) -> None:
         """`labels` are the val split's. The test split never comes here."""
-        self._space, self._labels, self._logits, self._group = space, labels, logits, group
+        self._space, self._labels, self._group = space, labels, group
         self._batch_size = params.batch_size
         parts, chosen = dict(params.metrics), params.select_by
         if is_plugin(chosen):
@@ -56,10 +51,8 @@ class Validator:
                 f"train.select_by: this data's val split has no {chosen}. "
                 f"It has {listed([*possible, *parts], 20)}."
             )
-        falls = self.selected == ["loss"] or (
-            chosen in parts and not parts[chosen].higher_is_better
-        )
-        self.sign = -1 if falls else 1
+        falls = chosen in parts and not parts[chosen].higher_is_better
+        self.sign = -1 if falls or self.selected == ["loss"] else 1
 
     def score(self, metrics: Mapping[str, float]) -> float:
         """The number that `select_by` names. Times `sign`, higher is better."""
@@ -69,11 +62,13 @@ class Validator:
         """Higher is better. A small val split gives many equal scores, so the loss decides ties."""
         return self.sign * self.score(metrics), -metrics["loss"]
 
-    def __call__(self, should_stop: Callable[[], bool]) -> dict[str, float] | None:
+    def __call__(
+        self, val_logits: ValLogits, should_stop: Callable[[], bool]
+    ) -> dict[str, float] | None:
         """Collective. The metrics, or None if any process was asked to stop meanwhile."""
         group, size, width = self._group, self._batch_size, self._space.width
         positions, one_round = np.arange(len(self._labels)), size * group.world_size
-        computed = self._logits(chunks(positions, size)[group.rank :: group.world_size])
+        computed = val_logits(chunks(positions, size)[group.rank :: group.world_size])
         seen = _Accumulator(self._space, self._labels, keeps_classes=bool(self._custom))
         for block in chunks(positions, one_round * max(1, block_rows(width) // one_round)):
             # Each process fills in its own batches, so the sum holds every image exactly once.

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import shutil
+import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,9 +11,9 @@ from typing import Any
 
 from safetensors.numpy import load, save
 
-from ...core.errors import UserError
-from ...core.files import atomic_folder, check_version, value_digest
-from ...models.tensors import Tensors
+from ..core.errors import UserError, explain
+from ..core.files import atomic_folder, check_version, value_digest
+from ..models.tensors import Tensors
 
 VERSION = 1
 _STATE = "state.json"
@@ -44,7 +45,7 @@ class Snapshot:
         return Snapshot(json.loads(about), tensors)
 
 
-def write_checkpoint(folder: Path, snapshot: Snapshot) -> None:
+def _write_checkpoint(folder: Path, snapshot: Snapshot) -> None:
     with atomic_folder(folder) as draft:
         checksums = {}
         for kind, tensors in snapshot.tensors.items():
@@ -77,6 +78,7 @@ class Checkpoints:
 
     def __init__(self, run: Path) -> None:
         self._folder = run / "checkpoints"
+        self.last_added = time.monotonic()
 
     def _all(self) -> list[Path]:
         """Newest first."""
@@ -84,8 +86,13 @@ class Checkpoints:
 
     def add(self, snapshot: Snapshot) -> None:
         number = int(self._all()[0].name) + 1 if self._all() else 1
-        write_checkpoint(self._folder / f"{number:06}", snapshot)
+        try:
+            _write_checkpoint(self._folder / f"{number:06}", snapshot)
+        except OSError as error:
+            hint = "The last good checkpoint is kept, and the run will carry on from it."
+            raise UserError(explain(error) or str(error), hint=hint) from None
         self.keep(2)  # the one before is what a damaged checkpoint falls back to
+        self.last_added = time.monotonic()
 
     def latest(self, warn: Callable[[str], None]) -> tuple[Path, Snapshot] | None:
         """The newest checkpoint that is whole."""

@@ -1,0 +1,73 @@
+"""What the loop trains on: images, or the cached features of a frozen backbone."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+from paddle import Tensor, nn
+
+from ..data.loader import Batch, MakeBatch, augmented_batches
+from ..inference.features import frozen_features
+from ..inference.loop import infer, pack_batches
+from ..models.card import Card
+from ..models.head import Head
+from ..models.network import Network
+from ..pack.reader import Pack
+from ..runtime.precision import FLOAT32
+from ..runtime.process_group import ProcessGroup
+from .job import Job
+from .probe import fit_standardizers, heads_of
+from .validation import ValLogits
+
+
+@dataclass(frozen=True)
+class DataSource:
+    model: nn.Layer  # from a batch's inputs to each head's logits, then any auxiliary ones
+    make_batch: MakeBatch
+    val_logits: dict[str, ValLogits]  # by head
+    workers: int
+
+
+class _Logits(nn.Layer):
+    def __init__(self, heads: Iterable[Head], network: Network | None = None) -> None:
+        """With no `network`, the inputs are its features."""
+        super().__init__()
+        self.network, self.heads = network, nn.LayerList(list(heads))
+
+    def forward(self, inputs: Tensor) -> list[Tensor]:
+        if self.network is None:
+            return [head(inputs) for head in self.heads]
+        features, aux = self.network.training_outputs(inputs)
+        return [head(features) for head in self.heads] + aux
+
+
+def open_data_source(
+    job: Job, card: Card, network: Network, pack: Pack, group: ProcessGroup
+) -> DataSource:
+    """Collective. It also fits the heads' standardizers, where the model has them."""
+    params, heads, train, val = job.train, heads_of(network), pack.rows("train"), pack.rows("val")
+    val_amp = params.amp if params.amp.validation else FLOAT32
+    cached = card.frozen and not params.augment.is_random
+    if cached or card.standardized:
+        splits = {"train": params.amp} | ({"val": val_amp} if cached else {})
+        features = frozen_features(
+            card, network, pack, splits, params.batch_size, job.workers, group, job.runtime.cache_gb
+        )
+    if card.standardized:
+        fit_standardizers(network, features["train"])
+
+    def feature_batch(epoch: int, rows: np.ndarray) -> Batch:
+        return Batch(features["train"][np.searchsorted(train, rows)], pack.labels[rows])
+
+    def logits(head: Head, parts: list[np.ndarray]) -> Iterator[np.ndarray]:
+        if cached:
+            return infer(head, (features["val"][part] for part in parts), val_amp)
+        batches = pack_batches(pack, card.preprocessing, (val[part] for part in parts), job.workers)
+        return infer(lambda images: head(network.features(images)), batches, val_amp)
+
+    val_logits: dict[str, ValLogits] = {name: partial(logits, head) for name, head in heads.items()}
+    if cached:
+        return DataSource(_Logits(heads.values()), feature_batch, val_logits, workers=0)
+    image_batch = augmented_batches(pack, card.preprocessing, params.augment, params.seed)
+    return DataSource(_Logits(heads.values(), network), image_batch, val_logits, job.workers)

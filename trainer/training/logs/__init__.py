@@ -1,1 +1,0 @@
-"""What a run shows: the console, train.log and VisualDL."""
