@@ -10,8 +10,8 @@ from ..core.params import MetricPart
 from ..core.plugins import is_plugin
 from ..inference.loop import chunks
 from ..runtime.process_group import ProcessGroup
+from ..scoring.answers import TOP, top_k
 from ..scoring.blocks import block_rows, joined, row_blocks
-from ..scoring.brief import TOP, Brief
 from ..scoring.custom import CustomMetrics
 from ..scoring.headline import headline
 from ..scoring.memory import require_memory
@@ -107,7 +107,7 @@ class _Accumulator:
         """The logits of the images at these positions."""
         classes, self._attribute_logits[rows] = np.split(logits, [self._classes.width], axis=1)
         probability, label = to_probabilities(self._classes, classes), self._labels[rows, :1]
-        self._top[rows] = Brief.of(self._classes, [probability]).top
+        self._top[rows] = top_k(probability)
         self._class_loss += plain_loss(self._classes, label, classes) * _known(label)
         if self._class_probability is not None:
             self._class_probability[rows] = probability
