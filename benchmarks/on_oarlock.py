@@ -96,8 +96,8 @@ def _bare_steps(job: Job) -> Callable[[int], None]:
 
     from trainer.cpu_kernels.fast_layers import speed_up
     from trainer.runtime.device import select_device, set_repeatable
-    from trainer.training.start import start_model
     from trainer.training.state import TrainState
+    from trainer.training.train import start_model
 
     select_device(job.train.device, "--device")
     set_repeatable(job.train.deterministic)

@@ -17,7 +17,7 @@ from trainer.models.config import ModelParams
 from trainer.models.layout import set_channels_last, suits_channels_last
 from trainer.models.store import weights_of
 from trainer.training.config import OptimizerParams
-from trainer.training.optim.optimizer import group_parameters
+from trainer.training.optimizer import group_parameters
 
 each_family = pytest.mark.parametrize("kind", SMALL_BACKBONES)
 

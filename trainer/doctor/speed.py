@@ -1,10 +1,10 @@
 """`oarlock doctor --speed`: the real update, timed at each precision and layout."""
 
-import time
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator
+from functools import partial
+from itertools import product
 from pathlib import Path
-from typing import Any
+from timeit import timeit
 
 import numpy as np
 
@@ -25,58 +25,31 @@ from .trial import Trial
 _WARM_UP, _TIMED = 3, 10  # updates; in the first ones cuDNN chooses its algorithms
 
 
-@dataclass(frozen=True)
-class Variant:
-    level: str = "O0"
-    dtype: str = "float16"
-    channels_last: bool = False
-
-    @property
-    def name(self) -> str:
-        precision = "float32" if self.level == "O0" else f"{self.level} {self.dtype}"
-        return f"{precision:13}{'NHWC' if self.channels_last else 'NCHW'}"
-
-    @property
-    def params(self) -> str:
-        if self.level == "O0":
-            return "train.amp.level: O0"
-        return (
-            f"train.amp.level: {self.level}, train.amp.dtype: {self.dtype}, "
-            f"train.amp.channels_last: {str(self.channels_last).lower()}"
-        )
-
-
 def speed_report(pack: Path, model: str, side: int, batch_size: int) -> Iterator[str]:
     """Its lines, as they are measured."""
     yield f"Training {model} at {side} px, {batch_size} images a batch, without the loader:"
-    paces = {}
-    for variant in _variants():
-        train: dict[str, Any] = {"batch_size": batch_size, "accum_steps": 1, "lr": 1e-4}
-        train["amp"] = vars(variant) | {"loss_scale": 256}  # low, since a skipped update is quicker
-        shape = {"type": model, "args": {}, "image_size": [side, side]}
+    mixed = product(("O1", "O2"), ("float16", "bfloat16"), (False, True)) if on_gpu() else ()
+    shape, speeds = {"type": model, "args": {}, "image_size": [side, side]}, {}
+    for level, dtype, last in [("O0", "float16", False), *mixed]:
+        precision, params = "float32", f"train.amp.level: {level}"
+        if level != "O0":
+            precision = f"{level} {dtype}"
+            params += f", train.amp.dtype: {dtype}, train.amp.channels_last: {str(last).lower()}"
+        title = f"  {precision:13}{'NHWC' if last else 'NCHW'}"
+        # A low loss scale, since a skipped update is quicker.
+        amp = {"level": level, "dtype": dtype, "channels_last": last, "loss_scale": 256}
+        train = {"batch_size": batch_size, "accum_steps": 1, "lr": 1e-4, "amp": amp}
         try:
-            pace = images_per_second(Trial(pack, pack.parent, train, shape).job())
+            if speed := images_per_second(Trial(pack, pack.parent, train, shape).job()):
+                speeds[params] = speed
+                yield f"{title}  {speed:9,.1f} images/s"
         except UnsupportedPrecision:
-            yield f"  {variant.name}  not on this card"
+            yield f"{title}  not on this card"
         except MemoryError:
-            yield f"  {variant.name}  out of memory"
-        else:
-            if pace:
-                paces[variant] = pace
-                yield f"  {variant.name}  {pace:9,.1f} images/s"
-    if not paces:
+            yield f"{title}  out of memory"
+    if not speeds:
         raise UserError("Out of memory at every precision. Lower --batch-size or --image-size.")
-    yield f"For the fastest, set {max(paces, key=paces.__getitem__).params}"
-
-
-def _variants() -> list[Variant]:
-    mixed = [
-        Variant(level, dtype, channels_last)
-        for level in ("O1", "O2")
-        for dtype in ("float16", "bfloat16")
-        for channels_last in (False, True)
-    ]
-    return [Variant(), *mixed] if on_gpu() else [Variant()]
+    yield f"For the fastest, set {max(speeds, key=speeds.__getitem__)}"
 
 
 def images_per_second(job: Job) -> float | None:
@@ -92,16 +65,7 @@ def images_per_second(job: Job) -> float | None:
     stepper = Stepper(state, source.model, objective, pack.labels, job.train, ProcessGroup())
     rows = np.resize(pack.rows("train"), job.train.batch_size)
     update = Update(rows, [source.make_batch(0, rows)])
-    return len(rows) / _seconds(
-        lambda: stepper.step(update, update, job.train.peak_lr, StopFlags())
-    )
-
-
-def _seconds(step: Callable[[], object]) -> float:
-    """For one step. Each waits for the device, so the host's clock is right."""
-    for _ in range(_WARM_UP):
-        step()
-    start = time.perf_counter()
-    for _ in range(_TIMED):
-        step()
-    return (time.perf_counter() - start) / _TIMED
+    # Each step waits for the device, so the host's clock is right.
+    step = partial(stepper.step, update, update, job.train.peak_lr, StopFlags())
+    timeit(step, number=_WARM_UP)
+    return len(rows) * _TIMED / timeit(step, number=_TIMED)
