@@ -1,10 +1,20 @@
 stages:
+  # DVC's run cache ignores every param named size or nfiles, such as data.pack.size. This stage
+  # copies those into files that the others depend on. `persist` keeps it out of that cache itself.
+  params:
+    cmd: python -m stages.params
+    deps: [stages/params.py]
+    params: [data, model, train, evaluate]
+    outs:
+      - artifacts/params: {persist: true}
+
   prepare:
     cmd: python -m stages.prepare
     deps:
       - ${data.path}
+      - artifacts/params/prepare.json
       - stages/prepare.py
-      - trainer/pipeline/prepare.py
+      - trainer/pipeline/stages.py
       - trainer/core
       - trainer/images
       - trainer/pack
@@ -22,8 +32,9 @@ stages:
     deps:
       - artifacts/data
       - data/weights
+      - artifacts/params/train.json
       - stages/train.py
-      - trainer/pipeline/train.py
+      - trainer/pipeline/stages.py
       - trainer/core
       - trainer/models
       - trainer/pack
@@ -47,8 +58,9 @@ stages:
     deps:
       - artifacts/data
       - artifacts/model
+      - artifacts/params/evaluate.json
       - stages/evaluate.py
-      - trainer/pipeline/evaluate.py
+      - trainer/pipeline/stages.py
       - trainer/core
       - trainer/models
       - trainer/pack
@@ -56,6 +68,8 @@ stages:
       - trainer/scoring
       - trainer/cpu_kernels
       - trainer/data
+      - trainer/distributed
+      - trainer/images
       - trainer/decisions
       - trainer/intervals
       - trainer/inference
@@ -80,7 +94,7 @@ stages:
       - metrics/eval.json
       - metrics/plots/history.csv
       - stages/report.py
-      - trainer/pipeline/report.py
+      - trainer/pipeline/stages.py
       - trainer/core
       - trainer/pack
       - trainer/scoring

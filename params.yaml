@@ -18,12 +18,13 @@ data:                       # read by prepare; see docs/data.md
   unknown: [na, n/a, "#n/a", <na>, nan, "null", '\n', "?", "-1"]   # cells that mean unknown, as a blank does
   slices: []                # columns to score by and not learn, such as camera
   unlabelled: null          # a folder in data.path of photos without labels; they join train
-  pixel_range: auto         # of images deeper than 8 bits: [low, high], or image for each one's own
+  pixel_range: auto         # of images deeper than 8 bits: auto fits it on train; or [low, high], or image
   split:
-    column: split           # else split folders or files, else made from the shares below
+    column: split           # else split folders or files, else made from the fractions below
     val: 0.1                # with 0, the last weights are kept
-    test: 0.2               # share of the images
+    test: 0.2               # fraction of the images
     group: null             # column, or /pattern/ in the path, whose images stay on one side
+    leaks: drop             # or keep, to train on copies and group mates of val and test images
     seed: 0                 # of a split that is made here
   bad_rows: stop            # or skip; a bad row is one that cannot be used
   duplicates: keep          # or drop, to leave one of each set of copies
@@ -37,9 +38,9 @@ model:                      # read by train
   type: convnet             # resnet18, vit_base, dinov2_small, ... (docs/models.md); auto follows the weights
   args: {}                  # of that type
   pretrained: null          # a Hugging Face id, or a path under data/weights
-  revision: null            # that id's branch, tag or commit, in quotes
+  revision: null            # that id's commit, branch or tag, in quotes; change it with pretrained
   image_size: [28, 28]      # height, width
-  center_crop: null         # share of the side kept outside training; null stretches the whole image
+  center_crop: null         # fraction of the side kept outside training; null stretches the whole image
   letterbox: false          # true pads to the input's shape, and distorts nothing
   features: last            # layers joins several depths; auto lets val choose, for a frozen backbone
   mean: null                # of RGB in 0..1; null takes the weights' own, else ImageNet's
@@ -53,7 +54,7 @@ train:
   accum_steps: 1            # gradient accumulation: micro-batches in an update
   device: auto              # or cpu, gpu
   processes: 1              # GPUs, or CPU processes
-  threads: auto             # CPU threads a process; auto shares out the cores
+  threads: auto             # CPU threads a process; auto follows OMP_NUM_THREADS, else divides the cores
   lr: 0.01                  # the peak learning rate; exactly one of lr and base_lr is set
   base_lr: null             # lr = base_lr * batch_size * accum_steps * processes / 256
   optimizer:
@@ -72,11 +73,11 @@ train:
     aux: {}                 # a weight for each auxiliary output of your own backbone
   distill: {teacher: null, weight: 1.0, temperature: 1.0}   # teacher: a model folder under data/weights
   augment:                  # applied in this order
-    resized_crop: null      # the least share of the area in a random crop
+    resized_crop: null      # the least fraction of the area in a random crop
     pad_crop: 0             # pixels of random shift
-    flip: 0.5               # probability of a horizontal flip
+    flip: auto              # probability of a horizontal flip; auto gives 0.5 where mirroring keeps the labels, else 0
     rand_augment: 0         # RandAugment's magnitude, up to 10
-    color_jitter: 0.0       # brightness, contrast and saturation vary by this share
+    color_jitter: 0.0       # brightness, contrast and saturation vary by this fraction
     custom: []              # your own steps: [{type: module:callable, args: {}}]
     erase: 0.0              # probability of random erasing
     mixup: 0.0              # alpha; 0 for none
@@ -103,9 +104,9 @@ train:
 evaluate:
   threshold: 0.5            # a binary attribute is found above this probability; tuned fits one each on val
   tune_for: ma              # or f1: what a tuned threshold maximises
-  temperature: 1.0          # divides the logits; tuned fits it on val
+  temperature: tuned        # divides the logits: a number, or tuned to fit it on val
   accept: {precision: null, confidence: 0.95}   # the precision, in 0..1, that accepted answers must have
-  reject: null              # share of val that may be rejected as unlike the training photos
+  reject: 0.02              # fraction of val that may be rejected as out of distribution; null for none
   attributes: null          # score only these attributes; null for all
   resamples: 2000           # of the bootstrap, for the 95% intervals
   seed: 0                   # of the bootstrap

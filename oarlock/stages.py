@@ -6,5 +6,5 @@ __all__ = ["run"]
 
 
 def run(stage: str) -> None:
-    """Run prepare, train, evaluate or report, as a command, in the working folder's project."""
+    """Run a stage of dvc.yaml, as a command, in the working folder's project."""
     import_module("oarlock._trainer.cli.stage").stage_command(stage)()

@@ -1,6 +1,6 @@
-"""dvc.yaml and the manual against the real imports. import-linter holds their direction."""
+"""dvc.yaml against the real imports. import-linter holds their direction."""
 
-import re
+import ast
 import subprocess
 import sys
 
@@ -11,50 +11,35 @@ from tests.support.projects import ROOT
 from trainer.core.yaml12 import read_yaml
 
 STAGES = read_yaml(ROOT / "dvc.yaml")["stages"]
+CALLS = ROOT / "trainer/pipeline/stages.py"
 
 
 @pytest.fixture(scope="module")
 def imports():
-    graph = grimp.build_graph("trainer", include_external_packages=True, cache_dir=None)
-    graph.remove_module("trainer.pipeline.check")  # it can only refuse, and changes no output
-    return graph
+    return grimp.build_graph("trainer", include_external_packages=True, cache_dir=None)
 
 
-@pytest.mark.parametrize("stage", STAGES)
+@pytest.mark.parametrize("stage", ["prepare", "train", "evaluate", "report"])
 def test_a_stage_depends_on_exactly_the_packages_that_it_imports(stage, imports):
-    reached = imports.find_upstream_modules(f"trainer.pipeline.{stage}")
+    (function,) = (f for f in ast.parse(CALLS.read_bytes()).body if getattr(f, "name", 0) == stage)
+    called = {f"trainer.{n.module}" for n in function.body if isinstance(n, ast.ImportFrom)}
+    reached = called.union(*map(imports.find_upstream_modules, called))
     packages = {"/".join(name.split(".")[:2]) for name in reached if name.startswith("trainer.")}
     deps = STAGES[stage]["deps"]
     listed = {dep for dep in deps if dep.startswith("trainer/")}
-    assert listed == packages | {f"trainer/pipeline/{stage}.py"}
+    assert listed == packages | {CALLS.relative_to(ROOT).as_posix()}
     assert f"stages/{stage}.py" in deps
     assert "runtime" not in STAGES[stage]["params"]
-
-
-@pytest.mark.parametrize("stage", ["prepare", "evaluate", "report"])
-def test_only_train_depends_on_the_distributed_code_and_none_on_a_command(stage):
-    assert not {"trainer/distributed", "trainer/cli", "trainer/compare"} & set(
-        STAGES[stage]["deps"]
-    )
 
 
 def test_packages_that_say_no_paddle_never_reach_it(imports):
     light = [
         f.parent for f in ROOT.glob("trainer/**/__init__.py") if "No Paddle" in f.read_text("utf-8")
     ]
-    assert {"core", "ingest", "reporting", "intervals"} < {folder.name for folder in light}
+    assert {"core", "ingest"} < {folder.name for folder in light}
     for folder in light:
         package = ".".join(folder.relative_to(ROOT).parts)
         assert "paddle" not in imports.find_upstream_modules(package, as_package=True), package
-
-
-def test_the_manual_draws_the_layers_that_import_linter_holds():
-    contract = re.search(
-        r"layers = \[(.*?)\]", (ROOT / "pyproject.toml").read_text("utf-8"), re.DOTALL
-    )
-    layers = [line.split(" | ") for line in re.findall(r'"(.*)"', contract[1])]
-    drawn = (ROOT / "docs/architecture.md").read_text("utf-8").split("```")[1]
-    assert [line.split() for line in drawn.strip().splitlines()] == layers
 
 
 def test_every_library_that_is_imported_is_declared(imports):

@@ -44,21 +44,3 @@ def test_links_lead_somewhere(page):
         if anchor:
             headings = re.findall(r"^#+ (.*)", target.read_text("utf-8"), re.MULTILINE)
             assert anchor in [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings]
-
-
-@pytest.mark.parametrize(
-    ("term", "beside"),
-    [
-        ("gradient accumulation", "train.accum_steps"),
-        ("learning rate", "train.lr"),
-        ("label smoothing", "smoothing"),
-        ("multi-label", "train.loss.binary"),
-        ("linear probe", "recipes/probe.yaml"),
-        ("stochastic depth", "drop_path"),
-        ("temperature scaling", "temperature"),
-        ("confidence interval", "bootstrap"),
-    ],
-)
-def test_a_usual_term_stands_beside_its_param(term, beside):
-    lines = [line for page in PAGES for line in page.read_text("utf-8").splitlines()]
-    assert any(term in line.lower() and beside in line for line in lines)

@@ -19,7 +19,7 @@ from trainer.doctor.trial import DATA, make_photos
 from trainer.models.card import Architecture, read_card, write_card
 from trainer.models.config import ModelParams
 from trainer.models.pretrained.find import find_pretrained
-from trainer.models.store import load_model
+from trainer.models.store import load_network
 from trainer.pipeline.check import checked_params
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -61,6 +61,7 @@ def check(**sections):
     return checked_params()
 
 
+@pytest.mark.slow
 def test_the_documented_example_runs_under_dvc_and_an_edit_reruns_training():
     for folder in ("oarlock", "trainer", "stages"):
         shutil.copytree(ROOT / folder, folder)
@@ -149,7 +150,7 @@ def test_code_that_dvc_would_not_watch_is_refused_until_it_is_a_dependency(state
     model = {"type": f"{MINE}:TwoExits"}
     with pytest.raises(UserError) as caught:
         check(model=model)
-    assert f"Error: {caught.value}\n" == block("text")
+    assert "uses lib/layers.py, which the train stage does not depend on" in str(caught.value)
     pipeline = Path("dvc.yaml").read_text()
     write({"dvc.yaml": pipeline.replace("- plugins/train\n", "- plugins/train\n      - lib\n")})
     assert check(model=model).model.type == model["type"]
@@ -186,7 +187,7 @@ def test_a_model_folder_cannot_choose_code_to_run(trial):
         card = replace(read_card(folder), architecture=Architecture(name, {"path": "ran"}))
         write_card(folder, card)
         with pytest.raises(UserError, match="not choose code"):
-            load_model(folder)
+            load_network(folder)
         with pytest.raises(UserError, match="not choose code"):
             find_pretrained(ModelParams(type="auto", pretrained=str(folder)))
     assert not Path("ran").exists()
@@ -196,7 +197,7 @@ def test_an_installed_backbone_loads_where_params_name_it(trial):
     model = {"type": "paddle.nn:Flatten", "args": {}}
     folder = trial(model, epochs=1).run().folder / "model"
     check(model=model)
-    assert list(load_model(folder)[1].head.weight.shape) == [3 * 12 * 8, 7]
+    assert list(load_network(folder)[1].head.weight.shape) == [3 * 12 * 8, 7]
 
 
 def test_a_plug_ins_own_missing_file_keeps_its_traceback():

@@ -1,25 +1,30 @@
-"""The recipes are valid, complete, and say what their papers do."""
-
-from pathlib import Path
+"""params.yaml and the recipes against the schemas' defaults, and against their papers."""
 
 import pytest
 
-from trainer.core.params import flatten, read_params
-from trainer.pipeline.check import checked_params
+from tests.support.projects import ROOT
+from trainer.core.params import read_params
+from trainer.pipeline.check import checked_params, parse_params
+from trainer.project.params_text import overlay
 
-ROOT = Path(__file__).resolve().parents[2]
 RECIPES = ROOT / "recipes"
+SAMPLE = {
+    "labels": "labels.parquet",
+    "attributes": ["footwear", "upper_body", "long_sleeves", "worn_on"],
+}
 
 
-def keys(path):
-    """What lies under `args` depends on the type."""
-    return {key.split(".args")[0] for key in flatten(read_params(path))}
+def test_params_yaml_has_every_key_at_its_default_but_for_the_sample_and_its_recipe():
+    wanted = parse_params(read_params(RECIPES / "convnet.yaml") | {"data": SAMPLE}, ROOT)
+    sections = {name: one.model_dump() for name, one in vars(wanted).items()}
+    assert read_params(ROOT / "params.yaml") == sections
 
 
-@pytest.mark.parametrize("name", ["finetune", "probe", "mae", "par"])
-def test_a_recipe_is_valid_and_has_every_key_of_params_yaml(name):
-    assert checked_params(RECIPES / f"{name}.yaml").model.pretrained
-    assert keys(RECIPES / f"{name}.yaml") == keys(ROOT / "params.yaml")
+@pytest.mark.parametrize("file", sorted(RECIPES.glob("*.yaml")), ids=lambda file: file.stem)
+def test_a_recipe_means_the_same_alone_as_over_params_yaml(file):
+    over = parse_params(overlay(read_params(ROOT / "params.yaml"), read_params(file)), ROOT)
+    alone = checked_params(file)
+    assert (alone.model, alone.train) == (over.model, over.train)
 
 
 def test_the_probe_can_keep_its_features():

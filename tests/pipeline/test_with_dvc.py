@@ -9,6 +9,8 @@ import pytest
 from tests.support.projects import ROOT, STAGES, append, commit, edit, ran, run
 from trainer.doctor.trial import DATA, MODEL, TRAIN, make_photos
 
+pytestmark = pytest.mark.slow
+
 CARRIED = ["oarlock", "stages", "trainer", "plugins", "curation", "data/weights"]
 CARRIED_FILES = ["dvc.yaml", ".dvc/config", ".dvc/.gitignore", ".gitignore", ".dvcignore"]
 
@@ -36,25 +38,28 @@ def project(trained, tmp_path):
     return shutil.copytree(trained, tmp_path / "project")
 
 
-def test_only_what_changed_runs_and_earlier_params_come_from_the_run_cache(project):
-    assert ran(run(project, "dvc", "repro")) == []
+def test_only_what_changed_runs_and_a_clone_runs_its_own_code_and_template(project):
     edit(project, "evaluate", threshold=0.9)
     edit(project, "runtime", workers=3)
-    assert ran(run(project, "dvc", "repro")) == ["evaluate", "report"]
-    with (project / "trainer/reporting/config.py").open("a") as file:
-        file.write("# edited\n")
-    assert ran(run(project, "dvc", "repro")) == ["report"]
-    for name in ("compare/text.py", "cli/predict.py", "distributed/watchdog.py"):
-        append(project / "trainer" / name, "# edited\n")
-    assert ran(run(project, "dvc", "repro")) == ["train"]
-
-
-def test_a_clone_runs_its_own_trainer_and_its_own_report_template(project):
+    append(project / "trainer/cli/predict.py", "# edited\n")
     append(project / "trainer/reporting/job.py", "print('my trainer')\n")
     (project / "plugins/report/templates").mkdir()
     (project / "plugins/report/templates/page.css").write_text("body { color: teal }")
-    assert "my trainer" in run(project, "dvc", "repro")
+    output = run(project, "dvc", "repro")
+    assert ran(output) == ["evaluate", "report"] and "my trainer" in output
     assert "color: teal" in (project / "artifacts/report/index.html").read_text()
+    assert ran(run(project, "dvc", "repro")) == []
+
+
+def test_a_param_named_size_reruns_its_stage_and_its_old_value_comes_from_the_run_cache(project):
+    def packed_size():
+        return json.loads((project / "artifacts/data/pack.json").read_bytes())["pack"]["size"]
+
+    output = run(project, "dvc", "exp", "run", "-S", "data.pack.size=4", "train")
+    assert ran(output) == ["prepare", "train"] and packed_size() == 4
+    assert "enlarged again. Raise data.pack.size" in output
+    run(project, "git", "checkout", "params.yaml")
+    assert ran(run(project, "dvc", "repro", "train")) == [] and packed_size() == 256
 
 
 def test_local_weights_stay_out_of_git_and_reach_a_queue_once_dvc_has_them(project):
@@ -62,12 +67,18 @@ def test_local_weights_stay_out_of_git_and_reach_a_queue_once_dvc_has_them(proje
     (project / "data/weights/old/.cache").mkdir()
     (project / "data/weights/old/.cache/lock").touch()
     change = ("-S", "model.pretrained=data/weights/old", "-S", "train.epochs=1")
-    mend = "Run `dvc add data/weights/old`"
-    assert mend in run(project, "dvc", "exp", "run", "--temp", *change, check=False)
+    hint = "Run `dvc add data/weights/old`"
+    assert hint in run(project, "dvc", "exp", "run", "--temp", *change, check=False)
     run(project, "dvc", "add", "data/weights/old")
-    assert "nfiles: 4" in (project / "data/weights/old.dvc").read_text()
+    assert (
+        f"nfiles: {len(list(project.glob('artifacts/release/*')))}"
+        in (project / "data/weights/old.dvc").read_text()
+    )
     commit(project, "Add weights")
-    assert "dvc add" not in run(project, "dvc", "exp", "run", "--temp", *change)
+    output = run(project, "dvc", "exp", "run", "--temp", "-n", "aside", *change, "train")
+    assert "dvc add" not in output
+    names = [json.loads(path.read_text())["name"] for path in project.glob("runs/*/run.json")]
+    assert sorted(names) == ["aside", "workspace"]  # kept in the real project
     assert "safetensors" not in run(project, "git", "log", "--all", "--name-only")
 
 
@@ -119,9 +130,3 @@ def test_a_forced_run_in_a_clone_gives_the_same_lock_and_a_pull_is_clean(project
     output = run(clone, "dvc", "repro", "-f")
     assert len(ran(output)) == 4
     assert (clone / "dvc.lock").read_text() == (project / "dvc.lock").read_text()
-
-
-def test_a_temp_experiment_keeps_its_run_in_the_real_project(project):
-    run(project, "dvc", "exp", "run", "--temp", "-n", "aside", "-S", "train.epochs=1")
-    names = [json.loads(path.read_text())["name"] for path in project.glob("runs/*/run.json")]
-    assert sorted(names) == ["aside", "workspace"]

@@ -1,5 +1,6 @@
 """What init chooses for so many photos, this machine and this much time."""
 
+import itertools
 import re
 import subprocess
 import sys
@@ -8,11 +9,13 @@ from pathlib import Path
 import pytest
 
 from tests.support.commands import CLASS_FOLDERS, photos
-from tests.support.projects import environment
+from tests.support.projects import ROOT, environment
+from trainer.core.params import read_params
 from trainer.ingest.config import DataParams
 from trainer.ingest.guess import Guess, Hints
-from trainer.pipeline.check import checked_params
+from trainer.pipeline.check import parse_params
 from trainer.project import budget, plan
+from trainer.project.params_text import overlay
 
 TWO_CORES = budget.Machine(2, 120)
 
@@ -22,13 +25,12 @@ def planned(monkeypatch):
     """The params, and the printed lines, for data that need not exist."""
 
     def make(rows, size=(375, 500), minutes=5, machine=TWO_CORES, recipe=None):
-        guess = Guess(DataParams().model_dump(), rows, size, [])
+        guess = Guess(DataParams().model_dump(), rows, size, [], val_size=rows // 10)
         monkeypatch.setattr(plan, "guess_data", lambda *_: guess)
         monkeypatch.setattr(budget, "this_machine", lambda: machine)
-        Path("photos").mkdir(exist_ok=True)
-        found = plan.plan_params(Path("p").resolve(), Path("photos"), recipe, Hints(), minutes)
-        Path("params.yaml").write_text(found.text)
-        return checked_params(), "\n".join(found.lines)
+        values, lines = plan.plan_params(Path("photos"), recipe, Hints(), minutes)
+        params = overlay(read_params(ROOT / "params.yaml"), values)
+        return parse_params(params, Path()), "\n".join(lines)
 
     return make
 
@@ -79,7 +81,7 @@ def test_with_the_hub_off_only_cached_weights_are_chosen(planned, monkeypatch):
     cached = Path("hub/models--facebook--dinov2-small")
     for name in ("refs/main", "snapshots/abc/config.json", "snapshots/abc/model.safetensors"):
         (cached / name).parent.mkdir(parents=True, exist_ok=True)
-        (cached / name).write_text("abc")
+        (cached / name).write_text("{}" if name.endswith(".json") else "abc")
     params, lines = planned(100, (20, 20))
     assert params.model.pretrained == "facebook/dinov2-small" and "downloads" not in lines
 
@@ -99,10 +101,29 @@ def test_the_pack_holds_what_the_model_reads_and_no_more(planned, rows, size, re
     assert (chosen.size, chosen.format) == pack
 
 
-def test_init_estimates_without_paddle_and_downloads_nothing():
+def test_a_busy_machine_gets_the_same_estimate(monkeypatch):
+    idle, clock = budget.this_machine(), itertools.count()
+    monkeypatch.setattr("time.perf_counter", lambda: next(clock))
+    assert budget.this_machine() == idle
+
+
+def test_photos_are_rejected_only_where_val_can_set_the_threshold(planned):
+    assert [planned(rows)[0].evaluate.reject for rows in (480, 490)] == [None, 0.02]
+
+
+def test_hub_weights_get_their_commit(planned):
+    model = planned(3_000)[0].model
+    assert model.revision == f"commit of {model.pretrained}"
+
+
+@pytest.mark.slow
+def test_init_estimates_without_paddle_and_says_when_the_hub_gave_no_commit():
     photos("photos", (20, 20), CLASS_FOLDERS)
     command = [sys.executable, "-X", "importtime", "-m", "oarlock", "init", "p", "--data", "photos"]
-    env = environment() | {"HF_HUB_CACHE": str(Path("hub").resolve()), "HF_HUB_OFFLINE": "0"}
-    result = subprocess.run(command, env=env, capture_output=True, text=True, check=True)
-    assert "Estimate: about" in result.stdout and "The first run downloads" in result.stdout
-    assert not re.search(r"\| +paddle$", result.stderr, re.MULTILINE) and not Path("hub").exists()
+    env = environment() | {"HF_HUB_CACHE": str(Path("hub").resolve()), "HF_HUB_OFFLINE": "1"}
+    result = subprocess.run(
+        [*command, "--recipe", "probe"], env=env, capture_output=True, text=True, check=True
+    )
+    for words in ("Estimate: about", "The first run downloads", "model.revision is null"):
+        assert words in result.stdout
+    assert not re.search(r"\| +paddle$", result.stderr, re.MULTILINE)

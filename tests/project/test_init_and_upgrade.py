@@ -1,5 +1,6 @@
 import errno
 import json
+import os
 import shutil
 import subprocess
 import sys
@@ -15,7 +16,7 @@ import oarlock
 from tests.support import projects
 from tests.support.commands import CLASS_FOLDERS, git, photos, run
 from tests.support.projects import append, contents
-from trainer.core.files import atomic_file
+from trainer.core.files import atomic_file, files_under
 from trainer.core.yaml12 import read_yaml
 from trainer.pipeline.check import checked_params
 from trainer.project import requirements
@@ -53,6 +54,14 @@ def test_a_new_project_holds_little_python_and_pins_what_decides_the_bytes():
         line.replace("-gpu", "") for line in pins
     }
     assert pins[1].startswith("oarlock @ file://")
+    assert sys.version.startswith(Path("p/.python-version").read_text().strip() + ".")
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems refuse such a name")
+def test_a_photo_whose_name_is_not_utf_8_is_named():
+    photos("photos", (8, 8), [*CLASS_FOLDERS, os.fsdecode(b"cat/caf\xe9.png")])
+    assert r"cat/caf\xe9.png" in run("init", "p", "--data", "photos", ok=False)
+    assert not Path("p").exists()
 
 
 @pytest.mark.parametrize(
@@ -75,6 +84,7 @@ def test_requirements_name_the_source_that_pip_recorded_and_never_an_index(
     assert text.decode().splitlines()[1].startswith(line)
 
 
+@pytest.mark.slow
 def test_a_stage_refuses_other_installed_code_until_the_project_is_upgraded():
     run("init", "p")
     Path("p/.oarlock/report.sha256").write_text("0" * 64)
@@ -84,6 +94,18 @@ def test_a_stage_refuses_other_installed_code_until_the_project_is_upgraded():
     assert "oarlock upgrade" in refusal
     assert projects.run("p", "oarlock", "upgrade").startswith("Updated: .oarlock/report.sha256\n")
     assert "is missing. Run `dvc repro`" in projects.run("p", *stage, check=False)
+
+
+def test_a_clone_that_converts_line_ends_gets_each_dependency_unchanged():
+    run("init", "p")
+    git(".", "clone", "-q", "-c", "core.autocrlf=true", "p", "q")
+    assert b"\r\n" in Path("q/params.yaml").read_bytes()
+    stages = read_yaml(Path("q/dvc.yaml"))["stages"].values()
+    deps = ["data/sample", *(dep for stage in stages for dep in stage["deps"])]
+    files = [file for dep in deps for file in files_under(Path("p", dep))]
+    assert len(files) > 10
+    for file in files:
+        assert ("q" / file.relative_to("p")).read_bytes() == file.read_bytes()
 
 
 def test_in_an_existing_repository_no_file_and_no_history_changes():
@@ -137,6 +159,7 @@ def test_class_folders_outside_the_project_get_an_absolute_path_and_keep_the_com
     assert all(comment in Path("p/params.yaml").read_text() for comment in comments)
 
 
+@pytest.mark.slow
 def test_a_table_inside_the_project_is_tracked_by_dvc_and_its_columns_are_found():
     photos("p/shop", (140, 70), [f"{n}.jpg" for n in range(12)])
     rows = [f"{n}.jpg,{('shoe', 'bag')[n % 2]},{n % 3 == 0}" for n in range(12)]
@@ -150,8 +173,8 @@ def test_a_table_inside_the_project_is_tracked_by_dvc_and_its_columns_are_found(
     assert git("p", "status", "--porcelain") == ""
 
 
-@pytest.mark.parametrize("recipe", ["finetune", "probe", "probe_base", "mae", "par"])
-def test_every_recipe_starts_on_the_sample(recipe):
+@pytest.mark.parametrize("recipe", ["probe", "par"])
+def test_a_recipe_starts_on_the_sample(recipe):
     run("init", "p", "--recipe", recipe)
     params = checked_params(Path("p/params.yaml"))
     assert params.data == checked_params(ROOT / "params.yaml").data
@@ -165,14 +188,14 @@ def newer(tmp_path, monkeypatch):
     for name in carried_names(ROOT):
         (tmp_path / "newer" / name).parent.mkdir(parents=True, exist_ok=True)
         shutil.copy(ROOT / name, tmp_path / "newer" / name)
-    for module in ("core.code", "project.template", "project.upgrade"):
+    for module in ("core.code", "project.template", "cli.upgrade"):
         monkeypatch.setattr(f"trainer.{module}.ROOT", tmp_path / "newer")
     monkeypatch.chdir("p")
     return tmp_path / "newer"
 
 
 def test_upgrade_replaces_only_what_the_user_has_not_edited(newer):
-    for name in ("stages/train.py", "stages/report.py", "trainer/reporting/page.py"):
+    for name in ("stages/train.py", "stages/report.py", "trainer/reporting/config.py"):
         append(newer / name, "# newer\n")
     for name in ("stages/report.py", "requirements.txt"):
         append(Path(name), "mine\n")
@@ -224,7 +247,7 @@ def test_a_failed_upgrade_changes_nothing(newer, monkeypatch, fault):
                 raise OSError(errno.ENOSPC, "full")
             return atomic_file(path)
 
-        monkeypatch.setattr("trainer.project.changes.atomic_file", full)
+        monkeypatch.setattr("trainer.project.record.atomic_file", full)
     before = contents(".")
     assert ("trian" if fault == "params" else "disk is full") in run("upgrade", ok=False)
     assert contents(".") == before
@@ -239,7 +262,7 @@ def test_upgrade_adds_new_keys_and_changes_no_value_in_force(newer):
     assert "data.attributes" in run("upgrade")
     assert checked_params() == before
     after = read_yaml(Path("params.yaml"))
-    assert list(after["train"]) == list(read_yaml(ROOT / "params.yaml")["train"])
+    assert after["train"].keys() == read_yaml(ROOT / "params.yaml")["train"].keys()
     assert (after["data"]["attributes"], after["train"]["optimizer"]["args"]) == ([], {})
     assert all(note in Path("params.yaml").read_text() for note in ("# mine", "# height, width"))
     assert "Nothing to change" in run("upgrade")

@@ -1,142 +1,163 @@
-"""Projects that the first release wrote keep working under today's package."""
+"""Projects that each release wrote are carried over by `oarlock upgrade`, whole."""
 
 import csv
 import json
 import shutil
 import subprocess
-import sys
+from pathlib import Path
 
 import pytest
+from dvc.utils.hydra import apply_overrides
 
+from tests.support import commands
 from tests.support.internals import read_yaml
-from tests.support.projects import (
-    ROOT,
-    STAGES,
-    append,
-    commit,
-    contents,
-    edit,
-    environment,
-    ran,
-    run,
-)
+from tests.support.projects import ROOT, STAGES, append, commit, contents, edit, ran, run
+from trainer.cli import upgrade
+from trainer.core.params import flatten
 from trainer.doctor.trial import DATA, MODEL, TRAIN, make_photos
+from trainer.pipeline.check import checked_params
+from trainer.project.record import apply_changes
 
-RELEASE = "c418eea"
-MARK = "the edited copy ran"
+pytestmark = pytest.mark.slow
+
+FIRST, SECOND = "c418eea", "916c9fb"
+PARAMS = Path("params.yaml")
+each_release = pytest.mark.parametrize("project", [FIRST, SECOND], indirect=True)
+first_release = pytest.mark.parametrize("project", [FIRST], indirect=True)
 
 
 @pytest.fixture(scope="module")
-def trained(tmp_path_factory):
-    """A project from the release's own `init`, trained and committed."""
-    folder = tmp_path_factory.mktemp("released")
-    if subprocess.run(["git", "archive", "-o", folder / "r.zip", RELEASE], cwd=ROOT).returncode:
-        pytest.skip(f"this clone lacks the commit {RELEASE}")
-    shutil.unpack_archive(folder / "r.zip", folder / "release")
-    make_photos(folder / "photos")
-    run(folder, "oarlock", "init", "project", package=folder / "release")
-    project = folder / "project"
-    assert (project / "trainer/serving/predict_command.py").is_file()
-    edit(project, "data", **DATA, path=str(folder / "photos"))
-    edit(project, "model", **MODEL)
-    edit(project, "train", **TRAIN, threads=1)
-    assert ran(run(project, "dvc", "repro")) == STAGES
-    commit(project)
-    return project
+def released(tmp_path_factory):
+    """For each release, its code in `code`, and in `project` what its own `init` wrote."""
+    top = tmp_path_factory.mktemp("released")
+    for release in (FIRST, SECOND):
+        archive = ["git", "archive", "-o", top / "r.zip", release, "--", ".", ":!tests"]
+        if subprocess.run(archive, cwd=ROOT).returncode:
+            pytest.skip(f"this clone lacks the commit {release}")
+        shutil.unpack_archive(top / "r.zip", top / release / "code")
+        run(top / release, "oarlock", "init", "project", package=top / release / "code")
+    return top
 
 
 @pytest.fixture
-def clean(trained, tmp_path):
-    return shutil.copytree(trained, tmp_path / "project")
+def project(released, request, tmp_path, monkeypatch):
+    """Works in a copy of a release's project, and gives that release's folder."""
+    monkeypatch.chdir(shutil.copytree(released / request.param / "project", tmp_path / "project"))
+    return released / request.param
 
 
-@pytest.fixture
-def edited(clean):
-    """Every command and stage imports the file that is edited."""
-    append(clean / "trainer/core/errors.py", f"print({MARK!r}, file=sys.stderr)\n")
-    commit(clean, "Edit the trainer")
-    return clean
+@each_release
+def test_a_trained_project_is_used_as_it_is_and_runs_after_its_upgrade(project, tmp_path):
+    here, photos = Path.cwd(), tmp_path / "photos"
+    make_photos(photos)
+    edit(here, "data", **DATA, path=str(photos))
+    edit(here, "model", **MODEL)
+    edit(here, "train", **TRAIN, threads=1)
+    assert ran(run(here, "dvc", "repro", package=project / "code")) == STAGES
+    commit(here)
+    scores = json.loads(Path("metrics/eval.json").read_text())["test"]
+    commands.run("predict", "artifacts/release", str(photos), "--out", "out.csv")
+    assert len(list(csv.DictReader(Path("out.csv").read_text().splitlines()))) == 112
+    scored = run(here, "oarlock", "score", photos / "labels.csv", "out.csv")
+    assert json.loads(scored)["acc1"] == scores["acc1"]
+    commands.run("upgrade")
+    assert not [*here.glob("trainer/**/*.py*c"), *here.glob("trainer/**/*.py")]
+    assert ran(run(here, "dvc", "repro")) == STAGES
+    compared = json.loads(run(here, "oarlock", "compare", "HEAD", "workspace", "--json"))
+    assert compared["acc1"]["a"] == scores["acc1"]
 
 
-def said(project, *arguments):
-    command = [sys.executable, "-m", "oarlock", *arguments]
-    result = subprocess.run(command, cwd=project, env=environment(), capture_output=True, text=True)
-    assert result.returncode == 0, result.stderr
-    return result.stdout, result.stderr
+@each_release
+@pytest.mark.parametrize("after_an_experiment", [False, True])
+def test_upgrade_changes_only_the_values_that_it_names(project, after_an_experiment):
+    if after_an_experiment:
+        apply_overrides(PARAMS, ["train.lr=0.003"])
+    before, comments = flatten(read_yaml(PARAMS)), PARAMS.read_text().count("# ")
+    said = commands.run("upgrade")
+    after = flatten(read_yaml(PARAMS))
+    changed = {key: after[key] for key in before if after[key] != before[key]}
+    assert changed.pop("train.augment.flip") == "auto"
+    assert changed == ({"data.encoding": "utf-8"} if project.name == FIRST else {})
+    assert "train.augment.flip: 0.5 -> auto" in said
+    assert ("data.encoding: auto -> utf-8" in said) == (project.name == FIRST)
+    assert "data.split.leaks" in said and "no longer `accept`" in said
+    assert after.keys() == flatten(read_yaml(ROOT / "params.yaml")).keys()
+    assert PARAMS.read_text().count("# ") > comments
+    assert "Nothing to change" in commands.run("upgrade")
 
 
-def use_every_command(project, photos):
-    """Gives, for each command, whether the project's edited code ran."""
-    edit(project, "train", lr=1.5 * read_yaml(project / "params.yaml")["train"]["lr"])
-    assert "train" in ran(run(project, "dvc", "repro"))
-    assert json.loads(run(project, "dvc", "status", "--json")) == {}
-    scores = json.loads((project / "metrics/eval.json").read_text())["test"]
-    outputs = {
-        "compare": said(project, "compare", "HEAD", "workspace", "--json"),
-        "predict": said(project, "predict", "artifacts/release", photos, "--out", "out.csv"),
-        "score": said(project, "score", photos / "labels.csv", "out.csv"),
-        "export": said(project, "export", "artifacts/release", "--format", "paddle", "--out", "x"),
-        "doctor": said(project, "doctor"),
-    }
-    assert json.loads(outputs["compare"][0])["acc1"]["b"] == scores["acc1"]
-    assert len(list(csv.DictReader((project / "out.csv").read_text().splitlines()))) == 112
-    assert json.loads(outputs["score"][0])["acc1"] == scores["acc1"]
-    assert (project / "x/export.json").is_file()
-    assert "ok      resume" in outputs["doctor"][0]
-    with subprocess.Popen(
-        [sys.executable, "-m", "oarlock", "board", "--port", "0"],
-        cwd=project,
-        env=environment(),
-        stdout=subprocess.PIPE,
-        stderr=subprocess.PIPE,
-        text=True,
-    ) as board:
-        first = board.stdout.readline()
-        board.terminate()
-        outputs["board"] = board.communicate(timeout=60)
-    assert "VisualDL is at" in first
-    return {MARK in errors for _, errors in outputs.values()}
+@each_release
+def test_a_key_that_was_left_out_keeps_the_default_of_its_release(project):
+    PARAMS.write_text("train: {lr: 0.1}\nevaluate:\n")
+    commands.run("upgrade")
+    params = checked_params()
+    assert (params.train.augment.flip, params.train.amp.channels_last) == (0, False)
+    assert (params.evaluate.temperature, params.evaluate.reject) == (1, None)
 
 
-def test_a_clean_project_works_before_and_after_its_upgrade(clean, trained):
-    assert use_every_command(clean, trained.parent / "photos") == {False}
-    (clean / "trainer/core/.errors.py.swp").touch()
-    run(clean, "oarlock", "upgrade")
-    assert not [*clean.glob("trainer/**/*.py*c"), *clean.glob("trainer/**/*.py")]
-    assert "Nothing to change" in run(clean, "oarlock", "upgrade")
-    assert use_every_command(clean, trained.parent / "photos") == {False}
+@each_release
+def test_labels_whose_encoding_was_guessed_stop_the_upgrade_until_it_is_named(project):
+    Path("data/sample/labels.csv").write_bytes("image,label\n1.jpg,男\n".encode("gbk"))
+    edit(Path(), "data", labels={"train": "lab*.csv"}, encoding="auto")
+    before = contents(".")
+    said = commands.run("upgrade", ok=False)
+    assert "labels.csv" in said and "data.encoding" in said
+    assert contents(".") == before
+    edit(Path(), "data", encoding="gbk")
+    commands.run("upgrade")
+    assert checked_params().data.encoding == "gbk"
 
 
-def test_an_edited_project_is_not_upgraded_and_goes_on_running_its_own_copy(edited, trained):
-    before = contents(edited)
-    assert "  trainer/core/errors.py was edited" in run(edited, "oarlock", "upgrade", check=False)
-    assert contents(edited) == before
-    assert use_every_command(edited, trained.parent / "photos") == {True}
+@each_release
+def test_an_edited_pipeline_keeps_its_edits_and_gains_what_the_run_cache_needs(project):
+    text = Path("dvc.yaml").read_text()
+    Path("dvc.yaml").write_text(text.replace("- plugins/train", "- lib\n      - plugins/train"))
+    commands.run("upgrade")
+    stages = read_yaml(Path("dvc.yaml"))["stages"]
+    deps = stages["train"]["deps"]
+    assert {"lib", ".oarlock/train.sha256", "artifacts/params/train.json"} < set(deps)
+    assert not any(dep.startswith("trainer") for dep in deps)
+    assert stages["params"] == read_yaml(ROOT / "dvc.yaml")["stages"]["params"]
 
 
+@each_release
+@pytest.mark.parametrize("done", [8, -3, -1])
+def test_an_upgrade_that_was_killed_is_finished_by_the_next(project, done, monkeypatch):
+    planned = {}
+    with monkeypatch.context() as patch:
+        patch.setattr(upgrade, "apply_changes", lambda _, changes: planned.update(changes))
+        commands.run("upgrade")
+    apply_changes(Path.cwd(), dict(list(planned.items())[:done]))
+    commands.run("upgrade")
+    found = contents(".")
+    assert {name: found.get(Path(name)) for name in planned} == planned
+    assert Path("curation/README.md").is_file() and not Path("trainer").exists()
+
+
+@first_release
 @pytest.mark.parametrize(
     ("name", "text"),
     [
+        ("trainer/core/errors.py", "# edited\n"),
+        ("stages/train.py", "# edited\n"),
         ("trainer/models/mine.py", ""),
         ("plugins/train/mine.py", "from trainer.models.vit import ViT\n"),
         ("stages/mine.py", "from stages.check import checked_params\n"),
     ],
 )
-def test_what_still_needs_the_copy_is_named(clean, name, text):
-    (clean / name).write_text(text)
-    assert f"  {name} " in run(clean, "oarlock", "upgrade", check=False)
+def test_what_still_needs_the_projects_copy_of_the_trainer_is_named(project, name, text):
+    Path(name).touch()
+    append(Path(name), text)
+    before = contents(".")
+    assert f"  {name} " in commands.run("upgrade", ok=False)
+    assert contents(".") == before
 
 
-def test_an_upgrade_keeps_a_users_dependency_and_a_killed_one_is_finished(clean, trained):
-    text = (clean / "dvc.yaml").read_text()
-    (clean / "dvc.yaml").write_text(text.replace("- plugins/train", "- lib\n      - plugins/train"))
-    run(clean, "oarlock", "upgrade")
-    deps = read_yaml(clean / "dvc.yaml")["stages"]["train"]["deps"]
-    assert {"lib", ".oarlock/train.sha256"} < set(deps)
-    assert not any(dep.startswith("trainer") for dep in deps)
-    whole = contents(clean)
-    shutil.copytree(trained / "trainer/models", clean / "trainer/models")
-    for name in (".oarlock.json", "stages/train.py"):
-        shutil.copy(trained / name, clean / name)
-    run(clean, "oarlock", "upgrade")
-    assert contents(clean) == whole
+@pytest.mark.parametrize("project", [SECOND], indirect=True)
+def test_a_recipe_that_is_a_whole_params_file_gives_its_values(project, monkeypatch):
+    monkeypatch.setattr("trainer.project.recipes.hub_commit", lambda name: "abc")
+    shutil.copy("recipes/mae.yaml", "recipes/mine.yaml")
+    commands.run("upgrade")
+    commands.run("recipe", "mine")
+    mine, now = read_yaml(Path("recipes/mine.yaml")), read_yaml(PARAMS)
+    assert (now["model"], now["train"]) == (mine["model"] | {"revision": "abc"}, mine["train"])

@@ -12,7 +12,6 @@ from trainer.models.card import Architecture, Card, write_card
 from trainer.models.preprocessing import Preprocessing
 from trainer.pack import pack_format
 from trainer.pack.reader import Pack
-from trainer.scoring.brief import Brief
 from trainer.scoring.outcome import to_probabilities
 from trainer.scoring.predictions import Predictions
 
@@ -68,16 +67,17 @@ def evaluate(space, labels, logits, splits, names=None, groups=-1, **params):
     pack, card = write_pack(space, labels, splits, names, groups), made_card(space)
     Path("artifacts/model").mkdir(exist_ok=True)
     write_card(Path("artifacts/model"), card)
-    assess(EvaluateParams.model_validate(params), card, pack, lambda s: logits[pack.rows(s)])
+    checked = EvaluateParams.model_validate({"temperature": 1.0} | params)
+    assess(checked, card, pack, lambda split: logits[pack.rows(split)])
     return json.loads(Path("metrics/eval.json").read_bytes())
 
 
 def made_predictions(space, labels, logits, groups=None, names=None):
-    return Predictions(
+    return Predictions.of(
         space,
         names or [f"{i:05}.jpg" for i in range(len(labels))],
         np.full(len(labels), -1, np.int32) if groups is None else groups,
         labels,
-        Brief.of(space, [to_probabilities(space, logits)]),
+        [to_probabilities(space, logits)],
         np.full(len(space.attribute_names), 0.5),
     )

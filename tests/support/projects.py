@@ -31,8 +31,8 @@ def run(folder, *command, check=True, package=ROOT):
 
 
 def ran(output):
-    """The stages that `dvc repro` ran."""
-    return re.findall(r"Running stage '(\w+)'", output)
+    """Those of STAGES that `dvc repro` ran."""
+    return [name for name in re.findall(r"Running stage '(\w+)'", output) if name in STAGES]
 
 
 def edit(folder, section, **values):

@@ -48,12 +48,10 @@ class _Commands(click.Group):
         formatter.write(f"\nThe manual is in {ROOT / 'docs'}\n")
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        from ..project.first_release import edited_command
-
         if cmd_name not in self.list_commands(ctx):
             return None
         own_the_process()
-        module = edited_command(cmd_name) or importlib.import_module(f".{cmd_name}", __package__)
+        module = importlib.import_module(f".{cmd_name}", __package__)
         command: click.Command = getattr(module, cmd_name)
         return command
 

@@ -1,6 +1,6 @@
 """`python -m stages.NAME`."""
 
-import importlib
+import os
 from pathlib import Path
 
 import click
@@ -10,6 +10,7 @@ from ..core.errors import UserError, plain_errors
 from ..core.files import remove_dead_drafts
 from ..core.places import real_project
 from ..core.process import own_the_process
+from ..pipeline.run_cache import write_hidden_params
 
 
 def stage_command(stage: str) -> click.Command:
@@ -17,13 +18,16 @@ def stage_command(stage: str) -> click.Command:
     @plain_errors()
     def command() -> None:
         own_the_process()
+        if stage == "params" or "DVC_STAGE" in os.environ:  # `dvc repro -s` skips that stage
+            write_hidden_params()
+        if stage == "params":
+            return
         _check_installed(stage)
         # A killed job may have been the last to write to a cache or a run's folder.
         remove_dead_drafts(real_project() / "runs")
-        from ..pipeline.check import checked_params
+        from ..pipeline import check, stages
 
-        params = checked_params()
-        importlib.import_module(f"..pipeline.{stage}", __package__).run(params)
+        getattr(stages, stage)(check.checked_params())
 
     return command
 

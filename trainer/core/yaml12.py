@@ -4,7 +4,9 @@ PyYAML follows 1.1, where `1e-05` is a string, `no` is false, `010` is 8 and a k
 A stage must see the very values that DVC hashed.
 """
 
+import json
 import re
+import sys
 from pathlib import Path
 from typing import Any
 
@@ -79,3 +81,10 @@ def read_yaml(path: Path) -> Any:
 
 def dump_yaml(value: Any) -> str:
     return yaml.dump(value, Dumper=_Dumper, sort_keys=False, allow_unicode=True)
+
+
+def dump_inline(value: Any) -> str:
+    """On one line, as it may stand in a block or between braces."""
+    options: dict[str, Any] = {"sort_keys": False, "allow_unicode": True, "width": sys.maxsize}
+    text = yaml.dump([value], Dumper=_Dumper, default_flow_style=True, **options).strip()[1:-1]
+    return text if len(text.splitlines()) == 1 else json.dumps(value)  # PyYAML keeps line breaks

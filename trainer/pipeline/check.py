@@ -6,33 +6,24 @@ Every stage calls this first. It is no stage's dependency, and it must not load 
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, get_type_hints
 
 import numpy as np
 
-from ..core.console import printable
+from ..core.console import shell_words
 from ..core.errors import UserError, nearest
 from ..core.params import Section, parse_section, read_params
+from ..core.places import real_project
 from ..core.plugin_sources import check_plugin
 from ..core.plugins import is_plugin
 from ..evaluation.config import EvaluateParams
-from ..ingest.audit.mirrors import mirror_pair
 from ..ingest.config import DataParams
-from ..models.config import ModelParams
+from ..models.config import WEIGHTS_FOLDER, ModelParams
 from ..pack.reader import Pack
 from ..reporting.config import ReportParams
 from ..runtime.config import RuntimeParams
 from ..training.config import TrainParams
-from .tracking import check_under_dvc
 
-SCHEMAS: dict[str, type[Section]] = {
-    "data": DataParams,
-    "model": ModelParams,
-    "train": TrainParams,
-    "evaluate": EvaluateParams,
-    "report": ReportParams,
-    "runtime": RuntimeParams,
-}
 # The stages that run a section's plug-ins. evaluate builds the backbone too.
 _RUN_BY = {
     "data": ["prepare"],
@@ -53,9 +44,15 @@ class Params:
     runtime: RuntimeParams
 
 
+SCHEMAS: dict[str, type[Section]] = get_type_hints(Params)
+
+
 def checked_params(path: Path = Path("params.yaml")) -> Params:
+    return parse_params(read_params(path), path.parent)
+
+
+def parse_params(raw: dict[str, Any], project: Path) -> Params:
     """All sections, or one error that lists every fault."""
-    raw = read_params(path)
     faults = [
         f"params.yaml: {name}: no such section. {nearest(str(name), SCHEMAS)}"
         for name in raw
@@ -67,7 +64,7 @@ def checked_params(path: Path = Path("params.yaml")) -> Params:
             sections[name] = parse_section(raw, name, schema)
             for key, plugin in _plugins(sections[name], name):
                 for stage in _RUN_BY[name]:
-                    check_plugin(plugin, f"params.yaml: {key}", stage, path.parent)
+                    check_plugin(plugin, f"params.yaml: {key}", stage, project)
         except UserError as error:
             faults.append(str(error))
     if faults:
@@ -81,26 +78,33 @@ def check_ahead(params: Params, data: Path) -> None:
 
     pack = Pack(data)
     check_against_data(params.evaluate, pack)
-    for warning in pixel_warnings(params, pack):
-        print(f"Warning: {printable(warning)}", flush=True)
-    if params.model.pretrained and params.model.local_weights:
-        check_under_dvc(Path(params.model.pretrained), "model.pretrained")
-    if params.train.distill.teacher:
-        check_under_dvc(Path(params.train.distill.teacher), "train.distill.teacher")
-
-
-def pixel_warnings(params: Params, pack: Pack) -> Iterator[str]:
     kept, wanted = params.data.pack.size, min(params.model.image_size)
     shrunk = int((np.minimum(pack.index["height"], pack.index["width"]) == kept).sum())
     if wanted > kept and shrunk:
-        yield (
-            f"model.image_size is {wanted} on its short side, and data.pack.size kept only {kept} "
-            f"pixels of {shrunk:,} images, so they are enlarged again. Raise data.pack.size."
+        print(
+            f"Warning: model.image_size is {wanted} on its short side, and data.pack.size kept "
+            f"only {kept} pixels of {shrunk:,} images, so they are enlarged again. "
+            "Raise data.pack.size.",
+            flush=True,
         )
-    if params.train.augment.flip and (pair := mirror_pair(pack.space)):
-        yield (
-            f"a flip turns '{pair[0]}' into '{pair[1]}' and keeps the label. "
-            "Set train.augment.flip to 0."
+    if params.model.pretrained and params.model.local_weights:
+        _check_under_dvc(Path(params.model.pretrained), "model.pretrained")
+    if params.train.distill.teacher:
+        _check_under_dvc(Path(params.train.distill.teacher), "train.distill.teacher")
+
+
+def _check_under_dvc(path: Path, key: str) -> None:
+    """A queued experiment runs in a copy of the project that has only what git or DVC tracks."""
+    tracked = any(Path(f"{place}.dvc").is_file() for place in (path, *path.parents))
+    if tracked or not Path(".dvc").is_dir():
+        return
+    name = shell_words("/".join(path.parts[: len(Path(WEIGHTS_FOLDER).parts) + 1]))
+    hint = f"Run `dvc add {name}`, and commit {name}.dvc."
+    if path.exists():
+        print(f"{path} is not under DVC, so queued experiments and remotes will lack it. {hint}")
+    elif (real_project() / path).exists():
+        raise UserError(
+            f"{path} is not under DVC, so this experiment lacks it.", key=key, hint=hint
         )
 
 

@@ -2,21 +2,19 @@
 
 import math
 import shutil
-import timeit
 from dataclasses import dataclass
 from importlib.metadata import distributions
 
-import numpy as np
+import cv2
 
 from ..core.threads import core_count
-from ..models.pretrained.hub_config import CONFIG_FILE, TENSORS_FILE
 
 PATCH = 14  # DINOv2's, in pixels
 _BLOCKS = 12
 _GPU_GFLOPS = 3_000  # in float32; assumed, for a modest card
-# Fitted to whole runs on an AMD EPYC. The elementwise part gains nothing from quicker products.
-_OVER_SMALL_PRODUCTS = 1.9
-_ELEMENTWISE_GFLOPS = 220
+# Of one core, by OpenCV's number for its instruction set: AVX-512, AVX2, and any other. The first
+# is fitted to whole runs on an AMD EPYC. Timing the machine would make the params follow its load.
+_CORE_GFLOPS, _PLAIN_CORE_GFLOPS = {13: 97, 11: 72}, 40
 _SECONDS_TO_START = 25  # DVC, four stages, and loading the weights twice
 _SECONDS_AN_IMAGE = 0.004  # on one core: packing, the head's epochs, scoring
 _SECONDS_A_MEGAPIXEL = 0.005
@@ -66,30 +64,8 @@ def this_machine() -> Machine:
     cores = core_count()
     if shutil.which("nvidia-smi") and any(distributions(name="paddlepaddle-gpu")):
         return Machine(cores, _GPU_GFLOPS, gpu=True)
-    one_core = 1 / (1 / (_OVER_SMALL_PRODUCTS * _product_gflops()) + 1 / _ELEMENTWISE_GFLOPS)
-    return Machine(cores, one_core * cores**0.85)
-
-
-def _product_gflops() -> float:
-    """Products this small stay on one thread, and the best of many turns ignores other jobs."""
-    left, right = np.ones((100, 64, 64), np.float32), np.ones((64, 64), np.float32)
-    out = np.empty_like(left)
-    seconds = min(timeit.repeat(lambda: np.matmul(left, right, out=out), number=1, repeat=100))
-    return 2 * left.size * 64 / seconds / 1e9
-
-
-def is_cached(pretrained: str) -> bool:
-    from huggingface_hub import try_to_load_from_cache
-
-    files = (CONFIG_FILE, TENSORS_FILE)
-    return all(isinstance(try_to_load_from_cache(pretrained, file), str) for file in files)
-
-
-def is_available(pretrained: str) -> bool:
-    """False where the hub is switched off, and its cache lacks these weights. It asks no host."""
-    from huggingface_hub import constants
-
-    return not constants.HF_HUB_OFFLINE or is_cached(pretrained)
+    speeds = [gflops for kind, gflops in _CORE_GFLOPS.items() if cv2.checkHardwareSupport(kind)]
+    return Machine(cores, max(speeds, default=_PLAIN_CORE_GFLOPS) * cores**0.85)
 
 
 def duration(seconds: float) -> str:

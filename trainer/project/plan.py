@@ -1,21 +1,20 @@
-"""The params.yaml of a new project: its data section, and a recipe that fits the data and time."""
+"""The params of a new project: its data section, and a recipe that fits the data and the time."""
 
 import math
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from ..core.errors import UserError
 from ..core.yaml12 import read_yaml
+from ..decisions.reject import images_needed_to_reject
+from ..evaluation.config import EvaluateParams
 from ..ingest.guess import Guess, Hints, guess_data
-from ..models.pretrained.hub import hub_host
+from ..models.pretrained.hub import hub_host, is_available, is_cached
 from . import budget
-from .params_text import with_values
-from .recipes import SIDE_STEPS, recipe_files, recipe_name, recipe_values, shaped
-from .template import OWN_FOLDERS
+from .recipes import SIDE_STEPS, pin_revision, recipe_files, recipe_name, recipe_values, shaped
 
 _FEW_ROWS = 1_000
-_TRAIN_SHARE = 0.7
+_TRAIN_FRACTION = 0.7
 _LEAST_UPDATES = 600  # to train from scratch
 _HEAD_UPDATES = 400
 _HEAD_EPOCHS = (5, 60)
@@ -26,18 +25,12 @@ _MOST_RAW_BYTES = 1e9
 _MOST_SHRUNK_BYTES = 1e8  # shrinking has changed the pixels already, and hides JPEG's loss
 
 
-@dataclass(frozen=True)
-class Plan:
-    text: str
-    lines: list[str]  # what was chosen, for the user
-    data_inside: Path | None = None  # the data's folder, where it lies in the project
-
-
 def plan_params(
-    project: Path, data: Path | None, recipe: str | None, hints: Hints, minutes: float
-) -> Plan:
+    data: Path | None, recipe: str | None, hints: Hints, minutes: float
+) -> tuple[dict[str, Any], list[str]]:
+    """The values to lay over Oarlock's params.yaml, and lines that say what was chosen."""
     files = recipe_files()
-    recipe, template = recipe and recipe_name(recipe, files), files["convnet"].read_text("utf-8")
+    recipe = recipe and recipe_name(recipe, files)
     if recipe == "distill":
         raise UserError(
             "--recipe: distill needs a trained model to teach. Start without it, run `dvc repro`, "
@@ -45,57 +38,33 @@ def plan_params(
         )
     if data is None:
         values = recipe_values(files[recipe or "convnet"])
-        text = with_values(template, values) if recipe else template
-        return Plan(text, ["Data: the Fashion-MNIST sample.", *_download(values["model"])])
-    data = _checked(data, project)
+        return values, ["Data: the Fashion-MNIST sample.", *_pin_weights(values["model"])]
     guess = guess_data(data, hints)
     name, reason = (recipe, "as asked") if recipe else _default_recipe()
     values = recipe_values(files[name])
     choices = _fit(name, values, guess, minutes)
-    inside = data.relative_to(project) if data.is_relative_to(project) else None
-    pack = _pack(read_yaml(files[name])["data"]["pack"], values, guess)
-    values["data"] = guess.params | {"path": (inside or data).as_posix(), "pack": pack}
-    lines = [
+    recipes_pack = read_yaml(files[name]).get("data", {}).get("pack", {})
+    is_chosen = recipes_pack.get("format") == "jpeg"  # a published recipe keeps its own
+    pack = guess.params["pack"] | (recipes_pack if is_chosen else _pack(values, guess))
+    values["data"] = guess.params | {"pack": pack}
+    if (reject := EvaluateParams().reject) and guess.val_size < images_needed_to_reject(reject):
+        values["evaluate"] = {"reject": None}
+        choices.append("Val is too small to tell unusual photos by, so evaluate.reject is null.")
+    return values, [
         "Data: {} ({:,} images of about {} x {}, height by width).".format(
-            inside or data, guess.rows, *guess.typical_size
+            data, guess.rows, *guess.typical_size
         ),
         *(f"  {note}" for note in guess.notes),
         f"Recipe: {name}, {reason}. `oarlock recipe NAME` switches it: {', '.join(files)}.",
         "Image size: {} x {}.".format(*values["model"]["image_size"]),
         "Pack: {format}, with a short side of at most {size}.".format(**pack),
         *choices,
-        *_download(values["model"]),
+        *_pin_weights(values["model"]),
     ]
-    return Plan(with_values(template, values), lines, inside)
-
-
-def _checked(data: Path, project: Path) -> Path:
-    if not data.expanduser().is_dir():
-        fault = "is a file" if data.exists() else "does not exist"
-        raise UserError(
-            f"--data: {data} {fault}. Name the folder that holds the images and labels."
-        )
-    data = data.expanduser().resolve()
-    if project.is_relative_to(data):
-        raise UserError(
-            f"The project would lie within its data, {data}, so every run would change the data. "
-            "Put DIR beside or above that folder."
-        )
-    if "${" in str(data):
-        raise UserError(f"--data: DVC would expand the '${{' in {data}. Rename the folder.")
-    if data.is_relative_to(project):
-        inside = data.relative_to(project)
-        own = [Path(name) for name in OWN_FOLDERS]
-        if any(inside.is_relative_to(folder) or folder.is_relative_to(inside) for folder in own):
-            raise UserError(
-                f"--data: the project needs {inside}/ for files of its own. Move the data to a "
-                "folder such as data/photos, or choose another DIR."
-            )
-    return data
 
 
 def _default_recipe() -> tuple[str, str]:
-    if any(budget.is_available(backbone.pretrained) for backbone, _ in budget.LADDER):
+    if any(is_available(backbone.pretrained) for backbone, _ in budget.LADDER):
         return "probe", "a linear head on frozen pretrained features"
     return "convnet", "from scratch, since HF_HUB_OFFLINE is set and no DINOv2 is cached"
 
@@ -103,7 +72,7 @@ def _default_recipe() -> tuple[str, str]:
 def _fit(recipe: str, values: dict[str, Any], guess: Guess, minutes: float) -> list[str]:
     """Fit `values` to the data, and say how. A published recipe keeps its own."""
     model, train, lines = values["model"], values["train"], []
-    updates = math.ceil(_TRAIN_SHARE * guess.rows / train["batch_size"])
+    updates = math.ceil(_TRAIN_FRACTION * guess.rows / train["batch_size"])
     ratio, own_side = _aspect(guess.typical_size), math.sqrt(math.prod(guess.typical_size))
     if recipe == "convnet":
         model["image_size"] = shaped(ratio, min(64, own_side), 1)
@@ -126,7 +95,7 @@ def _fit_backbone(model: dict[str, Any], guess: Guess, minutes: float) -> list[s
     """The highest rung of the ladder that the time allows."""
     machine, ratio = budget.this_machine(), _aspect(guess.typical_size)
     rungs = [(one, shaped(ratio, side, budget.PATCH)) for one, side in budget.LADDER]
-    rungs = [rung for rung in rungs if budget.is_available(rung[0].pretrained)] or rungs
+    rungs = [rung for rung in rungs if is_available(rung[0].pretrained)] or rungs
     fixed = machine.seconds_to_prepare(guess.rows, guess.typical_size)
     costs = [fixed + guess.rows * one.gflop(size) / machine.gflops for one, size in rungs]
     # Where reading the photos takes most of the time, the worst model would save little of it.
@@ -157,10 +126,8 @@ def _aspect(typical: tuple[int, int]) -> float:
     return 1 if 1 / 1.6 < ratio < 1.6 else ratio
 
 
-def _pack(pack: dict[str, Any], values: dict[str, Any], guess: Guess) -> dict[str, Any]:
-    """No more pixels than the model reads. A recipe that asks for JPEG has chosen for itself."""
-    if pack["format"] != "raw":
-        return pack
+def _pack(values: dict[str, Any], guess: Guess) -> dict[str, Any]:
+    """No more pixels than the model reads."""
     crop = values["train"]["augment"]["resized_crop"] or 1
     size = max(_LEAST_PACK_SIDE, round(min(values["model"]["image_size"]) / math.sqrt(crop)))
     short = min(guess.typical_size)
@@ -168,13 +135,12 @@ def _pack(pack: dict[str, Any], values: dict[str, Any], guess: Guess) -> dict[st
     large = raw_bytes > (_MOST_SHRUNK_BYTES if size < short else _MOST_RAW_BYTES) and short > 64
     if large or guess.params["pack"]["format"] == "jpeg":
         return {"size": size, "format": "jpeg", "quality": 95}
-    return pack | {"size": size}
+    return {"size": size}
 
 
-def _download(model: dict[str, Any]) -> list[str]:
-    weights = model["pretrained"]
-    if not weights or budget.is_cached(weights):
-        return []
-    return [
-        f"The first run downloads {weights} from {hub_host()}; --recipe convnet needs no network."
-    ]
+def _pin_weights(model: dict[str, Any]) -> list[str]:
+    lines, name = pin_revision(model), model["pretrained"]
+    if name and not is_cached(name):
+        lines.append(f"The first run downloads {name} from {hub_host()}.")
+        lines.append("  --recipe convnet needs no network.")
+    return lines

@@ -1,7 +1,6 @@
 """Making a new project's folder a git and DVC repository, or part of the one around it."""
 
 import os
-import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -9,11 +8,6 @@ from pathlib import Path
 from ..core.errors import UserError
 
 _STAND_INS = {"user.name": "Oarlock", "user.email": "oarlock@localhost"}
-
-
-def require_git() -> None:
-    if not shutil.which("git"):
-        raise UserError("DVC needs git, which is not installed. Install it and run this again.")
 
 
 def put_under_git(project: Path, names: list[str], data: Path | None) -> list[str]:
@@ -49,12 +43,12 @@ def _stand_in_identity(project: Path, fresh: bool) -> list[str]:
     absent = [key for key in _STAND_INS if not _git(project, "config", key).stdout.strip()]
     if not absent:
         return []
-    mend = "`git config user.name NAME` and `git config user.email ADDRESS`"
+    commands = "`git config user.name NAME` and `git config user.email ADDRESS`"
     if not fresh:
-        return [f"git has no identity, and `dvc exp run` needs one: run {mend}."]
+        return [f"git has no identity, and `dvc exp run` needs one: run {commands}."]
     for key in absent:
         _must(_git(project, "config", "--local", key, _STAND_INS[key]))
-    return [f"git has no identity, so this project has a stand-in. Set yours in it with {mend}."]
+    return [f"git has no identity, so this project has a stand-in. Set yours with {commands}."]
 
 
 def _git(project: Path, *args: str) -> subprocess.CompletedProcess[str]:
@@ -75,5 +69,5 @@ def _must(result: subprocess.CompletedProcess[str]) -> None:
     if result.returncode:
         raise UserError(
             "The project's files are written, but setting up git and DVC failed:\n"
-            f"{result.stderr.strip()}\nMend that, then `git add` the files and commit them."
+            f"{result.stderr.strip()}\nFix that, then `git add` the files and commit them."
         )

@@ -13,9 +13,9 @@ from ..version import __version__
 _HEAD = "# What reproduces this project. `oarlock upgrade` renews its own lines, and keeps yours."
 _PADDLE_INDEX = "--extra-index-url https://www.paddlepaddle.org.cn/packages/stable/"
 _PINNED = (
-    *("dvc", "jinja2", "matplotlib", "numpy", "opencv-python-headless", "openpyxl"),
+    *("dvc", "jinja2", "matplotlib", "numpy", "opencv-python-headless"),
     *("paddlepaddle", "paddlepaddle-gpu", "pillow", "pyarrow", "pydantic", "pyyaml"),
-    *("safetensors", "scipy"),
+    *("python-calamine", "safetensors", "scipy"),
 )
 
 

@@ -1,6 +1,7 @@
 """The files of a project that uses the installed package, made from Oarlock's own."""
 
 import re
+import sys
 from pathlib import Path
 
 from ..core.code import STAGES, digest_file, stage_digest
@@ -22,6 +23,8 @@ def maintained_files() -> Files:
     return {
         **_carried(*_MAINTAINED),
         **_unconverted("stages", "plugins", "curation", "metrics", "data/weights"),
+        # The pins in requirements.txt may not install on another Python.
+        ".python-version": "{}.{}\n".format(*sys.version_info).encode(),
         "README.md": Path(__file__).with_name("project_readme.md").read_bytes(),
         "dvc.yaml": thin_pipeline((ROOT / "dvc.yaml").read_text("utf-8")).encode(),
         # With no line end, git cannot convert one.
