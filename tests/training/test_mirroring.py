@@ -61,6 +61,7 @@ def test_handwritten_digits_get_none():
     assert flip == 0 and "harder to tell when mirrored" in reason
 
 
+@pytest.mark.slow
 def test_one_mirrored_pair_among_many_classes_is_found():
     classes = np.arange(600) % 30
     tints = np.random.default_rng(0).uniform(0.3, 1, (30, 3))

@@ -52,6 +52,7 @@ def test_the_last_of_many_depths_gets_a_third_of_the_variance():
     assert found == pytest.approx([2 / 21] * 7 + [1 / 3], rel=0.02)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("images", [12, 90])
 def test_the_head_is_scikit_learns_logistic_regression_at_one_strength(trial, tmp_path, images):
     make_photos(tmp_path / "photos", train=images, val=0)
@@ -85,6 +86,7 @@ def test_auto_saves_the_head_that_val_prefers(trial, monkeypatch, better):
     assert run.weights()["head.weight"][0].any() == (better == "layers")
 
 
+@pytest.mark.slow
 def test_each_head_of_auto_learns_as_it_would_alone(trial):
     alone = [
         trial(AUTO | {"features": features}, **PLAIN, epochs=8).run().history()[-1]["train_loss"]

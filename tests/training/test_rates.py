@@ -83,6 +83,7 @@ def test_momentum_takes_its_arguments(nesterov, fall):
     assert moves(state, gradient=1, steps=2)["head.bias"] == pytest.approx(0.1 * fall)
 
 
+@pytest.mark.slow
 def test_a_resnets_depths_are_its_stem_and_residual_blocks():
     found = moves(state_of({"type": "SGD", "layer_decay": 0.8}, "resnet18", {}), gradient=1)
     depths = {

@@ -74,6 +74,7 @@ def test_finished_runs_do_not_push_out_an_unfinished_one(trial):
     assert waiting.exists()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("file", ["optimizer.safetensors", "state.json"])
 @pytest.mark.parametrize("damage", ["cut", "flip", "gone"])
 def test_a_damaged_checkpoint_falls_back_to_the_one_before(trial, capsys, file, damage):

@@ -175,6 +175,7 @@ def test_amp_on_a_cpu_runs_in_float32_and_says_so_once(trial, capsys):
     assert same(mixed.weights(), trial(device="cpu").run().weights())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "model", [{"args": {"widths": [8]}}, {"args": {"widths": [8]}, "freeze": True}]
 )

@@ -41,6 +41,7 @@ def script_val(monkeypatch, losses):
     monkeypatch.setattr(Validator, "__call__", lambda *_: {"loss": next(values)})
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "check",
     [pytest.param(c, id=c.name, marks=[pytest.mark.gpu] if c.gpus else []) for c in CHECKS],
@@ -201,6 +202,7 @@ def test_the_log_and_the_events_hold_what_the_manual_says(trial):
     assert tags["image"] == ["augmented"]
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(paddle.is_compiled_with_cuda() and not gpu_count(), reason="needs a driver")
 def test_profile_writes_a_trace_and_changes_no_result(trial):
     run = trial(runtime={"profile": True}).run()

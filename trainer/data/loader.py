@@ -1,8 +1,4 @@
-"""Batches, made on threads over the memory-mapped pack.
-
-Paddle's DataLoader is not used: it hangs on or hides a data set's exception, and leaves worker
-processes and shardd memory behind when it is killed.
-"""
+"""Batches, made on threads from the pack."""
 
 from collections.abc import Callable, Generator
 from contextlib import closing
@@ -65,6 +61,8 @@ def augmented_batches(
 
 @dataclass(frozen=True)
 class Loader:
+    """Paddle's DataLoader hangs on or hides exceptions, and leaves workers behind when killed."""
+
     sampler: Sampler
     make: MakeBatch
     rank: int = 0

@@ -21,6 +21,8 @@ def random_for(purpose: Purpose, seed: int, *position: int) -> np.random.Generat
 
 @dataclass(frozen=True)
 class Sampler:
+    """The order of the images: a pure function of the seed and the epoch."""
+
     rows: np.ndarray  # the training images, by their numbers in the pack
     seed: int
     batch_size: int
