@@ -54,6 +54,7 @@ def trained(kind):
     return card, network
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:When training")
 @pytest.mark.parametrize("kind", MODELS)
 def test_the_peak_lies_on_the_patch(kind):

@@ -7,11 +7,12 @@ from functools import partial
 from pathlib import Path
 
 import psutil
+import pytest
 from click.testing import CliRunner
 from visualdl import LogWriter
 
+from trainer.cli.board import named_logs
 from trainer.cli.main import main
-from trainer.serving.board import named_logs
 
 
 def write_run(runs, folder, name):
@@ -33,6 +34,7 @@ def test_names_suit_a_disk_that_ignores_case_and_reserves_some(tmp_path):
     assert list(named_logs(tmp_path)) == ["LR-a", "lr-b", "_aux", "_Nul.2", "auxiliary"]
 
 
+@pytest.mark.slow
 def test_board_serves_runs_on_loopback_only_with_no_telemetry(tmp_path):
     write_run(tmp_path, "a", "first")
     command = [sys.executable, "-m", "oarlock", "board", "--port", "0", "--runs", tmp_path]
@@ -56,7 +58,7 @@ def test_board_serves_runs_on_loopback_only_with_no_telemetry(tmp_path):
             server.kill()
 
 
-def test_no_runs_and_a_busy_port_each_get_a_mend(tmp_path):
+def test_no_runs_and_a_busy_port_each_get_a_hint(tmp_path):
     assert "dvc repro" in CliRunner().invoke(main, ["board", "--runs", tmp_path]).stderr
     write_run(tmp_path, "a", "first")
     with socket.create_server(("127.0.0.1", 0)) as busy:

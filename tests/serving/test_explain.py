@@ -18,7 +18,7 @@ from trainer.serving.predictor import Predictor
 EXPLAIN = ("explain", "artifacts/release", "--out", "why.html")
 
 
-def test_the_page_has_each_columns_answer_and_map_and_the_likest_photos(project, open_page):  # noqa: F811
+def test_the_page_has_each_columns_answer_and_map_and_similar_photos(project, open_page):  # noqa: F811
     name = "<img src=x onerror=alert(1)>&amp;.png"
     shutil.copy("photos/8.png", name)
     Path("cut.png").write_text("x")
@@ -31,9 +31,9 @@ def test_the_page_has_each_columns_answer_and_map_and_the_likest_photos(project,
     assert (
         first.locator("img.heat").evaluate_all("all => all.map(i => i.naturalHeight)") == [48] * 3
     )
-    likest = first.locator(".neighbour").all_inner_texts()
-    assert len(likest) == 5 and all(text in likest[0] for text in ("1.00", "blue", "8.png"))
-    assert all(int(n) < 96 for n in re.findall(r"(\d+)\.png", "".join(likest)))  # train alone
+    similar = first.locator(".neighbour").all_inner_texts()
+    assert len(similar) == 5 and all(text in similar[0] for text in ("1.00", "blue", "8.png"))
+    assert all(int(n) < 96 for n in re.findall(r"(\d+)\.png", "".join(similar)))  # train alone
 
 
 def test_evaluate_stores_the_maps_that_explain_draws(project):
@@ -55,9 +55,9 @@ def test_outside_its_project_it_has_maps_and_says_what_it_lacks(project):
     assert Path("why.html").read_text("utf-8").count('class="heat"') == 3
 
 
-def test_of_many_tags_the_surest_noes_are_left_out(tmp_path, monkeypatch):
+def test_of_many_tags_the_most_confident_noes_are_left_out(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("trainer.serving.explain.MOST_COLUMNS", 8)
+    monkeypatch.setattr("trainer.cli.explain.MOST_COLUMNS", 8)
     files, space = write_images(Path("photos")), LabelSpace((), tuple(map(Attribute, "abcdefghij")))
     write_model(Path(EXPLAIN[1]), files, decisions=None, space=space)
     assert "shows 8 of the 10 columns" in run(*EXPLAIN, str(files[0]))

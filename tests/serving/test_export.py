@@ -1,5 +1,8 @@
+import errno
 import json
+import os
 import re
+from dataclasses import replace
 from importlib.util import find_spec
 from pathlib import Path
 from types import SimpleNamespace
@@ -10,12 +13,12 @@ import pytest
 from click.testing import CliRunner
 from PIL import Image
 
-from tests.support.made_model import write_images, write_model
+from tests.support.made_model import TUNED, write_images, write_model
 from trainer.cli.main import main
 from trainer.core.errors import UserError
-from trainer.models.card import read_card
+from trainer.inference.load import load_model
+from trainer.models.card import read_card, write_card
 from trainer.serving import graph
-from trainer.serving.inputs import model_input
 from trainer.serving.predictor import Predictor
 
 needs_onnx = pytest.mark.skipif(not find_spec("paddle2onnx"), reason="needs the onnx extra")
@@ -49,20 +52,27 @@ def run_as_deployed(about, pixels):
 
 @pytest.mark.parametrize(
     ("backbone", "kind"),
-    [("vit_tiny", "paddle"), pytest.param("resnet18", "onnx", marks=needs_onnx)],
+    [
+        pytest.param("vit_tiny", "paddle", marks=pytest.mark.slow),
+        pytest.param("convnet", "onnx", marks=needs_onnx),
+    ],
 )
 def test_an_export_gives_the_probabilities_of_predict(images, backbone, kind, capfd):
     model = write_model(Path("model"), images, backbone)
     result = run_export("--images", "photos", kind=kind)
     assert result.exit_code == 0, result.output
     about = json.loads(Path("out/export.json").read_bytes())
-    got = run_as_deployed(about, np.stack([model_input(read_card(model), f) for f in images]))
+    got = run_as_deployed(about, np.stack(list(map(load_model(model).preprocess, images))))
     for row, one in zip(got, Predictor(model).predict_many(images), strict=True):
         wanted = one.class_probabilities | one.attribute_probabilities
         assert dict(zip(about["outputs"], row, strict=True)) == pytest.approx(wanted, abs=1e-4)
     assert "Removing initializer" not in capfd.readouterr().err
     assert about["decisions"]["thresholds"] == {"hat": 0.3, "bag": 0.8}
-    assert {file.name for file in Path("out").iterdir()} == {*about["files"], "export.json"}
+    assert {file.name for file in Path("out").iterdir()} == {
+        *about["files"],
+        "export.json",
+        "export.sha256",
+    }
 
 
 @pytest.mark.parametrize("error", [lambda p: p + 1e-3, lambda p: (p - 2).sqrt()])
@@ -73,7 +83,7 @@ def test_an_export_that_disagrees_fails_and_writes_nothing(images, monkeypatch, 
     result = run_export("--images", "photos")
     assert result.exit_code == 1
     assert "disagrees with the trained model" in result.stderr
-    assert not Path("out").exists()
+    assert sorted(path.name for path in Path().iterdir()) == ["model", "photos"]
 
 
 def test_export_replaces_an_earlier_export_and_nothing_else(images):
@@ -89,10 +99,11 @@ def test_export_replaces_an_earlier_export_and_nothing_else(images):
     assert Path("out/notes.txt").read_text() == "mine"
 
 
+@pytest.mark.slow
 @needs_onnx
 def test_the_manuals_script_gets_the_releases_classes_at_any_size(project, monkeypatch, capsys):
     options = ["export", "artifacts/release", "--any-size", "--out", "deploy"]
-    assert "16 of those 16 get the same" in CliRunner().invoke(main, options).output
+    assert "Wrote deploy" in CliRunner().invoke(main, options).output
     files = [f"{number}.jpg" for number in range(9)]
     for number, file in enumerate(files):
         Image.open(f"photos/{number}.png").resize((9 + 130 * number, 1100 - 135 * number)).save(
@@ -126,4 +137,74 @@ def test_a_mistake_is_named_and_nothing_is_written(images, args, message):
 def test_onnx_on_windows_is_refused_before_the_converter_can_crash(monkeypatch):
     monkeypatch.setattr(graph, "sys", SimpleNamespace(platform="win32"))
     with pytest.raises(UserError, match=r"on Windows\. Export the same model folder on Linux"):
-        graph.require_onnx()
+        graph.require_onnx(int8=False)
+
+
+def contents(folder):
+    return {file.name: file.read_bytes() for file in Path(folder).iterdir()}
+
+
+def test_a_full_disk_is_named_and_the_earlier_export_stays(images, monkeypatch):
+    write_model(Path("model"), images)
+    run_export("--images", "photos")
+    before = contents("out")
+
+    def flush(descriptor):
+        if os.fstat(descriptor).st_size == len(before["inference.pdiparams"]):
+            raise OSError(errno.ENOSPC, "No space left on device")
+
+    no_room = ("shutil.disk_usage", lambda _: SimpleNamespace(free=100))
+    for fault in (("os.fsync", flush), no_room):
+        with monkeypatch.context() as patch:
+            patch.setattr(*fault)
+            result = run_export("--images", "photos")
+        assert contents("out") == before
+        assert "The disk is full while writing out." in result.stderr
+
+
+@pytest.mark.parametrize("kind", ["paddle", pytest.param("onnx", marks=needs_onnx)])
+def test_one_flipped_bit_in_any_file_is_refused(images, kind):
+    write_model(Path("model"), images)
+    run_export("--images", "photos", kind=kind)
+    for name, whole in contents("out").items():
+        damaged = bytearray(whole)
+        damaged[len(whole) // 2] ^= 1
+        Path("out", name).write_bytes(damaged)
+        with pytest.raises(UserError, match=r"is damaged|lacks"):
+            Predictor("out")
+        Path("out", name).write_bytes(whole)
+    assert Predictor("out").predict(images[0]).label
+    Path("out/export.sha256").unlink()
+    with pytest.raises(UserError, match=r"lacks export\.sha256"):
+        Predictor("out")
+
+
+def test_a_model_with_a_post_process_is_refused(images, monkeypatch):
+    monkeypatch.setattr(
+        "trainer.decisions.rules.Postprocess", lambda n, a, _: SimpleNamespace(name=n, args=a)
+    )
+    postprocess = {"type": "plugins.evaluate.mine:smooth", "args": {}}
+    write_model(Path("model"), images, decisions=TUNED | {"postprocess": postprocess})
+    assert "evaluate.postprocess: plugins.evaluate.mine:smooth" in run_export().stderr
+    assert not Path("out").exists()
+
+
+def test_deep_photos_are_scaled_by_the_models_own_range(images):
+    model, pixels = write_model(Path("model"), images), np.array(Image.open(images[1]).convert("L"))
+    config = read_card(model)
+    write_card(model, replace(config, pack=config.pack | {"pixel_range": [29000, 29510]}))
+    Image.fromarray(29000 + 2 * pixels.astype(np.uint16)).save("thermal.png")
+    run_export("--images", "photos")
+    for predictor in (Predictor(model), Predictor("out")):
+        assert predictor.predict("thermal.png").class_probabilities == (
+            predictor.predict(np.dstack([pixels] * 3)).class_probabilities
+        )
+    decode = json.loads(Path("out/export.json").read_bytes())["input"]["steps"][0]
+    assert decode["pixel_range"] == [29000, 29510]
+
+
+@needs_onnx
+def test_int8_without_ml_dtypes_says_to_install_it(images, monkeypatch):
+    write_model(Path("model"), images)
+    monkeypatch.setattr(graph, "find_spec", lambda name: name != "ml_dtypes")
+    assert re.search("pip install .*ml-dtypes", run_export("--int8", kind="onnx").stderr)

@@ -13,8 +13,8 @@ from tests.support.commands import run
 from tests.support.damage import ODD, REMOVED, changed, edit_json, garbled, places
 from tests.support.projects import environment
 from trainer.core.errors import UserError
-from trainer.serving.inputs import model_input
-from trainer.serving.manifest import read_manifest
+from trainer.inference.manifest import read_export
+from trainer.inference.model import packed_pixels
 from trainer.serving.predictor import Predictor
 
 pytest.importorskip("onnxruntime")
@@ -32,16 +32,16 @@ def folder(tmp_path):
 def opened(folder):
     """The manifest, once it has proved usable; or None, if it is refused by name."""
     try:
-        manifest = read_manifest(folder)
+        manifest = read_export(folder)
     except UserError as error:
         assert str(folder) in str(error)
         return None
-    assert model_input(manifest, PIXELS).shape == (12, 8, 3)
+    assert manifest.preprocessing(packed_pixels(manifest.pack, PIXELS)).shape == (12, 8, 3)
     return manifest
 
 
 def test_any_odd_value_is_refused_or_leaves_the_labels_and_a_usable_input(folder):
-    file, space = folder / "export.json", read_manifest(folder).space
+    file, space = folder / "export.json", read_export(folder).space
     about = json.loads(file.read_bytes())
     about["input"]["steps"] = about["output"] = []  # words for other callers
     for path in places(about):
@@ -77,7 +77,7 @@ def test_export_json_may_be_saved_by_a_windows_editor_with_a_users_own_key(folde
         (("input", "view", "center_crop"), 87.5, "at input.view.center_crop"),
         (("input", "pack", "size"), REMOVED, "at input.pack.size"),
         (("files",), ["../model.onnx"], "at files"),
-        (("files",), [], "was cut short"),
+        (("files",), [], "at files"),
         (("format_version",), 99, "newer Oarlock"),
     ],
 )
@@ -103,6 +103,7 @@ def test_a_graph_that_is_missing_cut_short_or_another_exports_is_named(folder):
     assert "lacks model.onnx" in error()
 
 
+@pytest.mark.slow
 def test_predict_score_and_the_predictor_need_no_paddle(folder):
     program = f"""
 import sys

@@ -7,17 +7,18 @@ import pytest
 
 from tests.support.commands import run
 from tests.support.made_model import ARGS, write_images, write_model
+from trainer.inference.exported import onnx_runner
+from trainer.inference.load import load_model
 from trainer.models.backbones.stack import LayerScale
+from trainer.models.card import read_card, write_card
 from trainer.pack.reader import Pack
-from trainer.serving.inputs import model_input
-from trainer.serving.manifest import read_manifest
 from trainer.serving.predictor import Predictor
-from trainer.serving.runners import onnx_runner
 
 pytest.importorskip("paddle2onnx")
 
 from trainer.serving import int8, quantize
 
+pytestmark = pytest.mark.slow
 EXPORT = ("export", "artifacts/release", "--int8", "--out", "out")
 
 
@@ -30,9 +31,10 @@ def test_it_is_calibrated_on_train_scored_on_val_and_has_its_own_thresholds(proj
     given = []
     monkeypatch.setattr(int8, "quantized", lambda *a: given.extend(a[1]) or quantize.quantized(*a))
     printed = run(*EXPORT, "--any-size")
-    release, export = (read_manifest(Path(folder)) for folder in ("artifacts/release", "out"))
-    train = [model_input(release, name) for name in names("train")]
+    release, export = (load_model(Path(folder)) for folder in ("artifacts/release", "out"))
+    train = [release.preprocess(name) for name in names("train")]
     assert np.array_equal(np.concatenate(given), train)
+    release, export = release.manifest, export.manifest
     assert (
         export.int8 and export.any_size and b"QuantizeLinear" in Path("out/model.onnx").read_bytes()
     )
@@ -55,16 +57,32 @@ def test_a_clear_loss_is_refused_unless_forced(project, monkeypatch):
     assert "clearly worse on val in acc1" in run(*EXPORT, ok=False)
     assert not Path("out").exists()
     assert "--force keeps it" in run(*EXPORT, "--force")
-    assert read_manifest(Path("out")).int8
+    assert load_model(Path("out")).manifest.int8
 
 
-def test_val_leaves_out_what_the_model_was_trained_on(project):
-    model, pack, said = Path("artifacts/release"), Pack(Path("artifacts/data")), []
+def test_a_large_loss_is_refused_where_val_is_too_small_to_prove_it(project, capsys):
+    model, pack = load_model(Path("artifacts/release")), Pack(Path("artifacts/data"))
+    rows = pack.rows("val")[:12]
+    right = np.full((12, model.manifest.space.width), 0.01)
+    right[np.arange(12), pack.labels[rows, 0]] = 0.98
+    one_wrong = right.copy()
+    one_wrong[0, :3] = np.roll(right[0, :3], 1)
+    assert int8._losses(model.manifest, pack, rows, [right, one_wrong]) == ["acc1"]
+    assert re.search(r"acc1 .* -8.33 \(95%: \S+ to \+", capsys.readouterr().out)
+
+
+def test_val_leaves_out_what_the_model_was_trained_on(project, capsys):
+    folder, pack = Path("artifacts/release"), Pack(Path("artifacts/data"))
     val = pack.rows("val")
-    np.save(model / "trained_on.npy", pack.image_digests[val[:7]])
-    assert np.array_equal(int8.int8_data(model, read_manifest(model), said.append).val, val[7:])
-    assert "trained on them: 7 images" in said[0]
-    np.save(model / "trained_on.npy", pack.image_digests)
+
+    def trained_on(digests):
+        np.save(folder / "trained_on.npy", digests)
+        write_card(folder, read_card(folder))
+
+    trained_on(pack.image_digests[val[:7]])
+    assert np.array_equal(int8.int8_data(load_model(folder))[1], val[7:])
+    assert "trained on them: 7 images" in capsys.readouterr().out
+    trained_on(pack.image_digests)
     assert "no labelled image that is new" in run(*EXPORT, ok=False)
 
 
@@ -84,7 +102,7 @@ def test_a_transformers_linear_layers_shrink_and_keep_its_answers(
     files = write_images(tmp_path / "photos", 12)
     model, out = write_model(tmp_path / "model", files, "vit_tiny"), tmp_path / "out"
     run("export", str(model), "--format", "onnx", "--out", str(out), "--images", str(files[0]))
-    images = np.stack([model_input(read_manifest(model), file) for file in files])
+    images = np.stack(list(map(load_model(out).preprocess, files)))
     small = quantize.quantized(out / "model.onnx", [images])
     before, after = (onnx_runner(one)(images).probabilities for one in (out / "model.onnx", small))
     assert 0 < np.abs(after - before).max() < 0.05

@@ -44,7 +44,7 @@ def rows_of(name):
         return list(csv.DictReader(file))
 
 
-@pytest.mark.parametrize("backbone", ["resnet18", "vit_tiny"])
+@pytest.mark.parametrize("backbone", [pytest.param("resnet18", marks=pytest.mark.slow), "vit_tiny"])
 def test_predict_and_score_on_the_original_files_agree_with_evaluate(
     tmp_path, monkeypatch, backbone
 ):
@@ -62,7 +62,9 @@ def test_predict_and_score_on_the_original_files_agree_with_evaluate(
     attributes = (Attribute("hat"), Attribute("colour", ("Blue", "Red")))
     space = LabelSpace(tuple(f"c{n}" for n in range(6)), attributes)
     write_model(Path("artifacts/model"), files, backbone, None, space)
-    run_evaluation(EvaluateParams(threshold=0.3, temperature=2.0, resamples=100), RuntimeParams())
+    run_evaluation(
+        EvaluateParams(threshold=0.3, temperature=2.0, reject=None, resamples=100), RuntimeParams()
+    )
 
     run("artifacts/release", "photos", "--out", "p.csv", "--all-classes", "--batch-size", "5")
     rows = {row["image"]: row for row in rows_of("p.csv")}
@@ -84,7 +86,7 @@ def test_predict_and_score_on_the_original_files_agree_with_evaluate(
 
 
 @pytest.mark.skipif(os.name == "nt", reason="Windows allows no such file names")
-def test_unreadable_files_are_named_and_the_rest_are_labelled(images):
+def test_unreadable_files_get_a_row_with_the_reason_and_the_rest_are_labelled(images):
     Path("photos/01-cut.jpg").write_bytes(images[0].read_bytes()[:700])
     Path("photos/phone.heic").write_text("x")
     Path("photos/.hidden.jpg").write_text("x")
@@ -93,7 +95,10 @@ def test_unreadable_files_are_named_and_the_rest_are_labelled(images):
     Path("photos/\x1b[2J.jpg").write_text("x")
     result = run("model", "./photos", "--out", "p.csv")
     assert result.exit_code == 0
-    assert [row["image"] for row in rows_of("p.csv")] == [f"./{file}" for file in images]
+    rows = rows_of("p.csv")
+    assert [row["image"] for row in rows if row["label"]] == [f"./{file}" for file in images]
+    assert len(rows) == len(images) + 4
+    assert all(bool(row["error"]) != bool(row["confidence"]) for row in rows)
     assert all(text in result.stderr for text in ("01-cut.jpg", "gone.png", "phone.heic"))
     assert "Unreadable: 4" in result.stderr and r"\x1b[2J.jpg" in result.stderr
 
@@ -113,6 +118,7 @@ def test_csv_is_safe_in_a_spreadsheet_and_json_lines_keep_the_text(images):
         *("value:hat", "confidence:hat", "decision:hat"),
         *("value:colour", "confidence:colour", "decision:colour"),
         *("value:bag", "confidence:bag", "decision:bag"),
+        "error",
     ]
     assert not any(cell.startswith(tuple("=+-@")) for row in rows for cell in row.values())
     assert [json.loads(line)["image"] for line in lines[:3]] == names
@@ -125,7 +131,7 @@ def test_csv_is_safe_in_a_spreadsheet_and_json_lines_keep_the_text(images):
         assert (line["value:hat"], line["confidence:hat"]) == hat
         assert f"colour={line['value:colour']}" in line["attributes"]
         assert line["confidence:colour"] == line[f"prob:colour={line['value:colour']}"]
-        assert (line["decision"], line["decision:bag"]) == ("accept", "accept")
+        assert (line["decision"], line["decision:bag"]) == (None, None)
 
 
 @pytest.mark.parametrize(
@@ -145,7 +151,15 @@ def test_a_mistake_is_named_and_an_earlier_output_stays(images, args, message):
     assert message in result.stderr
 
 
-def test_trains_own_folder_says_that_it_uses_default_thresholds(images):
+def test_trains_own_folder_answers_with_the_thresholds_of_its_release(images):
+    write_model(Path("artifacts/model"), images, decisions=None)
+    write_model(Path("artifacts/release"), images)
+    assert Predictor("artifacts/model").thresholds == {"hat": 0.3, "bag": 0.8}
+    write_model(Path("artifacts/model"), images[:3], decisions=None)  # trained again since
+    assert Predictor("artifacts/model").thresholds == {"hat": 0.5, "bag": 0.5}
+
+
+def test_a_model_that_was_never_evaluated_says_so(images):
     assert "default thresholds" not in run("model", "photos").stderr
     result = run(str(write_model(Path("plain"), images, decisions=None)), "photos")
     assert "default thresholds" in result.stderr
@@ -168,6 +182,7 @@ def test_a_path_bytes_and_an_array_give_one_prediction(images):
         predictor.predict("absent.jpg")
 
 
+@pytest.mark.slow
 def test_the_public_class_works_beside_a_programs_own_trainer_module(images):
     Path("trainer.py").write_text("MINE = 'mine'")
     program = """
@@ -200,6 +215,7 @@ assert predictor.predict.__builtins__["__import__"] is builtins.__import__
 """
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("threads", [{}, {"OMP_NUM_THREADS": "3"}])
 def test_a_predictor_leaves_its_hosts_settings_and_ignores_the_working_folders_code(
     images, threads

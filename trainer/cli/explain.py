@@ -1,24 +1,38 @@
-"""oarlock explain: image files to a page of heat maps."""
+"""oarlock explain: a page of heat maps and of the most similar training photos."""
 
 import sys
 from pathlib import Path
-from typing import get_args
+from typing import TYPE_CHECKING, get_args
 
 import click
+import numpy as np
 
-from ..core.console import printable
+from ..core.console import printable, track
 from ..core.errors import UserError
 from ..core.files import atomic_file
+from ..core.labels import UNKNOWN
+from ..core.params import parse_section, read_params
+from ..decisions.triage import DECISIONS
 from ..images.decode import BadImage
-from ..models.card import read_card
-from ..runtime.config import DeviceName
-from ..runtime.cuda import forbid_tf32
-from ..runtime.startup import load_paddle
-from ..serving.inputs import find_images, packed_pixels
-from ..serving.manifest import is_export
-from ..serving.trial_images import project_runtime
+from ..inference.load import load_model
+from ..inference.manifest import release_of
+from ..inference.model import packed_pixels
+from ..models.card import read_trained_on
+from ..pack.reader import Pack
+from ..reporting.explanation import Answer, Explanation, Neighbour, render_explanations
+from ..reporting.pictures import heat_picture, nearest, picture
+from ..runtime.config import DeviceName, RuntimeParams
+from ..scoring.answers import Column, answers_of, columns_of
+from ..serving.inputs import find_images, project_pack
+
+if TYPE_CHECKING:
+    from ..inference.network_model import NetworkModel
 
 MOST_PHOTOS = 200
+MOST_COLUMNS = 40  # of a photo: each costs a backward pass
+_BATCH = 32
+_NEIGHBOURS = 5
+_PHOTO_SIDE = 256
 
 
 @click.command()
@@ -29,35 +43,111 @@ MOST_PHOTOS = 200
 )
 @click.option("--device", type=click.Choice(get_args(DeviceName)), default="auto")
 def explain(model: Path, paths: tuple[str, ...], out: Path, device: DeviceName) -> None:
-    """Show where MODEL looked in each image, and the likest training photos."""
+    """Show where MODEL looked in each image, and the most similar training photos."""
     if out.suffix.lower() not in (".html", ".htm"):
         raise UserError(f"--out is {out}; give it a name that ends in .html.")
-    if is_export(model):
-        raise UserError(
-            f"{model} is an export, and heat maps need gradients. Name the model folder that it "
-            "was made from, such as artifacts/release."
-        )
-    card, names, photos = read_card(model), find_images(paths).images, {}
+    names = find_images(paths).images
     if len(names) > MOST_PHOTOS:
         raise UserError(
             f"That is {len(names):,} images, and a page holds {MOST_PHOTOS}. Name fewer."
         )
+    loaded = load_model(release_of(model), device, exports=False, fast_layers=False)
+    photos, notes = {}, []
     for name in names:
         try:
-            photos[name] = packed_pixels(card.pack, name)
+            photos[name] = packed_pixels(loaded.config.pack, name)
         except BadImage as error:
-            print(printable(f"Skipped {name}: {error.reason}."), file=sys.stderr)
+            notes.append(f"Skipped {name}: {error.reason}.")
     if not photos:
-        raise UserError("None of the images could be read.")
-    load_paddle()
-    from ..runtime.device import choose_device, using
-    from ..serving.explain import explain_photos
+        raise UserError("\n".join(["None of the images could be read.", *notes]))
+    from ..runtime.device import using
 
-    forbid_tf32()
-    with using(choose_device(device, "--device")):
-        page = explain_photos(model, photos, project_runtime())
+    pixels = list(photos.values())
+    with using(loaded.device):
+        answers = [_answers(loaded, one, notes) for one in track(pixels, "Explaining", len(pixels))]
+        # Last, as it switches the network to its fast layers, which need not give gradients.
+        neighbours = _neighbours(loaded, pixels)
+    if not any(neighbours):
+        notes.append("For similar training photos, run this in the project that trained the model.")
+    pictures = (picture(one, _PHOTO_SIDE) for one in pixels)
+    explained = list(map(Explanation, photos, pictures, answers, neighbours))
+    notes = list(dict.fromkeys(notes))
+    page = render_explanations(str(model), explained, notes)
     with atomic_file(out) as draft:
-        draft.write_bytes(page.html.encode(errors="backslashreplace"))  # a name may not be UTF-8
-    for note in page.notes:
+        draft.write_bytes(page.encode(errors="backslashreplace"))  # a name may not be UTF-8
+    for note in notes:
         print(printable(note), file=sys.stderr)
     print(printable(f"Wrote {out}. Photos explained: {len(photos):,}."))
+
+
+def _answers(model: "NetworkModel", photo: np.ndarray, notes: list[str]) -> list[Answer]:
+    """Each with its heat map. It adds to `notes` what the page will lack."""
+    from ..inference.heat import heat_maps
+
+    space, decisions = model.manifest.space, model.manifest.decisions
+    outputs = model.outputs(model.config.preprocessing(photo)[None])
+    found = answers_of(
+        space, decisions.finished(space, outputs.probabilities), decisions.thresholds
+    )
+    [values], [confidences] = found.values, found.confidences
+    [decided], columns = decisions.triage(found, outputs.distances), columns_of(space)
+
+    def confidence_of_no(column: Column) -> float:
+        i = column.span.column
+        is_binary = column.attribute and column.span.stop - column.span.start == 1
+        return float(confidences[i]) if is_binary and not values[i] else 0
+
+    if len(columns) > MOST_COLUMNS:
+        notes.append(
+            f"Each photo shows {MOST_COLUMNS} of the {len(columns):,} columns. The most confident "
+            "answers of no are left out first."
+        )
+    kept = sorted(columns, key=confidence_of_no)[:MOST_COLUMNS]
+    shown = sorted(kept, key=lambda column: column.span.column)
+    asked = [(column.span, int(values[column.span.column])) for column in shown]
+    maps = heat_maps(model.config, model.network, [photo] * len(asked), asked)
+    if isinstance(maps, str):
+        notes.append(maps)
+    return [
+        Answer(
+            column.title,
+            column.values[value],
+            100 * float(confidences[span.column]),
+            DECISIONS[decided[span.column]],
+            None if isinstance(maps, str) else heat_picture(maps[number]),
+        )
+        for number, (column, (span, value)) in enumerate(zip(shown, asked, strict=True))
+    ]
+
+
+def _neighbours(model: "NetworkModel", photos: list[np.ndarray]) -> list[list[Neighbour]]:
+    """For each photo. Outside the model's project there are none."""
+    pack = project_pack(model.folder)
+    if pack is None or not len(trained := _trained_on(model, pack)):
+        return [[] for _ in photos]
+    runtime = RuntimeParams(cache_gb=0)  # or runs/ would appear wherever the command is run
+    if Path("params.yaml").is_file():
+        runtime = parse_section(read_params(), "runtime", RuntimeParams)
+    workers = runtime.loader_threads(model.device != "cpu")
+    # The cache is keyed by the weights, so a fine-tuned model pays for this once too.
+    cached = model.over(pack, _BATCH, workers, cache_gb=runtime.cache_gb).cached_features("train")
+    asked = np.vstack([model.features(model.config.preprocessing(one)[None]) for one in photos])
+    positions, cosines = nearest(asked, model.network.last_features(cached)[trained], _NEIGHBOURS)
+    return [
+        [_neighbour(pack, *pair) for pair in zip(rows, own, strict=True)]
+        for rows, own in zip(pack.rows("train")[trained[positions]], cosines, strict=True)
+    ]
+
+
+def _trained_on(model: "NetworkModel", pack: Pack) -> np.ndarray:
+    """The positions in train of the photos that this model has learnt from."""
+    rows, recorded = pack.rows("train"), read_trained_on(model.folder)
+    if recorded is None:  # an older model, which only its labels tie to a project
+        return np.arange(len(rows) if pack.space == model.config.space else 0)
+    return np.flatnonzero(np.isin(pack.image_digests[rows], recorded))
+
+
+def _neighbour(pack: Pack, row: int, similarity: float) -> Neighbour:
+    codes = {column: pack.labels[row, column.span.column] for column in columns_of(pack.space)}
+    labels = {c.title: c.values[code] for c, code in codes.items() if code != UNKNOWN}
+    return Neighbour(pack.names[row], picture(pack.image(row)), float(similarity), labels)

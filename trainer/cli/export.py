@@ -1,16 +1,13 @@
 """oarlock export: a model folder to Paddle inference or ONNX files."""
 
-import sys
 from pathlib import Path
 
 import click
 
 from ..core.console import printable
 from ..core.errors import UserError
+from ..inference.manifest import release_of
 from ..runtime.startup import load_paddle
-from ..serving.manifest import is_export, read_manifest
-from ..serving.trial_images import trial_photos
-from .predict import note_default_decisions
 
 
 @click.command()
@@ -51,19 +48,9 @@ def export(
         raise click.UsageError("Missing option '--format'. Choose from: paddle, onnx.")
     if force and not int8:
         raise UserError("--force only keeps an int8 model that is clearly worse. Leave it out.")
-    if is_export(model):
-        raise UserError(f"{model} is an export. Name a model folder, such as artifacts/release.")
-    note_default_decisions(model)
-    if postprocess := read_manifest(model).decisions.postprocess:
-        print(
-            f"The post-process {postprocess.name} is Python, and stays outside the graph. "
-            "Oarlock's predict applies it; another caller must apply it to the output.",
-            file=sys.stderr,
-        )
-    photos = trial_photos(model, images)
+    folder = release_of(model)
     load_paddle()
-    from ..serving.export import ExportOptions, export_model
+    from ..serving.export import export_model
 
-    options = ExportOptions(kind, any_size, int8, force)
-    export_model(model, out, options, photos, lambda line: print(printable(line), flush=True))
-    print(f"Wrote {out}.")
+    export_model(folder, out, kind, images, any_size=any_size, int8=int8, force=force)
+    print(printable(f"Wrote {out}."))

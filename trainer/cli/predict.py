@@ -4,6 +4,7 @@ import io
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import chain
 from pathlib import Path
 from typing import TextIO, get_args
 
@@ -12,10 +13,9 @@ import click
 from ..core.console import printable, track
 from ..core.errors import UserError, listed
 from ..core.files import atomic_file
-from ..models.card import read_card
 from ..runtime.config import DeviceName
 from ..serving.inputs import find_images
-from ..serving.manifest import is_export, read_manifest
+from ..serving.prediction import Prediction
 from ..serving.prediction_table import row_writer
 from ..serving.predictor import OneImagePredictor, Predictor
 
@@ -43,37 +43,26 @@ def predict(
     suffix = out.suffix.lower() if out else ".csv"
     if suffix not in (".csv", ".jsonl"):
         raise UserError(f"--out is {out}; give it a name that ends in .csv or .jsonl.")
-    manifest, found = read_manifest(model), find_images(paths)
-    note_default_decisions(model)
-    for line in found.closed:
-        _say(f"Skipped {line}")
+    found = find_images(paths)
     if found.others:
         _say(f"Not named as images, and left out: {listed(found.others, 3)}.")
     kind = OneImagePredictor if len(found.images) == 1 else Predictor
     predictor = kind(model, device=device, batch_size=batch_size)
-    predictions, done = predictor.predict_many(found.images), 0
+    closed = [Prediction(image=error.filename, error=error.strerror) for error in found.closed]
+    rows = chain(closed, predictor.predict_many(found.images))
+    count, unreadable = len(closed) + len(found.images), 0
     with _opened(out) as file:
-        write = row_writer(file, suffix, manifest.space, all_classes)
-        for one in track(predictions, "Predicting", len(found.images)) if out else predictions:
+        write = row_writer(file, suffix, predictor._manifest.space, all_classes)
+        for one in track(rows, "Predicting", count) if out else rows:
+            write(one)
             if one.error:
-                _say(f"Skipped {one.image}: {one.error}.")
-            else:
-                write(one)
-                done += 1
-        if not done:
+                _say(f"Could not read {one.image}: {one.error}.")
+                unreadable += 1
+        if unreadable == count:
             raise UserError("None of the images could be read.")
-    skipped = len(found.images) - done
-    if out or skipped:
-        unreadable = f" Unreadable: {skipped:,}." if skipped else ""
-        _say(f"Images labelled: {done:,}{f', in {out}' if out else ''}.{unreadable}")
-
-
-def note_default_decisions(folder: Path) -> None:
-    if not is_export(folder) and read_card(folder).decisions is None:
-        _say(
-            f"{folder} comes straight from train, so it uses default thresholds (0.5) and no "
-            "temperature. artifacts/release has the ones that evaluate used."
-        )
+    if out or unreadable:
+        rest = f" Unreadable: {unreadable:,}." if unreadable else ""
+        _say(f"Images labelled: {count - unreadable:,}{f', in {out}' if out else ''}.{rest}")
 
 
 def _say(line: str) -> None:

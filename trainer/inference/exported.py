@@ -4,7 +4,7 @@ import os
 import sys
 import tempfile
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib.util import find_spec
 from pathlib import Path
@@ -13,28 +13,19 @@ from typing import Any
 import numpy as np
 
 from ..core.errors import UserError
-from ..core.threads import core_count
+from ..core.threads import compute_threads
 from ..runtime.startup import load_paddle_as_guest
-from .manifest import EXPORT_FILE, INPUT, ONNX_FILE, Manifest, read_manifest
-from .model import Model, Outputs
-
-Runner = Callable[[np.ndarray], Outputs]  # takes uint8 RGB [images, height, width, 3]
+from .manifest import EXPORT_FILE, INPUT, ONNX_FILE, Manifest, read_export
+from .model import Model, Outputs, Runner
 
 
 class ExportedModel(Model):
     def __init__(self, folder: Path) -> None:
-        self.folder, self._manifest = folder, read_manifest(folder)
-        if self._manifest.format == "onnx":
-            self._run = onnx_runner(folder / ONNX_FILE, self._manifest.input_shape)
+        self.folder, self.manifest = folder, read_export(folder)
+        if self.manifest.format == "onnx":
+            self.run = onnx_runner(folder / ONNX_FILE, self.manifest.input_shape)
         else:
-            self._run = _paddle_runner(folder, self._manifest)
-
-    @property
-    def manifest(self) -> Manifest:
-        return self._manifest
-
-    def _forward(self, images: np.ndarray) -> Outputs:
-        return self._run(images)
+            self.run = _paddle_runner(folder, self.manifest)
 
 
 def _paddle_runner(folder: Path, manifest: Manifest) -> Runner:
@@ -47,7 +38,7 @@ def _paddle_runner(folder: Path, manifest: Manifest) -> Runner:
         config.disable_gpu()
         config.disable_glog_info()
         config.disable_mkldnn()  # with it, a ViT's logits are wrong in the first decimal
-        config.set_cpu_math_library_num_threads(_threads())
+        config.set_cpu_math_library_num_threads(compute_threads())
         predictor = paddle.inference.create_predictor(config)
 
     def run(images: np.ndarray) -> Outputs:
@@ -75,7 +66,7 @@ def onnx_runner(model: Path | bytes, shape: list[int | None] | None = None) -> R
 def onnx_session(model: Path | bytes, options: Any = None) -> Any:
     runtime = load_onnxruntime()
     options = options or runtime.SessionOptions()
-    options.intra_op_num_threads = _threads()  # its own count ignores a container's limits
+    options.intra_op_num_threads = compute_threads()  # its own count ignores a container's limits
     try:
         return runtime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
     except Exception as error:  # its kinds of error share no other base
@@ -94,11 +85,6 @@ def load_onnxruntime() -> Any:
     import onnxruntime
 
     return onnxruntime
-
-
-def _threads() -> int:
-    asked = os.environ.get("OMP_NUM_THREADS", "")
-    return (int(asked) if asked.isdigit() else 0) or core_count()
 
 
 @contextmanager

@@ -4,11 +4,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Literal, overload
 
 from ..core.errors import UserError
+from ..models.card import read_card
 from ..runtime.config import DeviceName
 from ..runtime.cuda import forbid_tf32
 from ..runtime.startup import load_paddle_as_guest
 from .exported import ExportedModel
-from .manifest import is_export, read_model_config
+from .manifest import is_export
 from .model import Model
 
 if TYPE_CHECKING:
@@ -39,7 +40,7 @@ def load_model(
                 hint="Name the model folder that it was made from, such as artifacts/release.",
             )
         return ExportedModel(path)
-    read_model_config(path)  # so that a wrong path is refused before Paddle loads
+    read_card(path)  # so that a wrong path is refused before Paddle loads
     load_paddle_as_guest()
     import paddle
 

@@ -1,9 +1,10 @@
 """export.json, and what a model folder and an export have in common. No Paddle.
 
-Version 2 adds `input.any_size`, `input.steps`, `output` and `int8`, and may have version 2 of
-`decisions`.
+Version 2 adds `input.any_size`, `input.steps`, `output` and `int8`. Version 3 adds export.sha256.
 """
 
+import filecmp
+import sys
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,15 +12,18 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, PositiveInt
 
+from ..core.console import printable
 from ..core.errors import UserError
 from ..core.files import read_versioned
 from ..core.labels import LabelSpace
+from ..core.paths import RELEASE
 from ..decisions.rules import Decisions
 from ..decisions.stored import damaged, validated
-from ..models.card import CARD_FILE, Card, read_card
+from ..models.card import CARD_FILE, WEIGHTS_FILE, Card, read_card
+from ..models.checksums import verify_checksums
 from ..models.preprocessing import Preprocessing
 
-VERSION = 2
+VERSION = 3
 EXPORT_FILE = "export.json"
 INPUT, PROBABILITIES, DISTANCE = "images", "probabilities", "distance"
 ONNX_FILE = "model.onnx"
@@ -68,7 +72,7 @@ class Manifest:
 class _Keys(BaseModel):
     """Part of export.json. It may have other keys: those for callers, and a user's own."""
 
-    model_config = ConfigDict(strict=True, allow_inf_nan=False, defer_build=True)
+    model_config = ConfigDict(extra="allow", allow_inf_nan=False, defer_build=True)
 
 
 class _View(_Keys):
@@ -94,23 +98,13 @@ class _Input(_Keys):
     any_size: bool = False
 
 
-class _Attribute(_Keys):
-    name: str
-    values: list[str]
-
-
-class _Labels(_Keys):
-    classes: list[str]
-    attributes: list[_Attribute]
-
-
 class _Export(_Keys):
     format: Literal["onnx", "paddle"]
     files: list[str]
     int8: bool = False
     input: _Input
     outputs: list[str]
-    labels: _Labels
+    labels: LabelSpace
     decisions: Any
 
 
@@ -119,34 +113,38 @@ def is_export(folder: Path) -> bool:
     return (folder / EXPORT_FILE).is_file() and not (folder / CARD_FILE).is_file()
 
 
-def read_manifest(folder: Path) -> Manifest:
-    """Of a model folder or an export."""
-    return _read_export(folder) if is_export(folder) else Manifest.of(read_model_config(folder))
-
-
-def read_model_config(folder: Path) -> Card:
+def release_of(folder: Path) -> Path:
+    """For train's own folder, the release beside it, which adds the thresholds that were scored."""
     if is_export(folder.parent) and folder.is_file():
         raise UserError(f"{folder} is one file of an export. Name its folder, {folder.parent}.")
-    return read_card(folder)
+    if is_export(folder) or read_card(folder).decisions is not None:
+        return folder
+    release = folder.parent / RELEASE.name
+    weights = folder / WEIGHTS_FILE, release / WEIGHTS_FILE
+    if release != folder and all(map(Path.is_file, weights)) and filecmp.cmp(*weights, False):
+        return release
+    note = f"{folder} has not been evaluated, so it uses default thresholds and no temperature."
+    print(printable(note), file=sys.stderr)
+    return folder
 
 
-def _read_export(folder: Path) -> Manifest:
+def read_export(folder: Path) -> Manifest:
+    """It checks every file of the export."""
     file = folder / EXPORT_FILE
     about = read_versioned(file, "model export", VERSION)
+    verify_checksums(file, required=int(about["format_version"]) >= 3)
     stored = validated(_Export, about, str(file))
-    space = LabelSpace.from_json(about["labels"])
+    view = stored.input.view
     manifest = Manifest(
-        space,
-        Preprocessing(**dict(stored.input.view)),
-        about["input"]["pack"],
-        Decisions.from_json(space, stored.decisions, str(file)),
+        stored.labels,
+        Preprocessing(view.height, view.width, view.center_crop, letterbox=view.letterbox),
+        stored.input.pack.model_dump(exclude_unset=True),
+        Decisions.from_json(stored.labels, stored.decisions, str(file)),
         stored.format,
         tuple(stored.files),
         stored.input.any_size,
         stored.int8,
     )
-    if not stored.files:
-        raise UserError(f"The export {folder} was cut short. Run `oarlock export` again.")
     if sorted(stored.files) not in _FILES[stored.format]:
         raise damaged(str(file), "files", f"they are not those of the format {stored.format}")
     # Other callers go by these two, and Oarlock by the keys that they repeat.

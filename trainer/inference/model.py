@@ -2,7 +2,7 @@
 
 import io
 import os
-from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -40,17 +40,15 @@ class Outputs:
         )
 
 
-class Model(ABC):
+Runner = Callable[[np.ndarray], Outputs]  # takes uint8 RGB [images, height, width, 3]
+
+
+class Model:
     """What `load_model` gives. `images` are a stack of what `preprocess` gives."""
 
     folder: Path
-
-    @property
-    @abstractmethod
-    def manifest(self) -> Manifest: ...
-
-    @abstractmethod
-    def _forward(self, images: np.ndarray) -> Outputs: ...
+    manifest: Manifest
+    run: Runner  # `outputs`, unchecked
 
     def preprocess(self, source: Source) -> np.ndarray:
         """uint8 RGB [height, width, 3], by the very steps of prepare and evaluate."""
@@ -59,7 +57,7 @@ class Model(ABC):
         return pixels if self.manifest.any_size else self.manifest.preprocessing(pixels)
 
     def outputs(self, images: np.ndarray) -> Outputs:
-        outputs = self._forward(images)
+        outputs = self.run(images)
         if not outputs.fit(self.manifest):
             raise UserError(
                 f"The model {self.folder} gives outputs that are not numbers, or do not fit its "
@@ -76,25 +74,17 @@ class Model(ABC):
 def packed_pixels(settings: Settings, source: Source) -> np.ndarray:
     """uint8 RGB, as a pack with these settings would hold the image."""
     if isinstance(source, np.ndarray):
-        _check_array(source)
+        if source.dtype != np.uint8 or source.shape[2:] != (3,) or not source.size:
+            raise UserError(
+                f"An array must be uint8 RGB of [height, width, 3]; this one is {source.dtype} "
+                f"of {list(source.shape)}."
+            )
         if is_kept_whole(source.shape[0], source.shape[1], settings):
             return as_packed(np.ascontiguousarray(source), settings)
-        source = _as_file(source)
+        file = io.BytesIO()
+        Image.fromarray(source).save(file, "BMP")
+        source = file.getvalue()
     if not isinstance(source, str | os.PathLike | bytes):
         raise TypeError(f"An image is a path, bytes or an array, not {type(source).__name__}.")
     pixels = read_photo(source if isinstance(source, bytes) else Path(source), settings)[0]
     return as_packed(pixels, settings)
-
-
-def _check_array(pixels: np.ndarray) -> None:
-    if pixels.dtype != np.uint8 or pixels.ndim != 3 or pixels.shape[2] != 3 or not pixels.size:
-        raise UserError(
-            f"An array must be uint8 RGB of [height, width, 3]; this one is {pixels.dtype} "
-            f"of {list(pixels.shape)}."
-        )
-
-
-def _as_file(pixels: np.ndarray) -> bytes:
-    file = io.BytesIO()
-    Image.fromarray(pixels).save(file, "BMP")
-    return file.getvalue()

@@ -1,6 +1,5 @@
 """A model folder's network, ready for images or for a pack."""
 
-from collections.abc import Iterable
 from functools import cached_property
 from pathlib import Path
 
@@ -31,12 +30,12 @@ class NetworkModel(Model):
         self, config: Card, network: Network, folder: Path = Path(), fast_layers: bool = True
     ) -> None:
         self.config, self.network, self.folder = config, network, folder
-        self._device = paddle.get_device()
+        self.device = paddle.get_device()
         if fast_layers:
             speed_up(network, fixed=True)
 
     @cached_property
-    def manifest(self) -> Manifest:
+    def manifest(self) -> Manifest:  # type: ignore[override]
         """Read on first use: a teacher's post-process need not be in the student's project."""
         return Manifest.of(self.config)
 
@@ -49,11 +48,11 @@ class NetworkModel(Model):
 
     def logits(self, images: np.ndarray) -> np.ndarray:
         """[images, outputs], before the temperature."""
-        return self._infer(self.network, [images])
+        return self._infer(self.network, images)
 
     def features(self, images: np.ndarray) -> np.ndarray:
         """[images, features]: the backbone's own output, whatever the head reads."""
-        return self.network.last_features(self._infer(self.network.features, [images]))
+        return self.network.last_features(self._infer(self.network.features, images))
 
     def over(
         self,
@@ -70,14 +69,14 @@ class NetworkModel(Model):
         options = (amp, cache_gb, keeps_features, group or ProcessGroup())
         return PackModel(self.config, self.network, pack, batch_size, workers, *options)
 
-    def _forward(self, images: np.ndarray) -> Outputs:
+    def run(self, images: np.ndarray) -> Outputs:
         space, training = self.config.space, self.training_features
         forward = logits_and_features(self.network) if training else self.network
-        logits, features = np.split(self._infer(forward, [images]), [space.width], axis=1)
+        logits, features = np.split(self._infer(forward, images), [space.width], axis=1)
         with np.errstate(invalid="ignore"):  # `outputs` explains those that are not numbers
             probabilities = to_probabilities(space, self.manifest.decisions.scaled(space, logits))
             return Outputs(probabilities, training.distances(features) if training else None)
 
-    def _infer(self, forward: Forward, batches: Iterable[np.ndarray]) -> np.ndarray:
-        with using(self._device):
-            return np.concatenate(list(infer(forward, batches)))
+    def _infer(self, forward: Forward, images: np.ndarray) -> np.ndarray:
+        with using(self.device):
+            return next(infer(forward, [images]))

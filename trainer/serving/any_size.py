@@ -1,62 +1,79 @@
-"""The resizing of `steps`, as ONNX nodes whose weights follow from the input's shape.
+"""The resizing of `input_steps`, as ONNX nodes whose weights follow from the input's shape.
 
 They round where Pillow and OpenCV round, since a grey level in every other pixel is enough to
 change a close answer. Sizes are float64 scalars, so that a half rounds as it does in Python.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
+import onnx
 from onnx import ModelProto, TensorProto, helper
+from PIL import Image
 
+from ..core.errors import UserError
+from ..inference.exported import onnx_session
+from ..inference.manifest import INPUT, Manifest
+from ..inference.model import Source, packed_pixels
 from ..models.preprocessing import LETTERBOX_GREY, Preprocessing
-from .manifest import INPUT
-from .onnx_values import Nodes, Value
-from .steps import LONGEST_SIDE, REDUCING_GAP
+from .export_json import LONGEST_SIDE, REDUCING_GAP
+from .onnx_values import Value
 
-RESIZED = "resized"
 _ROWS, _COLUMNS = 2, 3  # axes, with the channels first
 _ONE = 2048  # in the fixed-point weights of OpenCV's bilinear
+# On average. Single pixels at a sharp edge may differ more: Pillow 13 takes its two passes in the
+# other order for a photo over twice as tall as wide.
+_GREY_LEVELS = 0.5
+_LARGE = 7  # times the pack's short side: from six, Pillow averages blocks first
+
+
+def add_resizer(file: Path, manifest: Manifest, photos: Sequence[Source]) -> None:
+    """Put the resizing in front of the model in `file`, if it gives these photos' own pixels."""
+    model, view = onnx.load(file), manifest.preprocessing
+    raw = {**manifest.pack, "format": "raw"}
+    front = resizer(raw, view, model.opset_import[0].version)
+    session = onnx_session(front.SerializeToString())
+    trials = [packed_pixels({**raw, "size": LONGEST_SIDE}, photo) for photo in photos]
+    side = min(_LARGE * manifest.pack["size"], 2000)  # the photos may all be small
+    large = Image.fromarray(trials[0]).resize((side * 4 // 3, side), Image.Resampling.NEAREST)
+    for pixels in (np.array(large), *trials):
+        [[resized]] = session.run(None, {INPUT: pixels[None]})
+        levels = np.abs(resized.astype(int) - view(packed_pixels(raw, pixels))).mean()
+        if levels > _GREY_LEVELS:
+            raise UserError(
+                f"The graph resizes a photo of {pixels.shape[1]} by {pixels.shape[0]} pixels "
+                f"{levels:.1f} grey levels away from Oarlock. Nothing was written.",
+                hint="Export without --any-size.",
+            )
+    for node in model.graph.node:
+        node.input[:] = [front.graph.output[0].name if n == INPUT else n for n in node.input]
+    for node in reversed(front.graph.node):
+        model.graph.node.insert(0, node)
+    model.graph.input[0].CopyFrom(front.graph.input[0])
+    onnx.save(model, file)
 
 
 def resizer(pack: Mapping[str, Any], view: Preprocessing, opset: int) -> ModelProto:
     """A model from uint8 RGB [images, any height, any width, 3] to the network's input."""
-    nodes = Nodes("resize")
-    pixels = _shrunk(Value(nodes, INPUT, np.uint8), pack["size"])
+    pixels = _shrunk(Value([], INPUT, np.uint8), pack["size"])
     if view.center_crop is not None:
         pixels = _cropped(pixels, view, view.center_crop)
     result = _fitted(pixels, view).op("Transpose", perm=[0, 2, 3, 1]).astype(np.uint8)
-    graph = helper.make_graph(
-        [*nodes.written, helper.make_node("Identity", [result.name], [RESIZED])],
-        "resize",
-        [helper.make_tensor_value_info(INPUT, TensorProto.UINT8, ["batch", "height", "width", 3])],
-        [
-            helper.make_tensor_value_info(
-                RESIZED, TensorProto.UINT8, ["batch", view.height, view.width, 3]
-            )
-        ],
+    given, made = (
+        helper.make_tensor_value_info(name, TensorProto.UINT8, ["batch", *size, 3])
+        for name, size in ((INPUT, ("height", "width")), (result.name, (view.height, view.width)))
     )
+    graph = helper.make_graph(result.nodes, "resize", [given], [made])
     return helper.make_model_gen_version(graph, opset_imports=[helper.make_opsetid("", opset)])
-
-
-def with_resizer(model: ModelProto, front: ModelProto) -> ModelProto:
-    joined = ModelProto()
-    joined.CopyFrom(model)
-    for node in joined.graph.node:
-        node.input[:] = [RESIZED if name == INPUT else name for name in node.input]
-    nodes = [*front.graph.node, *joined.graph.node]
-    del joined.graph.node[:], joined.graph.input[:]
-    joined.graph.node.extend(nodes)
-    joined.graph.input.extend(front.graph.input)
-    return joined
 
 
 def _shrunk(images: Value, short_side: int) -> Value:
     """float32 [images, 3, rows, columns], by Pillow's bicubic."""
     height, width = images.side(1), images.side(2)
-    scale = (short_side / height.at_most(width)).at_most(1)
-    scale = scale.at_most(LONGEST_SIDE / height.at_least(width))
+    scale = (height.like(short_side) / height.at_most(width)).at_most(1)
+    scale = scale.at_most(height.like(LONGEST_SIDE) / height.at_least(width))
     rows, columns = ((side * scale).round().at_least(1) for side in (height, width))
     down, across = (
         (side / target / REDUCING_GAP).floor().at_least(1)
@@ -70,7 +87,7 @@ def _shrunk(images: Value, short_side: int) -> Value:
 
 def _block_means(images: Value, down: Value, across: Value) -> Value:
     """Channels first. This is all that touches every pixel of a large photo."""
-    integers = images.nodes.integers
+    integers = images.integers
     height, width = images.side(1), images.side(2)
     rows, columns = (height / down).op("Ceil"), (width / across).op("Ceil")
     padding = integers(0, 0, 0, 0, 0, rows * down - height, columns * across - width, 0)
@@ -89,19 +106,19 @@ def _bicubic(length: Value, extent: Value, target: Value) -> Value:
     centres = ((target.positions() + 0.5) * step).with_axes(1)
     x = ((length.positions() + 0.5 - centres) / step.at_least(1)).astype(np.float32).op("Abs")
     near, far = (x * 1.5 - 2.5) * x * x + 1, (((x - 5) * x + 8) * x - 4) * -0.5
-    weights = far.where(x > 1, near)
-    weights = weights.like(0).where(x > 2, weights)
-    return weights / weights.op("ReduceSum", x.nodes.integers(1))
+    weights = (x > 1).where(far, near)
+    weights = (x > 2).where(weights.like(0), weights)
+    return weights / weights.op("ReduceSum", x.integers(1))
 
 
 def _grey_levels(pixels: Value) -> Value:
     return (pixels + 0.5).floor().op("Clip", 0, 255)
 
 
-def _cropped(pixels: Value, view: Preprocessing, share: float) -> Value:
-    integers = pixels.nodes.integers
+def _cropped(pixels: Value, view: Preprocessing, fraction: float) -> Value:
+    integers = pixels.integers
     height, width = pixels.side(_ROWS), pixels.side(_COLUMNS)
-    scale = (height / view.height).at_most(width / view.width) * share
+    scale = (height / view.height).at_most(width / view.width) * fraction
     rows, columns = ((scale * side).round().at_least(1) for side in (view.height, view.width))
     top, left = ((height - rows) / 2).floor(), ((width - columns) / 2).floor()
     ends = integers(top + rows, left + columns)
@@ -110,13 +127,14 @@ def _cropped(pixels: Value, view: Preprocessing, share: float) -> Value:
 
 def _fitted(pixels: Value, view: Preprocessing) -> Value:
     height, width = pixels.side(_ROWS), pixels.side(_COLUMNS)
+    tall, wide = height.like(view.height), height.like(view.width)
     if not view.letterbox:
-        return _resized(pixels, height.like(view.height), height.like(view.width))
-    rows = (height * view.width / width + 0.5).floor().at_most(view.height).at_least(1)
-    columns = (width * view.height / height + 0.5).floor().at_most(view.width).at_least(1)
-    top, left = ((view.height - rows) / 2).floor(), ((view.width - columns) / 2).floor()
-    bottom, right = view.height - rows - top, view.width - columns - left
-    padding = pixels.nodes.integers(0, 0, top, left, 0, 0, bottom, right)
+        return _resized(pixels, tall, wide)
+    rows = (height * wide / width + 0.5).floor().at_most(tall).at_least(1)
+    columns = (width * tall / height + 0.5).floor().at_most(wide).at_least(1)
+    top, left = ((tall - rows) / 2).floor(), ((wide - columns) / 2).floor()
+    bottom, right = tall - rows - top, wide - columns - left
+    padding = pixels.integers(0, 0, top, left, 0, 0, bottom, right)
     return _resized(pixels, rows, columns).op("Pad", padding, LETTERBOX_GREY)
 
 
@@ -132,28 +150,28 @@ def _resized(pixels: Value, rows: Value, columns: Value) -> Value:
     left, right = _neighbours(pixels, _COLUMNS, columns, by_area)
     upper, lower = _neighbours(((left + right) / 16).floor(), _ROWS, rows, by_area)
     bilinear = (((upper / 65536).floor() + (lower / 65536).floor() + 2) / 4).floor()
-    return bilinear.where(is_bilinear, area).op("Clip", 0, 255)
+    return is_bilinear.where(bilinear, area).op("Clip", 0, 255)
 
 
 def _overlaps(length: Value, target: Value) -> Value:
     """[target, length]: how much of each old pixel lies in each new one."""
     step, old = length / target, length.positions()
     starts = (target.positions() * step).with_axes(1)
-    shared = (starts + step).at_most(old + 1) - starts.at_least(old)
-    return shared.astype(np.float32).where(shared > 1e-3, 0)
+    overlap = (starts + step).at_most(old + 1) - starts.at_least(old)
+    return (overlap > 1e-3).where(overlap.astype(np.float32), 0)
 
 
 def _neighbours(pixels: Value, axis: int, target: Value, by_area: Value) -> list[Value]:
     """The two old pixels around each new one along `axis`, each times its weight out of _ONE."""
     length, new = pixels.side(axis), target.positions()
     gain = target / length
-    step = 1 / gain
+    step = gain.like(1) / gain
     place = ((new + 0.5) * step - 0.5).astype(np.float32).astype(np.float64)
-    first = (new * step).where(by_area, place).floor()
+    first = by_area.where(new * step, place).floor()
     rest = (new + 1 - (first + 1) * gain).astype(np.float32).at_least(0)
-    share = (rest - rest.floor()).where(by_area, (place - first).astype(np.float32))
+    fraction = by_area.where(rest - rest.floor(), (place - first).astype(np.float32))
     parts = []
-    for offset, weight in enumerate((1 - share, share)):
+    for offset, weight in enumerate((fraction.like(1) - fraction, fraction)):
         index = (first + offset).at_least(0).at_most(length - 1).astype(np.int64)
         weight = (weight * _ONE).round()
         taken = pixels.op("Gather", index, axis=axis)

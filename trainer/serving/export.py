@@ -1,64 +1,75 @@
 """Writing a deployable model. It is made and checked in a draft, so a refusal writes nothing."""
 
-import shutil
-import tempfile
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
+
+from ..core.console import printable
 from ..core.errors import UserError, listed
-from ..core.files import atomic_file, read_versioned
-from ..decisions.reject import TrainingFeatures
-from ..models.store import load_network
+from ..core.files import atomic_folder, read_versioned, scratch_folder
+from ..inference.load import load_model
+from ..inference.manifest import EXPORT_FILE, GRAPH_FILES, ONNX_FILE, VERSION
+from ..inference.model import Outputs, Runner
 from ..runtime.device import using
 from . import graph
-from .export_checks import check_against_model, check_any_size
-from .manifest import (
-    EXPORT_FILE,
-    GRAPH_FILES,
-    ONNX_FILE,
-    VERSION,
-    Manifest,
-    read_manifest,
-    write_manifest,
-)
-from .trial_images import Photos
+from .export_json import write_manifest
+from .inputs import trial_photos
 
-Say = Callable[[str], None]
-
-
-@dataclass(frozen=True)
-class ExportOptions:
-    format: str  # onnx or paddle
-    any_size: bool = False
-    int8: bool = False
-    force: bool = False  # keep an int8 model that is clearly worse
+TOLERANCE = 1e-4  # of a probability
+_DISTANCE_TOLERANCE = 1e-3  # relative
 
 
 @using("cpu")
-def export_model(model: Path, out: Path, options: ExportOptions, photos: Photos, say: Say) -> None:
+def export_model(
+    folder: Path,
+    out: Path,
+    kind: str,
+    images: Sequence[str],
+    *,
+    any_size: bool,
+    int8: bool,
+    force: bool,
+) -> None:
+    """`kind` is onnx or paddle, and `images` are the paths to check the export on, if any."""
     _check_free(out)
-    manifest = replace(read_manifest(model), format=options.format)
-    if options.format == "onnx":
-        graph.require_onnx()
-    if options.int8:
+    if kind == "onnx":
+        graph.require_onnx(int8)
+    model = load_model(folder, exports=False, fast_layers=False)
+    if postprocess := model.manifest.decisions.postprocess:
+        raise UserError(
+            f"{postprocess.name} is Python, so a graph would answer without it.",
+            key="evaluate.postprocess",
+            hint=f"Ship {folder} with plugins/, or set it to null and run `dvc repro`.",
+        )
+    if int8:
         from .int8 import int8_data, to_int8
 
-        data = int8_data(model, manifest, say)
-    with tempfile.TemporaryDirectory() as scratch:
-        draft = Path(scratch)
-        manifest = _write_float(model, manifest, draft)
-        difference = check_against_model(model, draft, photos.sources)
-        say(
-            f"Checked on {len(photos.sources)} of the images in {photos.place}: "
-            f"{'before int8, ' if options.int8 else ''}probabilities are within {difference:.1e} "
+        pack, val = int8_data(model)
+    place, photos = trial_photos(folder, images)
+    pixels = np.stack([model.preprocess(photo) for photo in photos])
+    wanted = _tried(model.outputs, pixels)
+    with _replacing(out) as draft:
+        write = graph.write_onnx if kind == "onnx" else graph.write_paddle
+        write(graph.Deployed(model), draft)
+        files = tuple(sorted(file.name for file in draft.iterdir()))
+        manifest = replace(model.manifest, format=kind, files=files)
+        write_manifest(draft, manifest)
+        difference = _require_same(wanted, _tried(load_model(draft).run, pixels))
+        print(
+            f"Checked on {len(photos)} of the images in {printable(place)}: "
+            f"{'before int8, ' if int8 else ''}probabilities are within {difference:.1e} "
             "of the trained model's."
         )
-        if options.int8:
-            manifest = to_int8(draft / ONNX_FILE, manifest, data, options.force, say)
-        if options.any_size:
-            manifest = _to_any_size(draft / ONNX_FILE, manifest, photos, say)
-        _publish(draft, manifest, out)
+        if int8:
+            manifest = to_int8(draft / ONNX_FILE, manifest, pack, val, force)
+        if any_size:
+            from .any_size import add_resizer
+
+            add_resizer(draft / ONNX_FILE, manifest, photos)
+        write_manifest(draft, replace(manifest, any_size=any_size))
 
 
 def _check_free(out: Path) -> None:
@@ -69,44 +80,48 @@ def _check_free(out: Path) -> None:
         raise UserError(f"{out} has {listed(taken)}, not written by export. Choose another --out.")
 
 
-def _write_float(model: Path, manifest: Manifest, draft: Path) -> Manifest:
-    _, network = load_network(model)
-    training = TrainingFeatures.read(model, network.last_width) if manifest.rejects else None
-    deployed = graph.Deployed(manifest, network, training)
-    if manifest.format == "onnx":
-        graph.write_onnx(deployed, draft)
-    else:
-        graph.write_paddle(deployed, draft)
-    manifest = replace(manifest, files=tuple(sorted(file.name for file in draft.iterdir())))
-    write_manifest(draft, manifest)
-    return manifest
+@contextmanager
+def _replacing(out: Path) -> Iterator[Path]:
+    """Yield a folder on the disk of `out`, whose files move there once they are all whole.
 
-
-def _to_any_size(file: Path, manifest: Manifest, photos: Photos, say: Say) -> Manifest:
-    import onnx
-
-    from .any_size import resizer, with_resizer
-
-    fixed, front = file.read_bytes(), resizer(manifest.pack, manifest.preprocessing, graph.OPSET)
-    whole = with_resizer(onnx.load_from_string(fixed), front).SerializeToString()
-    same = check_any_size(manifest, front.SerializeToString(), fixed, whole, photos.sources)
-    say(f"Resized in the graph, {same} of those {len(photos.sources)} get the same answers.")
-    if manifest.pack["format"] == "jpeg":
-        say(
-            "Training saw its photos through the pack's JPEG, which no graph can repeat, so close "
-            "answers may differ. With data.pack.format raw they do not."
-        )
-    file.write_bytes(whole)
-    return replace(manifest, any_size=True)
-
-
-def _publish(draft: Path, manifest: Manifest, out: Path) -> None:
-    """An earlier export.json first stops naming files, so it never describes the new graph."""
-    if (out / EXPORT_FILE).exists():
-        write_manifest(out, replace(manifest, files=()))
-    for name in manifest.files:
-        with atomic_file(out / name) as target:
-            shutil.copyfile(draft / name, target)
-    for name in set(GRAPH_FILES) - set(manifest.files):  # an earlier export's, which no longer fit
+    `out` itself is not swapped: it may hold the user's own files, or be a mount point.
+    """
+    home = next(folder for folder in (out, *out.parents) if folder.is_dir())
+    try:
+        with scratch_folder(home) as scratch:
+            with atomic_folder(scratch / "export") as draft:
+                yield draft
+            out.mkdir(parents=True, exist_ok=True)
+            # The checksums go first, so that a mix of two exports never opens.
+            made = sorted((scratch / "export").iterdir(), key=lambda file: file.suffix != ".sha256")
+            for file in made:
+                file.replace(out / file.name)
+    except OSError as error:
+        if error.filename == str(home / "oarlock"):  # as `scratch_folder` names itself
+            error.filename = str(out)
+        raise
+    for name in set(GRAPH_FILES) - {file.name for file in made}:  # of an export in another format
         (out / name).unlink(missing_ok=True)
-    write_manifest(out, manifest)
+
+
+def _tried(run: Runner, images: np.ndarray) -> Outputs:
+    """Batches of two sizes show that the batch dimension is free."""
+    images = images if len(images) > 2 else np.concatenate([images] * 3)
+    return Outputs.joined([run(images[:1]), run(images[1:])])
+
+
+def _require_same(wanted: Outputs, got: Outputs) -> float:
+    """Gives the largest change of a probability."""
+    difference = float(np.abs(got.probabilities - wanted.probabilities).max())
+    if not difference <= TOLERANCE:
+        fault = f"probabilities differ by up to {difference:.2g}, and {TOLERANCE:g} is allowed"
+    elif wanted.distances is not None and not np.allclose(
+        np.asarray(got.distances), wanted.distances, _DISTANCE_TOLERANCE, 0.05
+    ):
+        fault = "the distances by which it rejects differ"
+    else:
+        return difference
+    raise UserError(
+        f"The export disagrees with the trained model: {fault}. Nothing was written.",
+        hint="Try the other --format.",
+    )

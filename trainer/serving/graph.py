@@ -1,5 +1,7 @@
 """A model as a static graph, in Paddle's format or ONNX."""
 
+import errno
+import shutil
 import sys
 import tempfile
 from dataclasses import asdict
@@ -14,24 +16,27 @@ from paddle.nn import functional
 
 from ..core.errors import UserError
 from ..decisions.reject import TINY, TrainingFeatures
-from ..inference.exported import held_output
-from ..models.network import Network
-from .manifest import DISTANCE, INPUT, ONNX_FILE, PROBABILITIES, Manifest
-from .runners import load_onnxruntime
+from ..inference.exported import held_output, load_onnxruntime
+from ..inference.manifest import DISTANCE, INPUT, ONNX_FILE, PROBABILITIES
+from ..inference.network_model import NetworkModel
 
 OPSET = 17
+_ONNX_EXTRA = {
+    "ml_dtypes": "ml-dtypes>=0.5",  # ONNX Runtime's quantiser imports it, and does not declare it
+    "onnx": "onnx>=1.16",
+    "onnxruntime": "onnxruntime>=1.20",
+    "paddle2onnx": "paddle2onnx>=2.1,<3",
+}
 _STEM = "inference"  # Paddle 3 writes STEM.json, which must not be taken for a model.json
 
 
 class Deployed(nn.Layer):
     """uint8 RGB [images, height, width, 3] to probabilities, and to distances if it rejects."""
 
-    def __init__(
-        self, manifest: Manifest, network: Network, training: TrainingFeatures | None
-    ) -> None:
+    def __init__(self, model: NetworkModel) -> None:
         super().__init__()
-        space = manifest.space
-        self.network = network
+        manifest, space, training = model.manifest, model.manifest.space, model.training_features
+        self.network = model.network
         self.distance = _Distance(training) if training else None
         self.size = [manifest.preprocessing.height, manifest.preprocessing.width]
         scale = manifest.decisions.scaled(space, np.ones((1, space.width)))
@@ -77,6 +82,9 @@ class _Distance(nn.Layer):
 
 def write_paddle(deployed: Deployed, folder: Path) -> tuple[Path, Path]:
     """Gives the graph's file and its weights' file."""
+    # Paddle writes from C++, and does not report a full disk as one.
+    if shutil.disk_usage(folder).free < sum(4 * int(one.size) for one in deployed.parameters()):
+        raise OSError(errno.ENOSPC, "No space left on device", str(folder))
     spec = paddle.static.InputSpec([None, *deployed.size, 3], "uint8", INPUT)
     with held_output("Paddle could not turn the model into a static graph."):
         paddle.jit.save(deployed, str(folder / _STEM), input_spec=[spec])
@@ -91,7 +99,7 @@ def write_onnx(deployed: Deployed, folder: Path) -> None:
     import onnx
     import paddle2onnx
 
-    with tempfile.TemporaryDirectory() as scratch:
+    with tempfile.TemporaryDirectory(dir=folder) as scratch:
         files = write_paddle(deployed, Path(scratch))
         with held_output("The model could not be converted to ONNX. Try --format paddle."):
             # With no file to save it runs no optimiser, which would install packages unasked.
@@ -116,7 +124,7 @@ def _drop_unused_constants(graph: Any) -> None:
             del graph.node[number]
 
 
-def require_onnx() -> None:
+def require_onnx(int8: bool) -> None:
     if sys.platform == "win32":
         raise UserError(
             "ONNX export needs paddle2onnx, which does not load with Paddle 3.3 on Windows. "
@@ -127,11 +135,9 @@ def require_onnx() -> None:
             "ONNX export needs Paddle 3. Export the same model folder where that is installed "
             "(the CPU build will do), or use --format paddle."
         )
-    if all(map(find_spec, ("paddle2onnx", "onnxruntime"))):
+    if all(find_spec(name) for name in _ONNX_EXTRA if int8 or name != "ml_dtypes"):
         return
     if sys.version_info >= (3, 13):
         raise UserError("ONNX export needs paddle2onnx, which runs on Python 3.10 to 3.12 only.")
-    raise UserError(
-        "ONNX export needs the onnx extra. Run\n"
-        f'  {sys.executable} -m pip install "paddle2onnx>=2.1,<3" onnxruntime'
-    )
+    wanted = " ".join(f'"{requirement}"' for requirement in _ONNX_EXTRA.values())
+    raise UserError(f"This needs the onnx extra. Run\n  {sys.executable} -m pip install {wanted}")

@@ -8,9 +8,9 @@ from typing import Any
 from ..core.labels import LabelSpace
 from ..decisions.rules import Decisions
 from ..decisions.triage import DECISIONS
+from ..inference.model import Outputs
 from ..scoring.answers import answers_of, columns_of
 from ..scoring.outcome import find_attributes
-from .runners import Outputs
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -26,8 +26,8 @@ class Prediction:
     error: str | None = None
     values: dict[str, str] = field(default_factory=dict, repr=False)  # by attribute
     confidences: dict[str, float] = field(default_factory=dict, repr=False)  # of those values
-    decision: str | None = None  # accept, review or reject, for the class
-    decisions: dict[str, str] = field(default_factory=dict, repr=False)  # by attribute
+    decision: str | None = None  # for the class: accept, review, reject, or None with no threshold
+    decisions: dict[str, str | None] = field(default_factory=dict, repr=False)  # by attribute
 
 
 def decide(
@@ -42,7 +42,7 @@ def decide(
     for i, (name, row) in enumerate(zip(names, probabilities.tolist(), strict=True)):
         values: dict[Any, str] = {}  # by attribute, with the class under None
         confidences: dict[Any, float] = {}
-        words: dict[Any, str] = {}
+        words: dict[Any, str | None] = {}
         for column in columns:
             cell = i, column.span.column
             values[column.attribute] = column.values[answers.values[cell]]

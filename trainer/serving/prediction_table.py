@@ -3,10 +3,10 @@
 import csv
 import io
 import json
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from typing import TextIO
 
-from ..core.files import as_cell, from_cell
+from ..core.files import csv_line, from_cell
 from ..core.labels import LabelSpace
 from .prediction import Prediction
 
@@ -26,19 +26,20 @@ def row_writer(
         *(CLASS_PREFIX + name for name in classes),
         "decision",
         *(f"{kind}:{name}" for name in names for kind in ("value", "confidence", "decision")),
+        "error",
     ]
 
     def cells(one: Prediction, attributes: object) -> list[object]:
+        if one.error:
+            return [one.image, *[None] * (len(columns) - 2), one.error]
+        by_attribute = one.values, one.confidences, one.decisions
         return [
             *(one.image, one.label, one.confidence, attributes),
             *one.attribute_probabilities.values(),
             *(one.class_probabilities[name] for name in classes),
             one.decision,
-            *(
-                kind[name]
-                for name in names
-                for kind in (one.values, one.confidences, one.decisions)
-            ),
+            *(kind[name] for name in names for kind in by_attribute),
+            None,
         ]
 
     def json_line(one: Prediction) -> None:
@@ -47,15 +48,13 @@ def row_writer(
 
     if suffix == ".jsonl":
         return json_line
-    file.write(_line(columns, ",") + "\n")
-    return lambda one: file.write(
-        _line(map(as_cell, cells(one, _line(one.attributes, ";"))), ",") + "\n"
-    )
+    file.write(csv_line(columns))
+    return lambda one: file.write(csv_line(cells(one, _found_cell(one.attributes))))
 
 
-def _line(cells: Iterable[object], delimiter: str) -> str:
+def _found_cell(names: tuple[str, ...]) -> str:
     text = io.StringIO()
-    csv.writer(text, delimiter=delimiter).writerow(cells)  # with this ending, a lone \r is quoted
+    csv.writer(text, delimiter=";").writerow(names)  # with this ending, a lone \r is quoted
     return text.getvalue().removesuffix("\r\n")
 
 

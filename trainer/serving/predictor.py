@@ -12,11 +12,11 @@ from ..core.errors import UserError
 from ..core.threads import core_count, ordered_map
 from ..decisions.rules import binary_outputs
 from ..images.decode import BadImage
+from ..inference.load import load_model
+from ..inference.manifest import release_of
+from ..inference.model import Outputs, Source
 from ..runtime.config import DeviceName
-from .inputs import Source, model_input, packed_pixels
-from .manifest import read_manifest
 from .prediction import Prediction, decide
-from .runners import Outputs, open_runner
 
 
 class Predictor:
@@ -34,9 +34,8 @@ class Predictor:
             raise UserError(f"device is {device!r}; expected 'auto', 'cpu' or 'gpu'.")
         if not isinstance(batch_size, int) or batch_size < 1:
             raise UserError(f"batch_size is {batch_size!r}; expected a whole number from 1.")
-        self._folder, self._batch_size = Path(model), batch_size
-        self._manifest = read_manifest(self._folder)
-        self._runner = open_runner(self._folder, self._manifest, device, self._fast_layers)
+        self._model = load_model(release_of(Path(model)), device, fast_layers=self._fast_layers)
+        self._manifest, self._batch_size = self._model.manifest, batch_size
 
     @property
     def classes(self) -> tuple[str, ...]:
@@ -56,7 +55,7 @@ class Predictor:
 
     def predict(self, image: Source) -> Prediction:
         """One image's prediction. An unreadable image raises UserError."""
-        return self._run([(_name(image), self._pixels(image))])[0]
+        return self._run([(_name(image), self._model.preprocess(image))])[0]
 
     def predict_many(self, images: Iterable[Source]) -> Iterator[Prediction]:
         """A prediction for each image, in order and as they come. Unreadable ones have `error`."""
@@ -68,7 +67,7 @@ class Predictor:
 
     def _read(self, image: Source) -> tuple[str | None, np.ndarray] | Prediction:
         try:
-            return _name(image), self._pixels(image)
+            return _name(image), self._model.preprocess(image)
         except BadImage as error:
             return Prediction(image=_name(image), error=error.reason)
 
@@ -83,19 +82,9 @@ class Predictor:
     def _run(self, batch: list[tuple[str | None, np.ndarray]]) -> list[Prediction]:
         # Only a graph that resizes is given several shapes, and it takes one at a time.
         alike = groupby((pixels for _, pixels in batch), key=np.shape)
-        outputs = Outputs.joined([self._runner(np.stack(list(group))) for _, group in alike])
-        manifest = self._manifest
-        if not outputs.fit(manifest):
-            raise UserError(
-                f"The model {self._folder} gives outputs that are not numbers, or do not fit its "
-                "labels. Its weights are damaged, or are another model's: copy the folder again."
-            )
-        return decide(manifest.space, manifest.decisions, [name for name, _ in batch], outputs)
-
-    def _pixels(self, image: Source) -> np.ndarray:
-        if self._manifest.any_size:  # the graph finds these small enough, and takes the last steps
-            return packed_pixels(self._manifest.pack, image)
-        return model_input(self._manifest, image)
+        outputs = Outputs.joined([self._model.outputs(np.stack(list(group))) for _, group in alike])
+        names = [name for name, _ in batch]
+        return decide(self._manifest.space, self._manifest.decisions, names, outputs)
 
 
 class OneImagePredictor(Predictor):

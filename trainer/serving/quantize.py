@@ -7,17 +7,17 @@ in float32: they cost little, and decide much.
 import logging
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from types import SimpleNamespace
 
 import numpy as np
 import onnx
 from onnx import ModelProto, NodeProto, helper, numpy_helper
 
 from ..core.errors import UserError
-from .manifest import INPUT, PROBABILITIES
-from .runners import load_onnxruntime, onnx_session
+from ..core.files import scratch_folder
+from ..inference.exported import load_onnxruntime, onnx_session
+from ..inference.manifest import INPUT, PROBABILITIES
 
 # Weights get 7 bits: with 8, a processor without VNNI overflows as it adds their products.
 _LEVELS = 64
@@ -27,8 +27,8 @@ _BETWEEN_CONVOLUTIONS = ("Relu", "Clip", "MaxPool", "Add")
 
 def quantized(source: Path, batches: list[np.ndarray]) -> bytes:
     """`batches` are uint8 [images, height, width, 3], to calibrate on."""
-    with tempfile.TemporaryDirectory() as scratch:
-        folded, result = Path(scratch, "folded.onnx"), Path(scratch, "int8.onnx")
+    with scratch_folder(Path(tempfile.gettempdir())) as scratch:
+        folded, result = scratch / "folded.onnx", scratch / "int8.onnx"
         model = _folded(source, folded)
         graph = _Graph(model)
         linear, convolutions = graph.linear_layers(), graph.with_weights("Conv")
@@ -242,19 +242,15 @@ def _fold_layer_scale(graph: _Graph, node: NodeProto) -> None:
 def _quantize(
     source: Path, target: Path, nodes: list[NodeProto], batches: list[np.ndarray]
 ) -> None:
-    from onnxruntime.quantization import CalibrationDataReader, QuantType, quantize_static
+    from onnxruntime.quantization import QuantType, quantize_static
 
-    feeds = iter(batches)
-
-    class Batches(CalibrationDataReader):
-        def get_next(self) -> Any:
-            return next(({INPUT: batch} for batch in feeds), None)
-
-    with _without_advice():
+    feeds = ({INPUT: batch} for batch in batches)
+    logging.disable(logging.WARNING)  # it logs that the model should be folded first, which it is
+    try:
         quantize_static(
             source,
             target,
-            Batches(),
+            SimpleNamespace(get_next=lambda: next(feeds, None)),
             op_types_to_quantize=sorted({node.op_type for node in nodes}),
             nodes_to_quantize=[node.name for node in nodes],
             per_channel=True,
@@ -262,13 +258,5 @@ def _quantize(
             activation_type=QuantType.QUInt8,
             extra_options={"OpTypesToExcludeOutputQuantization": ["MatMul"]},
         )
-
-
-@contextmanager
-def _without_advice() -> Iterator[None]:
-    """The quantiser logs that the model should be folded first, which it is."""
-    logging.disable(logging.WARNING)
-    try:
-        yield
     finally:
         logging.disable(logging.NOTSET)
