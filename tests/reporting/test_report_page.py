@@ -40,7 +40,7 @@ def report(space, images=300, splits=None, labels=None, logits=None, history=HIS
     names = [f"<i>{i}.jpg" for i in range(len(labels))]
     evaluate(space, labels, logits, splits, names, resamples=100, **params)
     counts = dict(zip(("train", "val", "test"), np.bincount(splits, None, 3).tolist(), strict=True))
-    write_json(Path("metrics/data.json"), counts | {"skipped": 1, "duplicates": 0})
+    write_json(Path("metrics/data.json"), counts | {"skipped": 1, "corrections": 9})
     write_json(Path("metrics/train.json"), {"epochs": 2, "best_epoch": 2, "weights": "raw"})
     write_text(Path("metrics/plots/history.csv"), history)
     model = "{type: convnet, image_size: [12, 12], pretrained: /home/someone/weights}"
@@ -131,6 +131,7 @@ def test_the_summary_gives_the_recorded_scores_and_intervals():
     low, high = details["splits"]["test"]["intervals"]["ma"].values()
     test, val = scores["test"]["ma"], scores["val"]["ma"]
     assert f"| `ma` | {test:.2f} | {low:.2f} to {high:.2f} | 50.00 | {val:.2f} |" in summary
+    assert "9 corrections" in summary
 
 
 def test_a_name_in_markdown_cannot_leave_its_code_span():

@@ -35,7 +35,6 @@ def test_ten_suspects_decided_by_keyboard_survive_a_reload_and_reach_the_pack(
     run(tmp_path, "oarlock", "init", "project", "--data=photos", "--recipe=convnet", "--track-data")
     edit(project, "data", **DATA | {"attributes": []})
     edit(project, "model", **MODEL)
-    edit(project, "train", epochs=1)
     shutil.copytree(trial().run().folder / "model", project / "data/weights/own")
     run(project, "dvc", "repro", "prepare")
     assert "Pinned 112 images" in run(project / "data", "oarlock", "pin")
@@ -58,12 +57,11 @@ def test_ten_suspects_decided_by_keyboard_survive_a_reload_and_reach_the_pack(
     file = saved(page, tmp_path / "decisions.csv")
 
     assert "8 changed, 1 kept, 1 left out" in run(project, "oarlock", "review", "--apply", file)
-    assert ran(run(project, "dvc", "repro")) == ["prepare", "train", "evaluate", "report"]
+    assert ran(run(project, "dvc", "repro", "prepare")) == ["prepare"]
     labels = Packed(Pack(project / "artifacts/data"), {}, []).labels
     now = [labels[name]["label"] if name in labels else "gone" for name in seen]
     assert now == expected
     assert json.loads((project / "metrics/data.json").read_text())["corrections"] == 9
-    assert "9 corrections" in (project / "artifacts/report/index.html").read_text("utf-8")
     assert (project / "data/photos/labels.csv").read_text() == "\n".join(lines)
     assert run(project, "git", "ls-files", "data/photos*") == "data/photos.dvc\n"
 

@@ -17,7 +17,7 @@ from .suspects import Ranking, rank_labels, write_suspects
 
 _LEAST_SHOWN, _MOST_SHOWN = 100, 2000
 _SIMILAR = 5
-_SIDE, _SIMILAR_SIDE = 256, 96  # pixels; about 12 kB and 2.5 kB a photo
+_PHOTO_SIDE, _SIMILAR_SIDE = 256, 96  # pixels
 _CAUTION = (
     "Correcting test labels on a model's advice flatters that model: its disagreements get a "
     "second look, and its shared mistakes do not. Decide from the photo, and compare only runs "
@@ -90,7 +90,7 @@ def _page_data(
         row: {
             "name": pack.names[row],
             "split": SPLITS[pack.index["split"][row]],
-            "picture": picture(pack.image(row), _SIDE if row in similar else _SIMILAR_SIDE),
+            "picture": picture(pack.image(row), _PHOTO_SIDE if row in similar else _SIMILAR_SIDE),
         }
         for row in set(similar).union(*similar.values())
     }
