@@ -131,7 +131,7 @@ def test_drop_path_drops_whole_images_at_a_rate_that_rises_with_depth():
 def test_a_vit_trains_under_to_static():
     network = build("vit_tiny", SMALL | {"drop_path": 0.2})[1]
     network.train()
-    paddle.jit.to_static(network.training_logits, full_graph=True)(pixels(8))[0].sum().backward()
+    paddle.jit.to_static(network, full_graph=True)(pixels(8)).sum().backward()
     assert np.abs(network.backbone.embed.cls_token.grad.numpy()).sum() > 0
 
 

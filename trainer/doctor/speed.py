@@ -1,6 +1,6 @@
 """`oarlock doctor --speed`: the real update, timed at each precision and layout."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 from itertools import product
 from pathlib import Path
@@ -65,7 +65,11 @@ def images_per_second(job: Job) -> float | None:
     stepper = Stepper(state, source.model, objective, pack.labels, job.train, ProcessGroup())
     rows = np.resize(pack.rows("train"), job.train.batch_size)
     update = Update(rows, [source.make_batch(0, rows)])
-    # Each step waits for the device, so the host's clock is right.
     step = partial(stepper.step, update, update, job.train.peak_lr, StopFlags())
+    return len(rows) / _seconds(step)
+
+
+def _seconds(step: Callable[[], object]) -> float:
+    """For one step. Each waits for the device, so the host's clock is right."""
     timeit(step, number=_WARM_UP)
-    return len(rows) * _TIMED / timeit(step, number=_TIMED)
+    return timeit(step, number=_TIMED) / _TIMED
