@@ -19,7 +19,7 @@ from tests.support.projects import append, contents
 from trainer.core.files import atomic_file, files_under
 from trainer.core.yaml12 import read_yaml
 from trainer.pipeline.check import checked_params
-from trainer.project import requirements
+from trainer.project import template
 from trainer.project.carried import carried_names
 
 ROOT = Path(__file__).parents[2]
@@ -79,8 +79,8 @@ def test_requirements_name_the_source_that_pip_recorded_and_never_an_index(
     origin, line, monkeypatch
 ):
     found = SimpleNamespace(version="2.0", read_text=lambda _: origin and json.dumps(origin))
-    monkeypatch.setattr(requirements, "distribution", lambda _: found)
-    (text,) = requirements.requirements_file(Path()).values()
+    monkeypatch.setattr(template, "distribution", lambda _: found)
+    (text,) = template.requirements_file(Path()).values()
     assert text.decode().splitlines()[1].startswith(line)
 
 

@@ -22,8 +22,13 @@ from ..project.params_text import overlay, rewritten
 from ..project.plan import plan_params
 from ..project.record import RECORD_FILE, apply_changes, read_records, record_bytes
 from ..project.repository import put_under_git
-from ..project.requirements import requirements_file
-from ..project.template import OWN_FOLDERS, maintained_files, sample_files, settings_files
+from ..project.template import (
+    OWN_FOLDERS,
+    maintained_files,
+    requirements_file,
+    sample_files,
+    settings_files,
+)
 
 _NONE = ("none", "null", "")
 _PHOTOS = Path("data/photos")

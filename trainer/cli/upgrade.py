@@ -20,8 +20,7 @@ from ..project.record import (
     read_records,
     record_bytes,
 )
-from ..project.requirements import requirements_file
-from ..project.template import maintained_files
+from ..project.template import maintained_files, requirements_file
 from ..version import __version__
 
 _IMPORTS_COPY = re.compile(rb"^\s*(from|import)\s+(trainer|stages\.check)\b", re.MULTILINE)
