@@ -65,6 +65,9 @@ def test_a_trained_project_is_used_as_it_is_and_runs_after_its_upgrade(project, 
     assert ran(run(here, "dvc", "repro")) == STAGES
     compared = json.loads(run(here, "oarlock", "compare", "HEAD", "workspace", "--json"))
     assert compared["acc1"]["a"] == scores["acc1"]
+    commit(here, "Upgrade")
+    run(here, "dvc", "exp", "run", "-S", "data.pack.size=4", "prepare")
+    assert json.loads(Path("artifacts/data/pack.json").read_bytes())["pack"]["size"] == 4
 
 
 @each_release
