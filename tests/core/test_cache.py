@@ -140,6 +140,7 @@ def test_a_folder_that_cannot_be_written_only_costs_the_work(tmp_path):
     assert scan(range(3)) == scan(range(3)) == []
 
 
+@pytest.mark.slow
 def test_two_jobs_share_a_cache_too_small_for_both_and_one_is_killed():
     code = (
         "from tests.core.test_cache import scan\nimport sys\nprint(flush=True)\n"

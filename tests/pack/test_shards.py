@@ -60,7 +60,7 @@ def read_all(folder):
 
 @pytest.mark.parametrize("version", [1, 2])
 @pytest.mark.parametrize("name", ["index.npy", "labels.npy", "names.json", "digests.npy", "*.bin"])
-def test_a_damaged_file_is_named_with_the_mend(photos, tmp_path, version, name):
+def test_a_damaged_file_is_named_with_the_fix(photos, tmp_path, version, name):
     source = FIRST_VERSION if version == 1 else packed(photos).pack.folder
     folder = shutil.copytree(source, tmp_path / "pack")
     for file in sorted(folder.rglob(name))[:1]:

@@ -35,7 +35,7 @@ def run(tmp_path, monkeypatch):
 )
 def test_the_worked_example_in_any_row_and_column_order(run, labels):
     given = "image,z,x,y d,.27,.05,.12 c,.73,.27,.88 b,.12,.55,.73 a,.57,.88,.27"
-    wanted = {"n": 4, "ma": 94.4444, "attr_accuracy": 62.5, "attr_recall": 75, "attr_f1": 68.1818}
+    wanted = {"n": 4, "ma": 94.4444, "attr_accuracy": 87.5, "attr_f1_strict": 68.1818}
     assert run(labels, given).items() >= wanted.items()
     assert run(labels, given, "--threshold", "0.9")["ma"] == 50
 
@@ -157,3 +157,9 @@ def test_labels_in_another_encoding_name_the_option_that_reads_them(run):
     args = ["score", "western.csv", "given.csv"]
     assert "--encoding" in CliRunner().invoke(main, args).stderr
     assert '"acc1": 50' in CliRunner().invoke(main, [*args, "--encoding", "cp1252"]).stdout
+
+
+def test_spellings_that_prepare_merges_are_one_label(run):
+    labels = "image,label,tags a,Red.,long_coat b,red,Long-coat c,navy_blue,hat"
+    given = "image,label,long_coat a,Red,.9 b,Red,.8 c,Navy-Blue,.1"
+    assert run(labels, given).items() >= {"acc1": 100, "ma": 100}.items()

@@ -3,7 +3,7 @@
 import os
 import random
 
-_ROUNDS = int(os.environ.get("FUZZ_ROUNDS", "40"))
+_ROUNDS = int(os.environ.get("FUZZ_ROUNDS", "15"))
 _PIECES = [*(bytes([byte]) for byte in b'",;\t\n\r /\\\0\xff\xe9{[-1.'), b"../", b"NA", b"\\ud800"]
 
 

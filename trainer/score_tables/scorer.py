@@ -17,7 +17,7 @@ from ..ingest.findings import Audit
 from ..ingest.labels import tags
 from ..ingest.labels.columns import read_labels
 from ..ingest.labels.from_tables import one_hot_class
-from ..ingest.labels.kinds import guessed_kind, only_one_and_minus_one
+from ..ingest.labels.kinds import guessed_kind, label_key, only_one_and_minus_one
 from ..ingest.labels.layout import is_row_number
 from ..ingest.labels.locate import BadRow
 from ..ingest.listing import Column, Entry, Listing
@@ -232,13 +232,13 @@ class Scorer:
         """The tags, or the places of the vectors, in one label column that the predictions name."""
         if not self.outputs:
             return []
-        column, wanted = _column(title, texts), {cells.key(name): name for name in self.outputs}
+        column, wanted = _column(title, texts), {name: _key(name) for name in self.outputs}
         if (kind := guessed_kind(column, cells.UNKNOWN_WORDS)) == "vector":
-            is_wanted = any(name.startswith(cells.key(f"{title}_")) for name in wanted)
+            is_wanted = any(name.startswith(_key(f"{title}_")) for name in wanted.values())
         elif tags.looks_like_tags(title, column.texts) or tags.joining_mark(column.texts):
             kind, between = "tags", tags.separator(column.texts)
             every = (tag for text in column.texts for tag in tags.tags_in(text, between))
-            is_wanted = not wanted.keys().isdisjoint(map(cells.key, every))
+            is_wanted = not set(wanted.values()).isdisjoint(map(_key, every))
         else:
             is_wanted = False
         if not is_wanted:  # free text may pass for more tags than the limit allows
@@ -246,9 +246,9 @@ class Scorer:
         attributes, labels = self._read(column, kind)
         if kind == "tags":
             self._no_tag = np.minimum(labels[:, 0], 0)
-        keys = np.array([cells.key(attribute.name) for attribute in attributes])
-        found = (key for key in wanted if key in keys)
-        return [self._binary(wanted[key], labels[:, keys == key].max(axis=1)) for key in found]
+        keys = np.array([_key(attribute.name) for attribute in attributes])
+        found = {name: keys == key for name, key in wanted.items() if key in keys}
+        return [self._binary(name, labels[:, same].max(axis=1)) for name, same in found.items()]
 
     def _holds_probabilities(self, texts: list[str], own: int) -> bool:
         """Whether the predictions have fractions that are not simply the labels' values."""
@@ -312,6 +312,10 @@ class Scorer:
         return read.space.attributes, read.labels[self.rows, 1:]
 
 
+def _key(label: str) -> str:
+    return label_key(cells.value(label), match_case=False)
+
+
 def _column(title: str, texts: list[str]) -> Column:
     column = Column(title)
     for text in texts:
@@ -320,11 +324,12 @@ def _column(title: str, texts: list[str]) -> Column:
 
 
 def _positions(names: Sequence[str], values: list[str]) -> list[int]:
-    """Where each name stands in `values`, whatever its letter case. New ones are appended."""
-    exact = {cells.value(value): number for number, value in enumerate(values)}
-    folded = {cells.key(value): number for number, value in enumerate(values)}
+    """Where each name stands in `values`, as written or else in another spelling. Adds new ones."""
+    found = {cells.value(value): number for number, value in enumerate(values)}
+    folded = {_key(value): number for value, number in found.items()}
     for name in dict.fromkeys(names):
-        if name not in exact and cells.key(name) not in folded:
-            folded[cells.key(name)] = len(values)
-            values.append(name)
-    return [exact[name] if name in exact else folded[cells.key(name)] for name in names]
+        if name not in found:
+            found[name] = folded.setdefault(_key(name), len(values))
+            if found[name] == len(values):
+                values.append(name)
+    return [found[name] for name in names]

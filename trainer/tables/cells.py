@@ -4,7 +4,7 @@ import math
 import re
 import string
 import unicodedata
-from collections.abc import Container, Iterable, Iterator
+from collections.abc import Container
 from functools import lru_cache
 
 UNKNOWN_WORDS = ("na", "n/a", "#n/a", "<na>", "nan", "null", "\\n", "?", "-1")
@@ -111,16 +111,6 @@ def _split_name(name: str) -> str | None:
     word = column_key(name)
     word = re.sub(r"^seg|(sets?|data|dataset|images?|imgs?|split|[0-9]+)$", "", word)
     return _SPLITS.get(word)
-
-
-def alike(values: Iterable[str]) -> Iterator[tuple[str, str]]:
-    """Pairs of words that differ only in punctuation, such as `Navy Blue` and `navy_blue.`."""
-    first: dict[str, str] = {}
-    for name in values:
-        letters = re.sub(r"[\s_.,\-]+", "", name)
-        other = first.setdefault(letters.lower(), name)
-        if letters.isalpha() and other.lower() != name.lower():
-            yield other, name
 
 
 def natural(name: str) -> tuple[list[str], str]:

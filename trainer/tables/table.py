@@ -65,15 +65,12 @@ def hits(row: Sequence[object], expect: Sequence[str]) -> int:
     return len(set(map(cells.column_key, row)) & set(map(cells.column_key, expect)))
 
 
-def filled(row: Sequence[object]) -> int:
-    return sum(1 for cell in row if cells.text(cell))
-
-
 def header_position(head: Sequence[Sequence[object]], expect: Sequence[str]) -> int:
     """Which of a table's first rows is its header, below any title."""
-    usual = Counter(filled(row) for row in head if filled(row) > 1).most_common(1)
+    filled = [sum(1 for cell in row if cells.text(cell)) for row in head]
+    usual = Counter(count for count in filled if count > 1).most_common(1)
     width = usual[0][0] if usual else 1
-    wide = [filled(row) >= max(min(2, width), 0.7 * width) for row in head]
+    wide = [count >= max(min(2, width), 0.7 * width) for count in filled]
     return max(range(len(head)), key=lambda n: (hits(head[n], expect), wide[n], -n))
 
 
