@@ -43,7 +43,7 @@ def test_the_worked_example_in_any_row_and_column_order(run, labels):
 def test_unknown_cells_and_other_splits_count_nowhere(run):
     labels = "image,hat,split a,1,test b,0,test c,-1,test d,,test e,0,train"
     scores = run(labels, "image,hat a,.9 b,.1 c,.9 d,.1 e,.9")
-    assert (scores["n"], scores["ma"], scores["attr_precision"]) == (4, 100, 50)
+    assert (scores["n"], scores["ma"], scores["attr_precision_strict"]) == (4, 100, 50)
 
 
 def test_chosen_names_are_scored_and_a_class_never_predicted_is_a_miss(run):

@@ -1,5 +1,8 @@
 """Whatever a label file holds, the readers give a result or a clear error."""
 
+import io
+import zipfile
+
 import cv2
 import numpy as np
 import pytest
@@ -125,3 +128,18 @@ def test_any_written_table_reads_back(tmp_path_factory, rows, mark, encoding, en
 def test_a_cells_meaning_survives_being_written_as_text(cell):
     assert cells.key(f" {cells.value(cell)} ") == cells.key(cell)
     assert not (cells.is_unknown(cell) and cells.yes_no(cell) is not None)
+
+
+@pytest.mark.parametrize("part", ["xl/workbook.xml", "xl/worksheets/sheet1.xml"])
+def test_a_workbook_with_a_mutated_part_is_read_or_refused(tmp_path, part):
+    with zipfile.ZipFile(io.BytesIO(FORMS["xlsx"])) as archive:
+        parts = {name: archive.read(name) for name in archive.namelist()}
+    for data in mutations(parts[part]):
+        with zipfile.ZipFile(tmp_path / "t.xlsx", "w") as archive:
+            for name, content in (parts | {part: data}).items():
+                archive.writestr(name, content)
+        try:
+            table = read_table(tmp_path / "t.xlsx")
+            assert all(len(row.cells) == len(table.columns) for row in table.rows())
+        except UserError as error:
+            assert "t.xlsx" in str(error)
