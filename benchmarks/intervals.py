@@ -15,8 +15,8 @@ from scipy.special import ndtri
 
 from trainer.compare.comparison import compare_predictions
 from trainer.core.labels import Attribute, LabelSpace
+from trainer.intervals.bootstrap import Resampled, resample, unseen_error
 from trainer.intervals.confidence import difference, score_intervals
-from trainer.intervals.resampling import Resampled, resample, unseen_error
 from trainer.scoring.headline import every_score
 from trainer.scoring.outcome import outcome_of, to_probabilities
 from trainer.scoring.predictions import Predictions

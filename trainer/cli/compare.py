@@ -5,6 +5,9 @@ import math
 
 import click
 
+from ..core.errors import UserError
+from ..core.yaml12 import load_yaml
+
 
 @click.command("compare", short_help="Tell whether two runs really differ.")
 @click.argument("a")
@@ -43,24 +46,39 @@ def compare(
         raise click.UsageError("Give --json or --md, not both.")
     if margin is not None and (math.isnan(margin) or not fail_if_worse):
         raise click.UsageError("--margin is a number of points, and goes with --fail-if-worse.")
-    from ..compare import text
-    from ..compare.gate import EXIT_CODE, apply_gate
-    from ..compare.job import compare_runs, require_fresh, require_slices
-    from ..compare.layout import as_markdown, as_text
+    from ..compare.comparison import compare_predictions, gate_failures
+    from ..compare.lockfile import require_fresh
+    from ..compare.runs import PARAMS, load_run, side_of
+    from ..compare.store import WORKSPACE, open_store
+    from ..compare.text import Style, cautions, describe, gate_text, page, seed_commands
 
-    done = compare_runs(a, b, split, rescore, fetch)
-    if fail_if_worse:
-        require_fresh(done.b)
-    if slices:
-        require_slices(done.result)
-    gate = apply_gate(done.result, margin or 0, slices) if fail_if_worse else None
-    verdict = text.gate_lines(gate, done.result) if gate else []
+    with open_store(fetch) as store:
+        runs = [
+            [load_run(store, *one, split) for one in store.revisions(s).items()] for s in (a, b)
+        ]
+        if fail_if_worse:
+            require_fresh(store, *runs)
+        first, second = map(side_of, runs)
+        if rescore:
+            from ..compare.rescore import rescored
+
+            first = rescored(store, first, second.runs[0], split)
+        written = load_yaml(store.read(WORKSPACE, [PARAMS]).get(PARAMS, ""), PARAMS.name) or {}
+    trained = [run.trained for run in (*first.runs, *second.runs) if run.trained is not None]
+    of_a, of_b = ([run.predictions for run in side.runs] for side in (first, second))
+    result, style = compare_predictions(of_a, of_b, trained=trained, split=split), Style(md)
+    if slices and not result.slices:
+        raise UserError("--slices: the runs have none. Name a column in data.slices, and run B.")
+    failures = gate_failures(result, margin or 0, slices) if fail_if_worse else {}
+    gate = gate_text(failures, margin or 0, style) if fail_if_worse else ""
     if as_json:
-        if beside := as_text([text.cautions(done.a, done.b, done.result), verdict]):
+        if beside := page(*cautions(first, second, result, style), gate):
             click.echo(beside, err=True)
-        click.echo(json.dumps(done.to_json(), indent=2))
+        click.echo(json.dumps({key: one.to_json() for key, one in result.scores.items()}, indent=2))
     else:
-        blocks = text.describe(done.a, done.b, done.result, done.more_seeds, slices)
-        click.echo(as_markdown([verdict, *blocks]) if md else as_text([*blocks, verdict]))
-    if gate and gate.fails:
-        raise SystemExit(EXIT_CODE)
+        options = (" --split val" if split == "val" else "") + (" --rescore" if rescore else "")
+        more_seeds = seed_commands([first, second], written, options)
+        text = describe(first, second, result, more_seeds, slices, style)
+        click.echo(page(gate, text) if md else page(text, gate))
+    if failures:
+        raise SystemExit(3)  # 1 is an error, and 2 a slip in the command line

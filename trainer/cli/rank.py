@@ -13,10 +13,9 @@ def rank(pattern: str | None, by: str | None, fetch: bool) -> None:
     PATTERN chooses them, as in 'lr-*' or a,b,c. Without it: HEAD and its experiments.
     No test score is shown, so that test stays fit to confirm the winner.
     """
-    from ..compare.layout import as_text
     from ..compare.ranking import describe_ranking, load_runs, rank_runs
     from ..compare.store import open_store
 
     with open_store(fetch) as store:
         runs, head, skipped = load_runs(store, pattern)
-    click.echo(as_text(describe_ranking(rank_runs(runs, by), head, skipped)))
+    click.echo(describe_ranking(rank_runs(runs, by), head, skipped))

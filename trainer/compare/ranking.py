@@ -8,25 +8,25 @@ import numpy as np
 
 from ..core.console import shell_words
 from ..core.errors import UserError, listed, nearest
-from ..intervals.seeds import Seeds
-from ..scoring.headline import GATED
-from .comparison import RESAMPLES, Difference, difference, sample
-from .layout import Block, Commands, Line, Name, Table
-from .pairing import line_up
-from .revisions import Run, differing, load_run
-from .sides import Side, side_of
+from ..intervals.bootstrap import Resampled, resample
+from ..intervals.confidence import Difference, difference
+from ..scoring.headline import GATED, every_score
+from .alignment import align
+from .comparison import RESAMPLES
+from .runs import Run, Side, differing, load_run, side_of
 from .store import Store
-from .text import interval_text, shown
+from .text import Style, interval_text, mean_text, page, values_text
 
 _HEAD = "HEAD"
 _MOST_PARAMS = 6
-_CHOOSE = "That may mislead: name the runs that share their data, as in `oarlock rank a,b,c`."
+_STYLE = Style()
+_CHOOSE = "Name the runs that share their data, as in `oarlock rank a,b,c`."
 
 
 @dataclass(frozen=True)
 class Ranked:
     side: Side
-    seeds: Seeds
+    best_run: Run
     gap: Difference  # this one less the best
 
 
@@ -69,90 +69,88 @@ def rank_runs(runs: list[Run], by: str | None = None, resamples: int = RESAMPLES
     sides = list(map(side_of, groups))
     trained = [run.trained for run in runs if run.trained is not None]
     named = {side.names[0]: [run.predictions for run in side.runs] for side in sides}
-    lineup = line_up(named, trained, "val")
-    # mAP's resamples need mA's, and the attr_ scores come together.
-    wanted = [by, "ma", "acc1", "attr_f1"] if by else GATED
-    sampled = sample(lineup.sides, lineup.clusters, resamples, wanted)
-    names = [by] if by else list(sampled)
-    if not names or names[0] not in sampled:
-        known = sample(lineup.sides, lineup.clusters, 1)
-        hint = nearest(by or "", known) if known else "Rank runs with the same `data` params."
-        raise UserError(f"The runs do not all have {by or 'acc1 or ma'} on val. {hint}")
-    pooled = [_mean([sampled[name][i] for name in names]) for i in range(len(sides))]
-    order = sorted(range(len(sides)), key=lambda i: -pooled[i].scores.mean())
+    aligned = align(named, trained, "val")
+    sampled = resample(aligned.sides, aligned.clusters, resamples, 0, [by] if by else GATED)
+    if not sampled:
+        known = every_score(aligned.sides[0][0])
+        hint = nearest(by, known) if by and known else "Rank runs with the same `data` params."
+        raise UserError(f"The runs do not all have {by or 'acc1 or ma'} on val.", hint=hint)
+    means = list(map(_mean, zip(*sampled.values(), strict=True)))
+    order = sorted(zip(sides, means, strict=True), key=lambda pair: -pair[1].scores.mean())
     # The best is known only after looking, so any pair might have been the one compared.
     pairs = max(1, len(sides) * (len(sides) - 1) // 2)
     rows = [
-        Ranked(sides[i], pooled[i], difference(pooled[order[0]], pooled[i], pairs)) for i in order
+        Ranked(side, side.runs[int(mean.scores.argmax())], difference(order[0][1], mean, pairs))
+        for side, mean in order
     ]
-    notes = [*(note for side in sides for note in side.notes), *lineup.notes]
-    return Ranking(rows, names, len(lineup.clusters), list(dict.fromkeys(notes)), lineup.warning)
+    notes = [*(note for side in sides for note in side.notes), *aligned.notes]
+    return Ranking(rows, list(sampled), len(aligned.clusters), notes, aligned.warning)
 
 
-def _mean(scores: list[Seeds]) -> Seeds:
-    return Seeds(np.mean([s.scores for s in scores], 0), np.mean([s.draws for s in scores], 0))
+def _mean(scores: Sequence[Resampled]) -> Resampled:
+    fields = zip(*((one.scores, one.draws, one.unseen) for one in scores), strict=True)
+    return Resampled(*(np.mean(field, axis=0) for field in fields))
 
 
-def describe_ranking(ranking: Ranking, head: Run | None, skipped: list[str]) -> list[Block]:
+def describe_ranking(ranking: Ranking, head: Run | None, skipped: list[str]) -> str:
     score = ranking.by[0] if len(ranking.by) == 1 else f"the mean of {' and '.join(ranking.by)}"
-    lines: list[Line] = [
+    lines = [
         "The intervals cover val images and seeds, and allow for the number compared;",
-        "\N{PLUS-MINUS SIGN} is the standard deviation between seeds.",
+        "± is the standard deviation between seeds.",
     ]
     if any(len(row.side.runs) == 1 for row in ranking.rows):
         lines.append("Between two single runs, an interval knows nothing of seeds: run more.")
-    return [
-        [f"Warning: {ranking.warning}", _CHOOSE] if ranking.warning else [],
-        [f"Best first, by {score} on val ({ranking.images:,} images)."],
+    return page(
+        f"Warning: {ranking.warning}\n{_CHOOSE}" if ranking.warning else "",
+        _STYLE.name(f"Best first, by {score} on val ({ranking.images:,} images)."),
         _table(ranking.rows),
-        lines,
-        [f"Note: {note}" for note in (*skipped, *ranking.notes)],
+        _STYLE.lines(*lines),
+        _STYLE.lines(*(f"Note: {_STYLE.name(note)}" for note in (*skipped, *ranking.notes))),
         _next_steps(ranking.rows, head),
-    ]
+    )
 
 
-def _table(rows: list[Ranked]) -> Table:
+def _table(rows: list[Ranked]) -> str:
     params, inputs = zip(*(row.side.runs[0].recipe for row in rows), strict=True)
     keys = differing(*params)
-    columns = {key: [shown([own.get(key)]) for own in params] for key in keys[:_MOST_PARAMS]}
+    columns = {key: [values_text([own.get(key)]) for own in params] for key in keys[:_MOST_PARAMS]}
     if len(keys) > _MOST_PARAMS:
         rest = [[own.get(key) for key in keys[_MOST_PARAMS:]] for own in params]
         columns[f"{len(keys) - _MOST_PARAMS} more params"] = _variants(rest)
     if differing(*inputs):
         columns["code or data"] = _variants(inputs)
-    cells = []
+    cells = [["Runs", *columns, "val", "gap", "95% interval", ""]]
     for i, row in enumerate(rows):
-        spread = "" if row.seeds.spread is None else f"\N{PLUS-MINUS SIGN} {row.seeds.spread:.2f}"
         gap = [f"{row.gap.diff:+.2f}", interval_text(row.gap)]
         gap.append("behind" if row.gap.high < 0 else "cannot be told from the best")
-        own = [Name(listed(row.side.names, 3)), *(values[i] for values in columns.values())]
-        cells.append([*own, f"{row.gap.b:.2f}", spread, *(gap if i else ["", "", "best"])])
-    head = ["Runs", *columns, "val", "", "gap", "95% interval", ""]
-    return Table(head, cells, "<" * (1 + len(columns)) + "><>><")
+        own = [listed(row.side.names, 3), *(values[i] for values in columns.values())]
+        cells.append([*own, mean_text(row.gap.b, row.gap.sd_b), *(gap if i else ["", "", "best"])])
+    head, *body = (list(map(_STYLE.name, row)) for row in cells)
+    return _STYLE.table(head, body, "<" * (2 + len(columns)) + ">><")
 
 
-def _variants(values: Sequence[object]) -> list[Name]:
+def _variants(values: Sequence[object]) -> list[str]:
     """Numbers that are equal where the values are."""
     distinct = [value for i, value in enumerate(values) if value not in values[:i]]
-    return [Name(f"#{distinct.index(value) + 1}") for value in values]
+    return [f"#{distinct.index(value) + 1}" for value in values]
 
 
-def _next_steps(rows: list[Ranked], head: Run | None) -> Block:
+def _next_steps(rows: list[Ranked], head: Run | None) -> str:
     """The winner is set against HEAD and its other seeds; failing that, against the second."""
     best = rows[0]
     if head and best.side.runs[0].recipe != head.recipe:
         same = (row.side.names for row in rows if row.side.runs[0].recipe == head.recipe)
-        rival = next(same, [_HEAD])
+        baseline = next(same, [_HEAD])
     else:
-        rival = rows[1].side.names if len(rows) > 1 else []
-    chosen, commands = best.side.runs[int(best.seeds.scores.argmax())], []
-    if rival:
-        sides = shell_words(",".join(rival), ",".join(best.side.names))
+        baseline = rows[1].side.names if len(rows) > 1 else []
+    chosen, commands = best.best_run, []
+    if baseline:
+        sides = shell_words(",".join(baseline), ",".join(best.side.names))
         commands.append(f"oarlock compare {sides}{'' if chosen.has_test else ' --split val'}")
     if chosen.name != _HEAD:
         commands.append(f"dvc exp apply {shell_words(chosen.name)}")
     if not commands:
-        return ["HEAD is the best, and is checked out."]
+        return "HEAD is the best, and is checked out."
     if chosen.name == _HEAD:
-        return Commands("HEAD is the best, so there is nothing to apply. To confirm:", commands)
-    return Commands("Confirm the winner once, and take its best run on val:", commands)
+        return _STYLE.commands("HEAD is the best, so nothing is to apply. To confirm:", commands)
+    return _STYLE.commands("Confirm the winner once, and take its best run on val:", commands)

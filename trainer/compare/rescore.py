@@ -1,8 +1,8 @@
-"""Running A's release on B's images. The only part of compare that loads Paddle."""
+"""Running A's release on B's images and labels. The only part of compare that loads Paddle."""
 
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, redirect_stdout
 from dataclasses import replace
 from itertools import islice
@@ -11,60 +11,61 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from ..core.errors import UserError
+from ..core import paths
+from ..core.errors import UserError, listed
 from ..core.files import scratch_folder
+from ..core.labels import UNKNOWN, Attribute, LabelSpace
 from ..core.params import parse_section
 from ..core.threads import core_count, ordered_map
-from ..decisions.rules import Decisions
 from ..evaluation.probabilities import probability_blocks
 from ..images.decode import BadImage
+from ..inference.load import load_model
 from ..ingest.config import DataParams
 from ..ingest.findings import Audit
 from ..ingest.labels.read import read_listing
-from ..models.card import Card, read_card
 from ..pack.pack_format import short_digest
 from ..pack.reader import Pack
 from ..runtime.cuda import forbid_tf32
 from ..runtime.startup import load_paddle
-from ..scoring.brief import Brief
-from ..serving.inputs import model_input
-from .relabelling import lacking, on_labels_of
-from .revisions import Run
-from .sides import Side
+from ..scoring.predictions import Predictions
+from .runs import Run, Side
 from .store import Store
 
 if TYPE_CHECKING:
-    from ..models.network import Network
+    from ..inference.network_model import NetworkModel
 
 _BATCH = 32
 
 
 def rescored(store: Store, side: Side, target: Run, split: str) -> Side:
     """`side`, with each run's predictions on the images and labels of `target`."""
-    data, runs, notes = parse_section(target.sections, "data", DataParams), [], list(side.notes)
-    pack = None
+    runs, notes = [], [f"A's model is scored on B's {split} images and labels.", *side.notes]
     with _working_in(store.root) as scratch:
-        for number, run in enumerate(side.runs):
+        copies: dict[tuple[str, Path], Path | None] = {}
+
+        def folder(run: Run, path: Path) -> Path:
+            if (key := (run.revision, path)) not in copies:
+                copies[key] = store.folder(run.revision, path, scratch / str(len(copies)))
+            if (copy := copies[key]) is None:
+                raise store.missing(path.as_posix(), run.name)
+            return copy
+
+        for run in side.runs:
             if run.pack and run.pack == target.pack:  # evaluate has done this very work
                 runs.append(run)
                 continue
-            release = store.folder(run.revision, "artifacts/release", scratch / str(number))
-            if release is None:
-                raise store.missing("The release", run.name)
-            card = read_card(release)
-            decisions = Decisions.of(card)
-            # A pack that was shrunk or stored otherwise is not what A would make of the photos.
-            is_alike = card.pack == data.pack_settings()
-            if is_alike and pack is None:
-                pack = _pack(store, target, scratch)
-            logits = _logits(release, pack if is_alike else None, data, target, split)
-            if not np.isfinite(logits).all():
-                raise UserError(f"The release of '{run.name}' gives outputs that are not numbers.")
-            brief = Brief.of(card.space, probability_blocks(card.space, decisions, logits))
-            own = on_labels_of(target.predictions, run.predictions, brief)
+            own = on_labels_of(target.predictions, _predict(run, target, split, folder))
+            notes += _lacking(run.predictions.space, own)
+            if run.trained is None:  # from before evaluate recorded the training images' digests
+                pack = Pack(folder(run, paths.DATA))
+                trained = {pack.names[row] for row in pack.rows("train")}
+                own = own.take(np.flatnonzero([name not in trained for name in own.names]))
+                if left_out := len(target.predictions.names) - len(own.names):
+                    notes.append(f"Left out: {left_out:,} images that '{run.name}' trained on.")
+                if not own.names:
+                    raise UserError(f"'{run.name}' trained on every one of B's {split} images.")
             runs.append(replace(run, predictions=own))
-            notes += lacking(run.predictions.space, own)
-    return Side(runs, [f"A's model is scored on B's {split} images and labels.", *notes])
+    return Side(runs, notes)
 
 
 @contextmanager
@@ -83,39 +84,31 @@ def _working_in(root: Path) -> Iterator[Path]:
         os.chdir(before)
 
 
-def _pack(store: Store, target: Run, scratch: Path) -> Pack:
-    folder = store.folder(target.revision, "artifacts/data", scratch)
-    if folder is None:
-        raise store.missing("The packed images", target.name)
-    return Pack(folder)
-
-
-def _logits(
-    release: Path, pack: Pack | None, data: DataParams, target: Run, split: str
-) -> np.ndarray:
-    """float32 [the target's images, A's outputs], from the pack or else from the photos."""
+def _predict(run: Run, target: Run, split: str, folder: Callable[[Run, Path], Path]) -> Predictions:
+    """The run's predictions, with its release's outputs on the target's images in their place."""
     load_paddle()
-    from ..inference.saved import pack_logits
-    from ..models.store import load_model
     from ..runtime.reservation import using_free_device
 
     forbid_tf32()
+    data = parse_section(target.sections, "data", DataParams)
     with using_free_device("auto", "The device"):
-        card, network = load_model(release)
-        if pack is None:
-            return _from_photos(card, network, data, target)
-        rows, wanted = pack.rows(split), target.predictions
-        if [pack.names[row] for row in rows] != wanted.names:
-            raise UserError(
-                f"The pack of '{target.name}' is newer than its scores. Run `dvc repro`."
-            )
-        return pack_logits(card, network, pack, split, _BATCH, core_count())
+        model = load_model(folder(run, paths.RELEASE), exports=False)
+        # A pack that was shrunk or stored otherwise is not what A would make of the photos.
+        if model.config.pack == data.pack_settings():
+            pack = Pack(folder(target, paths.DATA))
+            if [pack.names[row] for row in pack.rows(split)] != target.predictions.names:
+                fault = f"The pack of '{target.name}' is newer than its scores."
+                raise UserError(fault, hint="Run `dvc repro`.")
+            logits = model.over(pack, _BATCH, core_count()).logits(split)
+        else:
+            logits = _from_photos(model, data, target)
+    if not np.isfinite(logits).all():
+        raise UserError(f"The release of '{run.name}' gives outputs that are not numbers.")
+    blocks = probability_blocks(model.config.space, model.manifest.decisions, logits)
+    return run.predictions.with_probabilities(blocks)
 
 
-def _from_photos(card: Card, network: "Network", data: DataParams, target: Run) -> np.ndarray:
-    from ..cpu_kernels.fast_layers import speed_up
-    from ..inference.loop import infer
-
+def _from_photos(model: "NetworkModel", data: DataParams, target: Run) -> np.ndarray:
     wanted = target.predictions
     rows = {name: row for row, name in enumerate(wanted.names)}
     try:
@@ -132,16 +125,15 @@ def _from_photos(card: Card, network: "Network", data: DataParams, target: Run) 
         if wanted.digests is not None and short_digest(content) != int(wanted.digests[row]):
             raise _no_photos(target, f"{wanted.names[row]} has changed since.")
         try:
-            return model_input(card, content)
+            return model.preprocess(content)
         except BadImage as error:
             raise _no_photos(target, f"{wanted.names[row]}: {error.reason}.") from None
 
-    listed = zip(listing.entries, listing.sources(), strict=True)
-    sources = ((rows[entry.name], source) for entry, source in listed if entry.name in rows)
+    entries = zip(listing.entries, listing.sources(), strict=True)
+    sources = ((rows[entry.name], source) for entry, source in entries if entry.name in rows)
     images = ordered_map(read, sources, core_count(), _BATCH)
-    speed_up(network, fixed=True)
     batches = map(np.stack, iter(lambda: list(islice(images, _BATCH)), []))
-    return np.concatenate(list(infer(network, batches)))[np.argsort(order)]
+    return np.concatenate(list(map(model.logits, batches)))[np.argsort(order)]
 
 
 def _no_photos(target: Run, reason: str) -> UserError:
@@ -149,3 +141,65 @@ def _no_photos(target: Run, reason: str) -> UserError:
         f"A and B differ in data.pack or data.pixel_range, so --rescore needs the photos "
         f"themselves, as '{target.name}' had them. {reason}\nCheck out or `dvc pull` that data."
     )
+
+
+def on_labels_of(target: Predictions, model: Predictions) -> Predictions:
+    """`model`, which has outputs for the target's images, with the target's labels.
+
+    A class or value that the model lacks is added after its own, with probability 0, and so is
+    a mistake wherever it is true. An attribute that the target lacks is unknown.
+    """
+    own, theirs = model.space, target.space
+    labels = np.full((len(target.names), 1 + len(own.attributes)), UNKNOWN, np.int32)
+    classes, attributes = own.classes, list(own.attributes)
+    if own.classes:
+        classes, labels[:, 0] = _union(own.classes, theirs.classes, target.labels[:, 0])
+    columns = {attribute.name: i for i, attribute in enumerate(theirs.attributes)}
+    for i, attribute in enumerate(own.attributes):
+        at = columns.get(attribute.name)
+        if at is None or bool(attribute.values) != bool(theirs.attributes[at].values):
+            continue
+        labels[:, 1 + i] = target.labels[:, 1 + at]
+        if attribute.values:
+            given = theirs.attributes[at].values
+            values, labels[:, 1 + i] = _union(attribute.values, given, labels[:, 1 + i])
+            attributes[i] = Attribute(attribute.name, values)
+    space = LabelSpace(classes, tuple(attributes))
+    spans = zip(own.spans, space.spans, strict=True)
+    kept = [new.start - len(classes) + i for old, new in spans for i in range(old.stop - old.start)]
+    width = len(space.attribute_names)
+    probabilities, thresholds = np.zeros((len(labels), width)), np.ones(width)
+    probabilities[:, kept], thresholds[kept] = model.probability, model.thresholds
+    return replace(
+        target,
+        space=space,
+        labels=labels,
+        top=model.top,
+        confidence=model.confidence,
+        probability=probabilities,
+        thresholds=thresholds,
+        scored=model.scored,
+    )
+
+
+def _lacking(own: LabelSpace, rescored: Predictions) -> list[str]:
+    """A note on each kind of label that `on_labels_of` added to the space `own`."""
+    space, notes = rescored.space, []
+    if classes := space.classes[len(own.classes) :]:
+        images = int((rescored.labels[:, 0] >= len(own.classes)).sum())
+        notes.append(
+            f"A lacks these classes, and is wrong on their {images:,} images: {listed(classes)}."
+        )
+    had = set(own.attribute_names)
+    if values := [name for name in space.attribute_names if name not in had]:
+        notes.append(f"A lacks these values, so it never finds them: {listed(values)}.")
+    return notes
+
+
+def _union(
+    own: Sequence[str], theirs: Sequence[str], labels: np.ndarray
+) -> tuple[tuple[str, ...], np.ndarray]:
+    """Both sets of names, and `labels` numbered by them."""
+    names = {name: i for i, name in enumerate(dict.fromkeys([*own, *theirs]))}
+    # UNKNOWN is -1, so it picks itself at the end.
+    return tuple(names), np.array([*(names[name] for name in theirs), UNKNOWN])[labels]

@@ -43,40 +43,56 @@ class Store:
         names = [one.name for one in chosen]
         return {one.name if names.count(one.name) == 1 else str(one): str(one) for one in chosen}
 
-    def read(self, revision: str, paths: Iterable[str]) -> dict[str, bytes]:
+    def read(self, revision: str, paths: Iterable[Path]) -> dict[Path, bytes]:
         """Those of `paths` that are to be had."""
         with self.opener(revision) as opened:
             return {path: file.read() for path in paths if (file := opened(path))}
 
     @contextmanager
-    def opener(self, revision: str) -> Iterator[Callable[[str], BinaryIO | None]]:
+    def opener(self, revision: str) -> Iterator[Callable[[Path], BinaryIO | None]]:
         """Gives what opens a file until the block ends, or gives None if it is not to be had."""
-        with ExitStack() as stack:
-            is_plain = revision == WORKSPACE and not self.fetch
-            files_of = None if is_plain else stack.enter_context(self._at(revision))
+        with self.at(revision) as repo, ExitStack() as stack:
 
-            def opened(path: str) -> BinaryIO | None:
-                with self._maybe():
-                    if files_of is None:
+            def opened(path: Path) -> BinaryIO | None:
+                with self.unless_missing():
+                    if revision == WORKSPACE and not self.fetch:
                         return stack.enter_context((self.root / path).open("rb"))
                     # By way of DVC's cache, since not every remote can seek.
-                    file: BinaryIO = files_of.open(f"/{path}", "rb", cache=True)
+                    file: BinaryIO = repo.dvcfs.fs.open(f"/{path.as_posix()}", "rb", cache=True)
                     return stack.enter_context(file)
                 return None
 
             yield opened
 
-    def folder(self, revision: str, path: str, scratch: Path) -> Path | None:
+    def folder(self, revision: str, path: Path, scratch: Path) -> Path | None:
         """A folder's files, copied into `scratch` unless the workspace has them."""
         if revision == WORKSPACE and (self.root / path).is_dir():
             return self.root / path
-        with self._at(revision) as files_of, self._maybe():
-            for file in files_of.find(f"/{path}"):
+        with self.at(revision) as repo, self.unless_missing():
+            for file in repo.dvcfs.fs.find(f"/{path.as_posix()}"):
                 copy = scratch / file.lstrip("/")
                 copy.parent.mkdir(parents=True, exist_ok=True)
-                files_of.get_file(file, str(copy))
+                repo.dvcfs.fs.get_file(file, str(copy))
             return scratch / path if (scratch / path).is_dir() else None
         return None
+
+    def differs_on_disk(self, path: Path | str, locked: str | None) -> bool:
+        """Whether `path` is on this machine, with another hash than a lock file gives it."""
+        from dvc.dependency import Dependency
+        from dvc.stage import Stage
+
+        dependency = Dependency(Stage(self._repo, wdir=str(self.root)), str(path), hash_name="md5")
+        return bool(locked and dependency.exists and dependency.get_hash().value != locked)
+
+    def is_unversioned(self, path: str) -> bool:
+        """Whether no commit can hold it: it lies outside the project, or git ignores it."""
+        place = (self.root / path).resolve()
+        return not place.is_relative_to(self.root.resolve()) or self._repo.scm.is_ignored(place)
+
+    def is_head(self, revision: str) -> bool:
+        from dvc.scm import resolve_rev
+
+        return bool(resolve_rev(self._repo.scm, revision) == self._repo.scm.get_rev())
 
     def missing(self, what: str, name: str) -> UserError:
         if self.fetch:
@@ -92,18 +108,18 @@ class Store:
         )
 
     @contextmanager
-    def _at(self, revision: str) -> Iterator[Any]:
-        """DVC's file system at a revision."""
+    def at(self, revision: str) -> Iterator[Any]:
+        """DVC's `Repo` at a revision."""
         from dvc.exceptions import DvcException
 
         try:
             with self._repo.switch(revision):
-                yield self._repo.dvcfs.fs
+                yield self._repo
         except DvcException as error:
             raise UserError(f"DVC cannot open '{revision}': {error}") from None
 
     @contextmanager
-    def _maybe(self) -> Iterator[None]:
+    def unless_missing(self) -> Iterator[None]:
         """Passes over a file that is not there, but not over a remote that fails."""
         from dvc.exceptions import DvcException
         from dvc_data.index import DataIndexDirError

@@ -1,4 +1,4 @@
-"""Percentile bootstrap intervals for the headline scores.
+"""The bootstrap: each score in many resamples of a split, and the error that they cannot show.
 
 A resample is a column of weights: how often each unit (an image, or a group of images) was drawn.
 Every score is a function of weighted sums, so one matrix product scores many resamples. The
@@ -6,26 +6,33 @@ products are sparse, which also keeps them clear of BLAS and so of its thread co
 """
 
 from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 from scipy import sparse
+from scipy.special import chdtri, stdtrit
 
 from ..core.labels import UNKNOWN
 from ..core.splits import NO_GROUP
-from ..scoring.attributes import Counts, cell_kinds, count, image_scores
+from ..scoring.attributes import F1_PARTS, cell_kinds, count, image_scores
 from ..scoring.classes import in_top
 from ..scoring.columns import column_key
 from ..scoring.headline import every_score
 from ..scoring.outcome import Outcome
-from ..scoring.ratios import harmonic_mean, percent, ratio
+from ..scoring.ratios import harmonic_mean, ratio
 from .average_precision import AveragePrecisions
-from .smoothing import unseen_noise
 
-Draws = dict[str, np.ndarray]  # by score: its share in each resample, NaN where it does not exist
 Z95 = 1.959964
-FEW_CLUSTERS = 30  # below this, a percentile interval is too narrow to trust
-_FEW_CELLS = 10
 _RESAMPLES_AT_ONCE = 64  # more would no longer fit the processor's cache
+
+
+@dataclass(frozen=True)
+class Resampled:
+    """One score of one or more runs, as fractions."""
+
+    scores: np.ndarray  # [runs]
+    draws: np.ndarray  # [runs, resamples]
+    unseen: np.ndarray  # [runs, 2]: see `unseen_error`
 
 
 def clusters_of(groups: np.ndarray) -> np.ndarray:
@@ -35,49 +42,40 @@ def clusters_of(groups: np.ndarray) -> np.ndarray:
     return np.argsort(np.argsort(first))[inverse]
 
 
-def draw(
-    outcomes: Sequence[Outcome],
-    clusters: np.ndarray,
+def resample(
+    sides: Sequence[Sequence[Outcome]],
+    groups: np.ndarray,
     resamples: int,
-    seed: int,
+    seed: int = 0,
     only: Collection[str] | None = None,
-) -> list[Draws]:
-    """Each outcome's scores on the very same resamples, which is what pairs them."""
-    scorers = [WeightedScores(outcome, clusters, only) for outcome in outcomes]
-    parts = [[score(w) for score in scorers] for w in _weights(clusters.max() + 1, resamples, seed)]
-    result = []
-    for outcome, scorer, own in zip(outcomes, scorers, zip(*parts, strict=True), strict=True):
-        draws = {name: np.concatenate([part[name] for part in own]) for name in own[0]}
-        if "map" in draws:
-            # A positive drawn twice counts towards its own precision, so AP runs high in
-            # resamples: with rare attributes, by enough to leave the score outside its interval.
-            bias = draws["map"].mean() - scorer.scores["map"] / 100
-            draws["map"] = np.clip(draws["map"] - bias, 0, 1)
-        for name, noise in unseen_noise(outcome, clusters, draws, resamples, seed).items():
-            draws[name] = np.clip(draws[name] + noise, 0, 1)
-        result.append(draws)
+) -> dict[str, list[Resampled]]:
+    """For each score that every run has, each side's runs. All get the same resamples."""
+    clusters = clusters_of(groups)
+    runs = [WeightedScores(outcome, clusters, only) for side in sides for outcome in side]
+    parts = [[run(w) for run in runs] for w in _weights(clusters.max() + 1, resamples, seed)]
+    cuts, result = np.cumsum([len(side) for side in sides])[:-1], {}
+    for name in (name for name in runs[0].scores if all(name in run.scores for run in runs)):
+        scores = np.array([run.scores[name] for run in runs]) / 100
+        draws = np.hstack([[drawn[name] for drawn in part] for part in parts])
+        unseen = np.array([run.unseen[name] for run in runs])
+        if name == "map":
+            # A positive counts towards its own precision, so the AP of a few positives runs high,
+            # and higher again in resamples. They are centred, and the low end allows for the bias.
+            bias = draws.mean(axis=1) - scores
+            draws -= bias[:, None]
+            unseen[:, 0] += 3 * np.maximum(bias, 0)
+        draws += (draws - scores[:, None]) * (_widening(clusters) - 1)
+        arrays = (scores, draws, unseen)
+        result[name] = list(map(Resampled, *(np.split(array, cuts) for array in arrays)))
     return result
 
 
-def rare_attributes(outcome: Outcome) -> int:
-    """How many attributes count in mA with too few positives or negatives to resample."""
-    counts = count(outcome)
-    fewer = np.minimum(counts.tp + counts.fn, counts.tn + counts.fp)
-    return int((counts.scorable & (fewer < _FEW_CELLS)).sum())
-
-
-def interval(shares: np.ndarray) -> dict[str, float]:
-    """The middle 95%, as percentages."""
-    low, high = np.nanquantile(shares, [0.025, 0.975])
-    return {"low": percent(low) + 0.0, "high": percent(high) + 0.0}  # the sum turns -0.0 into 0.0
-
-
-def wilson(share: float, images: float) -> dict[str, float]:
-    """Wilson's 95% score interval of an accuracy, as percentages."""
-    pull = Z95**2 / images
-    half = np.sqrt(pull * share * (1 - share) + pull**2 / 4)
-    low, high = np.clip((share + pull / 2 + np.array([-half, half])) / (1 + pull), 0, 1)
-    return {"low": percent(low), "high": percent(high)}
+def _widening(clusters: np.ndarray) -> float:
+    """Few groups understate their own variance, so resamples are spread as by Student's t."""
+    sizes = np.bincount(clusters)
+    groups = max(2, len(clusters) ** 2 / np.square(sizes).sum())  # a large one counts for more
+    factor = np.sqrt(groups / (groups - 1)) * stdtrit(groups - 1, 0.975) / Z95
+    return float(factor) if sizes.max() > 1 else 1.0
 
 
 def _weights(clusters: int, resamples: int, seed: int) -> Iterator[np.ndarray]:
@@ -86,74 +84,103 @@ def _weights(clusters: int, resamples: int, seed: int) -> Iterator[np.ndarray]:
     for start in range(0, resamples, _RESAMPLES_AT_ONCE):
         size = min(_RESAMPLES_AT_ONCE, resamples - start)
         drawn = random.randint(clusters, size=(size, clusters)) * size + np.arange(size)[:, None]
-        yield (
-            np.bincount(drawn.ravel(), minlength=clusters * size)
-            .reshape(clusters, size)
-            .astype(float)
-        )
+        counts = np.bincount(drawn.ravel(), minlength=clusters * size)
+        yield counts.reshape(clusters, size).astype(float)
+
+
+def unseen_error(rates: np.ndarray, sizes: np.ndarray) -> np.ndarray:
+    """How far below and above the mean of `rates` the truth may lie, unknown to any resample.
+
+    A bootstrap cannot draw a mistake that it has not seen. By Clopper and Pearson's exact bound,
+    a kind of case that is absent from n may still be 1 - 0.025^(1/n) of all; the rate which that
+    moves most is counted so. Each other rate adds the variance that a bootstrap of n leaves out,
+    which is at most 1 / (4 n²).
+    """
+    bounds = np.stack([rates, 1 - rates]) * (1 - 0.025 ** (1 / sizes))
+    missed = (Z95 / (2 * sizes)) ** 2
+    others = missed.sum() - missed[bounds.argmax(axis=1)]
+    return np.asarray(np.sqrt(bounds.max(axis=1) ** 2 + others) / len(rates))
+
+
+class Rates:
+    """Fractions such as an accuracy or each attribute's recall: hits / (hits + misses)."""
+
+    def __init__(self, hits: np.ndarray, misses: np.ndarray, clusters: np.ndarray) -> None:
+        """`hits` and `misses` are [rates, images], or [images] for one rate."""
+        self._hits, self._misses = (_by_unit(one, clusters) for one in (hits, misses))
+        ones, cases = np.ones(clusters.max() + 1), self._hits + self._misses
+        self.sizes = total = cases @ ones
+        self.values = self._hits @ ones / total
+        if len(ones) < len(clusters):
+            # The effective sample size: as many independent images would give a rate the variance
+            # that its groups do (Korn and Graubard 1998). That variance is itself an estimate, so
+            # its upper 97.5% bound is taken. With no variance to go by, a group counts as one.
+            residuals = self._hits - sparse.diags(self.values) @ cases
+            groups = total**2 / (cases.power(2) @ ones)
+            freedom = np.maximum(groups - 1, 1)
+            squares = (residuals.power(2) @ ones).round(9) * freedom / chdtri(freedom, 0.975)
+            sizes = ratio(self.values * (1 - self.values) * total**2, squares)
+            self.sizes = np.clip(sizes, groups, total)
+
+    def __call__(self, weights: np.ndarray) -> np.ndarray:
+        """[resamples]: the mean of the rates, for weights of [units, resamples]."""
+        hits = self._hits @ weights
+        cases = hits + self._misses @ weights
+        # A resample may miss a rare attribute's every positive. The rate then keeps its own value:
+        # leaving it out would raise the mean, since rare attributes are the weak ones.
+        return np.where(cases > 0, ratio(hits, cases), self.values[:, None]).mean(axis=0)
+
+
+def _by_unit(values: np.ndarray, clusters: np.ndarray) -> sparse.csr_matrix:
+    """[rates, images] summed into [rates, units]."""
+    values = np.atleast_2d(values)
+    rate, image = cells = np.nonzero(values)
+    shape = (len(values), clusters.max() + 1)
+    return sparse.csr_matrix((values[cells].astype(float), (rate, clusters[image])), shape)
 
 
 class WeightedScores:
-    """`every_score(outcome)`, or `only` some, as shares, for weights of [units, resamples]."""
+    """`every_score(outcome, only)` as fractions, for weights of [units, resamples]."""
 
     def __init__(
         self, outcome: Outcome, clusters: np.ndarray, only: Collection[str] | None = None
     ) -> None:
-        self._clusters = clusters
         self.scores = every_score(outcome, only)
-        images = np.arange(len(clusters))
-        self._members = sparse.csr_matrix((np.ones(len(clusters)), (images, clusters)))
-        if "acc1" in self.scores:
-            facts = [outcome.label != UNKNOWN, in_top(outcome, 1), in_top(outcome, 5)]
-            self._classes = self._by_cluster(np.stack(facts))
-        columns = {column_key(name): hits for name, hits in outcome.columns.items()}
-        self._keys = [key for key in columns if key in self.scores]
-        if self._keys:
-            hits = np.stack([columns[key] for key in self._keys])
-            self._known, self._right = map(self._by_cluster, (hits != UNKNOWN, hits == 1))
-        if "attr_f1" in self.scores:
-            labelled = (outcome.truth != UNKNOWN).any(axis=1)
-            each = list(image_scores(outcome).values())[:3]
-            self._images = self._by_cluster(np.vstack([labelled, *each]))
-        if "ma" in self.scores:
+        wanted = {*self.scores, *(part for key in self.scores for part in F1_PARTS.get(key, ()))}
+        self._rates = {
+            name: Rates(hits, known - hits.astype(float), clusters)
+            for name, hits, known in _image_hits(outcome)
+            if name in wanted
+        }
+        if wanted & {"ma", "map"}:
             kept = np.flatnonzero(count(outcome).scorable)
-            self._kinds = [self._by_cluster(kind.T[kept]) for kind in cell_kinds(outcome)]
-            ranked = kept if "map" in self.scores else kept[:0]
-            self._precisions = AveragePrecisions(outcome, ranked, clusters)
-            _, self._whole = self._by_attribute(np.ones((clusters.max() + 1, 1)))
+            tp, fn, fp, tn = (kind.T[kept] for kind in cell_kinds(outcome))
+            self._rates["ma"] = Rates(np.vstack([tp, tn]), np.vstack([fn, fp]), clusters)
+        self.unseen = {name: unseen_error(r.values, r.sizes) for name, r in self._rates.items()}
+        for name in wanted & F1_PARTS.keys():
+            self.unseen[name] = np.max([self.unseen[part] for part in F1_PARTS[name]], axis=0)
+        if "map" in wanted:
+            self._precisions = AveragePrecisions(outcome, kept, clusters)
+            self._whole = self._precisions(np.ones((clusters.max() + 1, 1)))
+            positives = self._rates["ma"].sizes[: len(kept)]
+            self.unseen["map"] = unseen_error(self._whole[:, 0], positives)
 
-    def __call__(self, weights: np.ndarray) -> Draws:
-        scores = {}
-        if "acc1" in self.scores:
-            known, *hits = self._classes @ weights
-            scores["acc1"], scores["acc5"] = _mean(np.array(hits), known)
-        if self._keys:
-            shares = _mean(self._right @ weights, self._known @ weights)
-            scores |= zip(self._keys, shares, strict=True)
-        if "attr_f1" in self.scores:
-            labelled, *sums = self._images @ weights
-            accuracy, precision, recall = _mean(np.array(sums), labelled)
-            scores |= {"attr_accuracy": accuracy, "attr_precision": precision}
-            scores |= {"attr_recall": recall, "attr_f1": harmonic_mean(precision, recall)}
-        if "ma" in self.scores:
-            # A resample may miss a rare attribute's every positive. The attribute then keeps its
-            # own score: leaving it out would raise the mean, since rare ones are the weak ones.
-            scorable, each = self._by_attribute(weights)
-            scores["ma"], scores["map"] = np.where(scorable, each, self._whole).mean(axis=1)
-        return {name: scores[name.removesuffix("_strict")] for name in self.scores}
-
-    def _by_attribute(self, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Whether each attribute is scorable, [attributes, resamples], and its mA and AP."""
-        counts = Counts(*(kind @ weights for kind in self._kinds))
-        each = np.zeros((2, *counts.tp.shape))
-        each[0] = counts.balanced_accuracy
-        each[1, : self._precisions._count] = self._precisions(weights)
-        return counts.scorable, each
-
-    def _by_cluster(self, facts: np.ndarray) -> sparse.csr_matrix:
-        """[facts, images] summed into [facts, units]."""
-        return sparse.csr_matrix(facts) @ self._members
+    def __call__(self, weights: np.ndarray) -> dict[str, np.ndarray]:
+        drawn = {name: rates(weights) for name, rates in self._rates.items()}
+        for name in self.scores.keys() & F1_PARTS.keys():
+            drawn[name] = harmonic_mean(*(drawn[part] for part in F1_PARTS[name]))
+        if "map" in self.scores:
+            each = self._precisions(weights)
+            drawn["map"] = np.where(each > 0, each, self._whole).mean(axis=0)
+        return drawn
 
 
-def _mean(total: np.ndarray, divisor: np.ndarray) -> np.ndarray:
-    return np.where(divisor > 0, ratio(total, divisor), np.nan)
+def _image_hits(outcome: Outcome) -> Iterator[tuple[str, np.ndarray, np.ndarray]]:
+    """Each score that is a mean over images: its key, their values, and which of them count."""
+    for k in (1, 5):
+        yield f"acc{k}", in_top(outcome, k), outcome.label != UNKNOWN
+    labelled = (outcome.truth != UNKNOWN).any(axis=1)
+    for name, each in image_scores(outcome).items():
+        yield name, each, labelled
+    for name, hits in outcome.columns.items():
+        yield column_key(name), hits == 1, hits != UNKNOWN

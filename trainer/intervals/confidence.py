@@ -5,15 +5,14 @@ no resample can show, and the luck of training seeds.
 """
 
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 
 import numpy as np
 from scipy.special import ndtri, stdtrit
 
 from ..scoring.outcome import Outcome
 from ..scoring.ratios import percent
-from .bootstrap import Z95, clusters_of
-from .resampling import Rates, Resampled, resample
+from .bootstrap import Z95, Rates, Resampled, clusters_of, resample
 
 
 @dataclass(frozen=True)
@@ -26,6 +25,9 @@ class Difference:
     sd_a: float | None  # the standard deviation between A's runs, if it has several
     sd_b: float | None
     is_same: bool  # whether the sides score alike in every resample
+
+    def to_json(self) -> dict[str, float]:
+        return {k: v for k, v in asdict(self).items() if v is not None and k != "is_same"}
 
 
 def score_intervals(

@@ -6,7 +6,6 @@ import numpy as np
 
 from ..core.console import printable
 from ..core.labels import UNKNOWN, LabelSpace, Span
-from .brief import Brief
 from .ratios import percent
 
 Hits = dict[str, np.ndarray]  # by column: int8 [images] of 1 for right, 0 for wrong, and UNKNOWN
@@ -23,16 +22,6 @@ def column_spans(space: LabelSpace, class_column: str) -> dict[str, Span]:
             key += "_"
         spans[key] = span
     return spans
-
-
-def column_hits(space: LabelSpace, class_column: str, labels: np.ndarray, brief: Brief) -> Hits:
-    hits, offset = {}, len(space.classes)
-    for name, span in column_spans(space, class_column).items():
-        label, said = labels[:, span.column], brief.top[:, 0]
-        if span.column:
-            said = brief.attributes[:, span.start - offset : span.stop - offset].argmax(axis=1)
-        hits[name] = np.where(label == UNKNOWN, UNKNOWN, said == label).astype(np.int8)
-    return hits
 
 
 def column_accuracies(hits: Mapping[str, np.ndarray]) -> dict[str, float]:

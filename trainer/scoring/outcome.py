@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from ..core.labels import UNKNOWN, LabelSpace, Span
+from .answers import top_k
 from .blocks import row_blocks
-from .brief import Brief
-from .columns import Hits, column_hits
+from .columns import Hits, column_spans
 
 if TYPE_CHECKING:  # training has no use for pyarrow
     from .predictions import Predictions
@@ -75,31 +75,34 @@ def judge(
     probabilities: np.ndarray,
     thresholds: np.ndarray | float = 0.5,
 ) -> Outcome:
-    brief = Brief.of(space, (probabilities[rows] for rows in row_blocks(probabilities)))
-    outcome = _outcome(space, labels, brief, thresholds)
-    return replace(outcome, class_probability=probabilities[:, : len(space.classes)])
+    classes, probability = np.split(probabilities, [len(space.classes)], axis=1)
+    top = np.concatenate([top_k(classes[rows]) for rows in row_blocks(classes)])
+    return replace(_outcome(space, labels, top, probability, thresholds), class_probability=classes)
 
 
 def outcome_of(predictions: "Predictions") -> Outcome:
     """The outcome on the class and the scored attributes."""
-    part = predictions.limited(predictions.scored)
-    outcome = _outcome(part.space, part.labels, part.brief, part.thresholds)
-    hits = column_hits(part.space, part.class_column, part.labels, part.brief)
+    part, hits = predictions.limited(predictions.scored), {}
+    for name, span in column_spans(part.space, part.class_column).items():
+        label, said = part.labels[:, span.column], part.top[:, 0]
+        if span.column:
+            start, stop = (end - len(part.space.classes) for end in (span.start, span.stop))
+            said = part.probability[:, start:stop].argmax(axis=1)
+        hits[name] = np.where(label == UNKNOWN, UNKNOWN, said == label).astype(np.int8)
+    outcome = _outcome(part.space, part.labels, part.top, part.probability, part.thresholds)
     return replace(outcome, columns=hits)
 
 
 def _outcome(
-    space: LabelSpace, labels: np.ndarray, brief: Brief, thresholds: np.ndarray | float
+    space: LabelSpace,
+    labels: np.ndarray,
+    top: np.ndarray,
+    probability: np.ndarray,
+    thresholds: np.ndarray | float,
 ) -> Outcome:
     attributes = LabelSpace((), space.attributes)
-    return Outcome(
-        space=space,
-        label=labels[:, 0],
-        top=brief.top,
-        truth=attributes.attribute_truth(labels),
-        found=find_attributes(attributes, brief.attributes, thresholds),
-        probability=brief.attributes,
-    )
+    found = find_attributes(attributes, probability, thresholds)
+    return Outcome(space, labels[:, 0], top, attributes.attribute_truth(labels), found, probability)
 
 
 def plain_loss(

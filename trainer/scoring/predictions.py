@@ -14,9 +14,8 @@ import pyarrow.parquet as pq
 from ..core.errors import UserError
 from ..core.files import check_version
 from ..core.labels import LabelSpace
-from .answers import Answers, answers_of
+from .answers import Answers, answers_of, top_k
 from .blocks import block_rows, joined
-from .brief import Brief
 
 VERSION = 2  # 1 has no digests, slices or name for the class column
 _SLICE = "slice:"
@@ -31,11 +30,15 @@ _COMPACT = {
 
 @dataclass(frozen=True)
 class Predictions:
+    """All that the scores need of a split. Its size does not grow with the classes."""
+
     space: LabelSpace
     names: list[str]
     groups: np.ndarray  # int32 [images], as in the pack's index
     labels: np.ndarray  # int32 [images, 1 + attributes]
-    brief: Brief
+    top: np.ndarray  # [images, 5] the likeliest classes, as `top_k` gives them
+    confidence: np.ndarray  # [images] the likeliest class's probability
+    probability: np.ndarray  # [images, attribute outputs]
     thresholds: np.ndarray  # float64 [attribute outputs]; unused for many-valued attributes
     scored: tuple[str, ...] | None = None  # the attributes that scores cover; None for all
     class_column: str = "label"
@@ -53,29 +56,18 @@ class Predictions:
         **optional: Any,
     ) -> "Predictions":
         """`probabilities` are [images, outputs], in one or more blocks of rows."""
-        brief = Brief.of(space, probabilities)
-        return Predictions(space, names, groups, labels, brief, thresholds, **optional)
+        outputs = _condensed(space, probabilities)
+        return Predictions(space, names, groups, labels, *outputs, thresholds, **optional)
 
     def with_probabilities(self, probabilities: Iterable[np.ndarray]) -> "Predictions":
-        return replace(self, brief=Brief.of(self.space, probabilities))
-
-    @property
-    def top(self) -> np.ndarray:
-        return self.brief.top
-
-    @property
-    def confidence(self) -> np.ndarray:
-        return self.brief.confidence
-
-    @property
-    def probability(self) -> np.ndarray:
-        return self.brief.attributes
+        top, confidence, probability = _condensed(self.space, probabilities)
+        return replace(self, top=top, confidence=confidence, probability=probability)
 
     @property
     def answers(self) -> Answers:
-        space, brief = LabelSpace((), self.space.attributes), self.brief
-        answers = answers_of(space, brief.attributes, self.thresholds)
-        answers.values[:, 0], answers.confidences[:, 0] = brief.top[:, 0], brief.confidence
+        space = LabelSpace((), self.space.attributes)
+        answers = answers_of(space, self.probability, self.thresholds)
+        answers.values[:, 0], answers.confidences[:, 0] = self.top[:, 0], self.confidence
         return answers
 
     def take(self, rows: np.ndarray) -> "Predictions":
@@ -85,7 +77,9 @@ class Predictions:
             names=[self.names[row] for row in rows],
             groups=self.groups[rows],
             labels=self.labels[rows],
-            brief=self.brief.take(rows),
+            top=self.top[rows],
+            confidence=self.confidence[rows],
+            probability=self.probability[rows],
             digests=None if self.digests is None else self.digests[rows],
             slices={name: [values[row] for row in rows] for name, values in self.slices.items()},
         )
@@ -103,10 +97,22 @@ class Predictions:
             self,
             space=LabelSpace(space.classes, tuple(space.attributes[i] for i in kept)),
             labels=self.labels[:, [0, *(span.column for span in spans)]],
-            brief=replace(self.brief, attributes=self.brief.attributes[:, outputs]),
+            probability=self.probability[:, outputs],
             thresholds=self.thresholds[outputs],
             scored=None,
         )
+
+
+def _condensed(
+    space: LabelSpace, blocks: Iterable[np.ndarray]
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The `top`, `confidence` and `probability` of Predictions."""
+    parts = []
+    for classes, attributes in (np.split(one, [len(space.classes)], axis=1) for one in blocks):
+        confidence = classes.max(axis=1, initial=0).astype(np.float64)
+        parts.append((top_k(classes), confidence, attributes.copy()))
+    top, confidence, probability = map(np.concatenate, zip(*parts, strict=True))
+    return top, confidence, probability
 
 
 def as_stored(space: LabelSpace, probabilities: np.ndarray) -> np.ndarray:
@@ -174,12 +180,12 @@ class PredictionsFile:
             space, images = LabelSpace.from_json(about["labels"]), file.metadata.num_rows
             names = [one.name for one in file.schema_arrow if not pa.types.is_nested(one.type)]
             table = file.read(names)
-            return Predictions(
+            return Predictions.of(
                 space=space,
                 names=table["image"].to_pylist(),
                 groups=table["group"].to_numpy(),
                 labels=joined(_blocks(file, "labels"), images),
-                brief=Brief.of(space, _blocks(file, "probabilities")),
+                probabilities=_blocks(file, "probabilities"),
                 thresholds=np.array(about["thresholds"], np.float64),
                 scored=None if about["scored"] is None else tuple(about["scored"]),
                 class_column=about.get("class_column", "label"),

@@ -1,4 +1,4 @@
-"""Lining up runs' predictions, so that all are judged on the same images and labels."""
+"""Aligning runs' predictions, so that all are judged on the same images and labels."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -7,7 +7,7 @@ import numpy as np
 
 from ..core.errors import UserError, listed
 from ..core.labels import UNKNOWN, Attribute, LabelSpace
-from ..intervals.bootstrap import FEW_CLUSTERS, clusters_of
+from ..intervals.bootstrap import clusters_of
 from ..scoring.columns import Hits, column_spans
 from ..scoring.memory import ATTRIBUTE_CELL, require_memory
 from ..scoring.outcome import Outcome, outcome_of
@@ -18,49 +18,42 @@ _MUCH = 0.1  # of a side's images: with more left out, the rest may not speak fo
 
 
 @dataclass(frozen=True)
-class Lineup:
+class AlignedRuns:
     """Outcomes with the same rows, attribute columns and true labels."""
 
     sides: list[list[Outcome]]
+    predictions: list[Predictions]  # of every run, side after side
     clusters: np.ndarray  # [images], as the bootstrap draws them
     slices: dict[str, list[str]]
     notes: list[str]  # what had to be left out, and other reasons for care
     warning: str | None  # where so much was left out that the scores may mislead
 
 
-def line_up(
+def align(
     sides: Mapping[str, Sequence[Predictions]],
     trained: Sequence[np.ndarray] = (),
     split: str = "test",
-) -> Lineup:
+) -> AlignedRuns:
     """`sides` is by name, for messages. `trained` has each model's short digests."""
     owners = [name for name, runs in sides.items() for _ in runs]
     runs, notes = [run for own in sides.values() for run in own], []
-    _require_room(runs)
+    needed = ATTRIBUTE_CELL * sum(run.probability.size for run in runs)
+    require_memory(needed, f"Comparing {len(runs)} runs' attribute outputs", "Name fewer runs.")
     shared = _same_images(runs, owners, split)
-    gaps = {name: len(own[0].names) - len(shared[0].names) for name, own in sides.items()}
-    most = max(len(run.names) for run in runs)
-    if len(shared[0].names) < most:
-        notes.append(_unshared(gaps, len(shared[0].names), split))
-    is_much = len(shared[0].names) < (1 - _MUCH) * most or (bool(notes) and _lacks_class(runs))
-    warning = notes.pop() if is_much else None
+    images, most, warning = len(shared[0].names), max(len(run.names) for run in runs), None
+    if images < most:
+        sizes = listed(f"{name} has {len(own[0].names):,} images" for name, own in sides.items())
+        notes.append(f"The {split} sets differ: {sizes}. Scores cover the {images:,} in common.")
+        if images < (1 - _MUCH) * most or len({frozenset(r.space.classes) for r in runs}) > 1:
+            warning = notes.pop()
     runs = _unseen(shared, trained, notes)
     outcomes = _same_attributes(list(map(outcome_of, runs)), owners, notes)
     outcomes = _same_labels(outcomes, _same_columns(runs), owners, notes)
     # Where only some runs know the groups, the coarsest units give the honest interval.
     clusters = min((clusters_of(run.groups) for run in runs), key=lambda u: (u.max(), u.tolist()))
-    if clusters.max() + 1 < FEW_CLUSTERS:
-        kind = "images" if clusters.max() + 1 == len(clusters) else "groups"
-        notes.append(f"With so few {kind} ({clusters.max() + 1}), the intervals are too narrow.")
     slices = {name: values for run in runs for name, values in run.slices.items()}
     by_side = [[o for o, owner in zip(outcomes, owners, strict=True) if owner == n] for n in sides]
-    return Lineup(by_side, clusters, slices, notes, warning)
-
-
-def _require_room(runs: list[Predictions]) -> None:
-    cells = sum(run.brief.attributes.size for run in runs)
-    work = f"Comparing {len(runs)} runs on {len(runs[0].space.attribute_names):,} attribute outputs"
-    require_memory(cells * ATTRIBUTE_CELL, work, "Name fewer runs.")
+    return AlignedRuns(by_side, runs, clusters, slices, list(dict.fromkeys(notes)), warning)
 
 
 def _same_images(runs: list[Predictions], owners: list[str], split: str) -> list[Predictions]:
@@ -76,20 +69,6 @@ def _same_images(runs: list[Predictions], owners: list[str], split: str) -> list
         run.take(np.array([own[name] for name in shared]))
         for run, own in zip(runs, rows, strict=True)
     ]
-
-
-def _unshared(gaps: dict[str, int], shared: int, split: str) -> str:
-    if len(gaps) != 2:
-        return f"The {split} sets differ. Scores cover the {shared:,} images that are in all."
-    (a, only_a), (b, only_b) = gaps.items()
-    return (
-        f"The {split} sets differ: {only_a:,} images are in {a} alone and {only_b:,} in {b} "
-        f"alone. Scores cover the {shared:,} in both."
-    )
-
-
-def _lacks_class(runs: list[Predictions]) -> bool:
-    return any(set(run.space.classes) != set(runs[0].space.classes) for run in runs)
 
 
 def _unseen(
@@ -145,10 +124,7 @@ def _same_columns(runs: list[Predictions]) -> list[Hits]:
 
 
 def _same_labels(
-    outcomes: list[Outcome],
-    columns: list[Hits],
-    owners: list[str],
-    notes: list[str],
+    outcomes: list[Outcome], columns: list[Hits], owners: list[str], notes: list[str]
 ) -> list[Outcome]:
     """A label on which the runs disagree becomes unknown in all."""
     other_class = _disputed([_named(o.space.classes, o.label) for o in outcomes])
