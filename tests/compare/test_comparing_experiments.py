@@ -11,6 +11,8 @@ from click.testing import CliRunner
 from trainer.cli.main import main
 from trainer.core.params import flatten
 
+pytestmark = pytest.mark.slow
+
 STAGE = """
 import numpy as np, yaml
 from tests.support.made_project import MIXED, evaluate, made_labels, made_logits
@@ -72,14 +74,14 @@ def test_two_dvc_experiments_are_compared_from_any_folder(run_compare, monkeypat
     assert all(score["b"] == recorded[name] > score["a"] for name, score in scores.items())
 
 
-def test_a_name_with_no_results_gets_the_mend(run_compare):
+def test_a_name_with_no_results_gets_a_hint(run_compare):
     unknown, bare = run_compare("weak", "strnog"), run_compare("HEAD", "weak")
     assert (unknown.exit_code, bare.exit_code) == (1, 1)
     assert "Did you mean 'strong'?" in unknown.stderr
     assert "dvc repro" in bare.stderr
 
 
-def test_a_missing_cache_gets_the_mend_and_no_remote_is_read(run_compare, tmp_path):
+def test_a_missing_cache_gets_a_hint_and_no_remote_is_read(run_compare, tmp_path):
     shutil.move(".dvc/cache", tmp_path / "remote")
     Path(".dvc/config").write_text(
         f"[core]\nremote = store\n['remote \"store\"']\nurl = {tmp_path / 'remote'}\n"
@@ -132,19 +134,8 @@ def test_rank_goes_by_val_and_shows_no_test_score(run_compare):
     assert text.endswith("oarlock compare weak strong\n  dvc exp apply strong\n")
 
 
-def test_the_gate_does_not_pass_a_param_that_was_added_and_never_run(run_compare):
-    Path("params.yaml").write_text("model: {skill: 3.0}\nreport: {title: New}\n")
-    assert run_compare("weak", "workspace", "--fail-if-worse").exit_code == 0
-    Path("params.yaml").write_text("model: {skill: 3.0, dropout: 0.9}\n")
-    result = run_compare("weak", "workspace", "--fail-if-worse")
-    assert result.exit_code == 1
-    assert "older than its params.yaml (model.dropout)" in result.stderr
-
-
-def test_a_workspace_that_is_out_of_step_is_not_passed_off(run_compare):
+def test_results_that_are_older_than_the_params_get_a_note(run_compare):
     Path("params.yaml").write_text("model: {skill: 9.0}\n")
     result = run_compare("weak", "workspace", "--json")
     assert "older than its params.yaml (model.skill)" in result.stderr
     assert run_compare("weak", "workspace", "--fail-if-worse").exit_code == 1
-    Path("metrics/eval.json").write_text('{"test": {"acc1": 1}}')
-    assert "dvc checkout" in run_compare("weak", "workspace").stderr

@@ -2,28 +2,28 @@ import json
 import shlex
 
 from benchmarks.intervals import seed_coverage
-from tests.support.made_runs import compare_predictions, named, wrong_on
-from trainer.compare.layout import as_text
-from trainer.compare.sides import seed_commands, side_of
-from trainer.compare.text import describe
+from tests.support.made_runs import compare_predictions, named, verdicts, wrong_on
+from trainer.compare.runs import side_of
+from trainer.compare.text import Style, describe, seed_commands
 from trainer.core.yaml12 import read_yaml
 
 
 def test_a_lucky_seed_is_a_better_model_and_no_better_recipe():
     a, b = [wrong_on(n) for n in (300, 260, 280)], [wrong_on(n) for n in (250, 290, 270)]
-    assert compare_predictions(a[0], b[0]).verdicts["acc1"] == "B is better"
+    assert verdicts(compare_predictions(a[0], b[0]))["acc1"] == "B is better"
     pooled = compare_predictions(a, b)
-    assert pooled.verdicts["acc1"] == "no clear difference"
-    assert (pooled.scores["acc1"].diff, pooled.spreads["acc1"]) == (0.5, (1, 1))
-    assert compare_predictions(a, b[0]).verdicts["acc1"] == "no clear difference"
-    assert compare_predictions(a, a[::-1]).verdicts["acc1"] == "the same"
+    assert verdicts(pooled)["acc1"] == "no clear difference"
+    score = pooled.scores["acc1"]
+    assert (score.diff, score.sd_a, score.sd_b) == (0.5, 1, 1)
+    assert verdicts(compare_predictions(a, b[0]))["acc1"] == "no clear difference"
+    assert verdicts(compare_predictions(a, a[::-1]))["acc1"] == "the same"
 
 
 def test_a_repeated_run_counts_once_and_a_mixed_side_is_told():
     runs = [named("a", wrong_on(9), lr=1), named("b", wrong_on(9), lr=1), named("c", wrong_on(5))]
     side = side_of(runs)
     assert side.names == ["a", "c"]
-    assert "'b' has the very outputs of 'a'" in side.notes[0]
+    assert "'b' has the same outputs as 'a'" in side.notes[0]
     assert "more than their seed: train.lr" in side.notes[1]
 
 
@@ -45,7 +45,7 @@ def said(a, b):
     sides = [side_of(runs) for runs in (a, b)]
     result = compare_predictions(*([run.predictions for run in side.runs] for side in sides))
     commands = seed_commands(sides, {"train": {"seed": 0, "lr": 1}}, "")
-    return " ".join(as_text(describe(*sides, result, commands)).split())
+    return " ".join(describe(*sides, result, commands, False, Style()).split())
 
 
 def seeds(name, *mistakes, lr=1):

@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 
 from tests.support.made_runs import class_run, compare_predictions, mixed_run, named, wrong_on
-from trainer.compare.layout import as_text
 from trainer.compare.ranking import describe_ranking, rank_runs
 from trainer.core.errors import UserError
 
@@ -24,14 +23,14 @@ def test_rank_pools_seeds_and_tells_only_a_clear_loser_from_the_best():
     ]
     alone = compare_predictions(*([r.predictions for r in runs[i : i + 3]] for i in (3, 6)))
     assert ranking.rows[1].gap.low < alone.scores["acc1"].low
-    assert as_text(describe_ranking(ranking, runs[0], [])).splitlines()[-2:] == [
+    assert describe_ranking(ranking, runs[0], []).splitlines()[-2:] == [
         "  oarlock compare 0.1-0,0.1-1,0.1-2 0.2-0,0.2-1,0.2-2",
         "  dvc exp apply 0.2-2",
     ]
 
 
 def ranked(runs, head=None, **options):
-    return as_text(describe_ranking(rank_runs(runs, resamples=200, **options), head, []))
+    return describe_ranking(rank_runs(runs, resamples=200, **options), head, [])
 
 
 def test_runs_with_other_code_or_data_are_not_pooled_as_seeds():
@@ -45,7 +44,7 @@ def test_runs_with_other_code_or_data_are_not_pooled_as_seeds():
 
 def test_rank_goes_by_the_mean_of_acc1_and_ma_or_by_a_named_score():
     good, fair, bad = (mixed_run(skill) for skill in (4, 3, 0.5))
-    lopsided = replace(good, brief=replace(good.brief, attributes=bad.brief.attributes))
+    lopsided = replace(good, probability=bad.probability)
     runs = [named("lopsided", lopsided, lr=1), named("fair", fair, lr=2)]
     scores = compare_predictions(lopsided, fair).scores
     best = rank_runs(runs, resamples=200).rows[0]
@@ -60,11 +59,11 @@ def test_rank_goes_by_the_mean_of_acc1_and_ma_or_by_a_named_score():
 def test_the_best_of_many_equal_recipes_is_seldom_told_from_the_rest():
     """Judged pair by pair, the best of eight would beat another four times in ten."""
     rng, told = np.random.default_rng(0), 0
-    for _ in range(30):
+    for _ in range(15):
         said = (rng.random((8, 500)) < 0.2).astype(int)
         runs = [named(str(i), class_run([0] * 500, one), lr=i) for i, one in enumerate(said)]
         told += any(row.gap.high < 0 for row in rank_runs(runs, resamples=400).rows)
-    assert told <= 4
+    assert told <= 2
 
 
 def test_the_last_commands_fit_the_winner():

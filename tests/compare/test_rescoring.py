@@ -1,3 +1,4 @@
+import shutil
 from dataclasses import replace
 from pathlib import Path
 from types import SimpleNamespace
@@ -8,8 +9,7 @@ import pytest
 from tests.support.made_model import SPACE, write_images, write_model
 from tests.support.made_project import made_predictions
 from trainer.compare.rescore import rescored
-from trainer.compare.revisions import Run
-from trainer.compare.sides import Side
+from trainer.compare.runs import Run, Side
 from trainer.core.errors import UserError
 from trainer.ingest.config import DataParams
 from trainer.ingest.prepare import prepare
@@ -18,6 +18,7 @@ from trainer.scoring.outcome import outcome_of
 from trainer.serving.predictor import Predictor
 
 AS_A = {"size": 40, "format": "jpeg", "quality": 90}
+NO_IMAGES = np.empty(0, np.int64)
 
 
 @pytest.fixture
@@ -31,18 +32,19 @@ def story(tmp_path, monkeypatch):
         for i, file in enumerate(photos)
     ]
     Path("photos/labels.csv").write_text("\n".join(["image,label,split", *rows[::-1]]), "utf-8")
-    store = SimpleNamespace(root=tmp_path, folder=lambda revision, path, scratch: Path(path))
+    store = SimpleNamespace(root=tmp_path, folder=lambda revision, path, scratch: revision / path)
     a = Run("a", made_predictions(SPACE, np.zeros((1, 4), int), np.zeros((1, 7))), {}, {}, [])
 
-    def prepared(settings):
+    def prepared(settings, trained=NO_IMAGES):
         data = {"path": "photos", "labels": "labels.csv", "pack": settings}
         prepare(DataParams.model_validate(data), Path("artifacts/data"), Path("data.json"))
         pack = Pack(Path("artifacts/data"))
         test = pack.rows("test")
         names = [pack.names[row] for row in test]
         b = made_predictions(pack.space, pack.labels[test], np.zeros((8, 2)), names=names)
-        target = Run("b", replace(b, digests=pack.image_digests[test]), {"data": data}, {}, [])
-        return lambda: rescored(store, Side([a], []), target, "test")
+        target = Run("b", replace(b, digests=pack.image_digests[test]), {"data": data}, {}, [], "")
+        old = replace(a, trained=trained, revision="old" if trained is None else "")
+        return lambda: rescored(store, Side([old], []), target, "test")
 
     return prepared
 
@@ -55,7 +57,7 @@ def test_rescoring_gives_what_predict_gives_however_b_was_packed(story, settings
     outcome = outcome_of(own)
     assert [own.space.classes[i] for i in outcome.predicted] == [one.label for one in said]
     confidences = [one.confidence for one in said]
-    assert own.brief.confidence == pytest.approx(confidences, abs=1e-4)
+    assert own.confidence == pytest.approx(confidences, abs=1e-4)
     assert [own.space.classes[i] for i in outcome.label] == [
         ("魚", "new")[int(name[:2]) % 2] for name in own.names
     ]
@@ -67,3 +69,15 @@ def test_a_photo_that_changed_since_b_ran_is_not_scored_in_its_place(story):
     Path("photos/05.png").write_bytes(Path("photos/07.png").read_bytes())
     with pytest.raises(UserError, match=r"05.png has changed since"):
         rescore()
+
+
+def test_a_run_with_no_digests_has_its_training_images_left_out_by_name(story):
+    rescore = story(AS_A, trained=None)
+    data = {"path": "photos", "labels": "old.csv", "pack": AS_A}
+    rows = [f"0{i}.png,{'ab'[i % 2]},{'train' if i < 6 else 'test'}" for i in range(8)]
+    Path("photos/old.csv").write_text("\n".join(["image,label,split", *rows]))
+    prepare(DataParams.model_validate(data), Path("old/artifacts/data"), Path("data.json"))
+    shutil.copytree("artifacts/release", "old/artifacts/release")
+    side = rescore()
+    assert sorted(side.runs[0].predictions.names) == [f"{i:02}.png" for i in range(6, 12)]
+    assert "Left out: 2 images that 'a' trained on." in side.notes

@@ -29,8 +29,8 @@ def class_case(label, logits):
     return outcome, plain_loss(space, label[:, None], logits)
 
 
-def percent(share):
-    return pytest.approx(100 * np.asarray(share), abs=1e-4)
+def percent(fraction):
+    return pytest.approx(100 * np.asarray(fraction), abs=1e-4)
 
 
 def test_the_worked_example():
@@ -39,8 +39,9 @@ def test_the_worked_example():
         [[2, -1, 0.3], [0.2, 1, -2], [-1, 2, 1], [-3, -2, -1]],
     )
     scores = headline(outcome)
-    names = ("ma", "attr_accuracy", "attr_precision", "attr_recall", "attr_f1")
-    assert [scores[name] for name in names] == [94.4444, 62.5, 62.5, 75, 68.1818]
+    names = ("attr_accuracy", "attr_precision", "attr_recall", "attr_f1")
+    assert [scores[name] for name in ("ma", *names)] == [94.4444, 87.5, 87.5, 100, 93.3333]
+    assert [scores[f"{name}_strict"] for name in names] == [62.5, 62.5, 75, 68.1818]
     assert loss == pytest.approx(1.068775, abs=1e-6)
 
 
@@ -94,15 +95,26 @@ def test_per_image_and_overall_averages_agree_with_sklearn(seed, images):
     outcome, loss = binary_case(truth, logits)
     got, found = headline(outcome) | averages(outcome), logits > 0
     for average, keys in {
-        "samples": ("attr_precision", "attr_recall", "attr_f1"),
+        "samples": ("attr_precision_strict", "attr_recall_strict", "attr_f1_strict"),
         "micro": ("OP", "OR", "OF1"),
         "macro": ("CP", "CR", "CF1"),
     }.items():
         p, r, *_ = metrics.precision_recall_fscore_support(truth, found, average=average)
         assert [got[key] for key in keys] == percent([p, r, 2 * p * r / (p + r or 1)])
-    assert got["attr_accuracy"] == percent(metrics.jaccard_score(truth, found, average="samples"))
+    for key, if_empty in (("attr_accuracy", 1), ("attr_accuracy_strict", 0)):
+        jaccard = metrics.jaccard_score(truth, found, average="samples", zero_division=if_empty)
+        assert got[key] == percent(jaccard)
     per_cell = metrics.log_loss(truth.ravel(), expit(logits).ravel(), labels=[0, 1])
     assert loss == pytest.approx(4 * per_cell)
+
+
+def test_an_image_with_no_attribute_is_right_only_if_none_is_found():
+    outcome, _ = binary_case(
+        [[0, -1], [0, 0], [1, 0], [0, 0]], [[-1, 9], [1, -1], [-1, -1], [-1, -1]]
+    )
+    scores = headline(outcome)
+    for name in ("attr_accuracy", "attr_precision", "attr_recall", "attr_f1"):
+        assert (scores[name], scores[f"{name}_strict"]) == (50, 0)
 
 
 def test_acc5_is_left_out_with_five_classes():

@@ -4,13 +4,18 @@ import numpy as np
 
 from tests.support.made_project import MIXED, made_labels, made_logits, made_predictions
 from trainer.compare import comparison
-from trainer.compare.revisions import Run
+from trainer.compare.runs import Run
+from trainer.compare.text import verdict
 from trainer.core.labels import LabelSpace
 
 
 def compare_predictions(a, b, resamples=200, **options):
     sides = (side if isinstance(side, list) else [side] for side in (a, b))
     return comparison.compare_predictions(*sides, resamples, **options)
+
+
+def verdicts(result):
+    return {name: verdict(score) for name, score in result.scores.items()}
 
 
 def mixed_run(skill, images=200):

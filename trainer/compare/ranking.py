@@ -152,5 +152,5 @@ def _next_steps(rows: list[Ranked], head: Run | None) -> str:
     if not commands:
         return "HEAD is the best, and is checked out."
     if chosen.name == _HEAD:
-        return _STYLE.commands("HEAD is the best, so nothing is to apply. To confirm:", commands)
+        return _STYLE.commands("HEAD is the best, and is checked out. To confirm:", commands)
     return _STYLE.commands("Confirm the winner once, and take its best run on val:", commands)

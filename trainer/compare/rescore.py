@@ -90,29 +90,27 @@ def _predict(run: Run, target: Run, split: str, folder: Callable[[Run, Path], Pa
     from ..runtime.reservation import using_free_device
 
     forbid_tf32()
-    data = parse_section(target.sections, "data", DataParams)
+    pack = Pack(folder(target, paths.DATA))
+    if [pack.names[row] for row in pack.rows(split)] != target.predictions.names:
+        raise UserError(f"The pack of '{target.name}' is newer than its scores. Run `dvc repro`.")
     with using_free_device("auto", "The device"):
         model = load_model(folder(run, paths.RELEASE), exports=False)
         # A pack that was shrunk or stored otherwise is not what A would make of the photos.
-        if model.config.pack == data.pack_settings():
-            pack = Pack(folder(target, paths.DATA))
-            if [pack.names[row] for row in pack.rows(split)] != target.predictions.names:
-                fault = f"The pack of '{target.name}' is newer than its scores."
-                raise UserError(fault, hint="Run `dvc repro`.")
+        if model.config.pack == pack.settings:
             logits = model.over(pack, _BATCH, core_count()).logits(split)
         else:
-            logits = _from_photos(model, data, target)
+            logits = _from_photos(model, target)
     if not np.isfinite(logits).all():
         raise UserError(f"The release of '{run.name}' gives outputs that are not numbers.")
     blocks = probability_blocks(model.config.space, model.manifest.decisions, logits)
     return run.predictions.with_probabilities(blocks)
 
 
-def _from_photos(model: "NetworkModel", data: DataParams, target: Run) -> np.ndarray:
+def _from_photos(model: "NetworkModel", target: Run) -> np.ndarray:
     wanted = target.predictions
     rows = {name: row for row, name in enumerate(wanted.names)}
     try:
-        listing, _ = read_listing(data, Audit())
+        listing, _ = read_listing(parse_section(target.sections, "data", DataParams), Audit())
     except UserError as error:
         raise _no_photos(target, str(error)) from None
     order = [rows[entry.name] for entry in listing.entries if entry.name in rows]
