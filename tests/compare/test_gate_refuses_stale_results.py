@@ -17,6 +17,7 @@ stages:
   prepare:
     cmd: prepare
     deps: [data/photos, data/more/part, data/weights, trainer, .oarlock/prepare.sha256, OUTSIDE]
+    params: [data]
     outs: [artifacts/data]
   evaluate:
     cmd: evaluate
@@ -67,7 +68,7 @@ def original(tmp_path_factory):
         for name in (*FILES, outside / "c.jpg"):
             write(name, str(name))
         write("dvc.yaml", PIPELINE.replace("OUTSIDE", outside.as_posix()))
-        write("params.yaml", "model: {skill: 2}\n")
+        write("params.yaml", "data: {a: 1}\nmodel: {skill: 2}\n")
         write(".gitignore", "/artifacts/\n")
         write(".dvcignore", "*.pyc\n")
         write("trainer/a.pyc", "DVC does not hash this")
@@ -128,7 +129,7 @@ def test_a_stale_base_is_refused_too_and_a_plain_comparison_is_not():
 
 
 def test_a_param_that_was_added_and_never_run_is_refused():
-    write("params.yaml", "model: {skill: 2, dropout: 0.9}\nreport: {title: New}\n")
+    write("params.yaml", "data: {a: 1}\nmodel: {skill: 2, dropout: 0.9}\n")
     assert_refused("ran", "workspace", "older than its params.yaml (model.dropout)")
 
 

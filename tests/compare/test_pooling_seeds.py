@@ -1,6 +1,8 @@
 import json
 import shlex
 
+import pytest
+
 from benchmarks.intervals import seed_coverage
 from tests.support.made_runs import compare_predictions, named, verdicts, wrong_on
 from trainer.compare.runs import side_of
@@ -67,5 +69,6 @@ def test_several_runs_show_their_spread_and_a_real_gain_is_found():
     assert "dvc exp run" not in text
 
 
+@pytest.mark.slow
 def test_five_seeds_find_a_gain_of_two_points_seven_times_in_ten():
     assert seed_coverage(60, 2000, 5, spread=0.5, gain=2)["better"] >= 70

@@ -74,10 +74,11 @@ def test_a_photo_that_changed_since_b_ran_is_not_scored_in_its_place(story):
 def test_a_run_with_no_digests_has_its_training_images_left_out_by_name(story):
     rescore = story(AS_A, trained=None)
     data = {"path": "photos", "labels": "old.csv", "pack": AS_A}
-    rows = [f"0{i}.png,{'ab'[i % 2]},{'train' if i < 6 else 'test'}" for i in range(8)]
+    names = sorted(file.name for file in Path("photos").glob("0[0-7].*"))
+    rows = [f"{name},{'ab'[i % 2]},{'train' if i < 6 else 'test'}" for i, name in enumerate(names)]
     Path("photos/old.csv").write_text("\n".join(["image,label,split", *rows]))
     prepare(DataParams.model_validate(data), Path("old/artifacts/data"), Path("data.json"))
     shutil.copytree("artifacts/release", "old/artifacts/release")
     side = rescore()
-    assert sorted(side.runs[0].predictions.names) == [f"{i:02}.png" for i in range(6, 12)]
+    assert sorted(int(name[:2]) for name in side.runs[0].predictions.names) == list(range(6, 12))
     assert "Left out: 2 images that 'a' trained on." in side.notes

@@ -121,6 +121,7 @@ def test_ma_is_covered_with_five_positives_an_attribute():
     assert min(covered.values()) >= 94
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seeds", [3, 5])
 def test_a_tie_between_noisy_seeds_is_covered_in_93_to_98_percent_of_trials(seeds):
     assert 93 <= seed_coverage(500, 500, seeds, spread=1)["covered"] <= 98
