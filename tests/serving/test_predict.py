@@ -231,3 +231,18 @@ def test_predict_passes_over_the_thumbnails_that_prepare_does(images):
     Path("photos/@eaDir").mkdir()
     Path("photos/@eaDir/thumb.jpg").write_bytes(images[0].read_bytes())
     assert find_images(["photos"]).images == [f"photos/{file.name}" for file in images]
+
+
+def test_a_folder_that_does_not_open_gets_a_row_too(images, monkeypatch):
+    Path("photos/locked").mkdir()
+    scandir = os.scandir
+
+    def refusing(path):
+        if Path(path).name == "locked":
+            raise PermissionError(13, "Permission denied", os.fspath(path))
+        return scandir(path)
+
+    monkeypatch.setattr(os, "scandir", refusing)
+    run("model", "photos", "--out", "p.csv")
+    errors = {Path(row["image"]).name: row["error"] for row in rows_of("p.csv") if row["error"]}
+    assert errors == {"locked": "Permission denied"}

@@ -52,7 +52,7 @@ def predict(
     rows = chain(closed, predictor.predict_many(found.images))
     count, unreadable = len(closed) + len(found.images), 0
     with _opened(out) as file:
-        write = row_writer(file, suffix, predictor._manifest.space, all_classes)
+        write = row_writer(file, suffix, predictor.manifest.space, all_classes)
         for one in track(rows, "Predicting", count) if out else rows:
             write(one)
             if one.error:

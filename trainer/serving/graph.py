@@ -27,6 +27,7 @@ _ONNX_EXTRA = {
     "onnxruntime": "onnxruntime>=1.20",
     "paddle2onnx": "paddle2onnx>=2.1,<3",
 }
+_GRAPH_BYTES = 4 << 20  # room for a graph without its weights
 _STEM = "inference"  # Paddle 3 writes STEM.json, which must not be taken for a model.json
 
 
@@ -83,7 +84,8 @@ class _Distance(nn.Layer):
 def write_paddle(deployed: Deployed, folder: Path) -> tuple[Path, Path]:
     """Gives the graph's file and its weights' file."""
     # Paddle writes from C++, and does not report a full disk as one.
-    if shutil.disk_usage(folder).free < sum(4 * int(one.size) for one in deployed.parameters()):
+    weights_size = sum(4 * int(tensor.size) for tensor in deployed.state_dict().values())
+    if shutil.disk_usage(folder).free < weights_size + _GRAPH_BYTES:
         raise OSError(errno.ENOSPC, "No space left on device", str(folder))
     spec = paddle.static.InputSpec([None, *deployed.size, 3], "uint8", INPUT)
     with held_output("Paddle could not turn the model into a static graph."):

@@ -35,22 +35,22 @@ class Predictor:
         if not isinstance(batch_size, int) or batch_size < 1:
             raise UserError(f"batch_size is {batch_size!r}; expected a whole number from 1.")
         self._model = load_model(release_of(Path(model)), device, fast_layers=self._fast_layers)
-        self._manifest, self._batch_size = self._model.manifest, batch_size
+        self.manifest, self._batch_size = self._model.manifest, batch_size
 
     @property
     def classes(self) -> tuple[str, ...]:
-        return self._manifest.space.classes
+        return self.manifest.space.classes
 
     @property
     def attributes(self) -> tuple[str, ...]:
         """Each binary attribute, and each value of the others, as in `colour=Red`."""
-        return tuple(self._manifest.space.attribute_names)
+        return tuple(self.manifest.space.attribute_names)
 
     @property
     def thresholds(self) -> dict[str, float]:
         """A binary attribute is found above this probability."""
-        positions = binary_outputs(self._manifest.space)
-        thresholds = self._manifest.decisions.thresholds
+        positions = binary_outputs(self.manifest.space)
+        thresholds = self.manifest.decisions.thresholds
         return {name: float(thresholds[i]) for name, i in positions.items()}
 
     def predict(self, image: Source) -> Prediction:
@@ -84,7 +84,7 @@ class Predictor:
         alike = groupby((pixels for _, pixels in batch), key=np.shape)
         outputs = Outputs.joined([self._model.outputs(np.stack(list(group))) for _, group in alike])
         names = [name for name, _ in batch]
-        return decide(self._manifest.space, self._manifest.decisions, names, outputs)
+        return decide(self.manifest.space, self.manifest.decisions, names, outputs)
 
 
 class OneImagePredictor(Predictor):
