@@ -99,7 +99,7 @@ class _Batches:
     def _slots(self) -> np.ndarray:
         """The places in a batch that round alike. The others hold padding.
 
-        MKL sums the rows at the edge of a thread's share of a product in another order. Which those
+        MKL sums the rows at the edge of a thread's part of a product in another order. Which those
         are depends on the processor and the threads, so one image is tried in every place.
         """
         if on_gpu():

@@ -1,9 +1,4 @@
-"""Heat maps: which parts of an image drove an answer.
-
-At several depths, each place's activations are multiplied by the answer's gradient and summed over
-the channels, as in HiResCAM and LayerCAM. The deepest maps know the class and the shallower ones
-the place, so their sum is sharper than the last alone, which in a ResNet at 64 px has four cells.
-"""
+"""Class activation maps (CAMs), as in HiResCAM and LayerCAM: which parts drove an answer."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -39,9 +34,9 @@ def heat_maps(
     maps = []
     for part in chunks(np.arange(len(photos)), _BATCH):
         images = np.stack([card.preprocessing(photos[i]) for i in part])
-        leanings = np.stack([_leaning(card.space.width, *answers[i]) for i in part])
+        logit_weights = np.stack([_logit_weights(card.space.width, *answers[i]) for i in part])
         try:
-            depths = _contributions(network, images, leanings)
+            depths = _contributions(network, images, logit_weights)
         except Exception as error:
             if isinstance(error, MemoryError) or not is_plugin(card.architecture.type):
                 raise
@@ -53,13 +48,13 @@ def heat_maps(
                 "reaches, or whose `blocks` give [images, channels, rows, columns]."
             )
         for number, i in enumerate(part):
-            heat = _merged([depth[number] for depth in depths], card.preprocessing)
-            maps.append(_on_photo(heat, card.preprocessing, *photos[i].shape[:2]))
+            cam = _merged([depth[number] for depth in depths], card.preprocessing)
+            maps.append(_on_photo(cam, card.preprocessing, *photos[i].shape[:2]))
     return maps
 
 
-def _leaning(width: int, span: Span, value: int) -> np.ndarray:
-    """Weights on the logits that give how far the model leans to this value, over the others."""
+def _logit_weights(width: int, span: Span, value: int) -> np.ndarray:
+    """Weights on the logits that give this value's margin over the others of its column."""
     weights, count = np.zeros(width, np.float32), span.stop - span.start
     if count == 1:
         weights[span.start] = 1 if value else -1
@@ -68,12 +63,14 @@ def _leaning(width: int, span: Span, value: int) -> np.ndarray:
     return weights
 
 
-def _contributions(network: Network, images: np.ndarray, leanings: np.ndarray) -> list[np.ndarray]:
+def _contributions(
+    network: Network, images: np.ndarray, logit_weights: np.ndarray
+) -> list[np.ndarray]:
     """[images, rows, columns] for each depth."""
     backbone = network.backbone
     for layers in _choices(backbone):
         with _watching(network, layers) as seen, paddle.set_grad_enabled(True):
-            total = (network(upload(images)) * upload(leanings)).sum()
+            total = (network(upload(images)) * upload(logit_weights)).sum()
             if not seen or total.stop_gradient:
                 continue
             gradients = paddle.grad([total], seen, allow_unused=True)
@@ -145,22 +142,26 @@ def _by_place(backbone: nn.Layer, activations: np.ndarray, gradients: np.ndarray
     return (own * gradients).clip(0).sum(axis=3)
 
 
-def _merged(depths: list[np.ndarray], view: Preprocessing) -> np.ndarray:
-    """Over the model's input. A depth with more places has less in each, which is made up for."""
-    size = (view.width, view.height)
+def _merged(depths: list[np.ndarray], transform: Preprocessing) -> np.ndarray:
+    """Over the model's input. A depth with more places has less in each, which is made up for.
+
+    The deepest maps know the class and the shallower ones the place, so their sum is sharper than
+    the last alone, which in a ResNet at 64 px has four cells.
+    """
+    size = (transform.width, transform.height)
     return np.sum([cv2.resize(np.nan_to_num(one), size) * one.size for one in depths], axis=0)
 
 
-def _on_photo(heat: np.ndarray, view: Preprocessing, height: int, width: int) -> np.ndarray:
+def _on_photo(cam: np.ndarray, transform: Preprocessing, height: int, width: int) -> np.ndarray:
     """Undo the crop or the padding. What the model never saw stays 0."""
-    top, left, rows, columns = view.crop_box(height, width)
-    tall, wide = view.content_size(rows, columns)
-    above, beside = (view.height - tall) // 2, (view.width - wide) // 2
+    top, left, rows, columns = transform.crop_box(height, width)
+    tall, wide = transform.content_size(rows, columns)
+    above, beside = (transform.height - tall) // 2, (transform.width - wide) // 2
     scale = _SIDE / max(height, width)
     result = np.zeros((max(1, round(height * scale)), max(1, round(width * scale))), np.float32)
     y, x = int(top * scale), int(left * scale)
     seen = result[y : len(result) - y, x : result.shape[1] - x]
-    content = heat[above : above + tall, beside : beside + wide]
+    content = cam[above : above + tall, beside : beside + wide]
     if seen.size:
         seen[:] = cv2.resize(content, seen.shape[::-1], interpolation=cv2.INTER_AREA)
     return (255 * result / (result.max() or 1)).round().astype(np.uint8)

@@ -61,8 +61,8 @@ class Manifest:
     @property
     def input_shape(self) -> list[int | None]:
         """Of an export's graph, with None for a side that is free."""
-        view = self.preprocessing
-        return [None, *((None, None) if self.any_size else (view.height, view.width)), 3]
+        transform = self.preprocessing
+        return [None, *((None, None) if self.any_size else (transform.height, transform.width)), 3]
 
     @property
     def outputs(self) -> list[str]:
@@ -75,7 +75,7 @@ class _Keys(BaseModel):
     model_config = ConfigDict(extra="allow", allow_inf_nan=False, defer_build=True)
 
 
-class _View(_Keys):
+class _Transform(_Keys):
     height: PositiveInt
     width: PositiveInt
     center_crop: Annotated[float, Field(gt=0, le=1)] | None
@@ -93,7 +93,7 @@ class _Pack(_Keys):
 
 class _Input(_Keys):
     shape: list[int | None]
-    view: _View
+    view: _Transform
     pack: _Pack
     any_size: bool = False
 
@@ -134,10 +134,12 @@ def read_export(folder: Path) -> Manifest:
     about = read_versioned(file, "model export", VERSION)
     verify_checksums(file, required=int(about["format_version"]) >= 3)
     stored = validated(_Export, about, str(file))
-    view = stored.input.view
+    transform = stored.input.view
     manifest = Manifest(
         stored.labels,
-        Preprocessing(view.height, view.width, view.center_crop, letterbox=view.letterbox),
+        Preprocessing(
+            transform.height, transform.width, transform.center_crop, letterbox=transform.letterbox
+        ),
         stored.input.pack.model_dump(exclude_unset=True),
         Decisions.from_json(stored.labels, stored.decisions, str(file)),
         stored.format,

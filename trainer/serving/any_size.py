@@ -31,16 +31,16 @@ _LARGE = 7  # times the pack's short side: from six, Pillow averages blocks firs
 
 def add_resizer(file: Path, manifest: Manifest, photos: Sequence[Source]) -> None:
     """Put the resizing in front of the model in `file`, if it gives these photos' own pixels."""
-    model, view = onnx.load(file), manifest.preprocessing
+    model, transform = onnx.load(file), manifest.preprocessing
     raw = {**manifest.pack, "format": "raw"}
-    front = resizer(raw, view, model.opset_import[0].version)
+    front = resizer(raw, transform, model.opset_import[0].version)
     session = onnx_session(front.SerializeToString())
     trials = [packed_pixels({**raw, "size": LONGEST_SIDE}, photo) for photo in photos]
     side = min(_LARGE * manifest.pack["size"], 2000)  # the photos may all be small
     large = Image.fromarray(trials[0]).resize((side * 4 // 3, side), Image.Resampling.NEAREST)
     for pixels in (np.array(large), *trials):
         [[resized]] = session.run(None, {INPUT: pixels[None]})
-        levels = np.abs(resized.astype(int) - view(packed_pixels(raw, pixels))).mean()
+        levels = np.abs(resized.astype(int) - transform(packed_pixels(raw, pixels))).mean()
         if levels > _GREY_LEVELS:
             raise UserError(
                 f"The graph resizes a photo of {pixels.shape[1]} by {pixels.shape[0]} pixels "
@@ -55,15 +55,18 @@ def add_resizer(file: Path, manifest: Manifest, photos: Sequence[Source]) -> Non
     onnx.save(model, file)
 
 
-def resizer(pack: Mapping[str, Any], view: Preprocessing, opset: int) -> ModelProto:
+def resizer(pack: Mapping[str, Any], transform: Preprocessing, opset: int) -> ModelProto:
     """A model from uint8 RGB [images, any height, any width, 3] to the network's input."""
     pixels = _shrunk(Value([], INPUT, np.uint8), pack["size"])
-    if view.center_crop is not None:
-        pixels = _cropped(pixels, view, view.center_crop)
-    result = _fitted(pixels, view).op("Transpose", perm=[0, 2, 3, 1]).astype(np.uint8)
+    if transform.center_crop is not None:
+        pixels = _cropped(pixels, transform, transform.center_crop)
+    result = _fitted(pixels, transform).op("Transpose", perm=[0, 2, 3, 1]).astype(np.uint8)
     given, made = (
         helper.make_tensor_value_info(name, TensorProto.UINT8, ["batch", *size, 3])
-        for name, size in ((INPUT, ("height", "width")), (result.name, (view.height, view.width)))
+        for name, size in (
+            (INPUT, ("height", "width")),
+            (result.name, (transform.height, transform.width)),
+        )
     )
     graph = helper.make_graph(result.nodes, "resize", [given], [made])
     return helper.make_model_gen_version(graph, opset_imports=[helper.make_opsetid("", opset)])
@@ -177,20 +180,22 @@ def _grey_levels(pixels: Value) -> Value:
     return (pixels + 0.5).floor().op("Clip", 0, 255)
 
 
-def _cropped(pixels: Value, view: Preprocessing, fraction: float) -> Value:
+def _cropped(pixels: Value, transform: Preprocessing, fraction: float) -> Value:
     integers = pixels.integers
     height, width = pixels.side(_ROWS), pixels.side(_COLUMNS)
-    scale = (height / view.height).at_most(width / view.width) * fraction
-    rows, columns = ((scale * side).round().at_least(1) for side in (view.height, view.width))
+    scale = (height / transform.height).at_most(width / transform.width) * fraction
+    rows, columns = (
+        (scale * side).round().at_least(1) for side in (transform.height, transform.width)
+    )
     top, left = ((height - rows) / 2).floor(), ((width - columns) / 2).floor()
     ends = integers(top + rows, left + columns)
     return pixels.op("Slice", integers(top, left), ends, integers(_ROWS, _COLUMNS))
 
 
-def _fitted(pixels: Value, view: Preprocessing) -> Value:
+def _fitted(pixels: Value, transform: Preprocessing) -> Value:
     height, width = pixels.side(_ROWS), pixels.side(_COLUMNS)
-    tall, wide = height.like(view.height), height.like(view.width)
-    if not view.letterbox:
+    tall, wide = height.like(transform.height), height.like(transform.width)
+    if not transform.letterbox:
         return _resized(pixels, tall, wide)
     rows = (height * wide / width + 0.5).floor().at_most(tall).at_least(1)
     columns = (width * tall / height + 0.5).floor().at_most(wide).at_least(1)

@@ -20,7 +20,7 @@ LONGEST_SIDE = 65_500
 
 def write_manifest(folder: Path, manifest: Manifest) -> None:
     """With the checksums, so the graph must be there already."""
-    space, view = manifest.space, manifest.preprocessing
+    space, transform = manifest.space, manifest.preprocessing
     about = {
         "format_version": VERSION,
         "format": manifest.format,
@@ -32,9 +32,9 @@ def write_manifest(folder: Path, manifest: Manifest) -> None:
             "shape": manifest.input_shape,
             "channels": "RGB",
             "any_size": manifest.any_size,
-            "steps": list(input_steps(manifest.pack, view, manifest.any_size)),
+            "steps": list(input_steps(manifest.pack, transform, manifest.any_size)),
             "pack": manifest.pack,
-            "view": asdict(view),
+            "view": asdict(transform),
         },
         "output": _outputs(manifest),
         "outputs": manifest.outputs,
@@ -64,10 +64,10 @@ def _outputs(manifest: Manifest) -> list[dict[str, Any]]:
 
 
 def input_steps(
-    pack: Mapping[str, Any], view: Preprocessing, any_size: bool
+    pack: Mapping[str, Any], transform: Preprocessing, any_size: bool
 ) -> Iterator[dict[str, Any]]:
     """In order. `in_graph` says whether the graph takes a step, or its caller must."""
-    shape = {"in_graph": any_size, "height": view.height, "width": view.width}
+    shape = {"in_graph": any_size, "height": transform.height, "width": transform.width}
     yield {
         "step": "decode",
         "in_graph": False,
@@ -104,10 +104,10 @@ def input_steps(
             "rule": "Encode as JPEG with cv2.imencode at this quality (it takes B, G, R, and "
             "subsamples colour 4:2:0), and decode again.",
         }
-    if view.center_crop is not None:
+    if transform.center_crop is not None:
         yield {
             "step": "crop",
-            "share": view.center_crop,
+            "share": transform.center_crop,
             **shape,
             "rule": "scale = share * min(h / height, w / width). Keep rows = max(1, round(height "
             "* scale)) and columns = max(1, round(width * scale)), with halves to even, from top = "
@@ -116,20 +116,20 @@ def input_steps(
     size = (
         "rows = floor(h * width / w + 0.5), held to 1..height, and columns = floor(w * height / h "
         "+ 0.5), held to 1..width."
-        if view.letterbox
+        if transform.letterbox
         else "rows = height and columns = width, whatever the picture's shape."
     )
     yield {
         "step": "resize",
         **shape,
-        "keep_shape": view.letterbox,
+        "keep_shape": transform.letterbox,
         "library": "OpenCV",
         "method": "INTER_LINEAR",
         "method_beyond_twofold": "INTER_AREA",
         "rule": f"{size} Call cv2.resize to (columns, rows), with method_beyond_twofold if "
         "h > 2 * rows or w > 2 * columns, and otherwise with method.",
     }
-    if view.letterbox:
+    if transform.letterbox:
         yield {
             "step": "pad",
             **shape,

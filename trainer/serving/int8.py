@@ -60,11 +60,13 @@ def int8_data(model: Model) -> tuple[Pack, np.ndarray]:
 
 def to_int8(file: Path, manifest: Manifest, pack: Pack, rows: np.ndarray, force: bool) -> Manifest:
     """Replace the float model in `file`, and give the manifest that goes with the new one."""
-    view = manifest.preprocessing
+    transform = manifest.preprocessing
     chosen = np.array(spread(pack.rows("train").tolist(), _CALIBRATION_IMAGES))
     print(f"Quantising, calibrated on {len(chosen)} images of train.")
-    small = quantized(file, [plain_images(pack, view, part) for part in chunks(chosen, _BATCH)])
-    outputs, seconds = _run_both([onnx_runner(file), onnx_runner(small)], pack, view, rows)
+    small = quantized(
+        file, [plain_images(pack, transform, part) for part in chunks(chosen, _BATCH)]
+    )
+    outputs, seconds = _run_both([onnx_runner(file), onnx_runner(small)], pack, transform, rows)
     if not outputs[1].fit(manifest):
         raise UserError("The int8 model's outputs are not numbers. Export without --int8.")
     sizes, each = (file.stat().st_size / 1e6, len(small) / 1e6), 1000 * seconds
@@ -96,14 +98,14 @@ def to_int8(file: Path, manifest: Manifest, pack: Pack, rows: np.ndarray, force:
 
 
 def _run_both(
-    runners: list[Runner], pack: Pack, view: Preprocessing, val: np.ndarray
+    runners: list[Runner], pack: Pack, transform: Preprocessing, val: np.ndarray
 ) -> tuple[list[Outputs], np.ndarray]:
     """Each one's outputs on val, and its median seconds a photo. They take turns, for fairness."""
     parts = chunks(val, _BATCH)
     outputs: list[list[Outputs]] = [[] for _ in runners]
     seconds: list[list[float]] = [[] for _ in runners]
     for rows in track(parts, "Scoring val", len(parts)):
-        images = plain_images(pack, view, rows)
+        images = plain_images(pack, transform, rows)
         for number, run in enumerate(runners):
             start = time.perf_counter()
             outputs[number].append(run(images))
