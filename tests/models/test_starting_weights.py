@@ -26,8 +26,8 @@ from trainer.core.params import parse_section
 from trainer.models.card import Card
 from trainer.models.config import ModelParams
 from trainer.models.preprocessing import Preprocessing
-from trainer.models.pretrained import hub
 from trainer.models.pretrained.find import find_pretrained
+from trainer.models.pretrained.hub import hub_commit, is_cached
 from trainer.models.store import save_model, start_network, weights_of
 from trainer.models.tensors import read_pdparams, read_tensors, write_tensors
 from trainer.training.config import DistillParams
@@ -261,15 +261,15 @@ def test_with_no_network_the_error_says_how_to_work_offline(hub_cache):
 
 def test_the_commit_of_a_cached_model_needs_no_network(hub_cache):
     with pytest.raises(UserError, match="cannot download"):
-        hub.hub_commit("owner/made")
+        hub_commit("owner/made")
     (hub_cache.parents[1] / "refs" / "main").write_text(COMMIT)
-    assert hub.hub_commit("owner/made") == COMMIT
+    assert hub_commit("owner/made") == COMMIT
 
 
 def test_weights_count_as_cached_only_with_their_preprocessor_config(hub_cache):
-    assert hub.is_cached("owner/made", "v1")
+    assert is_cached("owner/made", "v1")
     (hub_cache / "preprocessor_config.json").unlink()
-    assert not hub.is_cached("owner/made", "v1")
+    assert not is_cached("owner/made", "v1")
 
 
 def test_a_download_reports_no_usage_and_logs_no_requests(tmp_path, monkeypatch, caplog):

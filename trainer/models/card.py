@@ -53,9 +53,9 @@ class Card:
 _SCHEMA = TypeAdapter(Card)
 
 
-def write_card(folder: Path, card: Card) -> None:
+def write_card(folder: Path, config: Card) -> None:
     """Write model.json, and the checksums of all the folder's files. Call it last."""
-    about = _SCHEMA.dump_python(card, by_alias=True)
+    about = _SCHEMA.dump_python(config, by_alias=True)
     write_json(folder / CARD_FILE, {"format_version": VERSION, **about})
     files = (file for file in files_under(folder) if file.parent == folder)
     write_checksums(folder / CARD_FILE, (file.name for file in files if file.suffix != ".sha256"))

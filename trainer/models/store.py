@@ -50,16 +50,16 @@ def load_strictly(layer: nn.Layer, tensors: Mapping[str, np.ndarray], source: st
         tensor.set_value(np.asarray(tensors[name], dtype, order="C"))
 
 
-def start_network(card: Card, pretrained: PretrainedWeights, seed: int) -> Network:
+def start_network(config: Card, pretrained: PretrainedWeights, seed: int) -> Network:
     """The network as training begins. A head that is about to be standardised starts afresh."""
     paddle.seed(seed)
     # Optimizer state is keyed by Paddle's generated names, which count up through a process.
     with paddle.utils.unique_name.guard():
-        network = Network(card, blank=pretrained.backbone is not None)
+        network = Network(config, blank=pretrained.backbone is not None)
     if pretrained.backbone is not None:
         load_strictly(network.backbone, pretrained.backbone, pretrained.origin["pretrained"])
-    if pretrained.head is not None and not card.standardized:
-        _carry_head(network.head, card.space, pretrained.head, pretrained.head_space)
+    if pretrained.head is not None and not config.standardized:
+        _carry_head(network.head, config.space, pretrained.head, pretrained.head_space)
     return network
 
 
@@ -92,7 +92,7 @@ def weights_of(layer: nn.Layer) -> Tensors:
 
 def save_model(
     folder: Path,
-    card: Card,
+    config: Card,
     weights: Tensors,
     params: dict[str, Any],
     trained_on: np.ndarray | None = None,
@@ -103,19 +103,19 @@ def save_model(
         write_text(draft / PARAMS_FILE, dump_yaml(params))
         if trained_on is not None:
             np.save(draft / TRAINED_ON_FILE, np.unique(trained_on).astype("<u8"))
-        write_card(draft, card)
+        write_card(draft, config)
 
 
 def load_network(folder: Path) -> tuple[Card, Network]:
     """A saved model, in evaluation mode, on the current device."""
-    card = read_card(folder)
-    _check_trusted(card.architecture, folder)
-    network = Network(card, blank=True)
+    config = read_card(folder)
+    _check_trusted(config.architecture, folder)
+    network = Network(config, blank=True)
     load_strictly(network, read_weights(folder), str(folder / WEIGHTS_FILE))
     params = read_yaml(folder / PARAMS_FILE) if (folder / PARAMS_FILE).is_file() else None
     network.fast_paths = flatten(params or {}).get("train.fast_paths", True)
     network.eval()
-    return card, network
+    return config, network
 
 
 def _check_trusted(architecture: Architecture, folder: Path) -> None:

@@ -14,7 +14,7 @@ from ..backbones.family import BackboneConfig, built_in_families, family_of
 from ..card import CARD_FILE, WEIGHTS_FILE, Architecture, read_card, read_weights
 from ..config import ModelParams
 from ..tensors import Tensors, read_pdparams, read_tensors
-from . import hub, hub_config
+from .hub import CONFIG_FILE, TENSORS_FILE, fetch, read_architecture
 
 
 @dataclass(frozen=True)
@@ -36,7 +36,7 @@ def find_pretrained(params: ModelParams) -> PretrainedWeights:
     if params.local_weights:
         path = Path(params.pretrained)
     else:
-        path = hub.fetch(params.pretrained, params.revision)
+        path = fetch(params.pretrained, params.revision)
         origin["revision"] = path.name
     file = _weights_file(path)
     earlier = file.name == WEIGHTS_FILE and (file.parent / CARD_FILE).is_file()
@@ -47,25 +47,25 @@ def find_pretrained(params: ModelParams) -> PretrainedWeights:
 def _weights_file(path: Path) -> Path:
     if path.is_file() and path.suffix in (".safetensors", ".pdparams"):
         return path
-    for name in (WEIGHTS_FILE, hub_config.TENSORS_FILE):
+    for name in (WEIGHTS_FILE, TENSORS_FILE):
         if (path / name).is_file():
             return path / name
     fault = "holds no weights that Oarlock reads" if path.exists() else "does not exist"
     raise UserError(
         f"model.pretrained: {path} {fault}. Name a .safetensors or .pdparams file, a folder with "
-        f"{hub_config.TENSORS_FILE}, or a copy of a model folder. PyTorch's .bin and .pth files "
+        f"{TENSORS_FILE}, or a copy of a model folder. PyTorch's .bin and .pth files "
         "are pickles, and are never read."
     )
 
 
 def _from_model_folder(params: ModelParams, file: Path) -> PretrainedWeights:
-    card, tensors = read_card(file.parent), read_weights(file.parent)
-    architecture = _resolve(params, card.architecture)
+    config, tensors = read_card(file.parent), read_weights(file.parent)
+    architecture = _resolve(params, config.architecture)
     backbone = _under("backbone.", tensors)
     if resize := family_of(architecture.type).resize:
-        old = (card.preprocessing.height, card.preprocessing.width)
+        old = (config.preprocessing.height, config.preprocessing.width)
         backbone = resize(backbone, _backbone_config(architecture, params), old)
-    return PretrainedWeights(architecture, {}, backbone, _under("head.", tensors), card.space)
+    return PretrainedWeights(architecture, {}, backbone, _under("head.", tensors), config.space)
 
 
 def _from_file(params: ModelParams, file: Path) -> PretrainedWeights:
@@ -85,9 +85,9 @@ def _stated_architecture(params: ModelParams, file: Path, pdparams: bool) -> Arc
     if pdparams or not _follows_weights(params.type):
         return None
     # A config speaks only for model.safetensors: other files may merely share its folder.
-    if file.name == hub_config.TENSORS_FILE and file.with_name(hub_config.CONFIG_FILE).is_file():
+    if file.name == TENSORS_FILE and file.with_name(CONFIG_FILE).is_file():
         families = [family_of(params.type)] if is_plugin(params.type) else built_in_families()
-        return hub_config.read_architecture(file.parent, str(params.pretrained), families)
+        return read_architecture(file.parent, str(params.pretrained), families)
     return Architecture(params.type, {}, mean=(), std=())
 
 
@@ -101,7 +101,7 @@ def _resolve(params: ModelParams, own: Architecture | None) -> Architecture:
     name = own.type if own and params.type == "auto" else params.type
     if name == "auto":
         raise UserError(
-            f"model.type: auto needs a config.json beside {hub_config.TENSORS_FILE}, and "
+            f"model.type: auto needs a config.json beside {TENSORS_FILE}, and "
             f"{params.pretrained} is not such a pair. Name the architecture, such as resnet50."
         )
     if is_plugin(name) and name != params.type:
