@@ -46,9 +46,11 @@ def test_deep_images_get_full_contrast_and_predict_scales_alike(root, low, high,
 
 
 def test_only_train_decides_the_range(root):
-    write_deep(root / "train", NAMES, 1024, 2048)
-    write_deep(root / "val", NAMES[:4], 0, 4000, first_seed=50)
-    assert packed(root).pack.settings["pixel_range"] == [1024, 2048]
+    write_deep(root / "train", NAMES, 1024, 1280)
+    write_deep(root / "val", NAMES[:4], 5000, 65000, first_seed=50)
+    result = packed(root)
+    assert (result.pack.settings["pixel_range"], result.metrics["duplicates"]) == ([1024, 1280], 0)
+    assert len(result.found("flat_image")) == 4
 
 
 def test_one_saturated_image_does_not_flatten_the_others(root):

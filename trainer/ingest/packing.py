@@ -109,6 +109,8 @@ class Packer:
         except BadImage as error:
             return error.reason
         same, thumbnail = fingerprint(pixels)
+        if facts["white"]:  # two deep images beyond the pixel range are both blank, yet differ
+            same = digest.to_bytes(16, "big")
         head = _HEAD.pack(*pixels.shape[:2], facts.tobytes(), same, thumbnail.tobytes())
         return _Decoded(digest, head + codec.encode(pixels, self.writer.settings), is_new=True)
 

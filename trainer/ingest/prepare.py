@@ -44,8 +44,9 @@ def prepare(
         rows = _usable_rows(listing, corrected, packer.write_images(), audit)
         if not len(rows) or (params.bad_rows == "stop" and audit.count("bad")):
             raise _bad_rows(audit, len(rows), out / "audit.csv")
-        packer.fit_pixel_range(rows)  # for now: the split needs copies, and they need contrast
         entries, labelling = [listing.entries[row] for row in rows], corrected.labelling
+        # First on all that may be train: the split needs copies found, and that needs contrast.
+        packer.fit_pixel_range(rows[[entry.split in (None, "train") for entry in entries]])
         labels, copies = labelling.labels[rows], packer.copies(rows)
         data = Dataset(rows, entries, labelling.space, labels, copies, pins[rows])
         data = without_dropped(without_look_alikes(data, audit), params, audit)
