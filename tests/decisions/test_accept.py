@@ -36,6 +36,7 @@ def simulate(model, images, count=SETS):
     return truth[np.searchsorted(GRID, least)], 1 - least
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("images", [100, 300])
 @pytest.mark.parametrize("model", MODELS)
 def test_true_precision_misses_the_target_in_at_most_a_twentieth_of_val_sets(model, images):

@@ -243,18 +243,20 @@ def test_mistakes_name_their_key_and_write_nothing(case, plugin):
     assert not outputs()
 
 
-def test_by_default_the_release_rejects_and_has_a_checksum_of_every_file(trial, tiny_pack):
-    _, scores = train_and_evaluate(trial, tiny_pack, resamples=100)
+def test_a_release_that_rejects_has_a_checksum_of_every_file(trial, tiny_pack):
+    _, scores = train_and_evaluate(trial, tiny_pack, resamples=100, reject=0.2)
     release = Path("artifacts/release")
-    assert read_card(release).decisions["reject"]["share"] == 0.02
-    assert scores["val"]["reject"]["share"] == 0 and "accept" not in scores["val"]
+    assert read_card(release).decisions["reject"]["share"] == 0.2
+    assert 0 < scores["val"]["reject"]["share"] <= 20 and "accept" not in scores["val"]
     lines = (release / "model.sha256").read_text().splitlines()
     names = {path.name for path in release.iterdir()} - {"model.sha256"}
     assert {line.split()[1] for line in lines} == names >= {"reject.safetensors"}
 
 
-def test_the_defaults_need_no_val(trial, tiny_pack):
+def test_the_defaults_reject_nothing_with_a_small_val_and_need_none(trial, tiny_pack, capsys):
     train_and_evaluate(trial, tiny_pack, resamples=100)
+    assert read_card(Path("artifacts/release")).decisions["reject"] is None
+    assert "0.02 needs 49 val images" in capsys.readouterr().out
     index = np.load("artifacts/data/index.npy")
     index["split"][index["split"] == 1] = 2
     np.save("artifacts/data/index.npy", index)

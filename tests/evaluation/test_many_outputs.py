@@ -72,6 +72,7 @@ def test_many_classes_keep_their_columns_and_scores_in_twice_their_logits():
     assert np.array_equal(np.stack(table["logits"].to_numpy()), logits)
 
 
+@pytest.mark.slow
 def test_only_the_logits_are_ever_held_whole(monkeypatch):
     monkeypatch.setattr(blocks, "_CELLS", 1 << 16)
     labels, logits = made(WIDE, 2000)

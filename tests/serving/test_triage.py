@@ -2,6 +2,7 @@
 
 import json
 import re
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -111,6 +112,7 @@ def test_coverage_and_precision_leave_out_unknown_labels(case):
 
 
 def test_with_no_precision_asked_for_predict_accepts_nothing(project):
+    shutil.rmtree("artifacts/release")
     assert {one.decision for one in Predictor("artifacts/model").predict_many(STRANGERS)} == {None}
     run_evaluation(EvaluateParams(resamples=100), RuntimeParams())
     answers = Predictor("artifacts/release").predict_many(["photos/0.png", *STRANGERS])

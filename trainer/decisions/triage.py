@@ -12,7 +12,7 @@ from ..core.labels import UNKNOWN, LabelSpace
 from ..core.splits import NO_GROUP
 from ..scoring.answers import Answers, columns_of
 from .accept import accept_threshold, effective_size, images_needed
-from .reject import images_needed_to_reject, reject_threshold
+from .reject import reject_threshold
 from .stored import StoredDecisions
 
 DECISIONS = ("accept", "review", "reject", None)
@@ -56,36 +56,27 @@ class Triage:
         distances: np.ndarray | None,
         groups: np.ndarray | None = None,
     ) -> tuple["Triage", list[str]]:
-        """The same targets with thresholds from these val images, and a line on each one missed."""
+        """The same targets with thresholds from these val images, and notes on any missed."""
         groups = np.full(len(labels), NO_GROUP) if groups is None else groups
-        unit = "images" if effective_size(groups) == len(groups) else "groups"
-        triage, kept, notes = self, np.ones(len(labels), bool), []
-        if (fraction := self.reject_fraction) and distances is not None:
-            triage = replace(self, reject_above=reject_threshold(distances, fraction))
+        triage, kept = self, np.ones(len(labels), bool)
+        if self.reject_fraction and distances is not None:
+            triage = replace(self, reject_above=reject_threshold(distances, self.reject_fraction))
             kept = distances <= triage.reject_above
-            if (size := int(effective_size(groups))) < (
-                needed := images_needed_to_reject(fraction)
-            ):
-                notes.append(
-                    f"To reject only {100 * fraction:g}% of new photos, val needs {needed:,} "
-                    f"{unit}. With {size:,}, expect up to {1 / (size + 1):.1%}."
-                )
         if self.precision is None:
-            return triage, notes
+            return triage, []
         risk, accept_from, missed = 1 - self.confidence, {}, {}
         for column in columns_of(space):
             i = column.span.column
             rows = kept & (labels[:, i] != UNKNOWN)
-            confidences, right = (
-                answers.confidences[rows, i],
-                answers.values[rows, i] == labels[rows, i],
-            )
+            right = answers.values[rows, i] == labels[rows, i]
+            confidences = answers.confidences[rows, i]
             least = accept_threshold(confidences, right, self.precision, risk, groups[rows])
             if least is None:
                 missed[column.title] = int(effective_size(groups[rows]))
             else:
                 accept_from[i] = least
-        notes += _why_nothing(missed, unit, self.precision, self.confidence)
+        unit = "images" if effective_size(groups) == len(groups) else "groups"
+        notes = _why_nothing(missed, unit, self.precision, self.confidence)
         return replace(triage, accept_from=accept_from), notes
 
     def to_json(self, space: LabelSpace) -> dict[str, Any]:

@@ -16,6 +16,7 @@ from ..runtime.cuda import forbid_tf32
 from ..runtime.startup import load_paddle
 from .assess import assess, assist
 from .config import EvaluateParams
+from .selective import can_reject
 
 if TYPE_CHECKING:
     from ..runtime.process_group import ProcessGroup
@@ -61,7 +62,7 @@ def _evaluate(
         runtime.loader_threads(on_gpu()),
         amp=AmpParams(level=params.amp.level, dtype=params.amp.dtype),
         cache_gb=runtime.cache_gb,
-        keeps_features=params.reject is not None and len(pack.rows("val")) > 0,
+        keeps_features=can_reject(params.reject, pack),
         group=group,
     )
     try:

@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ..core.labels import UNKNOWN, LabelSpace
-from ..decisions.accept import accepted_counts
-from ..decisions.reject import TrainingFeatures, fit_mahalanobis, sample_of
+from ..decisions.accept import accepted_counts, effective_size
+from ..decisions.reject import TrainingFeatures, fit_mahalanobis, images_needed_to_reject, sample_of
 from ..decisions.triage import ACCEPT, REJECT, Triage
 from ..intervals.confidence import proportion_interval
 from ..pack.reader import Pack
@@ -20,6 +20,19 @@ if TYPE_CHECKING:
     from ..inference.saved import PackModel
 
 _CURVE_POINTS = 100
+
+
+def can_reject(fraction: float | None, pack: Pack) -> bool:
+    """A limit from too small a val would reject far more photos than `fraction`."""
+    if fraction is None:
+        return False
+    size = int(effective_size(pack.index["group"][pack.rows("val")]))
+    if size < (needed := images_needed_to_reject(fraction)):
+        print(
+            f"No photo is rejected: evaluate.reject {fraction:g} needs {needed:,} val images or "
+            f"groups, and there are {size:,}. Enlarge val, or raise evaluate.reject."
+        )
+    return size >= needed
 
 
 def ood_sample(pack: Pack) -> tuple[np.ndarray, np.ndarray]:

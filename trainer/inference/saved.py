@@ -124,12 +124,6 @@ def _gather(matrix: np.ndarray, group: ProcessGroup) -> None:
             bits[rows] = total
 
 
-def pack_logits(
-    card: Card, network: Network, pack: Pack, split: str, batch_size: int, workers: int
-) -> np.ndarray:
-    return PackModel(card, network, pack, batch_size, workers).logits(split)
-
-
 def logits_and_features(network: Network) -> Forward:
     """Gives [images, outputs + the backbone's own features] from one pass."""
 

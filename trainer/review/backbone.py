@@ -58,14 +58,13 @@ def pack_features(
         set_repeatable(True)
         weights, (height, width) = find_pretrained(model), model.image_size
         preprocessing = Preprocessing(height, width, model.center_crop, letterbox=model.letterbox)
-        depths = "last" if model.features == "last" else "layers"
         card = Card(
             weights.architecture,
             pack.space,
             preprocessing,
             pack.settings,
             frozen=True,
-            features=depths,
+            features="last" if model.features == "last" else "layers",
         )
         network, workers = start_network(card, weights, 0), runtime.loader_threads(on_gpu())
         frozen = NetworkModel(card, network).over(pack, 64, workers, cache_gb=runtime.cache_gb)
