@@ -15,6 +15,7 @@ from trainer.core.errors import Interrupted, UserError
 from trainer.doctor.trial import StopAfter, make_pack
 from trainer.evaluation import job as evaluation
 from trainer.evaluation.config import EvaluateParams
+from trainer.pack.reader import Pack
 from trainer.runtime.config import RuntimeParams
 from trainer.runtime.device import gpu_count, gpus, using
 from trainer.runtime.reservation import reserve_devices
@@ -112,7 +113,7 @@ def test_two_jobs_take_two_devices_and_a_third_waits(simulated, tiny_pack, tmp_p
 
 
 @two_gpus
-def test_evaluate_passes_over_a_device_that_is_taken(tmp_path, monkeypatch):
+def test_evaluate_passes_over_a_device_that_is_taken(tiny_pack, tmp_path, monkeypatch):
     monkeypatch.setenv("DVC_ROOT", str(tmp_path))
     used = []
 
@@ -120,7 +121,8 @@ def test_evaluate_passes_over_a_device_that_is_taken(tmp_path, monkeypatch):
         used.append(paddle.get_device())
         raise LookupError
 
-    monkeypatch.setattr(evaluation, "_load", load)
+    monkeypatch.setattr(evaluation, "_evaluate", load)
+    monkeypatch.setattr(evaluation, "Pack", lambda _: Pack(tiny_pack))
     with reserve_devices("gpu", "test", 1), pytest.raises(LookupError):
         evaluation.run_evaluation(EvaluateParams(), RuntimeParams())
     with pytest.raises(LookupError):

@@ -6,7 +6,7 @@ import pytest
 
 from tests.support.small_backbones import SMALL_BACKBONES
 from trainer.doctor.trial import make_pack
-from trainer.models.store import load_model
+from trainer.models.store import load_network
 from trainer.runtime.config import AmpParams
 from trainer.runtime.device import gpus, using
 from trainer.runtime.precision import autocast
@@ -31,7 +31,7 @@ def test_it_trains_in_16_bits_and_gives_nearly_the_features_of_float32(
     assert np.isfinite(run.history()[0]["train_loss"])
     assert np.abs(run.weights()["head.bias"]).min() > 0  # so not every update overflowed
     with using(gpus()[0]), paddle.no_grad():
-        network = load_model(run.folder / "model")[1]
+        network = load_network(run.folder / "model")[1]
         plain, seen = network.features(paddle.to_tensor(PIXELS)).numpy(), set()
         for layer in network.backbone.blocks.sublayers():
             layer.register_forward_post_hook(lambda _, __, outputs: seen.add(outputs.dtype))

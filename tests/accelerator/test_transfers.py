@@ -7,7 +7,7 @@ import pytest
 from trainer.core.errors import UserError
 from trainer.doctor.trial import make_pack
 from trainer.inference.features import frozen_features
-from trainer.models.store import load_model
+from trainer.models.store import load_network
 from trainer.pack.reader import Pack
 from trainer.runtime import device
 from trainer.runtime.config import AmpParams
@@ -83,7 +83,7 @@ def test_frozen_features_take_amp_large_batches_and_one_wait(
     pack = make_pack(tmp_path, train=150)
     run = trial({"freeze": True}, pack=pack, epochs=1, augment={}).run()
     monkeypatch.setenv("DVC_ROOT", str(tmp_path))
-    card, network = load_model(run.folder / "model")
+    card, network = load_network(run.folder / "model")
     seen = []
     network.backbone.register_forward_post_hook(
         lambda _, __, out: seen.append((out.shape[0], out.dtype, simulated.counts().downloads))

@@ -17,7 +17,7 @@ from trainer.cpu_kernels.winograd import convolve
 from trainer.doctor.trial import StopAfter
 from trainer.models.backbones.vision import ResNet
 from trainer.models.backbones.vit import Attention
-from trainer.models.store import load_model
+from trainer.models.store import load_network
 
 
 @pytest.fixture
@@ -210,4 +210,4 @@ def test_with_the_fast_paths_off_none_is_taken_and_a_run_still_resumes(trial, mo
     with pytest.raises(Interrupted):
         broken.run(StopAfter(3))
     assert broken.run().outputs() == whole.outputs()
-    speed_up(load_model(whole.folder / "model")[1], fixed=True)
+    speed_up(load_network(whole.folder / "model")[1], fixed=True)
