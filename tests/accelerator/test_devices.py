@@ -19,7 +19,7 @@ from trainer.pack.reader import Pack
 from trainer.runtime.config import RuntimeParams
 from trainer.runtime.device import gpu_count, gpus, using
 from trainer.runtime.reservation import reserve_devices
-from trainer.training.checkpoint.store import read_checkpoint
+from trainer.training.checkpoints import read_checkpoint
 
 pytestmark = pytest.mark.gpu
 two_gpus = pytest.mark.skipif(gpu_count() < 2, reason="needs two GPUs")

@@ -12,7 +12,7 @@ from trainer.doctor import checks, speed
 from trainer.pack.reader import Pack
 from trainer.runtime.device import gpus, using
 from trainer.runtime.precision import autocast
-from trainer.training.start import start_model
+from trainer.training.train import start_model
 
 pytestmark = pytest.mark.gpu
 # At O1 a bias is added in float32, so the product that is watched has none.
@@ -62,7 +62,7 @@ def test_activations_are_16_bit_and_weights_are_not(started, level, dtype):
 def test_doctor_fails_when_nothing_is_cast(tiny_pack, tmp_path, monkeypatch):
     monkeypatch.setattr("trainer.runtime.precision.uses_amp", lambda _: False)
     (check,) = (check for check in checks.CHECKS if check.name == "O1 float16")
-    with pytest.raises(checks.CheckFailed, match="activations were float32, not float16"):
+    with pytest.raises(UserError, match="activations were float32, not float16"):
         check.run(tiny_pack, tmp_path)
 
 
