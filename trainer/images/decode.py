@@ -1,6 +1,7 @@
 """The one image decoder, for prepare and predict: pixels as a viewer shows them."""
 
 import io
+import re
 import threading
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager, nullcontext, suppress
@@ -16,7 +17,6 @@ from PIL import Image, ImageCms, UnidentifiedImageError
 from ..core import limits
 from ..core.errors import UserError
 from .deep import Depth, PixelRange, eight_bit
-from .jpeg_end import END, lacks_only_its_end
 
 IMAGE_SUFFIXES = frozenset(
     {".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".bmp", ".tif", ".tiff", ".gif"}
@@ -35,6 +35,9 @@ _TURNS = {
     7: Image.Transpose.TRANSVERSE,
     8: Image.Transpose.ROTATE_90,
 }
+_JPEG_END = b"\xff\xd9"
+# With restart markers, so that a file cut just before one of its own takes the noise too.
+_NOISE = b"".join(bytes([*range(0xDB, 0x50, -7), 0xFF, restart]) for restart in range(0xD0, 0xD8))
 _HUGE_PIXELS = 30_000_000
 _one_huge_image = threading.RLock()  # or memory would grow with the number of cores
 
@@ -83,9 +86,33 @@ def _whole(
             raise
         data = _bytes(source)
         with suppress(BadImage):
-            if lacks_only_its_end(data, lambda ended: _decoded(ended, None, "auto")[0]):
-                return _decoded(data + END, short_side, pixel_range)
+            if _lacks_only_its_end(data):
+                return _decoded(data + _JPEG_END, short_side, pixel_range)
         raise
+
+
+def _lacks_only_its_end(data: bytes) -> bool:
+    """Some cameras omit a JPEG's end marker. If no pixel depends on what follows, it is whole."""
+    if not data.startswith(b"\xff\xd8") or not _has_every_scan(data):
+        return False
+    data = data.rstrip(b"\xff")  # or the noise would be read as a marker
+    plain, noisy = (_decoded(data + tail + _JPEG_END, None, "auto")[0] for tail in (b"", _NOISE))
+    return plain == noisy
+
+
+def _has_every_scan(data: bytes) -> bool:
+    """A progressive file cut between two scans would decode, blurred."""
+    frame = data.rfind(b"\xff\xc2")
+    if frame < max(0, data.rfind(b"\xff\xc0")):
+        return True
+    finished = 0  # coefficients that have had their last bit
+    for scan in re.finditer(rb"\xff\xda\x00[\x08-\x0e]([\x01-\x04])", data[frame:]):
+        components = scan[1][0]
+        at = frame + scan.end() + 2 * components
+        first, last, bits = data[at : at + 3].ljust(3, b"\x01")
+        if bits & 0x0F == 0:
+            finished += components * (last - first + 1)
+    return finished >= 64 * int.from_bytes(data[frame + 9 : frame + 10], "big")
 
 
 def _bytes(source: Path | bytes) -> bytes:
@@ -140,8 +167,7 @@ def _opened(source: Path | bytes) -> Iterator[Image.Image]:
             raise BadImage(source, f"it has over {limits.IMAGE_BYTES:,} bytes, which is the limit")
         if size == 0:
             raise BadImage(source, "the file is empty")
-        file = source if isinstance(source, Path) else io.BytesIO(source)
-        with _within_our_limit(file) as image:
+        with _within_our_limit(source) as image:
             if image.width * image.height > limits.IMAGE_PIXELS:
                 raise BadImage(source, too_large)
             yield image
@@ -161,24 +187,25 @@ def _opened(source: Path | bytes) -> Iterator[Image.Image]:
 
 
 @contextmanager
-def _within_our_limit(file: Path | io.BytesIO) -> Iterator[Image.Image]:
+def _within_our_limit(source: Path | bytes) -> Iterator[Image.Image]:
     """Pillow's size limit belongs to the host program. It is lifted only for an image above it."""
     with ExitStack() as stack:
         try:
-            image = _open(file)
+            image = _open(source)
         except (Image.DecompressionBombError, Image.DecompressionBombWarning):
             stack.enter_context(_one_huge_image)
             stack.callback(setattr, Image, "MAX_IMAGE_PIXELS", Image.MAX_IMAGE_PIXELS)
             Image.MAX_IMAGE_PIXELS = limits.IMAGE_PIXELS
-            image = _open(file)
+            image = _open(source)
         yield stack.enter_context(image)
 
 
-def _open(file: Path | io.BytesIO) -> Image.Image:
+def _open(source: Path | bytes) -> Image.Image:
+    file = source if isinstance(source, Path) else io.BytesIO(source)
     try:
         return Image.open(file, formats=_pillows_formats())
     except UnidentifiedImageError:
-        if not _is_heif(_start(file)) or not find_spec("pillow_heif"):
+        if not _is_heif(_start(source)) or not find_spec("pillow_heif"):
             raise
     import pillow_heif
 
@@ -192,9 +219,9 @@ def _pillows_formats() -> list[str]:
     return [name for name in _FORMATS if name in Image.OPEN]  # AVIF came with Pillow 11.2
 
 
-def _start(file: Path | io.BytesIO) -> bytes:
-    with file.open("rb") if isinstance(file, Path) else io.BytesIO(file.getvalue()) as opened:
-        return opened.read(32)
+def _start(source: Path | bytes) -> bytes:
+    with source.open("rb") if isinstance(source, Path) else io.BytesIO(source) as file:
+        return file.read(32)
 
 
 def _is_heif(start: bytes) -> bool:
@@ -202,7 +229,7 @@ def _is_heif(start: bytes) -> bool:
 
 
 def _why_unknown(source: Path | bytes) -> str:
-    start = _start(source if isinstance(source, Path) else io.BytesIO(source))
+    start = _start(source)
     if start.startswith(b"version https://git-lfs"):
         return "it is only a Git LFS pointer; run `git lfs pull`"
     if not _is_heif(start):

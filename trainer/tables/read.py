@@ -7,9 +7,8 @@ from pathlib import Path
 from ..core.errors import UserError
 from .cub import is_cub, read_cub
 from .delimited import read_delimited
-from .documents import read_cvat, read_json
 from .label_lists import list_format, read_celeba, read_paddleclas, read_paths
-from .mappings import read_json_lines
+from .mappings import read_cvat, read_json, read_json_lines
 from .pa100k import read_pa100k
 from .parquet import read_parquet
 from .table import Table
