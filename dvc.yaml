@@ -42,7 +42,9 @@ stages:
       - trainer/scoring
       - trainer/cpu_kernels
       - trainer/data
+      - trainer/decisions
       - trainer/distributed
+      - trainer/images
       - trainer/inference
       - trainer/training
       - plugins/train

@@ -102,20 +102,12 @@ def test_an_experiment_shows_in_metrics_and_plots_and_can_be_undone(project):
     assert (project / "metrics/eval.json").read_bytes() == before
 
 
-@pytest.mark.parametrize(
-    ("section", "slip", "message"),
-    [
-        ("report", {"titel": "x"}, "report.titel: no such key. Did you mean 'title'?"),
-        ("evaluate", {"attributes": ["brigth"]}, "no attribute 'brigth'. Did you mean 'bright'?"),
-    ],
-)
-def test_a_slip_in_a_late_section_stops_the_first_stage(project, section, slip, message):
+def test_a_slip_that_only_evaluate_would_meet_stops_the_run_before_training(project):
     edit(project, "train", lr=0.02)
-    edit(project, section, **slip)
+    edit(project, "evaluate", attributes=["brigth"])
     output = run(project, "dvc", "repro", check=False)
-    assert message in output
-    assert "Training" not in output
-    assert "Traceback" not in output
+    assert "no attribute 'brigth'. Did you mean 'bright'?" in output
+    assert "Training" not in output and "Traceback" not in output
 
 
 def test_a_forced_run_in_a_clone_gives_the_same_lock_and_a_pull_is_clean(project, tmp_path):

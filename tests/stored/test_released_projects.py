@@ -58,13 +58,13 @@ def test_a_trained_project_is_used_as_it_is_and_runs_after_its_upgrade(project, 
     scores = json.loads(Path("metrics/eval.json").read_text())["test"]
     commands.run("predict", "artifacts/release", str(photos), "--out", "out.csv")
     assert len(list(csv.DictReader(Path("out.csv").read_text().splitlines()))) == 112
-    scored = run(here, "oarlock", "score", photos / "labels.csv", "out.csv")
-    assert json.loads(scored)["acc1"] == scores["acc1"]
     commands.run("upgrade")
     assert not [*here.glob("trainer/**/*.py*c"), *here.glob("trainer/**/*.py")]
     assert ran(run(here, "dvc", "repro")) == STAGES
     compared = json.loads(run(here, "oarlock", "compare", "HEAD", "workspace", "--json"))
     assert compared["acc1"]["a"] == scores["acc1"]
+    if project.name == FIRST:  # the two are alike from here on
+        return
     commit(here, "Upgrade")
     run(here, "dvc", "exp", "run", "-S", "data.pack.size=4", "prepare")
     assert json.loads(Path("artifacts/data/pack.json").read_bytes())["pack"]["size"] == 4

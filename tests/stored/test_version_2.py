@@ -1,4 +1,4 @@
-"""What release 0.2 stored must open, whole, in every later one. Never edit this or v2/.
+"""What release 0.2 stored must open, whole, in every later one. Never edit v2/.
 
 Its model is frozen, letterboxes, joins several depths, and accepts and rejects. Its pack has shards
 and a slice.

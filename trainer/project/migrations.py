@@ -24,6 +24,8 @@ _VERSION_3_NOTES = (
     "data.split.leaks: drop is new. Copies and group mates of val and test images leave train; "
     "`keep` trains on them, as before.",
     "data.pixel_range: auto now takes the range of images deeper than 8 bits from train's pixels.",
+    "attr_f1 and the other instance scores now count an image with no attribute, true or "
+    "predicted, as right. attr_f1_strict and the like are the scores as before.",
     "predict's `decision` is now blank, and no longer `accept`, where no accept threshold was "
     "fitted. evaluate.accept.precision fits one.",
 )
