@@ -27,7 +27,7 @@ from trainer.data.config import AugmentParams
 from trainer.data.loader import Loader, augmented_batches, plain_images
 from trainer.data.sampler import Sampler
 from trainer.inference.load import load_model
-from trainer.ingest.config import DataParams
+from trainer.ingest.config import DataParams, SplitParams
 from trainer.ingest.prepare import prepare
 from trainer.models.card import WEIGHTS_FILE, read_weights, write_card
 from trainer.models.preprocessing import Preprocessing
@@ -130,7 +130,7 @@ def predict(model: str, side: int, seconds: float) -> dict[str, float]:
 
 def pack_photos(photos: str, out: str) -> dict[str, float]:
     """All of prepare, with no cache."""
-    params = DataParams(path=photos, labels="labels.csv", split={"val": 0, "test": 0})
+    params = DataParams(path=photos, labels="labels.csv", split=SplitParams(val=0, test=0))
     return cpu_pace(photos, lambda: prepare(params, Path(out), Path(f"{out}.json")))
 
 

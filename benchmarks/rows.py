@@ -43,7 +43,7 @@ class Bench:
     def params(self, photos: Path, kind: str, side: int, **train: object) -> dict[str, Any]:
         """For training alone, with no val or test split."""
         data = {"path": str(photos), "labels": TABLE, "split": {"val": 0, "test": 0}}
-        usual = {"epochs": 2, "batch_size": BATCH, "lr": 1e-3}
+        usual: dict[str, Any] = {"epochs": 2, "batch_size": BATCH, "lr": 1e-3}
         usual |= {"augment": {"resized_crop": LEAST_AREA, "flip": 0.5}}
         usual |= {"device": "gpu" if self.gpu else "cpu"}
         usual |= {"optimizer": {"type": "AdamW", "args": {"weight_decay": 0.05}}}
