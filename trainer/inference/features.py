@@ -1,9 +1,8 @@
 """A frozen backbone's features, computed once for each image and kept in runs/features/."""
 
+import functools
 import hashlib
 from collections import Counter
-from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 
@@ -46,8 +45,22 @@ def frozen_features(
     speed_up(network, fixed=True)  # whoever computes them must get the same bits
     batch = min(max(4 * batch_size, 32), _LARGEST_BATCH) if on_gpu() else _CPU_BATCH
     recipe, width = _recipe(network, batch), network.feature_width
+    slots = functools.cache(lambda: _slots_that_round_alike(network, batch))
 
-    backbone = _Batches(card, network, pack, batch, workers, group)
+    def compute(rows: np.ndarray, amp: AmpParams) -> np.ndarray:
+        """Collective. An image's features do not depend on the others in its batch."""
+        features = np.zeros((len(rows), width), np.float32)
+        mine = np.array_split(np.arange(len(rows)), group.world_size)[group.rank]
+        if len(mine):
+            number, turn = np.divmod(np.arange(len(mine)), len(slots()))
+            places = number * batch + slots()[turn]
+            padded = np.full((number[-1] + 1) * batch, rows[0])
+            padded[places] = rows[mine]
+            batches = pack_batches(pack, card.preprocessing, chunks(padded, batch), workers)
+            # Adding turns -0 into 0, as a sum over several processes does.
+            features[mine] += infer_together(network.features, batches, amp)[places]
+        return group.all_reduce_array(features)
+
     result, computed = {}, 0
     for split, amp in splits.items():
         precision = f"{amp.level}-{amp.dtype}" if uses_amp(amp) else "float32"
@@ -57,7 +70,7 @@ def frozen_features(
         features, missing = _kept(cache, keys, width, group)
         parts = chunks(missing, _SAVED_BATCHES * batch)
         for part in track(parts, f"Features of {split}", len(parts)) if group.is_main else parts:
-            features[part] = backbone.features(rows[part], amp)
+            features[part] = compute(rows[part], amp)
             if cache:
                 for place in part:
                     cache.put(keys[place], features[place].tobytes())
@@ -69,47 +82,19 @@ def frozen_features(
     return result
 
 
-@dataclass(frozen=True)
-class _Batches:
-    """Runs the backbone so that an image's features do not depend on the others in its batch."""
+def _slots_that_round_alike(network: Network, batch: int) -> np.ndarray:
+    """The places in a batch that are given images. The others hold padding.
 
-    card: Card
-    network: Network
-    pack: Pack
-    size: int
-    workers: int
-    group: ProcessGroup
-
-    def features(self, rows: np.ndarray, amp: AmpParams) -> np.ndarray:
-        """Collective."""
-        features = np.zeros((len(rows), self.network.feature_width), np.float32)
-        mine = np.array_split(np.arange(len(rows)), self.group.world_size)[self.group.rank]
-        if len(mine):
-            batch, turn = np.divmod(np.arange(len(mine)), len(self._slots))
-            places = batch * self.size + self._slots[turn]
-            padded = np.full((batch[-1] + 1) * self.size, rows[0])
-            padded[places] = rows[mine]
-            parts = chunks(padded, self.size)
-            batches = pack_batches(self.pack, self.card.preprocessing, parts, self.workers)
-            # Adding turns -0 into 0, as a sum over several processes does.
-            features[mine] += infer_together(self.network.features, batches, amp)[places]
-        return self.group.all_reduce_array(features)
-
-    @cached_property
-    def _slots(self) -> np.ndarray:
-        """The places in a batch that round alike. The others hold padding.
-
-        MKL sums the rows at the edge of a thread's part of a product in another order. Which those
-        are depends on the processor and the threads, so one image is tried in every place.
-        """
-        if on_gpu():
-            return np.arange(self.size)
-        shape = (1, self.card.preprocessing.height, self.card.preprocessing.width, 3)
-        noise = np.random.RandomState(0).randint(256, size=shape, dtype=np.uint8)
-        outputs = infer_together(self.network.features, [noise.repeat(self.size, 0)], FLOAT32)
-        bits = [row.tobytes() for row in outputs]
-        usual = Counter(bits).most_common(1)[0][0]
-        return np.flatnonzero([one == usual for one in bits])
+    MKL sums the rows at the edge of a thread's part of a product in another order. Which those are
+    depends on the processor and the threads, so one image is tried in every place.
+    """
+    if on_gpu():
+        return np.arange(batch)
+    noise = np.random.RandomState(0).randint(256, size=(1, *network.size, 3), dtype=np.uint8)
+    outputs = infer_together(network.features, [noise.repeat(batch, 0)], FLOAT32)
+    bits = [row.tobytes() for row in outputs]
+    usual = Counter(bits).most_common(1)[0][0]
+    return np.flatnonzero([one == usual for one in bits])
 
 
 def _recipe(network: Network, batch: int) -> list[object]:

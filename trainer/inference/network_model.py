@@ -2,20 +2,17 @@
 
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import paddle
 
-from ..core.cache import DEFAULT_GB
 from ..cpu_kernels.fast_layers import speed_up
 from ..decisions.reject import TrainingFeatures
 from ..models.card import Card
 from ..models.network import Network
 from ..pack.reader import Pack
-from ..runtime.config import AmpParams
 from ..runtime.device import using
-from ..runtime.precision import FLOAT32
-from ..runtime.process_group import ProcessGroup
 from ..scoring.outcome import to_probabilities
 from .loop import Forward, infer
 from .manifest import Manifest
@@ -54,20 +51,9 @@ class NetworkModel(Model):
         """[images, features]: the backbone's own output, whatever the head reads."""
         return self.network.last_features(self._infer(self.network.features, images))
 
-    def over(
-        self,
-        pack: Pack,
-        batch_size: int,
-        workers: int,
-        *,
-        amp: AmpParams = FLOAT32,
-        cache_gb: float = DEFAULT_GB,
-        keeps_features: bool = False,
-        group: ProcessGroup | None = None,
-    ) -> PackModel:
-        """This model on the splits of `pack`, with the fast layers."""
-        options = (amp, cache_gb, keeps_features, group or ProcessGroup())
-        return PackModel(self.config, self.network, pack, batch_size, workers, *options)
+    def over(self, pack: Pack, batch_size: int, workers: int, **options: Any) -> PackModel:
+        """This model on the splits of `pack`, with the fast layers and `PackModel`'s options."""
+        return PackModel(self.config, self.network, pack, batch_size, workers, **options)
 
     def run(self, images: np.ndarray) -> Outputs:
         space, training = self.config.space, self.training_features

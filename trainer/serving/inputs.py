@@ -7,7 +7,6 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TypeVar
 
-import numpy as np
 import pyarrow.parquet as pq
 
 from ..core.errors import UserError, listed
@@ -15,8 +14,7 @@ from ..core.paths import DATA
 from ..core.places import ROOT, find_project
 from ..images.decode import IMAGE_SUFFIXES
 from ..images.walk import walk
-from ..inference.model import Source, packed_pixels
-from ..models.card import Card
+from ..inference.model import Source
 from ..pack.reader import Pack
 
 T = TypeVar("T")
@@ -77,7 +75,3 @@ def spread(items: Sequence[T], most: int) -> list[T]:
     """At most `most` of them, evenly spaced."""
     count = min(most, len(items))
     return [items[number * len(items) // count] for number in range(count)]
-
-
-def model_input(config: Card, source: Source) -> np.ndarray:
-    return config.preprocessing(packed_pixels(config.pack, source))

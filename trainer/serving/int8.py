@@ -14,10 +14,9 @@ from ..data.loader import plain_images
 from ..inference.exported import onnx_runner
 from ..inference.loop import chunks
 from ..inference.manifest import Manifest
-from ..inference.model import Model, Outputs, Runner
+from ..inference.model import Model, Outputs
 from ..intervals.confidence import differences
 from ..models.card import read_trained_on
-from ..models.preprocessing import Preprocessing
 from ..pack.reader import Pack
 from ..scoring.answers import answers_of
 from ..scoring.headline import GATED
@@ -66,10 +65,19 @@ def to_int8(file: Path, manifest: Manifest, pack: Pack, rows: np.ndarray, force:
     small = quantized(
         file, [plain_images(pack, transform, part) for part in chunks(chosen, _BATCH)]
     )
-    outputs, seconds = _run_both([onnx_runner(file), onnx_runner(small)], pack, transform, rows)
+    runs: list[list[Outputs]] = [[], []]
+    runners, parts, seconds = (onnx_runner(file), onnx_runner(small)), chunks(rows, _BATCH), []
+    for part in track(parts, "Scoring val", len(parts)):
+        images = plain_images(pack, transform, part)
+        for run, own in zip(runners, runs, strict=True):  # they take turns, for a fair timing
+            start = time.perf_counter()
+            own.append(run(images))
+            seconds.append((time.perf_counter() - start) / len(part))
+    outputs = list(map(Outputs.joined, runs))
     if not outputs[1].fit(manifest):
         raise UserError("The int8 model's outputs are not numbers. Export without --int8.")
-    sizes, each = (file.stat().st_size / 1e6, len(small) / 1e6), 1000 * seconds
+    sizes = file.stat().st_size / 1e6, len(small) / 1e6
+    each = 1000 * np.median(np.reshape(seconds, (-1, 2)), axis=0)
     print(f"{f'On val, {len(rows):,} images':<30}{'float':>8}{'int8':>8}")
     print(
         f"  {'size, MB':<28}{sizes[0]:8.1f}{sizes[1]:8.1f}  {sizes[1] / sizes[0]:.0%} of the size"
@@ -95,22 +103,6 @@ def to_int8(file: Path, manifest: Manifest, pack: Pack, rows: np.ndarray, force:
     for note in notes:
         print(printable(note))
     return replace(manifest, int8=True, decisions=replace(decisions, triage=triage))
-
-
-def _run_both(
-    runners: list[Runner], pack: Pack, transform: Preprocessing, val: np.ndarray
-) -> tuple[list[Outputs], np.ndarray]:
-    """Each one's outputs on val, and its median seconds a photo. They take turns, for fairness."""
-    parts = chunks(val, _BATCH)
-    outputs: list[list[Outputs]] = [[] for _ in runners]
-    seconds: list[list[float]] = [[] for _ in runners]
-    for rows in track(parts, "Scoring val", len(parts)):
-        images = plain_images(pack, transform, rows)
-        for number, run in enumerate(runners):
-            start = time.perf_counter()
-            outputs[number].append(run(images))
-            seconds[number].append((time.perf_counter() - start) / len(rows))
-    return [Outputs.joined(own) for own in outputs], np.median(seconds, axis=1)
 
 
 def _losses(

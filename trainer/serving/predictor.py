@@ -18,6 +18,8 @@ from ..inference.model import Outputs, Source
 from ..runtime.config import DeviceName
 from .prediction import Prediction, decide
 
+_Read = tuple[str | None, np.ndarray] | Prediction  # a name and pixels, or the error
+
 
 class Predictor:
     """Labels images with a model folder, such as `artifacts/release`, or with an export.
@@ -65,26 +67,23 @@ class Predictor:
         owned = (image.copy() if isinstance(image, np.ndarray) else image for image in images)
         return self._stream(ordered_map(self._read, owned, min(8, core_count()), self._batch_size))
 
-    def _read(self, image: Source) -> tuple[str | None, np.ndarray] | Prediction:
+    def _read(self, image: Source) -> _Read:
         try:
             return _name(image), self._model.preprocess(image)
         except BadImage as error:
             return Prediction(image=_name(image), error=error.reason)
 
-    def _stream(
-        self, read: Iterator[tuple[str | None, np.ndarray] | Prediction]
-    ) -> Iterator[Prediction]:
+    def _stream(self, read: Iterator[_Read]) -> Iterator[Prediction]:
         while batch := list(islice(read, self._batch_size)):
             readable = [item for item in batch if isinstance(item, tuple)]
             made = iter(self._run(readable) if readable else ())
             yield from (next(made) if isinstance(item, tuple) else item for item in batch)
 
     def _run(self, batch: list[tuple[str | None, np.ndarray]]) -> list[Prediction]:
+        names, images = zip(*batch, strict=True)
         # Only a graph that resizes is given several shapes, and it takes one at a time.
-        alike = groupby((pixels for _, pixels in batch), key=np.shape)
-        outputs = Outputs.joined([self._model.outputs(np.stack(list(group))) for _, group in alike])
-        names = [name for name, _ in batch]
-        return decide(self.manifest.space, self.manifest.decisions, names, outputs)
+        parts = [self._model.outputs(np.stack(list(same))) for _, same in groupby(images, np.shape)]
+        return decide(self.manifest.space, self.manifest.decisions, names, Outputs.joined(parts))
 
 
 class OneImagePredictor(Predictor):
