@@ -274,6 +274,5 @@ def _to_srgb(profile: bytes, mode: str) -> ImageCms.ImageCmsTransform | None:
         return None
     # The name proves nothing: Android describes Display P3 as "sRGB Transfer with DCI-P3 Gamut".
     colours = np.array([list(product(range(32, 256, 32), repeat=3))], np.uint8)
-    if named and np.allclose(transform.apply(Image.fromarray(colours)), colours, rtol=0, atol=2):
-        return None
-    return transform
+    shift = np.asarray(transform.apply(Image.fromarray(colours)), int) - colours if named else 255
+    return None if np.abs(shift).max() <= 2 else transform
