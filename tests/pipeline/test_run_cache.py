@@ -7,9 +7,9 @@ import pytest
 from dvc.stage.cache import _get_cache_hash
 
 from tests.support.projects import ROOT
+from trainer.cli import stage as command
 from trainer.core.params import flatten
 from trainer.core.yaml12 import read_yaml
-from trainer.pipeline import run_cache
 
 STAGES = read_yaml(ROOT / "dvc.yaml")["stages"]
 OWN_PART = {"type": "plugins.mine:f", "args": {"size": [[1]], "deep": [{"nfiles": 1}]}}
@@ -25,8 +25,8 @@ def keys(value, path=()):
 @pytest.mark.parametrize("stage", ["prepare", "train", "evaluate"])
 def test_a_change_to_any_key_at_any_depth_misses_the_run_cache(stage, tmp_path, monkeypatch):
     def cache_key(params):
-        monkeypatch.setattr(run_cache, "read_params", lambda: params)
-        run_cache.write_hidden_params()
+        monkeypatch.setattr(command, "read_params", lambda: params)
+        command.write_hidden_params()
         deps = [Path(dep).read_text() for dep in STAGES[stage]["deps"] if "/params/" in dep]
         sections = {name: params[name] for name in STAGES[stage]["params"]}
         return _get_cache_hash({"deps": deps, "params": sections}, key=True)

@@ -14,10 +14,10 @@ from trainer.core.params import read_params
 from trainer.ingest.config import DataParams
 from trainer.ingest.guess import Guess, Hints
 from trainer.pipeline.check import parse_params
-from trainer.project import budget, plan
+from trainer.project import plan
 from trainer.project.params_text import overlay
 
-TWO_CORES = budget.Machine(2, 120)
+TWO_CORES = plan.Machine(2, 120)
 
 
 @pytest.fixture
@@ -27,7 +27,7 @@ def planned(monkeypatch):
     def make(rows, size=(375, 500), minutes=5, machine=TWO_CORES, recipe=None):
         guess = Guess(DataParams().model_dump(), rows, size, [], val_size=rows // 10)
         monkeypatch.setattr(plan, "guess_data", lambda *_: guess)
-        monkeypatch.setattr(budget, "this_machine", lambda: machine)
+        monkeypatch.setattr(plan, "this_machine", lambda: machine)
         values, lines = plan.plan_params(Path("photos"), recipe, Hints(), minutes)
         params = overlay(read_params(ROOT / "params.yaml"), values)
         return parse_params(params, Path()), "\n".join(lines)
@@ -36,27 +36,27 @@ def planned(monkeypatch):
 
 
 def work(params):
-    backbone = budget.BASE if "base" in params.model.pretrained else budget.SMALL
+    backbone = plan.BASE if "base" in params.model.pretrained else plan.SMALL
     return backbone.gflop(params.model.image_size)
 
 
 def test_the_count_of_operations_is_the_published_one_for_a_vit_base():
     # ViT-B/16 at 224 pixels has 197 tokens too, and takes 17.6 billion multiply-adds.
-    assert budget.BASE.gflop([196, 196]) == pytest.approx(2 * 17.6, rel=0.02)
+    assert plan.BASE.gflop([196, 196]) == pytest.approx(2 * 17.6, rel=0.02)
 
 
 def test_more_time_fewer_photos_or_a_gpu_buy_a_better_model(planned):
     usual = work(planned(3_700)[0])
     assert work(planned(3_700, minutes=2)[0]) < usual < work(planned(3_700, minutes=20)[0])
     assert work(planned(9_000)[0]) < usual < work(planned(300)[0])
-    on_gpu, lines = planned(3_700, machine=budget.Machine(8, 3_000, gpu=True))
+    on_gpu, lines = planned(3_700, machine=plan.Machine(8, 3_000, gpu=True))
     assert work(on_gpu) > usual and "GPU" in lines
 
 
 @pytest.mark.parametrize("rows", [50, 1_000, 3_700, 12_000])
 def test_the_estimate_is_within_the_budget_and_the_offer_of_more_is_true(planned, rows):
     params, lines = planned(rows)
-    assert int(re.search(r"Estimate: about (\d+) minute", lines)[1]) <= 5
+    assert int(re.search(r"Estimate: about (\d+) min", lines)[1]) <= 5
     if offer := re.search(r"--minutes (\d+) would allow", lines):
         assert work(planned(rows, minutes=int(offer[1]))[0]) > work(params)
 
@@ -102,9 +102,9 @@ def test_the_pack_holds_what_the_model_reads_and_no_more(planned, rows, size, re
 
 
 def test_a_busy_machine_gets_the_same_estimate(monkeypatch):
-    idle, clock = budget.this_machine(), itertools.count()
+    idle, clock = plan.this_machine(), itertools.count()
     monkeypatch.setattr("time.perf_counter", lambda: next(clock))
-    assert budget.this_machine() == idle
+    assert plan.this_machine() == idle
 
 
 def test_photos_are_rejected_only_where_val_can_set_the_threshold(planned):

@@ -1,16 +1,21 @@
 """`python -m stages.NAME`."""
 
 import os
+from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import click
 
 from ..core.code import digest_file, stage_digest
 from ..core.errors import UserError, plain_errors
-from ..core.files import remove_dead_drafts
+from ..core.files import remove_dead_drafts, write_json
+from ..core.params import read_params
 from ..core.places import real_project
 from ..core.process import own_the_process
-from ..pipeline.run_cache import write_hidden_params
+
+# The report is never taken from the run cache.
+_SECTIONS = {"prepare": ["data"], "train": ["model", "train"], "evaluate": ["evaluate"]}
 
 
 def stage_command(stage: str) -> click.Command:
@@ -41,3 +46,24 @@ def _check_installed(stage: str) -> None:
             f"({file}). To keep the project's, run `pip install -r requirements.txt`. To move "
             "the project to the installed one, run `oarlock upgrade`."
         )
+
+
+def write_hidden_params() -> None:
+    """Write the params that DVC's run cache overlooks into files that the stages depend on.
+
+    It drops every key named `size` or `nfiles`, at any depth, before it hashes a stage's inputs
+    (dvc/stage/cache.py), and would restore a run that was made with another value.
+    """
+    params = read_params()
+    for stage, sections in _SECTIONS.items():
+        hidden = [pair for name in sections for pair in _hidden(params.get(name), name)]
+        write_json(Path(f"artifacts/params/{stage}.json"), dict(sorted(hidden)))
+
+
+def _hidden(value: Any, path: str) -> Iterator[tuple[str, str]]:
+    if isinstance(value, dict | list):
+        for key, item in value.items() if isinstance(value, dict) else enumerate(value):
+            if key in ("size", "nfiles"):
+                yield f"{path}.{key}", repr(item)
+            else:
+                yield from _hidden(item, f"{path}.{key}")

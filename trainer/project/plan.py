@@ -1,16 +1,21 @@
 """The params of a new project: its data section, and a recipe that fits the data and the time."""
 
 import math
+import shutil
+from dataclasses import dataclass
+from importlib.metadata import distributions
 from pathlib import Path
 from typing import Any
 
+import cv2
+
 from ..core.errors import UserError
+from ..core.threads import core_count
 from ..core.yaml12 import read_yaml
 from ..decisions.reject import images_needed_to_reject
 from ..evaluation.config import EvaluateParams
 from ..ingest.guess import Guess, Hints, guess_data
 from ..models.pretrained.hub import hub_host, is_available, is_cached
-from . import budget
 from .recipes import SIDE_STEPS, pin_revision, recipe_files, recipe_name, recipe_values, shaped
 
 _FEW_ROWS = 1_000
@@ -23,6 +28,57 @@ _MOST_FEATURE_BYTES = 4e9  # train holds them in memory
 _LEAST_PACK_SIDE = 96  # for the pictures in a report or a review
 _MOST_RAW_BYTES = 1e9
 _MOST_SHRUNK_BYTES = 1e8  # shrinking has changed the pixels already, and hides JPEG's loss
+
+PATCH = 14  # DINOv2's, in pixels
+_BLOCKS = 12
+_GPU_GFLOPS = 3_000  # in float32; assumed, for a modest card
+# Of one core, by OpenCV's number for its instruction set: AVX-512, AVX2, and any other. The first
+# is fitted to whole runs on an AMD EPYC. Timing the machine would make the params follow its load.
+_CORE_GFLOPS, _PLAIN_CORE_GFLOPS = {13: 97, 11: 72}, 40
+_SECONDS_TO_START = 25  # DVC, four stages, and loading the weights twice
+_SECONDS_AN_IMAGE = 0.004  # on one core: packing, the head's epochs, scoring
+_SECONDS_A_MEGAPIXEL = 0.005
+
+
+@dataclass(frozen=True)
+class Backbone:
+    pretrained: str
+    width: int
+    megabytes: int
+
+    def gflop(self, size: list[int]) -> float:
+        """For one image of this height and width."""
+        tokens = 1 + math.prod(size) // PATCH**2
+        return _BLOCKS * tokens * (24 * self.width**2 + 4 * tokens * self.width) / 1e9
+
+
+SMALL = Backbone("facebook/dinov2-small", 384, 88)
+BASE = Backbone("facebook/dinov2-base", 768, 346)
+# Backbones and the sides of their inputs, worst and cheapest first.
+LADDER = (
+    *((SMALL, side) for side in (56, 70, 84, 98, 112, 140, 168)),
+    *((BASE, side) for side in (126, 168, 224)),
+)
+
+
+@dataclass(frozen=True)
+class Machine:
+    cores: int
+    gflops: float  # that a transformer reaches, on all the cores or on the GPU
+    gpu: bool = False
+
+    def seconds_to_prepare(self, images: int, size: tuple[int, int]) -> float:
+        """All of a first run that does not depend on the backbone."""
+        decoding = math.prod(size) / 1e6 * _SECONDS_A_MEGAPIXEL / self.cores
+        return _SECONDS_TO_START + images * (_SECONDS_AN_IMAGE + decoding)
+
+
+def this_machine() -> Machine:
+    cores = core_count()
+    if shutil.which("nvidia-smi") and any(distributions(name="paddlepaddle-gpu")):
+        return Machine(cores, _GPU_GFLOPS, gpu=True)
+    speeds = [gflops for kind, gflops in _CORE_GFLOPS.items() if cv2.checkHardwareSupport(kind)]
+    return Machine(cores, max(speeds, default=_PLAIN_CORE_GFLOPS) * cores**0.85)
 
 
 def plan_params(
@@ -64,7 +120,7 @@ def plan_params(
 
 
 def _default_recipe() -> tuple[str, str]:
-    if any(is_available(backbone.pretrained) for backbone, _ in budget.LADDER):
+    if any(is_available(backbone.pretrained) for backbone, _ in LADDER):
         return "probe", "a linear head on frozen pretrained features"
     return "convnet", "from scratch, since HF_HUB_OFFLINE is set and no DINOv2 is cached"
 
@@ -78,11 +134,11 @@ def _fit(recipe: str, values: dict[str, Any], guess: Guess, minutes: float) -> l
         model["image_size"] = shaped(ratio, min(64, own_side), 1)
         train["epochs"] = max(train["epochs"], min(50, _LEAST_UPDATES // updates))
     elif recipe == "finetune":
-        roomy = guess.rows <= _FEW_ROWS or budget.this_machine().gpu
+        roomy = guess.rows <= _FEW_ROWS or this_machine().gpu
         side = max(64, min(224 if roomy else 96, own_side))
         model["image_size"] = shaped(ratio, side, SIDE_STEPS[recipe])
     elif recipe == "probe_base":
-        model["image_size"] = shaped(ratio, model["image_size"][0], budget.PATCH)
+        model["image_size"] = shaped(ratio, model["image_size"][0], PATCH)
     elif recipe == "probe":
         lines = _fit_backbone(model, guess, minutes)
     if model["freeze"] is True:
@@ -93,8 +149,8 @@ def _fit(recipe: str, values: dict[str, Any], guess: Guess, minutes: float) -> l
 
 def _fit_backbone(model: dict[str, Any], guess: Guess, minutes: float) -> list[str]:
     """The highest rung of the ladder that the time allows."""
-    machine, ratio = budget.this_machine(), _aspect(guess.typical_size)
-    rungs = [(one, shaped(ratio, side, budget.PATCH)) for one, side in budget.LADDER]
+    machine, ratio = this_machine(), _aspect(guess.typical_size)
+    rungs = [(one, shaped(ratio, side, PATCH)) for one, side in LADDER]
     rungs = [rung for rung in rungs if is_available(rung[0].pretrained)] or rungs
     fixed = machine.seconds_to_prepare(guess.rows, guess.typical_size)
     costs = [fixed + guess.rows * one.gflop(size) / machine.gflops for one, size in rungs]
@@ -105,9 +161,10 @@ def _fit_backbone(model: dict[str, Any], guess: Guess, minutes: float) -> list[s
     model["pretrained"] = backbone.pretrained
     if guess.rows * _DEPTHS * backbone.width * 4 > _MOST_FEATURE_BYTES:
         model["features"] = "last"
+    where = "a modest GPU" if machine.gpu else "this machine's CPU"
     lines = [
         f"Backbone: {backbone.pretrained} ({backbone.megabytes} MB), features {model['features']}.",
-        f"Estimate: about {budget.duration(costs[best])} on {machine}, and any download.",
+        f"Estimate: about {math.ceil(costs[best] / 60):,} min on {where}, and any download.",
     ]
     if costs[best] > 60 * minutes:
         lines.append(f"  That is over --minutes {minutes:g}: nothing is much quicker on this data.")
