@@ -137,6 +137,3 @@ def _in_params(architecture: Architecture) -> bool:
     # A backbone that reads hub configs takes its args from the weights' files anyway.
     same_args = model.get("args", {}) == architecture.args
     return same_args or family_of(architecture.type).read_config is not None
-
-
-load_model = load_network
