@@ -8,7 +8,7 @@ from scipy.stats import beta, binom
 
 from trainer.core.labels import Attribute, LabelSpace
 from trainer.decisions.accept import accept_threshold, effective_size, images_needed
-from trainer.decisions.triage import DECISIONS, Triage
+from trainer.decisions.triage import DECISIONS, Accept, Reject, Triage
 from trainer.scoring.answers import Answers
 
 SETS = 1000
@@ -24,6 +24,10 @@ MODELS = {
 
 def ungrouped(confidences, right, precision, risk):
     return accept_threshold(confidences, right, precision, risk, np.full(len(right), -1))
+
+
+def accepting(label, attributes):
+    return Accept(precision=0.95, confidence=0.95, label=label, attributes=attributes)
 
 
 def simulate(model, images, count=SETS):
@@ -81,7 +85,7 @@ def test_each_column_has_its_own_threshold_and_a_missed_one_says_why():
     labels, sure = np.ones((100, 3), int), np.linspace(1, 0.5, 100)[:, None].repeat(3, 1)
     labels[58:, 1], labels[::2, 2], labels[80:, 0] = -1, 0, 0
     answers = Answers(np.ones_like(labels), sure)
-    triage, (few, weak) = Triage(0.95).fitted(space, answers, labels, None)
+    triage, (few, weak) = Triage(accepting(None, {})).fitted(space, answers, labels, None)
     assert "needs 59 labelled" in few and "rare (has 58)" in few
     assert "too many mistakes" in weak and "for: hard." in weak
     words = np.array(DECISIONS)[triage(answers, None)]
@@ -90,7 +94,7 @@ def test_each_column_has_its_own_threshold_and_a_missed_one_says_why():
 
 
 def test_a_far_photo_is_rejected_in_every_column_however_sure():
-    triage = Triage(0.9, reject_fraction=0.1, accept_from={0: 0.8, 1: 0.6}, reject_above=5)
+    triage = Triage(accepting(0.8, {"hat": 0.6}), Reject(share=0.1, distance=5))
     answers = Answers(np.zeros((3, 2), int), np.array([[0.8, 0.5], [0.7, 0.7], [1, 1]]))
     decided = triage(answers, np.array([5, 1, 5.1]))
     words = [["accept", "review"], ["review", "accept"], ["reject", "reject"]]
@@ -100,7 +104,7 @@ def test_a_far_photo_is_rejected_in_every_column_however_sure():
 def test_with_no_precision_asked_for_an_answer_is_rejected_or_has_no_decision():
     answers = Answers(np.zeros((2, 1), int), np.ones((2, 1)))
     assert np.array(DECISIONS)[Triage()(answers, None)].tolist() == [[None], [None]]
-    decided = Triage(reject_fraction=0.1, reject_above=5)(answers, np.array([1, 9]))
+    decided = Triage(reject=Reject(share=0.1, distance=5))(answers, np.array([1, 9]))
     assert np.array(DECISIONS)[decided].tolist() == [[None], ["reject"]]
 
 

@@ -1,3 +1,5 @@
+import json
+
 import numpy as np
 import pytest
 
@@ -5,9 +7,11 @@ from tests.support.damage import ODD, REMOVED, changed, places
 from tests.support.made_project import MIXED
 from trainer.core.errors import UserError
 from trainer.decisions.rules import Decisions
-from trainer.decisions.triage import Triage
+from trainer.decisions.triage import Accept, Reject, Triage
 
-TRIAGE = Triage(0.9, 0.95, 0.02, {0: 0.7, 2: 0.6}, 12.5)
+LEAST = {"hat": None, "colour": 0.6, "bag": None}
+ACCEPT = Accept(precision=0.9, confidence=0.95, label=0.7, attributes=LEAST)
+TRIAGE = Triage(ACCEPT, Reject(share=0.02, distance=12.5))
 STORED = Decisions(np.array([0.3, 0.5, 0.5, 0.5, 0.8]), {"label": 2.0}, None, TRIAGE).to_json(MIXED)
 
 
@@ -18,6 +22,13 @@ def read(about):
 def test_decisions_come_back_as_they_were_written():
     assert STORED["accept"]["attributes"] == {"hat": None, "colour": 0.6, "bag": None}
     assert (STORED["format_version"], read(STORED).triage) == (2, TRIAGE)
+
+
+def test_thresholds_keep_their_columns_where_a_tool_sorted_the_keys():
+    triage = read(
+        json.loads(json.dumps(STORED, sort_keys=True).replace('"hat": null', '"hat": 1'))
+    ).triage
+    assert list(triage.accept.attributes.values()) == [1, 0.6, None]
 
 
 def test_version_1_is_read_and_never_written():

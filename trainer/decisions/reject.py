@@ -1,9 +1,4 @@
-"""Out-of-distribution (OOD) detection, by the Mahalanobis distance between features.
-
-Features are scaled to unit length. The distance is to the nearest class mean, under one covariance
-that the classes share. That covariance is kept as its main directions and one variance for all the
-others, so that it stays small beside the model, however wide the features are.
-"""
+"""Out-of-distribution (OOD) detection, by the Mahalanobis distance between features."""
 
 import math
 from dataclasses import asdict, dataclass
@@ -25,7 +20,11 @@ _AT_ONCE = 1024
 
 @dataclass(frozen=True)
 class TrainingFeatures:
-    """Where the training photos' features lie. All are float32."""
+    """The distance of unit-length features to train's nearest class mean, under one covariance.
+
+    That is kept as its main directions and one variance for all the others, so that it stays small
+    beside the model, however wide the features are. All arrays are float32.
+    """
 
     centre: np.ndarray  # [features]
     directions: np.ndarray  # [features, directions], orthonormal

@@ -51,16 +51,20 @@ class Decisions:
             thresholds[position] = stored.thresholds[name]
         part, place = stored.postprocess, f"{file}: decisions.postprocess"
         postprocess = Postprocess(part.type, part.args, place) if part else None
-        return Decisions(thresholds, stored.temperature, postprocess, Triage.of(space, stored))
+        if accept := stored.accept:  # a tool may have sorted the file's keys
+            ordered = {one.name: accept.attributes[one.name] for one in space.attributes}
+            accept = accept.model_copy(update={"attributes": ordered})
+        return Decisions(thresholds, stored.temperature, postprocess, Triage(accept, stored.reject))
 
     def to_json(self, space: LabelSpace) -> dict[str, Any]:
-        part = self.postprocess
+        part, accept, reject = self.postprocess, self.triage.accept, self.triage.reject
         return {
             "format_version": VERSION,
             "thresholds": {n: float(self.thresholds[i]) for n, i in binary_outputs(space).items()},
             "temperature": {term: self.temperature.get(term, 1.0) for term in terms(space)},
             "postprocess": {"type": part.name, "args": part.args} if part else None,
-            **self.triage.to_json(space),
+            "accept": accept.model_dump() if accept else None,
+            "reject": reject.model_dump() if reject else None,
         }
 
     def scaled(self, space: LabelSpace, logits: np.ndarray) -> np.ndarray:

@@ -1,18 +1,18 @@
 """The schema of `decisions`, in model.json and export.json. Version 1 has no accept or reject."""
 
 from collections.abc import Iterable, Mapping
-from typing import Annotated, Any, TypeVar
+from typing import Any, TypeVar
 
-from pydantic import BaseModel, Field, ValidationError
+from pydantic import BaseModel, ValidationError
 
 from ..core.errors import UserError, listed
 from ..core.files import check_version
 from ..core.labels import LabelSpace
-from ..core.params import Count, NonNegative, Positive, Section, Share
+from ..core.params import Count, Positive, Section, Share
+from .triage import Accept, Reject
 
 VERSION = 2
 Schema = TypeVar("Schema", bound=BaseModel)
-_Fraction = Annotated[float, Field(gt=0, lt=1)]
 
 
 class _Postprocess(Section):
@@ -20,25 +20,13 @@ class _Postprocess(Section):
     args: dict[str, Any]
 
 
-class _Accept(Section):
-    precision: _Fraction
-    confidence: _Fraction
-    label: Share | None  # the least confidence to accept; None accepts nothing
-    attributes: dict[str, Share | None]
-
-
-class _Reject(Section):
-    share: _Fraction
-    distance: NonNegative
-
-
 class StoredDecisions(Section):
     format_version: Count
     thresholds: dict[str, Share]
     temperature: dict[str, Positive]
     postprocess: _Postprocess | None
-    accept: _Accept | None
-    reject: _Reject | None
+    accept: Accept | None
+    reject: Reject | None
 
 
 def read_decisions(
@@ -48,7 +36,7 @@ def read_decisions(
     version = about.get("format_version") if isinstance(about, dict) else None
     if isinstance(version, int):
         check_version(version, VERSION, f"`decisions` in {file}")
-    if version == 1:
+    if version == 1:  # which has neither
         about = {"accept": None, "reject": None} | about
     stored = validated(StoredDecisions, about, file, "decisions")
     binary = (one.name for one in space.attributes if not one.values)

@@ -1,51 +1,60 @@
 """Accept, review or reject: the thresholds, and fitting them on val."""
 
-import math
-from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
-from typing import Any
+from dataclasses import dataclass
+from typing import Annotated
 
 import numpy as np
+from pydantic import Field
 
 from ..core.errors import listed
 from ..core.labels import UNKNOWN, LabelSpace
+from ..core.params import NonNegative, Section, Share
 from ..core.splits import NO_GROUP
 from ..scoring.answers import Answers, columns_of
 from .accept import accept_threshold, effective_size, images_needed
 from .reject import reject_threshold
-from .stored import StoredDecisions
 
 DECISIONS = ("accept", "review", "reject", None)
 ACCEPT, REVIEW, REJECT, UNDECIDED = range(4)
+_Fraction = Annotated[float, Field(gt=0, lt=1)]
+
+
+class Accept(Section):
+    precision: _Fraction
+    confidence: _Fraction
+    label: Share | None  # the least confidence to accept; None accepts nothing
+    attributes: dict[str, Share | None]  # likewise, in the order of the label space
+
+
+class Reject(Section):
+    share: _Fraction
+    distance: NonNegative
 
 
 @dataclass(frozen=True)
 class Triage:
-    """With no precision nothing is accepted or reviewed; with no fraction nothing is rejected."""
+    """With no `accept` nothing is accepted or reviewed; with no `reject` nothing is rejected."""
 
-    precision: float | None = None
-    confidence: float = 0.95
-    reject_fraction: float | None = None
-    # By column of the label matrix. One that is absent accepts nothing.
-    accept_from: Mapping[int, float] = field(default_factory=dict)
-    reject_above: float = math.inf
+    accept: Accept | None = None
+    reject: Reject | None = None
+
+    @property
+    def precision(self) -> float | None:
+        return self.accept.precision if self.accept else None
 
     @property
     def rejects(self) -> bool:
-        return self.reject_fraction is not None
-
-    @property
-    def is_set(self) -> bool:
-        return self.precision is not None or self.rejects
+        return self.reject is not None
 
     def __call__(self, answers: Answers, distances: np.ndarray | None) -> np.ndarray:
         """[images, 1 + attributes] of positions in DECISIONS."""
         result = np.full(answers.values.shape, UNDECIDED)
-        if self.precision is not None:
-            least = [self.accept_from.get(column, math.inf) for column in range(len(result.T))]
+        if self.accept:
+            # None becomes NaN, which no confidence reaches.
+            least = np.array([self.accept.label, *self.accept.attributes.values()], float)
             result = np.where(answers.confidences >= least, ACCEPT, REVIEW)
-        if distances is not None:
-            result[distances > self.reject_above] = REJECT
+        if self.reject and distances is not None:
+            result[distances > self.reject.distance] = REJECT
         return result
 
     def fitted(
@@ -58,59 +67,31 @@ class Triage:
     ) -> tuple["Triage", list[str]]:
         """The same targets with thresholds from these val images, and notes on any missed."""
         groups = np.full(len(labels), NO_GROUP) if groups is None else groups
-        triage, kept = self, np.ones(len(labels), bool)
-        if self.reject_fraction and distances is not None:
-            triage = replace(self, reject_above=reject_threshold(distances, self.reject_fraction))
-            kept = distances <= triage.reject_above
-        if self.precision is None:
-            return triage, []
-        risk, accept_from, missed = 1 - self.confidence, {}, {}
+        accept, reject, kept = self.accept, self.reject, np.ones(len(labels), bool)
+        if reject and distances is not None:
+            reject = Reject(share=reject.share, distance=reject_threshold(distances, reject.share))
+            kept = distances <= reject.distance
+        if not accept:
+            return Triage(None, reject), []
+        risk, least, missed = 1 - accept.confidence, {}, {}
         for column in columns_of(space):
             i = column.span.column
             rows = kept & (labels[:, i] != UNKNOWN)
             right = answers.values[rows, i] == labels[rows, i]
-            confidences = answers.confidences[rows, i]
-            least = accept_threshold(confidences, right, self.precision, risk, groups[rows])
-            if least is None:
+            least[column.attribute] = found = accept_threshold(
+                answers.confidences[rows, i], right, accept.precision, risk, groups[rows]
+            )
+            if found is None:
                 missed[column.title] = int(effective_size(groups[rows]))
-            else:
-                accept_from[i] = least
+        accept = accept.model_copy(update={"label": least.pop(None, None), "attributes": least})
         unit = "images" if effective_size(groups) == len(groups) else "groups"
-        notes = _why_nothing(missed, unit, self.precision, self.confidence)
-        return replace(triage, accept_from=accept_from), notes
-
-    def to_json(self, space: LabelSpace) -> dict[str, Any]:
-        accept = reject = None
-        if self.precision is not None:
-            least = {c.attribute: self.accept_from.get(c.span.column) for c in columns_of(space)}
-            accept = {
-                "precision": self.precision,
-                "confidence": self.confidence,
-                "label": least.pop(None, None),
-                "attributes": least,
-            }
-        if self.rejects:
-            reject = {"share": self.reject_fraction, "distance": self.reject_above}
-        return {"accept": accept, "reject": reject}
-
-    @staticmethod
-    def of(space: LabelSpace, stored: StoredDecisions) -> "Triage":
-        triage = Triage()
-        if accept := stored.accept:
-            given = [accept.label, *(accept.attributes[one.name] for one in space.attributes)]
-            least = {column: value for column, value in enumerate(given) if value is not None}
-            triage = Triage(accept.precision, accept.confidence, accept_from=least)
-        if reject := stored.reject:
-            triage = replace(triage, reject_fraction=reject.share, reject_above=reject.distance)
-        return triage
+        return Triage(accept, reject), _why_nothing(missed, unit, accept)
 
 
-def _why_nothing(
-    missed: dict[str, int], unit: str, precision: float, confidence: float
-) -> list[str]:
+def _why_nothing(missed: dict[str, int], unit: str, accept: Accept) -> list[str]:
     """`missed` has each column with no threshold, and the effective size of its val."""
-    needed, notes = images_needed(precision, 1 - confidence), []
-    target = f"{100 * precision:g}% precision at {100 * confidence:g}% confidence"
+    needed, notes = images_needed(accept.precision, 1 - accept.confidence), []
+    target = f"{100 * accept.precision:g}% precision at {100 * accept.confidence:g}% confidence"
     if few := [f"{title} (has {size:,})" for title, size in missed.items() if size < needed]:
         notes.append(
             f"Val is too small: {target} needs {needed:,} labelled {unit} with no mistake among "

@@ -68,7 +68,7 @@ def assess(
             del logits  # with many classes, they are most of the memory
         ood, distances = measure_distances(model) if model and model.keeps_features else (None, {})
         triage, notes = fit_triage(params, card.space, splits.get("val"), distances.get("val"))
-        if triage.is_set:
+        if triage.accept or triage.reject:
             for split, own in splits.items():
                 add_results(triage, own, distances.get(split), metrics[split], details[split])
         heat_maps, heat_note = mistake_heat_maps(model, splits) if model else ({}, None)

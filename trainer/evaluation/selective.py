@@ -8,7 +8,7 @@ import numpy as np
 from ..core.labels import UNKNOWN, LabelSpace
 from ..decisions.accept import accepted_counts, effective_size
 from ..decisions.reject import TrainingFeatures, fit_mahalanobis, images_needed_to_reject, sample_of
-from ..decisions.triage import ACCEPT, REJECT, Triage
+from ..decisions.triage import ACCEPT, REJECT, Accept, Reject, Triage
 from ..intervals.confidence import proportion_interval
 from ..pack.reader import Pack
 from ..scoring.answers import Answers, columns_of
@@ -59,8 +59,11 @@ def fit_triage(
     params: EvaluateParams, space: LabelSpace, val: Predictions | None, distances: np.ndarray | None
 ) -> tuple[Triage, list[str]]:
     """The thresholds, and what the user should know of them. Nothing here is given test."""
-    reject = None if distances is None else params.reject
-    targets = Triage(params.accept.precision, params.accept.confidence, reject)
+    asked, fraction = params.accept.model_dump(), None if distances is None else params.reject
+    targets = Triage(
+        Accept(**asked, label=None, attributes={}) if params.accept.precision else None,
+        Reject(share=fraction, distance=0) if fraction else None,
+    )
     if val is None:
         nothing = np.zeros((0, 1 + len(space.attributes)))
         return targets.fitted(space, Answers(nothing, nothing), nothing, None)
@@ -76,7 +79,7 @@ def add_results(
 ) -> None:
     """Add what the thresholds reach on one split. A user's metric of the same name stays."""
     decided = triage(predictions.answers, distances)
-    rows = list(_accept_rows(triage, predictions, decided)) if triage.precision else []
+    rows = list(_accept_rows(triage.accept, predictions, decided)) if triage.accept else []
     details["accept"] = rows
     if rows and rows[0]["attribute"] is None:  # the class
         ends = rows[0]["intervals"]
@@ -89,7 +92,7 @@ def add_results(
 
 
 def _accept_rows(
-    triage: Triage, predictions: Predictions, decided: np.ndarray
+    accept: Accept, predictions: Predictions, decided: np.ndarray
 ) -> Iterator[dict[str, Any]]:
     """One for each scored column that has a known label, the class first."""
     answers, labels = predictions.answers, predictions.labels
@@ -98,7 +101,8 @@ def _accept_rows(
         known, right = labels[:, i] != UNKNOWN, answers.values[:, i] == labels[:, i]
         if not known.any() or (name and predictions.scored and name not in predictions.scored):
             continue
-        row: dict[str, Any] = {"attribute": name, "from": triage.accept_from.get(i)}
+        least = accept.label if name is None else accept.attributes[name]
+        row: dict[str, Any] = {"attribute": name, "from": least}
         accepted, intervals = known & (decided[:, i] == ACCEPT), {}
         for key, hits, among in (("coverage", accepted, known), ("precision", right, accepted)):
             if among.any():

@@ -1,8 +1,4 @@
-"""How well each label fits its image, by a linear head that never saw that image. No Paddle.
-
-The head is a linear discriminant with a shrunken covariance. It has a closed form, so it takes one
-pass however many classes there are, and a class of two images is enough for it.
-"""
+"""How well each label fits its image, by a linear head that never saw that image. No Paddle."""
 
 from dataclasses import dataclass
 
@@ -28,7 +24,10 @@ class OutOfFold:
 
 @dataclass(frozen=True)
 class _Heads:
-    """One for each fold, fitted on the others."""
+    """For each fold, a linear discriminant with a shrunken covariance, fitted on the others.
+
+    Its closed form takes one pass however many classes there are, and two images make a class.
+    """
 
     weights: np.ndarray  # [folds, features, classes]
     offsets: np.ndarray  # [folds, classes]
