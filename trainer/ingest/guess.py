@@ -54,14 +54,14 @@ def _guess(tree: Tree, hints: Hints, notes: list[str]) -> Guess:
     notes += found.notes
     chosen = (_from_tables if found.candidates else _from_folders)(tree, found, hints, notes)
     chosen |= {"path": str(tree.root), "encoding": hints.encoding}
-    trial = _params(chosen)
-    listing, labelling = read_tree(tree, trial, audit)
+    listing, labelling = read_tree(tree, _params(chosen), audit)
     if hints.labels is None:
         _stop_at_unread(found, chosen)
         _stop_at_unlabelled_train(listing, tree)
     notes += listing.notes + _on_labels(labelling, audit)
-    if hints.group is None and not trial.split.group and (group := _group_in_paths(listing)):
-        chosen["split"] = {**chosen.get("split", {}), "group": group}
+    split = chosen["split"]
+    if hints.group is None and not split["group"] and (group := _group_in_paths(listing)):
+        split["group"] = group
         notes.append(f"The group is {group} in the paths; --group none splits image by image.")
     spare = sorted(set(found.names) - set(listing.files))
     if spare and "names" not in chosen and listing.format != "cub":

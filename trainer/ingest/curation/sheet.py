@@ -31,13 +31,10 @@ def read_sheet(path: Path, columns: Sequence[str]) -> list[Line]:
     if not path.exists() or (path.is_file() and not path.stat().st_size):
         return []
     try:
-        return _lines(path, columns)
+        table = read_table(path, columns)
+        rows = list(table.rows())
     except NotText as error:
         raise error.replace(hint="Save it as CSV in UTF-8.") from None
-
-
-def _lines(path: Path, columns: Sequence[str]) -> list[Line]:
-    table = read_table(path, columns)
     names = [name or f"column {n}" for n, name in enumerate(table.columns, 1)]
     for name in columns:
         if (position := table.find(name)) is None:
@@ -46,7 +43,7 @@ def _lines(path: Path, columns: Sequence[str]) -> list[Line]:
             )
         names[position] = name
     lines = []
-    for row in table.rows():
+    for row in rows:
         place = f"{path.as_posix()} {table.unit} {row.line}"
         if row.fault:
             raise UserError(f"{place} has {row.fault}.")

@@ -58,8 +58,8 @@ def could_be_value(word: str, count: int, known: dict[str, int], is_class: bool)
     A class counts also by being about as common as the others. Attributes are often unknown.
     """
     if cells.key(word) == "-1":
-        like = r"-?\d+" if is_class else r"-\d+"
-        return any(re.fullmatch(like, cells.value(text)) for text in known)
+        number = r"-?\d+" if is_class else r"-\d+"
+        return any(re.fullmatch(number, cells.value(text)) for text in known)
     if not word.isalpha() or word == "NaN":
         return False
     like = {"NA": "[A-Z]{2,5}", "Na": "[A-Z][a-z]?", "na": "[a-z]{2}"}.get(word)

@@ -1,9 +1,4 @@
-"""A seeded split that is stratified, keeps groups whole, and hardly moves as images are added.
-
-Images that must stay together form a cluster, and a hash of its name gives it a fixed place in a
-queue. Labels are served in turn, the rarest first: each takes what it still lacks for test from
-the front of the queue, and for val from the back. A new image moves only a cluster at such a cut.
-"""
+"""A seeded split that is stratified, keeps groups whole, and hardly moves as images are added."""
 
 import hashlib
 from collections.abc import Sequence
@@ -26,6 +21,10 @@ def make_split(
     pinned: np.ndarray | int = OPEN,
 ) -> np.ndarray:
     """A split for each image. `clusters` numbers the clusters, and `keys` names them.
+
+    Images that must stay together form a cluster, and a hash of its name gives it a fixed place in
+    a queue. Labels are served in turn, the rarest first: each takes what it lacks for test from the
+    front of the queue, and for val from the back. A new image moves only a cluster at such a cut.
 
     Fractions are (val, test). `pinned` gives the settled splits, the same throughout a cluster.
     """
