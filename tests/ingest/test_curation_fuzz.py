@@ -15,6 +15,11 @@ DECISIONS = "image,column,old,new\n0.png,label,a,b\n,label,c,a\n1.png,hat,1,\n2.
 PINS = "image,split,why\n0.png,train,\n1.png,test,hard\n2,val,\n3.png,train,\n"
 
 
+def damaged(text):
+    """Also with the damage in one cell, since most damage to a whole file makes it unreadable."""
+    return [*mutations(text), *(text.encode().replace(b"1.png", m) for m in mutations("1.png"))]
+
+
 @pytest.fixture
 def root(tmp_path):
     write_columns(tmp_path / "data", {"label": "abcabc", "hat": "010101"})
@@ -24,7 +29,7 @@ def root(tmp_path):
 
 def test_mutated_corrections_change_only_what_they_count(root):
     plain, read = curated(root, **PARAMS).labels, 0
-    for data in mutations(DECISIONS):
+    for data in damaged(DECISIONS):
         (root.parent / "curation/corrections.csv").write_bytes(data)
         try:
             result = curated(root, **PARAMS)
@@ -39,7 +44,7 @@ def test_mutated_corrections_change_only_what_they_count(root):
 
 def test_mutated_pins_that_are_read_survive_pinning_again(root):
     file, read = root.parent / "curation/split.csv", 0
-    for data in mutations(PINS):
+    for data in damaged(PINS):
         file.write_bytes(data)
         try:
             result = curated(root, **PARAMS)
@@ -55,7 +60,7 @@ def test_mutated_pins_that_are_read_survive_pinning_again(root):
 def test_mutated_decisions_merge_or_leave_the_corrections_alone(tmp_path):
     saved, file, read = tmp_path / "decisions.csv", tmp_path / "corrections.csv", 0
     before = "image,column,old,new\n9.png,label,a,c\n"
-    for data in mutations(DECISIONS):
+    for data in damaged(DECISIONS):
         saved.write_bytes(data)
         file.write_text(before)
         try:
