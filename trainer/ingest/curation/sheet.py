@@ -47,7 +47,8 @@ def read_sheet(path: Path, columns: Sequence[str]) -> list[Line]:
         place = f"{path.as_posix()} {table.unit} {row.line}"
         if row.fault:
             raise UserError(f"{place} has {row.fault}.")
-        lines.append(Line(place, dict(zip(names, map(cells.text, row.cells), strict=True))))
+        texts = dict(zip(names, map(cells.text, row.cells), strict=True))
+        lines.append(Line(place, texts | {"image": printable(texts["image"])}))  # as it is written
     return lines
 
 
