@@ -77,8 +77,8 @@ def coverage(
         sides, groups = [[outcome_of(run)] for run in runs], runs[0].groups
         for name, ends in score_intervals(sides[1][0], groups, resamples, trial, only).items():
             hits[name].append(ends["low"] <= b[name] <= ends["high"])
-        for name, pair in resample(sides, groups, resamples, trial, only).items():
-            found = difference(*pair)
+        for name, (first, second) in resample(sides, groups, resamples, trial, only).items():
+            found = difference(first, second)
             hits[f"{name} difference"].append(found.low <= b[name] - a[name] <= found.high)
     return {name: round(100 * float(np.mean(each)), 1) for name, each in hits.items()}
 
@@ -113,7 +113,8 @@ def seed_coverage(
         draws = (right.reshape(-1, images).astype(np.float32) @ weights).reshape(2, seeds, -1)
         scores = right.mean(axis=2)
         unseen = np.array([unseen_error(one, np.array([images])) for one in scores.reshape(-1, 1)])
-        found = difference(*map(Resampled, scores, draws / images, unseen.reshape(2, seeds, 2)))
+        a, b = map(Resampled, scores, draws / images, unseen.reshape(2, seeds, 2))
+        found = difference(a, b)
         covered += found.low <= gain <= found.high
         better += found.low > 0
     return {"covered": round(100 * covered / trials, 1), "better": round(100 * better / trials, 1)}

@@ -75,7 +75,8 @@ def test_a_run_with_no_digests_has_its_training_images_left_out_by_name(story):
     rescore = story(AS_A, trained=None)
     data = {"path": "photos", "labels": "old.csv", "pack": AS_A}
     names = sorted(file.name for file in Path("photos").glob("0[0-7].*"))
-    rows = [f"{name},{'ab'[i % 2]},{'train' if i < 6 else 'test'}" for i, name in enumerate(names)]
+    splits = ["val", *["train"] * 5, "test", "test"]
+    rows = [f"{name},{'ab'[i % 2]},{splits[i]}" for i, name in enumerate(names)]
     Path("photos/old.csv").write_text("\n".join(["image,label,split", *rows]))
     prepare(DataParams.model_validate(data), Path("old/artifacts/data"), Path("data.json"))
     shutil.copytree("artifacts/release", "old/artifacts/release")

@@ -87,7 +87,8 @@ class Store:
     def is_unversioned(self, path: str) -> bool:
         """Whether no commit can hold it: it lies outside the project, or git ignores it."""
         place = (self.root / path).resolve()
-        return not place.is_relative_to(self.root.resolve()) or self._repo.scm.is_ignored(place)
+        is_outside = not place.is_relative_to(self.root.resolve())
+        return is_outside or (self._has_git() and self._repo.scm.is_ignored(place))
 
     def is_head(self, revision: str) -> bool:
         from dvc.scm import resolve_rev

@@ -9,7 +9,7 @@ import pyarrow.parquet as pq
 from ..core.errors import UserError
 from ..core.files import check_version
 
-VERSION = 1
+_TRAINED_VERSION = 1
 TRAINED_FILE = "trained.parquet"
 # With a million training images, one new image in a million is taken for one of them. Sorted and
 # stored as gaps, a digest takes about three bytes.
@@ -22,14 +22,15 @@ def _short(digests: np.ndarray) -> np.ndarray:
 
 def write_trained(path: Path, digests: np.ndarray) -> None:
     """`digests` is uint64 [images], as the pack gives them."""
-    table = pa.table({"digest": np.unique(_short(digests))}, metadata={"oarlock": str(VERSION)})
+    about = {"oarlock": str(_TRAINED_VERSION)}
+    table = pa.table({"digest": np.unique(_short(digests))}, metadata=about)
     pq.write_table(table, path, use_dictionary=False, column_encoding="DELTA_BINARY_PACKED")
 
 
 def read_trained(data: bytes, place: str) -> np.ndarray:
     try:
         table = pq.ParquetFile(pa.BufferReader(data)).read()
-        check_version(int(table.schema.metadata[b"oarlock"]), VERSION, place)
+        check_version(int(table.schema.metadata[b"oarlock"]), _TRAINED_VERSION, place)
         return np.asarray(table["digest"].to_numpy())
     except (pa.ArrowException, OSError, KeyError, TypeError, ValueError):
         raise UserError(f"{place} is damaged. Run `dvc repro -f evaluate`.") from None
