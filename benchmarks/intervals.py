@@ -130,9 +130,8 @@ def main(parts: Sequence[str]) -> None:
         for title, case in _CASES.items():
             print(f"{title}:", coverage(1000, **case), flush=True)
     if "seeds" in parts:
-        ties = [(spread, 0) for spread in (0, 0.5, 1, 2)]
-        for seeds, (spread, gain) in product((3, 5), [*ties, (0.5, 2)]):
-            found = seed_coverage(2000, 2000, seeds, spread, gain)
+        for seeds, (spread, gain) in product((3, 5), [(1, 0), (0.5, 2)]):
+            found = seed_coverage(1000, 2000, seeds, spread, gain)
             print(f"{seeds} seeds, spread {spread}, gain {gain}:", found, flush=True)
 
 

@@ -57,7 +57,8 @@ def differences(
     a: Sequence[Outcome], b: Sequence[Outcome], groups: np.ndarray, resamples: int
 ) -> dict[str, Difference]:
     """By score, for two sides whose runs all have the same images and labels."""
-    return {name: difference(*sides) for name, sides in resample([a, b], groups, resamples).items()}
+    sampled = resample([a, b], groups, resamples)
+    return {name: difference(first, second) for name, (first, second) in sampled.items()}
 
 
 def difference(a: Resampled, b: Resampled, comparisons: int = 1) -> Difference:
