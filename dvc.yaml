@@ -14,11 +14,10 @@ stages:
       - ${data.path}
       - artifacts/params/prepare.json
       - stages/prepare.py
-      - trainer/pipeline/stages.py
+      - trainer/commands/pipeline/stages.py
       - trainer/core
-      - trainer/images
-      - trainer/pack
-      - trainer/tables
+      - trainer/data/images
+      - trainer/data/pack
       - trainer/ingest
       - plugins/prepare
       - curation
@@ -34,17 +33,12 @@ stages:
       - data/weights
       - artifacts/params/train.json
       - stages/train.py
-      - trainer/pipeline/stages.py
+      - trainer/commands/pipeline/stages.py
       - trainer/core
       - trainer/models
-      - trainer/pack
       - trainer/runtime
-      - trainer/scoring
-      - trainer/cpu_kernels
+      - trainer/metrics
       - trainer/data
-      - trainer/decisions
-      - trainer/distributed
-      - trainer/images
       - trainer/inference
       - trainer/training
       - plugins/train
@@ -62,18 +56,12 @@ stages:
       - artifacts/model
       - artifacts/params/evaluate.json
       - stages/evaluate.py
-      - trainer/pipeline/stages.py
+      - trainer/commands/pipeline/stages.py
       - trainer/core
       - trainer/models
-      - trainer/pack
       - trainer/runtime
-      - trainer/scoring
-      - trainer/cpu_kernels
+      - trainer/metrics
       - trainer/data
-      - trainer/distributed
-      - trainer/images
-      - trainer/decisions
-      - trainer/intervals
       - trainer/inference
       - trainer/evaluation
       - plugins/train
@@ -96,11 +84,11 @@ stages:
       - metrics/eval.json
       - metrics/plots/history.csv
       - stages/report.py
-      - trainer/pipeline/stages.py
+      - trainer/commands/pipeline/stages.py
       - trainer/core
-      - trainer/pack
-      - trainer/scoring
-      - trainer/reporting
+      - trainer/data/pack
+      - trainer/metrics
+      - trainer/report
       - plugins/report
     params: [data, evaluate, report]
     outs:

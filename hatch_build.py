@@ -12,6 +12,6 @@ class CarryPipeline(BuildHookInterface):
         if version == "editable":  # the command then reads the checkout itself
             return
         root = Path(self.root)
-        carried_names = runpy.run_path(str(root / "trainer/project/carried.py"))["carried_names"]
-        for name in carried_names(root):
+        carried = runpy.run_path(str(root / "trainer/commands/project/carried.py"))
+        for name in carried["carried_names"](root):
             build_data["force_include"][str(root / name)] = f"oarlock/_pipeline/{name}"

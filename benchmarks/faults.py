@@ -21,8 +21,8 @@ from filelock import FileLock
 
 from benchmarks.forked_stage import Ending, Fault, import_stages, run_stage
 from tests.support.simulated_device.build import environment, why_unavailable
+from trainer.commands.doctor.trial import DATA, MODEL, TRAIN, make_pack, make_photos
 from trainer.core.yaml12 import dump_yaml
-from trainer.doctor.trial import DATA, MODEL, TRAIN, make_pack, make_photos
 
 ROOT = Path(__file__).parents[1]
 MOMENTS = ("step", "validation", "checkpoint")

@@ -15,11 +15,11 @@ from pathlib import Path
 from typing import Any
 
 import trainer
-from trainer.cli.stage import stage_command
+from trainer.commands.stage import stage_command
 from trainer.runtime.startup import load_paddle
 
 _CHANGES = {"os.mkdir", "os.remove", "os.rename", "os.rmdir", "fcntl.flock"}  # audit events
-_UNUSED = ("cli", "compare", "project", "review", "score_tables", "serving")
+_UNUSED = ("commands", "serving")
 
 
 @dataclass(frozen=True)

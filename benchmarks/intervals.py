@@ -13,13 +13,13 @@ from typing import Any
 import numpy as np
 from scipy.special import ndtri
 
-from trainer.compare.comparison import compare_predictions
+from trainer.commands.experiments.comparison import compare_predictions
 from trainer.core.labels import Attribute, LabelSpace
-from trainer.intervals.bootstrap import Resampled, resample, unseen_error
-from trainer.intervals.confidence import difference, score_intervals
-from trainer.scoring.headline import every_score
-from trainer.scoring.outcome import outcome_of, to_probabilities
-from trainer.scoring.predictions import Predictions
+from trainer.metrics.bootstrap import Resampled, resample, unseen_error
+from trainer.metrics.eval_prediction import outcome_of, to_probabilities
+from trainer.metrics.intervals import difference, score_intervals
+from trainer.metrics.predictions import Predictions
+from trainer.metrics.scores import every_score
 
 RATES = (0.5, 0.3, 0.2)
 RESAMPLES = 512

@@ -12,8 +12,8 @@ from pathlib import Path
 import click
 from PIL import Image
 
-from trainer.images.decode import read_photo
-from trainer.images.walk import walk
+from trainer.data.images.decode import read_photo
+from trainer.data.images.walk import walk
 from trainer.ingest.config import DataParams
 from trainer.ingest.prepare import prepare
 

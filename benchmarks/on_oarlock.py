@@ -22,18 +22,17 @@ from benchmarks.answering import (
     product_pace,
     square_matrix,
 )
+from trainer.commands.pipeline.check import checked_params
 from trainer.core import paths
 from trainer.data.config import AugmentParams
-from trainer.data.loader import Loader, augmented_batches, plain_images
-from trainer.data.sampler import Sampler
+from trainer.data.loader import Loader, Sampler, augmented_batches, plain_images
+from trainer.data.pack.reader import Pack
 from trainer.inference.load import load_model
 from trainer.ingest.config import DataParams, SplitParams
 from trainer.ingest.prepare import prepare
-from trainer.models.card import WEIGHTS_FILE, read_weights, write_card
+from trainer.models.model_folder import WEIGHTS_FILE, read_weights, write_model_config
 from trainer.models.preprocessing import Preprocessing
 from trainer.models.tensors import write_tensors
-from trainer.pack.reader import Pack
-from trainer.pipeline.check import checked_params
 from trainer.runtime.startup import load_paddle
 from trainer.runtime.stopping import StopRequest
 from trainer.serving.predictor import Predictor
@@ -94,7 +93,7 @@ def _bare_steps(job: Job) -> Callable[[int], None]:
     """Forward, loss, backward and optimizer on one batch, with the same fast paths as the loop."""
     import paddle
 
-    from trainer.cpu_kernels.fast_layers import speed_up
+    from trainer.runtime.cpu_kernels.fast_layers import speed_up
     from trainer.runtime.device import select_device, set_repeatable
     from trainer.training.state import TrainState
     from trainer.training.train import start_model
@@ -158,9 +157,9 @@ def latency(model: str) -> dict[str, float]:
 def features(model: str, side: int, seconds: float) -> dict[str, float]:
     """A frozen backbone in bfloat16, as train runs it."""
     load_paddle()
-    from trainer.cpu_kernels.fast_layers import speed_up
     from trainer.inference.loop import infer
     from trainer.models.store import load_network
+    from trainer.runtime.cpu_kernels.fast_layers import speed_up
 
     _, network = load_network(Path(model))
     network.cpu_dtype = "bfloat16"
@@ -179,7 +178,7 @@ def random_head(project: str, seed: int) -> dict[str, float]:
     head *= 3 / (features @ head).std(axis=0)
     weights |= {"head.weight": head, "head.bias": -(features @ head).mean(axis=0)}
     write_tensors(model / WEIGHTS_FILE, weights)
-    write_card(model, loaded.config)
+    write_model_config(model, loaded.config)
     return {}
 
 

@@ -21,10 +21,10 @@ from PIL import Image
 
 from benchmarks.parity_inputs import made_images
 from trainer.core.labels import LabelSpace
-from trainer.models.card import Card
 from trainer.models.config import ModelParams
+from trainer.models.model_folder import ModelConfig
 from trainer.models.preprocessing import Preprocessing
-from trainer.models.pretrained.find import find_pretrained
+from trainer.models.pretrained_weights import find_pretrained
 from trainer.runtime.startup import load_paddle
 
 ROOT = Path(__file__).resolve().parents[1]
@@ -42,7 +42,9 @@ def oarlock_features(pretrained: str, images: np.ndarray) -> np.ndarray:
     size = list(images.shape[1:3])
     start = find_pretrained(ModelParams(type="auto", pretrained=pretrained, image_size=size))
     network = start_network(
-        Card(start.architecture, LabelSpace(("a",)), Preprocessing(size[0], size[1]), {}), start, 0
+        ModelConfig(start.architecture, LabelSpace(("a",)), Preprocessing(size[0], size[1]), {}),
+        start,
+        0,
     )
     with paddle.no_grad():
         return network.features(paddle.to_tensor(images)).numpy()

@@ -7,7 +7,7 @@ import json
 
 from benchmarks.parity import REFERENCES
 from trainer.core.errors import UserError
-from trainer.models.pretrained.hub import fetch
+from trainer.models.hub import fetch
 
 
 def main() -> None:

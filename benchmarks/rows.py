@@ -13,8 +13,8 @@ from benchmarks.contest import Contenders, Figures, Measure, comparison, contest
 from benchmarks.photos import TABLE, Photo, lay_out, phone_photos
 from benchmarks.processes import Project, ask, run_python
 from trainer.core import paths
-from trainer.core.threads import core_count
-from trainer.models.card import WEIGHTS_FILE
+from trainer.core.process import core_count
+from trainer.models.model_folder import WEIGHTS_FILE
 
 _GFLOP_AN_IMAGE = 2.0  # ResNet-18 at 96 px by direct convolution, forward and backward
 _EXTRAS = {"ema": 0.99, "clip_norm": 0.01}  # a limit so low that every update is clipped

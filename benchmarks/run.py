@@ -15,7 +15,7 @@ from benchmarks import rows, size_rows
 from benchmarks.photos import found_photos, made_photos
 from benchmarks.processes import ask, peers_python, run_python
 from trainer.core.errors import plain_errors
-from trainer.core.threads import core_count
+from trainer.core.process import core_count
 
 _WITH_PEERS = ("resnet", "mobile", "bfloat16", "predictions", "int8", "feed", "photos")
 ROWS = {

@@ -13,11 +13,10 @@ from pathlib import Path
 
 import numpy as np
 
+from trainer.commands.review.job import choose_backbone, pack_features
+from trainer.commands.review.suspects import rank_labels, standardised
+from trainer.data.pack.reader import Pack
 from trainer.models.config import ModelParams
-from trainer.pack.reader import Pack
-from trainer.review.backbone import choose_backbone, pack_features
-from trainer.review.doubt import standardised
-from trainer.review.suspects import rank_labels
 from trainer.runtime.config import RuntimeParams
 
 _SEEDS = range(5)

@@ -4,4 +4,4 @@ from importlib import import_module
 
 
 def main() -> None:
-    import_module("oarlock._trainer.cli.main").main(prog_name="oarlock")
+    import_module("oarlock._trainer.commands.main").main(prog_name="oarlock")

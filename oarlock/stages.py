@@ -7,4 +7,4 @@ __all__ = ["run"]
 
 def run(stage: str) -> None:
     """Run a stage of dvc.yaml, as a command, in the working folder's project."""
-    import_module("oarlock._trainer.cli.stage").stage_command(stage)()
+    import_module("oarlock._trainer.commands.stage").stage_command(stage)()

@@ -40,7 +40,7 @@ def simulated():
 
 @pytest.fixture(scope="session")
 def tiny_pack(tmp_path_factory):
-    from trainer.doctor.trial import make_pack
+    from trainer.commands.doctor.trial import make_pack
 
     return make_pack(tmp_path_factory.mktemp("tiny"))
 
@@ -48,7 +48,7 @@ def tiny_pack(tmp_path_factory):
 @pytest.fixture
 def trial(tiny_pack, tmp_path):
     """Makes tiny projects, each in a new folder. Keyword arguments are `train` params."""
-    from trainer.doctor.trial import Trial
+    from trainer.commands.doctor.trial import Trial
 
     numbers = itertools.count()
 

@@ -30,10 +30,10 @@ def test_clutter_changes_no_fingerprint_and_a_plug_ins_data_does(clone):
 @pytest.mark.parametrize(
     ("file", "stages"),
     [
-        ("compare/text.py", []),
-        ("cli/predict.py", []),
+        ("commands/experiments/text.py", []),
+        ("commands/predict.py", []),
         ("version.py", []),
-        ("distributed/supervisor.py", ["train"]),
+        ("runtime/distributed/supervisor.py", ["train"]),
         ("reporting/templates/page.css", ["report"]),
         ("models/network.py", ["train", "evaluate"]),
     ],

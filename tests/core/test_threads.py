@@ -2,7 +2,7 @@
 
 import pytest
 
-from trainer.core import threads
+from trainer.core import process as threads
 
 
 @pytest.mark.parametrize(

@@ -15,7 +15,7 @@ from trainer.core.files import (
     scratch_folder,
     write_text,
 )
-from trainer.runtime.cpu import mkl_level
+from trainer.runtime.startup import mkl_level
 
 
 @given(st.text("'=+-@\t a1", max_size=5))

@@ -10,8 +10,7 @@ from PIL import Image, ImageEnhance, ImageOps
 
 from trainer.data import augment
 from trainer.data.config import AugmentParams
-from trainer.data.loader import Loader, augmented_batches
-from trainer.data.sampler import Sampler
+from trainer.data.loader import Loader, Sampler, augmented_batches
 from trainer.models.preprocessing import Preprocessing
 
 STEPS = {

@@ -21,14 +21,14 @@ from trainer.core.errors import UserError
 from trainer.core.files import write_json
 from trainer.core.labels import Attribute, LabelSpace
 from trainer.core.params import flatten
-from trainer.decisions.rules import Decisions
+from trainer.data.pack.reader import Pack
+from trainer.evaluation.calibration import fit_decisions, fit_threshold, reliability
 from trainer.evaluation.config import EvaluateParams
 from trainer.evaluation.job import run_evaluation
-from trainer.evaluation.tuning import fit_decisions, fit_threshold, reliability
-from trainer.models.card import read_card
-from trainer.pack.reader import Pack
+from trainer.inference.decisions import Decisions
+from trainer.metrics.predictions import read_trained, was_trained_on
+from trainer.models.model_folder import read_model_config
 from trainer.runtime.config import RuntimeParams
-from trainer.scoring.trained import read_trained, was_trained_on
 
 ROOT = Path(__file__).parents[2]
 TUNED = {"threshold": "tuned", "temperature": "tuned", "resamples": 100}
@@ -127,7 +127,7 @@ def test_val_labels_move_the_tuned_settings_and_test_labels_do_not(case):
     for relabelled in (None, 2, 1):
         mixed = np.where((splits == relabelled)[:, None], others, labels)
         evaluate(space, mixed, logits, splits, **TUNED)
-        found.append(read_card(Path("artifacts/release")).decisions)
+        found.append(read_model_config(Path("artifacts/release")).decisions)
     assert found[0] == found[1]
     assert all(found[0][key] != found[2][key] for key in ("thresholds", "temperature"))
 
@@ -141,7 +141,7 @@ def test_a_val_with_no_mistake_leaves_the_temperature_alone(capsys):
 
 def test_the_release_alone_repeats_the_probabilities_and_thresholds(case, plugin):
     evaluate(*case, **TUNED, postprocess=plugin("always", attribute="bag", value=0.25))
-    decisions, test = Decisions.of(read_card(Path("artifacts/release"))), saved()
+    decisions, test = Decisions.of(read_model_config(Path("artifacts/release"))), saved()
     assert np.array_equal(decisions.probabilities(MIXED, test.logits), test.probabilities)
     assert np.array_equal(decisions.thresholds, test.thresholds)
     assert set(test.probabilities[:, -1]) == {0.25}
@@ -246,7 +246,7 @@ def test_mistakes_name_their_key_and_write_nothing(case, plugin):
 def test_a_release_that_rejects_has_a_checksum_of_every_file(trial, tiny_pack):
     _, scores = train_and_evaluate(trial, tiny_pack, resamples=100, reject=0.2)
     release = Path("artifacts/release")
-    assert read_card(release).decisions["reject"]["share"] == 0.2
+    assert read_model_config(release).decisions["reject"]["share"] == 0.2
     assert 0 < scores["val"]["reject"]["share"] <= 20 and "accept" not in scores["val"]
     lines = (release / "model.sha256").read_text().splitlines()
     names = {path.name for path in release.iterdir()} - {"model.sha256"}
@@ -255,13 +255,13 @@ def test_a_release_that_rejects_has_a_checksum_of_every_file(trial, tiny_pack):
 
 def test_the_defaults_reject_nothing_with_a_small_val_and_need_none(trial, tiny_pack, capsys):
     train_and_evaluate(trial, tiny_pack, resamples=100)
-    assert read_card(Path("artifacts/release")).decisions["reject"] is None
+    assert read_model_config(Path("artifacts/release")).decisions["reject"] is None
     assert "0.02 needs 49 val images" in capsys.readouterr().out
     index = np.load("artifacts/data/index.npy")
     index["split"][index["split"] == 1] = 2
     np.save("artifacts/data/index.npy", index)
     run_evaluation(EvaluateParams(resamples=100), RuntimeParams())
-    decisions = read_card(Path("artifacts/release")).decisions
+    decisions = read_model_config(Path("artifacts/release")).decisions
     assert decisions["reject"] is None and set(decisions["temperature"].values()) == {1}
 
 
@@ -278,7 +278,7 @@ def test_outputs_that_are_not_finite_name_the_image(case):
 
 def test_a_model_folder_cannot_name_code_outside_the_plugins(case, plugin):
     evaluate(*case)
-    card = read_card(Path("artifacts/release"))
+    card = read_model_config(Path("artifacts/release"))
     for name in ("numpy:add", "trainer.core.errors:listed", plugin("join")["type"]):
         decisions = card.decisions | {"postprocess": {"type": name, "args": {}}}
         with pytest.raises(UserError, match="not the project's own code"):

@@ -14,14 +14,14 @@ from scipy.special import softmax
 from sklearn.metrics import average_precision_score, log_loss, top_k_accuracy_score
 
 from tests.support.made_project import MIXED, evaluate, made_labels, made_logits
-from trainer.compare.comparison import compare_predictions
+from trainer.commands.experiments.comparison import compare_predictions
 from trainer.core.errors import UserError
 from trainer.core.labels import LabelSpace
-from trainer.reporting.charts import class_curves
-from trainer.scoring import blocks
-from trainer.scoring.headline import headline
-from trainer.scoring.outcome import outcome_of
-from trainer.scoring.predictions import PredictionsFile
+from trainer.metrics import arrays as blocks
+from trainer.metrics.eval_prediction import outcome_of
+from trainer.metrics.predictions import PredictionsFile
+from trainer.metrics.scores import headline
+from trainer.report.charts import class_curves
 
 FILE = PredictionsFile(Path("artifacts/eval/test.parquet"), "test")
 WIDE = LabelSpace(tuple(map(str, range(2000))))

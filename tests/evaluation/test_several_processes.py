@@ -8,7 +8,7 @@ import pytest
 
 from trainer.evaluation.config import EvaluateParams
 from trainer.evaluation.job import run_evaluation
-from trainer.models.card import read_card, write_card
+from trainer.models.model_folder import read_model_config, write_model_config
 from trainer.runtime.config import RuntimeParams
 
 
@@ -24,7 +24,7 @@ def test_several_processes_give_the_bytes_of_one(
     monkeypatch.chdir(model.folder)
     shutil.copytree(tiny_pack, "artifacts/data")
     release = shutil.copytree("model", Path("artifacts/model"))
-    write_card(release, replace(read_card(release), frozen=frozen))
+    write_model_config(release, replace(read_model_config(release), frozen=frozen))
 
     def outputs(processes):
         params = EvaluateParams(batch_size=4, reject=0.2, resamples=100, device=device)

@@ -6,13 +6,13 @@ import pytest
 
 from tests.support.small_backbones import SMALL_BACKBONES
 from trainer.core.labels import Attribute, LabelSpace
-from trainer.cpu_kernels.fast_layers import speed_up
-from trainer.inference.heat import heat_maps
-from trainer.models.card import Card
+from trainer.inference.cam import heat_maps
 from trainer.models.config import ModelParams
+from trainer.models.model_folder import ModelConfig
 from trainer.models.network import Network
 from trainer.models.preprocessing import Preprocessing
-from trainer.models.pretrained.find import find_pretrained
+from trainer.models.pretrained_weights import find_pretrained
+from trainer.runtime.cpu_kernels.fast_layers import speed_up
 
 SIDE, PATCH = 64, 20
 SPACE = LabelSpace(("red", "green", "blue", "yellow"), (Attribute("hat"),))
@@ -36,7 +36,7 @@ def built(kind, args, view):
     size = [view.height, view.width]
     start = find_pretrained(ModelParams(type=kind, args=args, image_size=size))
     paddle.seed(0)
-    card = Card(start.architecture, SPACE, view, {})
+    card = ModelConfig(start.architecture, SPACE, view, {})
     return card, Network(card)
 
 

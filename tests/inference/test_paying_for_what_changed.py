@@ -6,13 +6,13 @@ import pytest
 from tests.support.curated import curated, write_corrections
 from tests.support.made_data import write_images
 from tests.support.projects import ROOT, append
-from trainer.doctor.trial import make_pack
+from trainer.commands.doctor.trial import make_pack
 from trainer.inference.features import frozen_features
 from trainer.ingest import packing
-from trainer.models.card import Card
 from trainer.models.config import ModelParams
+from trainer.models.model_folder import ModelConfig
 from trainer.models.preprocessing import Preprocessing
-from trainer.models.pretrained.find import find_pretrained
+from trainer.models.pretrained_weights import find_pretrained
 from trainer.models.store import start_network
 from trainer.runtime.identity import feature_code_digest
 from trainer.runtime.precision import FLOAT32
@@ -31,7 +31,9 @@ def outputs(root, cache_gb, **params):
     pack = curated(root, cache_gb, **params).pack
     # Wide enough for the fast convolutions, in which a place in the batch changes the rounding.
     start = find_pretrained(ModelParams(args={"widths": [32, 64]}))
-    card = Card(start.architecture, pack.space, Preprocessing(12, 12), pack.settings, frozen=True)
+    card = ModelConfig(
+        start.architecture, pack.space, Preprocessing(12, 12), pack.settings, frozen=True
+    )
     splits = dict.fromkeys(("train", "val", "test"), FLOAT32)
     network = start_network(card, start, 0)
     features = frozen_features(card, network, pack, splits, 8, 0, ProcessGroup(), cache_gb)

@@ -5,8 +5,8 @@ import shutil
 import pytest
 
 from tests.support.made_data import guessed, packed, packed_columns, write_columns, write_images
+from trainer.commands.init.guess import guess_data
 from trainer.core.errors import UserError
-from trainer.ingest.guess import guess_data
 
 
 @pytest.fixture

@@ -5,10 +5,10 @@ import pytest
 from tests.support.curated import curated
 from tests.support.fuzz import mutations
 from tests.support.made_data import write_columns
+from trainer.commands.review.apply import apply_decisions
 from trainer.core.errors import UserError
 from trainer.ingest.curation.corrections import read_corrections
 from trainer.ingest.curation.pins import write_pins
-from trainer.review.apply import apply_decisions
 
 PARAMS = {"labels": "t.csv", "attributes": "all"}
 DECISIONS = "image,column,old,new\n0.png,label,a,b\n,label,c,a\n1.png,hat,1,\n2.png,,,\n3,hat,1,1\n"

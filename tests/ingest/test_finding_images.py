@@ -3,12 +3,12 @@ import os
 import pytest
 
 from tests.support.made_data import packed, write_images
+from trainer.commands.init.guess import guess_data
 from trainer.core.errors import UserError
-from trainer.images.walk import Tree
+from trainer.data.images.walk import Tree
 from trainer.ingest.config import DataParams
-from trainer.ingest.guess import guess_data
 from trainer.ingest.labels.locate import Locator
-from trainer.tables import cells
+from trainer.ingest.tables import cells
 
 
 @pytest.fixture

@@ -10,10 +10,10 @@ import pytest
 from click.testing import CliRunner
 
 from tests.support.made_data import encoded, guessed, packed, picture, write_columns, write_images
-from trainer.cli.init import init
+from trainer.commands.init import init
+from trainer.commands.init.guess import Hints, guess_data
 from trainer.core.errors import UserError
 from trainer.core.yaml12 import read_yaml
-from trainer.ingest.guess import Hints, guess_data
 
 ROWS = range(24)
 KINDS = [("mole", "wart", "cyst")[n // 2 % 3] for n in ROWS]

@@ -2,7 +2,7 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from trainer.ingest.split.stratified import TEST, TRAIN, VAL, make_split
+from trainer.ingest.split import TEST, TRAIN, VAL, make_split
 
 
 def split(labels, units=None, shares=(0.1, 0.2), seed=0, order=None):

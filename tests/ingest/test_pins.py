@@ -10,13 +10,13 @@ from tests.support.curated import curated, write_corrections
 from tests.support.made_data import as_csv, write_images
 from trainer.core.errors import UserError
 from trainer.core.labels import LabelSpace
+from trainer.ingest.audit import Audit
 from trainer.ingest.config import SplitParams
 from trainer.ingest.curation.pins import pinned_splits, read_pins, write_pins
 from trainer.ingest.dataset import Dataset
 from trainer.ingest.duplicates import Copies, firsts
-from trainer.ingest.findings import Audit
 from trainer.ingest.listing import Entry
-from trainer.ingest.split.assign import choose_splits
+from trainer.ingest.split import choose_splits
 
 # An image's class, the picture that it shows, its group, and its pin.
 IMAGE = st.tuples(

@@ -6,7 +6,7 @@ from PIL import Image
 
 from tests.support.made_data import packed, picture, write_images
 from trainer.core.errors import UserError
-from trainer.images.decode import read_photo
+from trainer.data.images.decode import read_photo
 
 NAMES = [f"{'ab'[n % 2]}/{n}.tif" for n in range(20)]
 

@@ -15,10 +15,10 @@ from trainer.core.errors import UserError
 from trainer.core.labels import LabelSpace
 from trainer.models.backbones import vit
 from trainer.models.backbones.build import frozen_layers
-from trainer.models.card import Card
 from trainer.models.config import ModelParams
+from trainer.models.model_folder import ModelConfig
 from trainer.models.preprocessing import Preprocessing
-from trainer.models.pretrained.find import find_pretrained
+from trainer.models.pretrained_weights import find_pretrained
 from trainer.models.store import load_network, save_model, start_network, weights_of
 
 SMALL = {"width": 16, "depth": 2, "heads": 2, "patch_size": 8}
@@ -26,7 +26,7 @@ SMALL = {"width": 16, "depth": 2, "heads": 2, "patch_size": 8}
 
 def build(kind, args, seed=0, size=(40, 24)):
     start = find_pretrained(ModelParams(type=kind, args=args, image_size=list(size)))
-    card = Card(start.architecture, LabelSpace(tuple("abc")), Preprocessing(*size), {})
+    card = ModelConfig(start.architecture, LabelSpace(tuple("abc")), Preprocessing(*size), {})
     return card, start_network(card, start, seed)
 
 

@@ -7,14 +7,17 @@ from click.testing import CliRunner
 
 from tests.models.test_backbones import build
 from tests.support.small_backbones import SMALL_BACKBONES
-from trainer.cli.export import export
+from trainer.commands.doctor.trial import StopAfter, make_pack
+from trainer.commands.export import export
 from trainer.core.errors import Interrupted, UserError
 from trainer.core.params import parse_section
-from trainer.doctor.trial import StopAfter, make_pack
-from trainer.models.backbones.build import layers_by_depth
-from trainer.models.backbones.outputs import features_by_depth
+from trainer.models.backbones.build import (
+    features_by_depth,
+    layers_by_depth,
+    set_channels_last,
+    suits_channels_last,
+)
 from trainer.models.config import ModelParams
-from trainer.models.layout import set_channels_last, suits_channels_last
 from trainer.models.store import weights_of
 from trainer.training.config import OptimizerParams
 from trainer.training.optimizer import group_parameters

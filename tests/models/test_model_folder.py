@@ -9,9 +9,9 @@ import pytest
 
 from tests.models.test_backbones import build
 from trainer.core.errors import UserError
-from trainer.models.card import read_card, write_card
 from trainer.models.config import ModelParams
-from trainer.models.pretrained.find import find_pretrained
+from trainer.models.model_folder import read_model_config, write_model_config
+from trainer.models.pretrained_weights import find_pretrained
 from trainer.models.store import load_network, save_model, weights_of
 
 STORED = Path(__file__).resolve().parents[1] / "stored"
@@ -51,11 +51,11 @@ def test_a_version_that_is_damaged_to_an_older_one_is_still_checked(folder):
     file = folder / "model.json"
     file.write_bytes(file.read_bytes().replace(b'"format_version": 3', b'"format_version": 2'))
     with pytest.raises(UserError, match="does not match its checksum"):
-        read_card(folder)
+        read_model_config(folder)
 
 
 def test_windows_line_endings_are_no_damage(folder):
-    before = read_card(folder)
+    before = read_model_config(folder)
     for name in FILES[:3]:
         (folder / name).write_bytes((folder / name).read_bytes().replace(b"\n", b"\r\n"))
     assert load_network(folder)[0] == before
@@ -67,19 +67,19 @@ def test_an_edited_file_opens_once_its_checksum_is_deleted_and_is_still_validate
     about["labels"]["classes"][0] = "renamed"
     file.write_text(json.dumps(about))
     with pytest.raises(UserError, match=r"delete its line in model\.sha256"):
-        read_card(folder)
+        read_model_config(folder)
     checksums.write_text(checksums.read_text().partition("model.json\n")[2])
     assert load_network(folder)[0].space.classes[0] == "renamed"
     about["view"]["height"] = "40"
     file.write_text(json.dumps(about))
     with pytest.raises(UserError, match=r"damaged at view\.height"):
-        read_card(folder)
+        read_model_config(folder)
 
 
 @pytest.mark.parametrize("version", ["v1", "v2"])
 def test_an_older_folder_opens_without_checksums_and_is_written_back_whole(version, tmp_path):
     folder = shutil.copytree(STORED / version / "artifacts/release", tmp_path / "release")
     card, _ = load_network(folder)
-    write_card(folder, card)
+    write_model_config(folder, card)
     assert json.loads((folder / "model.json").read_bytes())["format_version"] == 3
     assert load_network(folder)[0] == card

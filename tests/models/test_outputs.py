@@ -7,9 +7,8 @@ import pytest
 from tests.models.test_backbones import SMALL, build
 from trainer.core.errors import UserError
 from trainer.core.params import parse_section
-from trainer.models.backbones.outputs import features_by_depth
+from trainer.models.backbones.build import features_by_depth, set_channels_last, suits_channels_last
 from trainer.models.config import ModelParams
-from trainer.models.layout import set_channels_last, suits_channels_last
 
 SIZE = (64, 96)
 # Each with the widths of its depths.

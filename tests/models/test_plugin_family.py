@@ -13,7 +13,7 @@ from benchmarks.parity_inputs import made_tensor, write_made_model
 from trainer.core.errors import UserError
 from trainer.core.yaml12 import dump_yaml
 from trainer.models.config import ModelParams
-from trainer.models.pretrained.find import find_pretrained
+from trainer.models.pretrained_weights import find_pretrained
 from trainer.models.store import load_network
 
 PAGE = (ROOT / "docs" / "extending.md").read_text(encoding="utf-8")

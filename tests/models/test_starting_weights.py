@@ -23,11 +23,11 @@ from benchmarks.parity_inputs import write_made_model
 from trainer.core.errors import UserError
 from trainer.core.labels import Attribute, LabelSpace
 from trainer.core.params import parse_section
-from trainer.models.card import Card
 from trainer.models.config import ModelParams
+from trainer.models.hub import hub_commit, is_cached
+from trainer.models.model_folder import ModelConfig
 from trainer.models.preprocessing import Preprocessing
-from trainer.models.pretrained.find import find_pretrained
-from trainer.models.pretrained.hub import hub_commit, is_cached
+from trainer.models.pretrained_weights import find_pretrained
 from trainer.models.store import save_model, start_network, weights_of
 from trainer.models.tensors import read_pdparams, read_tensors, write_tensors
 from trainer.training.config import DistillParams
@@ -49,7 +49,9 @@ def begin(space=SPACE, **model):
     model = {"type": "auto", "pretrained": str(MADE), "image_size": [40, 40]} | model
     params = parse_section({"model": model}, "model", ModelParams)
     start = find_pretrained(params)
-    card = Card(start.architecture, space, Preprocessing(*params.image_size), {}, start.origin)
+    card = ModelConfig(
+        start.architecture, space, Preprocessing(*params.image_size), {}, start.origin
+    )
     return card, start_network(card, start, 0)
 
 
@@ -311,7 +313,7 @@ def test_a_failed_download_names_the_mirror_and_the_cause(hub_cache, monkeypatch
 
 
 def test_finding_weights_and_checking_params_load_no_paddle():
-    modules = "trainer.pipeline.check, trainer.models.pretrained.find"
+    modules = "trainer.commands.pipeline.check, trainer.models.pretrained_weights"
     code = f"import sys, {modules}; sys.exit('paddle' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code], cwd=ROOT).returncode == 0
 

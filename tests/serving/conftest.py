@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from trainer.doctor.trial import DATA, Trial, make_photos
+from trainer.commands.doctor.trial import DATA, Trial, make_photos
 from trainer.evaluation.config import EvaluateParams
 from trainer.evaluation.job import run_evaluation
 from trainer.ingest.config import DataParams

@@ -11,8 +11,8 @@ import pytest
 from click.testing import CliRunner
 from visualdl import LogWriter
 
-from trainer.cli.board import named_logs
-from trainer.cli.main import main
+from trainer.commands.board import named_logs
+from trainer.commands.main import main
 
 
 def write_run(runs, folder, name):

@@ -57,7 +57,7 @@ def test_outside_its_project_it_has_maps_and_says_what_it_lacks(project):
 
 def test_of_many_tags_the_most_confident_noes_are_left_out(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("trainer.cli.explain.MOST_COLUMNS", 8)
+    monkeypatch.setattr("trainer.commands.explain.MOST_COLUMNS", 8)
     files, space = write_images(Path("photos")), LabelSpace((), tuple(map(Attribute, "abcdefghij")))
     write_model(Path(EXPLAIN[1]), files, decisions=None, space=space)
     assert "shows 8 of the 10 columns" in run(*EXPLAIN, str(files[0]))

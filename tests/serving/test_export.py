@@ -14,10 +14,10 @@ from click.testing import CliRunner
 from PIL import Image
 
 from tests.support.made_model import TUNED, write_images, write_model
-from trainer.cli.main import main
+from trainer.commands.main import main
 from trainer.core.errors import UserError
 from trainer.inference.load import load_model
-from trainer.models.card import read_card, write_card
+from trainer.models.model_folder import read_model_config, write_model_config
 from trainer.serving import graph
 from trainer.serving.predictor import Predictor
 
@@ -181,7 +181,7 @@ def test_one_flipped_bit_in_any_file_is_refused(images, kind):
 
 def test_a_model_with_a_post_process_is_refused(images, monkeypatch):
     monkeypatch.setattr(
-        "trainer.decisions.rules.Postprocess", lambda n, a, _: SimpleNamespace(name=n, args=a)
+        "trainer.inference.decisions.Postprocess", lambda n, a, _: SimpleNamespace(name=n, args=a)
     )
     postprocess = {"type": "plugins.evaluate.mine:smooth", "args": {}}
     write_model(Path("model"), images, decisions=TUNED | {"postprocess": postprocess})
@@ -191,8 +191,8 @@ def test_a_model_with_a_post_process_is_refused(images, monkeypatch):
 
 def test_deep_photos_are_scaled_by_the_models_own_range(images):
     model, pixels = write_model(Path("model"), images), np.array(Image.open(images[1]).convert("L"))
-    config = read_card(model)
-    write_card(model, replace(config, pack=config.pack | {"pixel_range": [29000, 29510]}))
+    config = read_model_config(model)
+    write_model_config(model, replace(config, pack=config.pack | {"pixel_range": [29000, 29510]}))
     Image.fromarray(29000 + 2 * pixels.astype(np.uint16)).save("thermal.png")
     run_export("--images", "photos")
     for predictor in (Predictor(model), Predictor("out")):

@@ -109,7 +109,7 @@ def test_predict_score_and_the_predictor_need_no_paddle(folder):
 import sys
 sys.modules.update(dict.fromkeys(["paddle", "paddle2onnx", "onnx"]))
 import oarlock
-from trainer.cli.main import main
+from trainer.commands.main import main
 main(["predict", ".", {str(PHOTOS)!r}, "--out", "p.csv"], standalone_mode=False)
 main(["score", {str(PHOTOS / "labels.csv")!r}, "p.csv"], standalone_mode=False)
 print(oarlock.Predictor(".").predict({str(PHOTOS / "27.png")!r}).label)

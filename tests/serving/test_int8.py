@@ -7,11 +7,11 @@ import pytest
 
 from tests.support.commands import run
 from tests.support.made_model import ARGS, write_images, write_model
+from trainer.data.pack.reader import Pack
 from trainer.inference.exported import onnx_runner
 from trainer.inference.load import load_model
 from trainer.models.backbones.stack import LayerScale
-from trainer.models.card import read_card, write_card
-from trainer.pack.reader import Pack
+from trainer.models.model_folder import read_model_config, write_model_config
 from trainer.serving.predictor import Predictor
 
 pytest.importorskip("paddle2onnx")
@@ -77,7 +77,7 @@ def test_val_leaves_out_what_the_model_was_trained_on(project, capsys):
 
     def trained_on(digests):
         np.save(folder / "trained_on.npy", digests)
-        write_card(folder, read_card(folder))
+        write_model_config(folder, read_model_config(folder))
 
     trained_on(pack.image_digests[val[:7]])
     assert np.array_equal(int8.int8_data(load_model(folder))[1], val[7:])

@@ -13,17 +13,17 @@ from PIL import Image
 from tests.support.internals import read_predictions
 from tests.support.made_model import write_images, write_model
 from tests.support.projects import environment
-from trainer.cli.main import main
+from trainer.commands.main import main
 from trainer.core.errors import UserError
 from trainer.core.labels import Attribute, LabelSpace
 from trainer.evaluation.config import EvaluateParams
 from trainer.evaluation.job import run_evaluation
 from trainer.ingest.config import DataParams
 from trainer.ingest.prepare import prepare
+from trainer.metrics.eval_prediction import outcome_of
 from trainer.runtime.config import RuntimeParams
-from trainer.scoring.outcome import outcome_of
 from trainer.serving.inputs import find_images
-from trainer.serving.prediction_table import found_names
+from trainer.serving.prediction import found_names
 from trainer.serving.predictor import Predictor
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from tests.reporting.test_report_page import AWKWARD, report
+from tests.report.test_report_page import AWKWARD, report
 from tests.support.commands import run
 from tests.support.made_data import picture
 from tests.support.made_project import MIXED, evaluate, made_labels, made_logits

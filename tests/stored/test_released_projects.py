@@ -12,11 +12,11 @@ from dvc.utils.hydra import apply_overrides
 from tests.support import commands
 from tests.support.internals import read_yaml
 from tests.support.projects import ROOT, STAGES, append, commit, contents, edit, ran, run
-from trainer.cli import upgrade
+from trainer.commands import upgrade
+from trainer.commands.doctor.trial import DATA, MODEL, TRAIN, make_photos
+from trainer.commands.pipeline.check import checked_params
+from trainer.commands.project.record import apply_changes
 from trainer.core.params import flatten
-from trainer.doctor.trial import DATA, MODEL, TRAIN, make_photos
-from trainer.pipeline.check import checked_params
-from trainer.project.record import apply_changes
 
 pytestmark = pytest.mark.slow
 
@@ -158,7 +158,7 @@ def test_what_still_needs_the_projects_copy_of_the_trainer_is_named(project, nam
 
 @pytest.mark.parametrize("project", [SECOND], indirect=True)
 def test_a_recipe_that_is_a_whole_params_file_gives_its_values(project, monkeypatch):
-    monkeypatch.setattr("trainer.project.recipes.hub_commit", lambda name: "abc")
+    monkeypatch.setattr("trainer.commands.project.recipes.hub_commit", lambda name: "abc")
     shutil.copy("recipes/mae.yaml", "recipes/mine.yaml")
     commands.run("upgrade")
     commands.run("recipe", "mine")

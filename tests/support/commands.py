@@ -7,7 +7,7 @@ import numpy as np
 from click.testing import CliRunner
 from PIL import Image
 
-from trainer.cli.main import main
+from trainer.commands.main import main
 
 
 def run(*args, ok=True):

@@ -5,20 +5,20 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
-from trainer.cli.stage import stage_command
+from trainer.commands.stage import stage_command
 from trainer.core.errors import UserError
 from trainer.core.yaml12 import dump_yaml, read_yaml
-from trainer.models.card import read_card
-from trainer.pack.reader import Pack
-from trainer.scoring.predictions import Predictions, PredictionsFile
+from trainer.data.pack.reader import Pack
+from trainer.metrics.predictions import Predictions, PredictionsFile
+from trainer.models.model_folder import read_model_config
 from trainer.training.checkpoints import read_checkpoint
 
 __all__ = [
     "Pack",
     "UserError",
     "dump_yaml",
-    "read_card",
     "read_checkpoint",
+    "read_model_config",
     "read_predictions",
     "read_yaml",
     "run_stage",

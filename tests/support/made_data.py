@@ -10,12 +10,12 @@ from unittest import mock
 import numpy as np
 from PIL import Image
 
-from trainer.core.splits import SPLITS
-from trainer.images.decode import read_photo
+from trainer.commands.init.guess import Hints, guess_data
+from trainer.core.labels import SPLITS
+from trainer.data.images.decode import read_photo
+from trainer.data.pack.reader import Pack
 from trainer.ingest.config import DataParams
-from trainer.ingest.guess import Hints, guess_data
 from trainer.ingest.prepare import prepare
-from trainer.pack.reader import Pack
 
 
 def picture(seed, size=(12, 12)):

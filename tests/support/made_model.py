@@ -5,13 +5,13 @@ import paddle
 from PIL import Image
 
 from trainer.core.labels import Attribute, LabelSpace
-from trainer.decisions.rules import Decisions
+from trainer.inference.decisions import Decisions
 from trainer.inference.model import packed_pixels
-from trainer.models.card import Card
 from trainer.models.config import ModelParams
+from trainer.models.model_folder import ModelConfig
 from trainer.models.network import Network
 from trainer.models.preprocessing import Preprocessing
-from trainer.models.pretrained.find import find_pretrained
+from trainer.models.pretrained_weights import find_pretrained
 from trainer.models.store import save_model, weights_of
 
 SPACE = LabelSpace(
@@ -42,7 +42,9 @@ def write_model(folder, images, kind="convnet", decisions=TUNED, space=SPACE):
     """A model whose logits on `images` have mean 0 and spread 1, so that decisions differ."""
     start = find_pretrained(ModelParams(type=kind, args=ARGS[kind], image_size=[32, 24]))
     pack = {"size": 40, "format": "jpeg", "quality": 90}
-    card = Card(start.architecture, space, Preprocessing(32, 24, 0.9), pack, decisions=decisions)
+    card = ModelConfig(
+        start.architecture, space, Preprocessing(32, 24, 0.9), pack, decisions=decisions
+    )
     paddle.seed(0)
     network = Network(card)
     network.eval()

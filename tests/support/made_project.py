@@ -6,14 +6,14 @@ from pathlib import Path
 import numpy as np
 
 from trainer.core.labels import Attribute, LabelSpace
+from trainer.data.pack import pack_format
+from trainer.data.pack.reader import Pack
 from trainer.evaluation.assess import assess
 from trainer.evaluation.config import EvaluateParams
-from trainer.models.card import Architecture, Card, write_card
+from trainer.metrics.eval_prediction import to_probabilities
+from trainer.metrics.predictions import Predictions
+from trainer.models.model_folder import Architecture, ModelConfig, write_model_config
 from trainer.models.preprocessing import Preprocessing
-from trainer.pack import pack_format
-from trainer.pack.reader import Pack
-from trainer.scoring.outcome import to_probabilities
-from trainer.scoring.predictions import Predictions
 
 SIDE = 12
 MIXED = LabelSpace(
@@ -54,7 +54,7 @@ def write_pack(space, labels, splits, names=None, groups=-1):
 
 
 def made_card(space):
-    return Card(
+    return ModelConfig(
         Architecture("convnet", {"widths": [4], "batch_norm": True, "dropout": 0.0}),
         space,
         Preprocessing(SIDE, SIDE),
@@ -66,7 +66,7 @@ def evaluate(space, labels, logits, splits, names=None, groups=-1, **params):
     """Run the stage on these logits in the current folder. Gives metrics/eval.json."""
     pack, card = write_pack(space, labels, splits, names, groups), made_card(space)
     Path("artifacts/model").mkdir(exist_ok=True)
-    write_card(Path("artifacts/model"), card)
+    write_model_config(Path("artifacts/model"), card)
     checked = EvaluateParams.model_validate({"temperature": 1.0} | params)
     assess(checked, card, pack, lambda split: logits[pack.rows(split)])
     return json.loads(Path("metrics/eval.json").read_bytes())

@@ -3,9 +3,9 @@
 import numpy as np
 
 from tests.support.made_project import MIXED, made_labels, made_logits, made_predictions
-from trainer.compare import comparison
-from trainer.compare.runs import Run
-from trainer.compare.text import verdict
+from trainer.commands.experiments import comparison
+from trainer.commands.experiments.runs import Run
+from trainer.commands.experiments.text import verdict
 from trainer.core.labels import LabelSpace
 
 

@@ -10,15 +10,20 @@ import paddle
 import pytest
 from scipy.special import expit, rel_entr, softmax
 
+from trainer.commands.doctor.trial import DATA, StopAfter, Trial, make_photos
 from trainer.core.errors import Interrupted, UserError
 from trainer.core.labels import UNKNOWN, Attribute, LabelSpace
 from trainer.core.params import parse_section
 from trainer.data.loader import Batch
-from trainer.doctor.trial import DATA, StopAfter, Trial, make_photos
+from trainer.data.pack.reader import Pack
 from trainer.ingest.config import DataParams
 from trainer.ingest.prepare import prepare
-from trainer.models.card import TRAINED_ON_FILE, read_card, read_trained_on, write_card
-from trainer.pack.reader import Pack
+from trainer.models.model_folder import (
+    TRAINED_ON_FILE,
+    read_model_config,
+    read_trained_on,
+    write_model_config,
+)
 from trainer.training.config import DistillParams, LossParams, TrainParams
 from trainer.training.distillation import Distillation, open_teacher
 from trainer.training.objective import Objective
@@ -128,9 +133,9 @@ def test_a_teacher_or_start_that_trained_on_held_out_images_is_refused(trial, te
 
 
 def test_a_teacher_with_no_record_of_its_images_says_so(teacher, tiny_pack):
-    card = read_card(teacher)
+    card = read_model_config(teacher)
     (teacher / TRAINED_ON_FILE).unlink()
-    write_card(teacher, card)
+    write_model_config(teacher, card)
     assert "no record of its training images" in open_teacher(teacher, Pack(tiny_pack)).notes[0]
 
 
@@ -159,10 +164,10 @@ def test_a_teacher_whose_outputs_cannot_fit_is_refused(trial, teacher, monkeypat
 
 
 def test_outputs_are_matched_by_name_and_take_the_releases_temperature(teacher):
-    card = read_card(teacher)
+    card = read_model_config(teacher)
     space = LabelSpace(card.space.classes, (Attribute("dark"), card.space.attributes[1]))
     decisions = {"temperature": {"label": 2.0, "binary": 3.0, "many_valued": 4.0}}
-    write_card(teacher, replace(card, space=space, decisions=decisions))
+    write_model_config(teacher, replace(card, space=space, decisions=decisions))
     pack = repacked(
         lambda _, row: [cell.replace("blue", "red") for cell in row],
         attributes=["stripe", "bright"],

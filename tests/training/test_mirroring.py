@@ -8,9 +8,9 @@ import pytest
 from PIL import Image
 from sklearn.datasets import load_digits
 
+from trainer.commands.doctor.trial import StopAfter
 from trainer.core.errors import Interrupted
 from trainer.core.labels import UNKNOWN, Attribute, LabelSpace
-from trainer.doctor.trial import StopAfter
 from trainer.ingest.config import DataParams
 from trainer.ingest.prepare import prepare
 from trainer.training import mirroring

@@ -9,10 +9,10 @@ import pytest
 
 from trainer.core.labels import LabelSpace
 from trainer.models.backbones.build import frozen_layers
-from trainer.models.card import Card
 from trainer.models.config import ModelParams
+from trainer.models.model_folder import ModelConfig
 from trainer.models.preprocessing import Preprocessing
-from trainer.models.pretrained.find import find_pretrained
+from trainer.models.pretrained_weights import find_pretrained
 from trainer.models.store import start_network, weights_of
 from trainer.training.config import TrainParams
 from trainer.training.optimizer import Schedule
@@ -24,7 +24,7 @@ VIT = {"width": 8, "depth": 3, "heads": 2, "patch_size": 4, "layer_scale": True}
 def state_of(optimizer, model="vit_tiny", args=VIT, freeze=False):
     start = find_pretrained(ModelParams(type=model, args=args, image_size=[8, 8]))
     network = start_network(
-        Card(start.architecture, LabelSpace(("a", "b")), Preprocessing(8, 8), {}), start, 0
+        ModelConfig(start.architecture, LabelSpace(("a", "b")), Preprocessing(8, 8), {}), start, 0
     )
     params = TrainParams(lr=1, optimizer=optimizer)
     return TrainState(network, params, frozen_layers(network.backbone, freeze))

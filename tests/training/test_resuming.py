@@ -6,8 +6,8 @@ from pathlib import Path
 
 import pytest
 
+from trainer.commands.doctor.trial import StopAfter
 from trainer.core.errors import Interrupted, UserError
-from trainer.doctor.trial import StopAfter
 from trainer.training.runs import claim_run
 
 

@@ -7,8 +7,8 @@ import numpy as np
 import paddle
 import pytest
 
+from trainer.commands.doctor.trial import StopAfter
 from trainer.core.errors import Interrupted, UserError
-from trainer.doctor.trial import StopAfter
 from trainer.runtime import precision
 from trainer.runtime.device import out_of_memory_advice, select_device
 from trainer.training.step import Stepper

@@ -9,9 +9,9 @@ import pytest
 
 from trainer.core.errors import UserError
 from trainer.core.labels import UNKNOWN, Attribute, LabelSpace
+from trainer.metrics.eval_prediction import apply_thresholds, plain_loss, to_probabilities
+from trainer.metrics.scores import headline
 from trainer.runtime.process_group import ProcessGroup
-from trainer.scoring.headline import headline
-from trainer.scoring.outcome import judge, plain_loss, to_probabilities
 from trainer.training.config import TrainParams
 from trainer.training.validation import Validator
 
@@ -35,7 +35,7 @@ def validator(space, labels, logits, group=None, **train):
 
 
 def all_at_once(space, labels, logits):
-    outcome = judge(space, labels, to_probabilities(space, logits))
+    outcome = apply_thresholds(space, labels, to_probabilities(space, logits))
     return {"loss": round(plain_loss(space, labels, logits), 6), **headline(outcome)}
 
 
@@ -48,7 +48,7 @@ def outcomes(monkeypatch):
         given.append(outcome)
         return 0
 
-    monkeypatch.setattr("trainer.scoring.custom.bind_plugin", lambda *_: metric)
+    monkeypatch.setattr("trainer.metrics.scores.bind_plugin", lambda *_: metric)
     return given
 
 
@@ -58,7 +58,7 @@ def test_blocks_of_any_size_give_the_scores_of_the_whole(monkeypatch, outcomes, 
     space = LabelSpace(*parts)
     labels, logits = made(space, 53)
     expected = all_at_once(space, labels, logits) | {"own": 0}
-    monkeypatch.setattr("trainer.scoring.blocks._CELLS", cells)
+    monkeypatch.setattr("trainer.metrics.arrays._CELLS", cells)
     assert validator(space, labels, logits, **OWN)(lambda: False) == expected
     given = np.hstack([outcomes[0].class_probability, outcomes[0].probability])
     assert np.array_equal(given, to_probabilities(space, logits))
@@ -67,7 +67,7 @@ def test_blocks_of_any_size_give_the_scores_of_the_whole(monkeypatch, outcomes, 
 def test_three_processes_give_each_image_once(monkeypatch):
     space = LabelSpace(CLASSES, ATTRIBUTES)
     (labels, logits), sent = made(space, 53), [[], [], []]
-    monkeypatch.setattr("trainer.scoring.blocks._CELLS", 30)
+    monkeypatch.setattr("trainer.metrics.arrays._CELLS", 30)
 
     def member(rank, reduce):
         group = SimpleNamespace(rank=rank, world_size=3, all_reduce_array=reduce)
@@ -82,7 +82,7 @@ def test_three_processes_give_each_image_once(monkeypatch):
 def test_memory_does_not_grow_with_images_times_classes(monkeypatch):
     space = LabelSpace(tuple(map(str, range(5000))))
     labels, logits = made(space, 1000)
-    monkeypatch.setattr("trainer.scoring.blocks._CELLS", 1 << 15)
+    monkeypatch.setattr("trainer.metrics.arrays._CELLS", 1 << 15)
     tracemalloc.start()
     validator(space, labels, logits)(lambda: False)
     peak = tracemalloc.get_traced_memory()[1]

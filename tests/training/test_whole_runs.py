@@ -8,16 +8,16 @@ import paddle
 import pytest
 from visualdl import LogReader
 
+from trainer.commands.doctor.checks import CHECKS
+from trainer.commands.doctor.trial import StopAfter, make_pack
 from trainer.core.errors import Interrupted, UserError
-from trainer.doctor.checks import CHECKS
-from trainer.doctor.trial import StopAfter, make_pack
+from trainer.data.pack.reader import Pack
 from trainer.inference.load import load_model
+from trainer.metrics.eval_prediction import plain_loss
 from trainer.models.backbones.convnet import ConvNet
 from trainer.models.network import Network
-from trainer.pack.reader import Pack
 from trainer.runtime.cuda import UnsupportedPrecision
 from trainer.runtime.device import gpu_count
-from trainer.scoring.outcome import plain_loss
 from trainer.training.checkpoints import Checkpoints
 from trainer.training.validation import Validator
 

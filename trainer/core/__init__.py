@@ -1,1 +1,1 @@
-"""What every package shares: params, labels, files and errors. No Paddle."""
+"""What every folder shares: params, labels, paths, files and errors. No Paddle."""

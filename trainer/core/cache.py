@@ -15,7 +15,7 @@ from typing import Literal
 
 from .code import source_files, text_digest
 from .files import value_digest
-from .places import ROOT, real_project
+from .paths import ROOT, real_project
 
 DEFAULT_GB = 20
 _BATCH_BYTES, _PAGE_BYTES = 32 << 20, 1 << 14
@@ -131,5 +131,6 @@ class Cache:
 
 def source_digest(*parts: str) -> str:
     """Of these files and folders of Oarlock's own code, for a recipe."""
-    files = (file for part in parts for file in source_files(ROOT / "trainer" / part))
+    places = [(ROOT / "trainer" / part).resolve(strict=True) for part in parts]
+    files = (file for place in places for file in source_files(place))
     return value_digest([text_digest(file.read_bytes()) for file in files])

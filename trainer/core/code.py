@@ -4,7 +4,7 @@ import hashlib
 from pathlib import Path
 
 from .files import files_under, value_digest
-from .places import ROOT
+from .paths import ROOT
 from .plugins import stage_dependencies
 
 STAGES = ("prepare", "train", "evaluate", "report")

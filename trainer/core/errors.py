@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from .console import printable
-from .places import is_installed
+from .paths import is_installed
 
 
 class UserError(Exception):

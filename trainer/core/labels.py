@@ -1,4 +1,4 @@
-"""The one label model: a class, attributes, or both, with any cell unknown.
+"""The one label model: a class, attributes, or both, with any cell unknown; and the splits.
 
 Labels are an int32 matrix of [images, 1 + attributes]. Column 0 is the class's index; a binary
 attribute holds 0 or 1, and a many-valued one its value's index. Logits are [images, outputs]:
@@ -11,6 +11,8 @@ from typing import Any
 
 import numpy as np
 
+SPLITS = ("train", "val", "test")
+NO_GROUP = -1
 UNKNOWN = -1
 
 

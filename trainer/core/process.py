@@ -1,9 +1,16 @@
-"""Settings of a whole process. Stages and commands make them; a `Predictor` is a guest."""
+"""The settings of a whole process, its threads, and mapping over them in bounded memory."""
 
 import io
 import os
 import sys
 import warnings
+from collections import deque
+from collections.abc import Callable, Generator, Iterable
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import TypeVar
+
+A = TypeVar("A")
+B = TypeVar("B")
 
 
 def own_the_process() -> None:
@@ -17,3 +24,36 @@ def own_the_process() -> None:
             stream.reconfigure(
                 encoding=None if stream.isatty() else "utf-8", errors="backslashreplace"
             )
+
+
+def ordered_map(
+    function: Callable[[A], B], items: Iterable[A], workers: int, ahead: int
+) -> Generator[B, None, None]:
+    """Like `map`, on `workers` threads (0: on this one), at most `ahead` items in advance."""
+    if workers == 0:
+        yield from map(function, items)
+        return
+    pool = ThreadPoolExecutor(workers)
+    pending: deque[Future[B]] = deque()
+    try:
+        for item in items:
+            pending.append(pool.submit(function, item))
+            if len(pending) > ahead:
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+def compute_threads(processes: int = 1) -> int:
+    """For each process's arithmetic: what OMP_NUM_THREADS asks, or its part of the cores."""
+    asked = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
+    return (int(asked) if asked.isdecimal() else 0) or max(1, core_count() // processes)
+
+
+def core_count() -> int:
+    """The cores that this process may use, by its affinity and its container's CPU quota."""
+    from loky import cpu_count  # slow to import
+
+    return int(cpu_count())

@@ -1,1 +1,1 @@
-"""From a pack to augmented batches. No Paddle."""
+"""Decoding images, the packed format, augmentation and loading."""

@@ -12,33 +12,27 @@ from ..core.console import printable
 from ..core.errors import UserError, listed
 from ..core.files import atomic_folder, write_json
 from ..core.labels import UNKNOWN
-from ..decisions.rules import Decisions
-from ..intervals.bootstrap import clusters_of
-from ..intervals.confidence import score_intervals
-from ..intervals.slices import score_slices
-from ..models.card import Card
-from ..pack.reader import Pack
-from ..scoring.attributes import unscorable
-from ..scoring.blocks import joined
-from ..scoring.columns import column_accuracies
-from ..scoring.custom import CustomMetrics
-from ..scoring.headline import headline
-from ..scoring.outcome import outcome_of, plain_loss
-from ..scoring.predictions import Predictions, write_predictions
-from .config import EvaluateParams
+from ..data.pack.reader import Pack
+from ..inference.decisions import Decisions
+from ..metrics.arrays import joined
+from ..metrics.bootstrap import clusters_of
+from ..metrics.eval_prediction import column_accuracies, outcome_of, plain_loss
+from ..metrics.intervals import score_intervals, score_slices
+from ..metrics.predictions import Predictions, write_predictions
+from ..metrics.scores import CustomMetrics, headline, unscorable
+from ..models.model_folder import ModelConfig
+from .calibration import calibration, fit_decisions, probability_blocks
+from .config import EvaluateParams, check_against_data
 from .outputs import mistake_heat_maps, print_scores, write_confusion, write_eval, write_release
-from .preconditions import check_against_data
-from .probabilities import probability_blocks
 from .selective import add_results, fit_triage, measure_distances, ood_sample
-from .tuning import calibration, fit_decisions
 
 if TYPE_CHECKING:
-    from ..inference.saved import PackModel
+    from ..inference.network_model import PackModel
 
 
 def assess(
     params: EvaluateParams,
-    card: Card,
+    card: ModelConfig,
     pack: Pack,
     logits_of: Callable[[str], np.ndarray],
     model: "PackModel | None" = None,

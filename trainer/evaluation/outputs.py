@@ -14,39 +14,43 @@ from ..core.console import printable
 from ..core.errors import listed
 from ..core.files import atomic_folder, csv_line, write_csv, write_json, write_text
 from ..core.params import flatten
-from ..decisions.reject import TrainingFeatures
-from ..models.card import Card, read_trained_on, write_card
-from ..pack.reader import Pack
-from ..scoring.answers import (
-    HEAT_FILE,
-    HEAT_MAPS,
+from ..data.pack.reader import Pack
+from ..inference.ood import MahalanobisOOD
+from ..metrics.answers import (
+    CAM_FILE,
+    CAMS_PER_GALLERY,
+    cam_key,
     columns_of,
+    confident_mistakes,
     galleries_of,
-    heat_key,
-    surest_mistakes,
 )
-from ..scoring.attributes import ATTRIBUTE_COLUMNS, attribute_table, count
-from ..scoring.classes import CLASS_COLUMNS, class_table, confusion
-from ..scoring.columns import column_of
-from ..scoring.outcome import Outcome, outcome_of
-from ..scoring.predictions import Predictions
-from ..scoring.trained import TRAINED_FILE, write_trained
+from ..metrics.eval_prediction import EvalPrediction, column_of, outcome_of
+from ..metrics.predictions import TRAINED_FILE, Predictions, write_trained
+from ..metrics.scores import (
+    ATTRIBUTE_COLUMNS,
+    CLASS_COLUMNS,
+    attribute_table,
+    class_table,
+    confusion,
+    count,
+)
+from ..models.model_folder import ModelConfig, read_trained_on, write_model_config
 
 if TYPE_CHECKING:
-    from ..inference.saved import PackModel
+    from ..inference.network_model import PackModel
 
 DETAILS_VERSION = 2  # 1 also has `few_units` and `rare_attributes`
 _ATTRIBUTES_PRINTED = 8
 
 
-def write_release(card: Card, ood: TrainingFeatures | None) -> None:
+def write_release(card: ModelConfig, ood: MahalanobisOOD | None) -> None:
     """The model folder, with the decisions in `card`."""
     with atomic_folder(paths.RELEASE) as draft:
         for file in paths.MODEL.iterdir():
             shutil.copyfile(file, draft / file.name)  # not copy2: DVC may have made it read-only
         if ood:
             ood.write(draft)
-        write_card(draft, card)  # last, for its checksums of the other files
+        write_model_config(draft, card)  # last, for its checksums of the other files
 
 
 def write_eval(
@@ -62,7 +66,7 @@ def write_eval(
         trained = pack.image_digests[pack.rows("train")]
     write_trained(folder / TRAINED_FILE, trained)
     if heat_maps:
-        (folder / HEAT_FILE).write_bytes(save(heat_maps))
+        (folder / CAM_FILE).write_bytes(save(heat_maps))
     write_json(folder / "details.json", {"format_version": DETAILS_VERSION, **details})
     for split, predictions in splits.items():
         outcome = outcome_of(predictions)
@@ -83,8 +87,8 @@ def mistake_heat_maps(
         part, in_pack = predictions.limited(predictions.scored), model.pack.rows(split)
         answers = part.answers
         for columns in galleries_of(part.space).values():
-            for row, column in surest_mistakes(answers, part.labels, columns, HEAT_MAPS):
-                keys.append(heat_key(split, row, column))
+            for row, column in confident_mistakes(answers, part.labels, columns, CAMS_PER_GALLERY):
+                keys.append(cam_key(split, row, column))
                 rows.append(int(in_pack[row]))
                 value = int(answers.values[row, column.span.column])
                 asked.append((spans[column.attribute], value))
@@ -110,7 +114,7 @@ def _inert(name: str) -> str:
     return re.sub(r"<(?=[A-Za-z/!?])", "<\N{WORD JOINER}", printable(name))
 
 
-def _cells(outcome: Outcome) -> list[tuple[str, str, int]]:
+def _cells(outcome: EvalPrediction) -> list[tuple[str, str, int]]:
     names = outcome.space.classes
     if names:
         cells = confusion(outcome)

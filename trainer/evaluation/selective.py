@@ -6,18 +6,18 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ..core.labels import UNKNOWN, LabelSpace
-from ..decisions.accept import accepted_counts, effective_size
-from ..decisions.reject import TrainingFeatures, fit_mahalanobis, images_needed_to_reject, sample_of
-from ..decisions.triage import ACCEPT, REJECT, Accept, Reject, Triage
-from ..intervals.confidence import proportion_interval
-from ..pack.reader import Pack
-from ..scoring.answers import Answers, columns_of
-from ..scoring.predictions import Predictions
-from ..scoring.ratios import percent
+from ..data.pack.reader import Pack
+from ..inference.accept import accepted_counts, effective_size
+from ..inference.ood import MahalanobisOOD, fit_mahalanobis, images_needed_to_reject, sample_of
+from ..inference.triage import ACCEPT, REJECT, Accept, Reject, Triage
+from ..metrics.answers import Answers, columns_of
+from ..metrics.arrays import percent
+from ..metrics.intervals import proportion_interval
+from ..metrics.predictions import Predictions
 from .config import EvaluateParams
 
 if TYPE_CHECKING:
-    from ..inference.saved import PackModel
+    from ..inference.network_model import PackModel
 
 _CURVE_POINTS = 100
 
@@ -44,7 +44,7 @@ def ood_sample(pack: Pack) -> tuple[np.ndarray, np.ndarray]:
     return chosen, classes[chosen]
 
 
-def measure_distances(model: "PackModel") -> tuple[TrainingFeatures, dict[str, np.ndarray]]:
+def measure_distances(model: "PackModel") -> tuple[MahalanobisOOD, dict[str, np.ndarray]]:
     """The OOD detector, and by split each image's distance."""
     chosen, classes = ood_sample(model.pack)
     ood = fit_mahalanobis(model.features("train", chosen), classes)

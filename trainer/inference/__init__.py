@@ -1,1 +1,1 @@
-"""The one inference loop, and the cache of frozen features."""
+"""`load_model`, the inference loop, the feature cache and the decision rules."""

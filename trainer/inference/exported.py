@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from ..core.errors import UserError
-from ..core.threads import compute_threads
+from ..core.process import compute_threads
 from ..runtime.startup import load_paddle_as_guest
 from .manifest import EXPORT_FILE, INPUT, ONNX_FILE, Manifest, read_export
 from .model import Model, Outputs, Runner

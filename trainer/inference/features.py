@@ -8,11 +8,11 @@ import numpy as np
 
 from ..core.cache import DEFAULT_GB, Cache
 from ..core.console import track
-from ..cpu_kernels.fast_layers import speed_up
-from ..models.card import Card
+from ..data.pack.reader import Pack
+from ..models.model_folder import ModelConfig
 from ..models.network import Network
-from ..pack.reader import Pack
 from ..runtime.config import AmpParams
+from ..runtime.cpu_kernels.fast_layers import speed_up
 from ..runtime.device import on_gpu
 from ..runtime.identity import feature_code_digest, machine_kind
 from ..runtime.precision import FLOAT32, uses_amp
@@ -26,7 +26,7 @@ _SAVED_BATCHES = 16  # at a time: the most that an interruption loses
 
 
 def frozen_features(
-    card: Card,
+    card: ModelConfig,
     network: Network,
     pack: Pack,
     splits: dict[str, AmpParams],

@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Literal, overload
 
 from ..core.errors import UserError
-from ..models.card import read_card
+from ..models.model_folder import read_model_config
 from ..runtime.config import DeviceName
 from ..runtime.cuda import forbid_tf32
 from ..runtime.startup import load_paddle_as_guest
@@ -40,7 +40,7 @@ def load_model(
                 hint="Name the model folder that it was made from, such as artifacts/release.",
             )
         return ExportedModel(path)
-    read_card(path)  # so that a wrong path is refused before Paddle loads
+    read_model_config(path)  # so that a wrong path is refused before Paddle loads
     load_paddle_as_guest()
     import paddle
 

@@ -5,10 +5,10 @@ from collections.abc import Callable, Iterable, Iterator
 import numpy as np
 import paddle
 
-from ..core.threads import ordered_map
+from ..core.process import ordered_map
 from ..data.loader import plain_images
+from ..data.pack.reader import Pack
 from ..models.preprocessing import Preprocessing
-from ..pack.reader import Pack
 from ..runtime.config import AmpParams
 from ..runtime.device import upload
 from ..runtime.precision import FLOAT32, autocast

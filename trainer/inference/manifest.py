@@ -17,11 +17,10 @@ from ..core.errors import UserError
 from ..core.files import read_versioned
 from ..core.labels import LabelSpace
 from ..core.paths import RELEASE
-from ..decisions.rules import Decisions
-from ..decisions.stored import damaged, validated
-from ..models.card import CARD_FILE, WEIGHTS_FILE, Card, read_card
 from ..models.checksums import verify_checksums
+from ..models.model_folder import MODEL_FILE, WEIGHTS_FILE, ModelConfig, read_model_config
 from ..models.preprocessing import Preprocessing
+from .decisions import Decisions, damaged, validated
 
 VERSION = 3
 EXPORT_FILE = "export.json"
@@ -51,7 +50,7 @@ class Manifest:
     int8: bool = False
 
     @staticmethod
-    def of(config: Card) -> "Manifest":
+    def of(config: ModelConfig) -> "Manifest":
         return Manifest(config.space, config.preprocessing, config.pack, Decisions.of(config))
 
     @property
@@ -110,14 +109,14 @@ class _Export(_Keys):
 
 def is_export(folder: Path) -> bool:
     """An export that was written into a model folder leaves it a model folder."""
-    return (folder / EXPORT_FILE).is_file() and not (folder / CARD_FILE).is_file()
+    return (folder / EXPORT_FILE).is_file() and not (folder / MODEL_FILE).is_file()
 
 
 def release_of(folder: Path) -> Path:
     """For train's own folder, the release beside it, which adds the thresholds that were scored."""
     if is_export(folder.parent) and folder.is_file():
         raise UserError(f"{folder} is one file of an export. Name its folder, {folder.parent}.")
-    if is_export(folder) or read_card(folder).decisions is not None:
+    if is_export(folder) or read_model_config(folder).decisions is not None:
         return folder
     release = folder.parent / RELEASE.name
     weights = folder / WEIGHTS_FILE, release / WEIGHTS_FILE

@@ -3,12 +3,11 @@
 import numpy as np
 
 from ..core.errors import UserError, listed
-from ..core.labels import UNKNOWN
-from ..core.splits import SPLITS
+from ..core.labels import SPLITS, UNKNOWN
+from .audit import Audit
 from .config import DataParams, SplitParams
 from .dataset import Dataset, value_counts
-from .findings import Audit
-from .split.stratified import TRAIN
+from .split import TRAIN
 
 _DARK = 24  # of 255, at the brightest pixel
 _FLAT = 6  # levels of 255 between the darkest pixel and the brightest

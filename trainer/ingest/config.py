@@ -6,8 +6,8 @@ from typing import Annotated, Any, Literal
 from pydantic import Field, model_validator
 
 from ..core.params import Count, Part, Section, Seed, ShareBelowOne, refuse
-from ..tables import cells
-from ..tables.textfile import is_encoding
+from .tables import cells
+from .tables.table import is_encoding
 
 Name = Annotated[str, Field(min_length=1)]
 Format = Literal[

@@ -4,11 +4,10 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ..core.labels import UNKNOWN, Attribute, LabelSpace
-from ..core.splits import NO_GROUP, SPLITS
+from ..core.labels import NO_GROUP, SPLITS, UNKNOWN, Attribute, LabelSpace
+from .audit import Audit
 from .config import DataParams
 from .duplicates import Copies, firsts
-from .findings import Audit
 from .listing import Entry
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 
-class Column:
+class TextColumn:
     """A column of text, held as a number a row, since few of its values differ."""
 
     def __init__(self, name: str) -> None:
@@ -49,8 +49,8 @@ class Entry:
 @dataclass
 class Listing:
     root: Path
-    classes: Column | None
-    attributes: list[Column]
+    classes: TextColumn | None
+    attributes: list[TextColumn]
     entries: list[Entry] = field(default_factory=list)
     embedded: Callable[[], Iterator[bytes]] = lambda: iter(())  # of the entries with no file
     format: str = "folders"

@@ -16,18 +16,24 @@ from ..core import limits
 from ..core.cache import Cache, source_digest
 from ..core.console import track
 from ..core.errors import UserError
-from ..core.threads import core_count, ordered_map
-from ..images.decode import FACTS, BadImage, read_photo
-from ..pack import codec
-from ..pack.pack_format import short_digest
-from ..pack.writer import PackWriter
+from ..core.process import core_count, ordered_map
+from ..data.images.decode import FACTS, BadImage, read_photo
+from ..data.pack import pack_format
+from ..data.pack.pack_format import short_digest
+from ..data.pack.writer import PackWriter
 from .config import DataParams
 from .duplicates import THUMBNAIL_BYTES, Copies, find_copies, fingerprint
 from .listing import Listing
 
 _SIZE_SAMPLE = 32
 _CHUNK = 8  # images in a thread's task
-_DECODING_CODE = ("images", "pack", "core/limits.py", "ingest/packing.py", "ingest/duplicates.py")
+_DECODING_CODE = (
+    "data/images",
+    "data/pack",
+    "core/limits.py",
+    "ingest/packing.py",
+    "ingest/duplicates.py",
+)
 # Before an image's packed bytes: its height, width, FACTS, and the two parts of its fingerprint.
 _HEAD = struct.Struct(f"<ii{FACTS.itemsize}s16s{THUMBNAIL_BYTES}s")
 
@@ -112,7 +118,9 @@ class Packer:
         if facts["white"]:  # two deep images beyond the pixel range are both blank, yet differ
             same = digest.to_bytes(16, "big")
         head = _HEAD.pack(*pixels.shape[:2], facts.tobytes(), same, thumbnail.tobytes())
-        return _Decoded(digest, head + codec.encode(pixels, self.writer.settings), is_new=True)
+        return _Decoded(
+            digest, head + pack_format.encode(pixels, self.writer.settings), is_new=True
+        )
 
     def _announce_size(self) -> None:
         cores, count = core_count(), len(self.facts)

@@ -6,22 +6,21 @@ import numpy as np
 
 from ..core.errors import UserError, listed
 from ..core.files import atomic_folder, write_json
-from ..core.splits import SPLITS
-from ..pack.writer import Contents
+from ..core.labels import SPLITS
+from ..data.pack.writer import Contents
+from .audit import Audit
 from .checks import check_dataset, require_learnable, require_scorable
 from .config import DataParams
 from .curation import sheet
 from .curation.corrections import Corrected, correct, read_corrections
 from .curation.pins import pinned_splits, read_pins
 from .dataset import Dataset, without_dropped, without_look_alikes
-from .findings import Audit
 from .labels.columns import describe
 from .labels.locate import common_to_paths
 from .labels.read import read_listing
 from .listing import Listing
 from .packing import Packer
-from .split.assign import choose_splits
-from .split.stratified import TRAIN
+from .split import TRAIN, choose_splits
 
 
 def prepare(

@@ -11,11 +11,14 @@ from paddle import nn
 
 from ..core.errors import UserError
 from ..core.files import value_digest
-from .backbones.build import build_backbone
-from .backbones.outputs import features_by_depth
-from .card import Card
+from .backbones.build import (
+    build_backbone,
+    features_by_depth,
+    set_channels_last,
+    suits_channels_last,
+)
 from .head import Head, without_amp
-from .layout import set_channels_last, suits_channels_last
+from .model_folder import ModelConfig
 
 Rows = TypeVar("Rows", np.ndarray, paddle.Tensor)
 
@@ -24,7 +27,7 @@ class Network(nn.Layer):
     fast_paths = True  # whether its layers may be switched to fused ones
     cpu_dtype = "float32"  # what those round the factors of a product to
 
-    def __init__(self, card: Card, blank: bool = False) -> None:
+    def __init__(self, card: ModelConfig, blank: bool = False) -> None:
         """`blank` leaves the backbone at zero, which is quick, for weights to be loaded over it."""
         super().__init__()
         # Pixels travel to the device as uint8, a quarter of the bytes, and are normalised there.

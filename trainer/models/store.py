@@ -15,18 +15,18 @@ from ..core.params import flatten, read_params
 from ..core.plugins import is_plugin, is_projects_own
 from ..core.yaml12 import dump_yaml, read_yaml
 from .backbones.family import family_of
-from .card import (
+from .model_folder import (
     PARAMS_FILE,
     TRAINED_ON_FILE,
     WEIGHTS_FILE,
     Architecture,
-    Card,
-    read_card,
+    ModelConfig,
+    read_model_config,
     read_weights,
-    write_card,
+    write_model_config,
 )
 from .network import Network
-from .pretrained.find import PretrainedWeights
+from .pretrained_weights import PretrainedWeights
 from .tensors import Tensors, write_tensors
 
 
@@ -50,7 +50,7 @@ def load_strictly(layer: nn.Layer, tensors: Mapping[str, np.ndarray], source: st
         tensor.set_value(np.asarray(tensors[name], dtype, order="C"))
 
 
-def start_network(config: Card, pretrained: PretrainedWeights, seed: int) -> Network:
+def start_network(config: ModelConfig, pretrained: PretrainedWeights, seed: int) -> Network:
     """The network as training begins. A head that is about to be standardised starts afresh."""
     paddle.seed(seed)
     # Optimizer state is keyed by Paddle's generated names, which count up through a process.
@@ -92,7 +92,7 @@ def weights_of(layer: nn.Layer) -> Tensors:
 
 def save_model(
     folder: Path,
-    config: Card,
+    config: ModelConfig,
     weights: Tensors,
     params: dict[str, Any],
     trained_on: np.ndarray | None = None,
@@ -103,12 +103,12 @@ def save_model(
         write_text(draft / PARAMS_FILE, dump_yaml(params))
         if trained_on is not None:
             np.save(draft / TRAINED_ON_FILE, np.unique(trained_on).astype("<u8"))
-        write_card(draft, config)
+        write_model_config(draft, config)
 
 
-def load_network(folder: Path) -> tuple[Card, Network]:
+def load_network(folder: Path) -> tuple[ModelConfig, Network]:
     """A saved model, in evaluation mode, on the current device."""
-    config = read_card(folder)
+    config = read_model_config(folder)
     _check_trusted(config.architecture, folder)
     network = Network(config, blank=True)
     load_strictly(network, read_weights(folder), str(folder / WEIGHTS_FILE))

@@ -1,1 +1,1 @@
-"""The device, precision, start-up and fingerprints."""
+"""Devices, precision, processes and CPU kernels."""

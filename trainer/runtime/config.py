@@ -7,8 +7,8 @@ from pydantic import Field, model_validator
 
 from ..core.cache import DEFAULT_GB
 from ..core.params import Count, NonNegative, Positive, Section, Whole, refuse
-from ..core.places import real_project
-from ..core.threads import core_count
+from ..core.paths import real_project
+from ..core.process import core_count
 
 CpuDtype = Literal["float32", "bfloat16"]
 DeviceName = Literal["auto", "cpu", "gpu"]

@@ -14,11 +14,10 @@ from . import cuda
 _NOT_CODE = ("artifacts", "data/weights", "trainer", ".oarlock")
 _FEATURE_CODE = (
     "models",
-    "cpu_kernels",
     "runtime",
     "inference/features.py",
     "inference/loop.py",
-    "pack/codec.py",
+    "data/pack/pack_format.py",
 )
 
 

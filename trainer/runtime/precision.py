@@ -1,10 +1,12 @@
-"""Mixed precision, and Paddle's loss scaler."""
+"""Mixed precision, Paddle's loss scaler, and the precisions that `to_static` compiles rightly."""
 
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import paddle
+from paddle import nn
 
+from ..core.errors import UserError
 from . import cuda
 from .config import AmpParams
 from .device import is_repeatable, on_cuda, on_gpu
@@ -72,3 +74,28 @@ class LossScaler:
     def restore(self, state: dict[str, Any]) -> None:
         if self.enabled and state:  # a run in float32 leaves nothing to restore
             self._scaler.load_state_dict(self._scaler.state_dict() | state)
+
+
+def check_compilable(amp: AmpParams, syncs_batch_norm: bool) -> None:
+    if syncs_batch_norm:
+        raise UserError(
+            "train.to_static cannot compile the exchange of train.sync_batch_norm. "
+            "Set one of them to false."
+        )
+    if not uses_amp(amp):
+        return
+    if amp.level == "O2":
+        raise UserError(
+            "train.to_static cannot keep weights and pixels in float32 at train.amp.level O2. "
+            "Choose O1, or set train.to_static: false."
+        )
+    if amp.dtype == "bfloat16" and paddle.__version__.startswith("2."):
+        raise UserError(
+            "train.to_static: Paddle 2.6 would compile bfloat16 as float16, with no loss scaling. "
+            "Set train.amp.dtype: float16 or train.to_static: false, or install Paddle 3."
+        )
+
+
+def compile_model(model: nn.Layer) -> nn.Layer:
+    # On CUDA, Paddle 3 would otherwise hand the graph to CINN, a compiler that no test reaches.
+    return paddle.jit.to_static(model, full_graph=True, backend=None)

@@ -15,10 +15,10 @@ from paddle import nn
 from paddle.nn import functional
 
 from ..core.errors import UserError
-from ..decisions.reject import TINY, TrainingFeatures
 from ..inference.exported import held_output, load_onnxruntime
 from ..inference.manifest import DISTANCE, INPUT, ONNX_FILE, PROBABILITIES
 from ..inference.network_model import NetworkModel
+from ..inference.ood import TINY, MahalanobisOOD
 
 OPSET = 17
 _ONNX_EXTRA = {
@@ -64,9 +64,9 @@ def _activate(logits: paddle.Tensor, binary: bool) -> paddle.Tensor:
 
 
 class _Distance(nn.Layer):
-    """`TrainingFeatures.distances`."""
+    """`MahalanobisOOD.distances`."""
 
-    def __init__(self, training: TrainingFeatures) -> None:
+    def __init__(self, training: MahalanobisOOD) -> None:
         super().__init__()
         lengths = (training.means.astype(np.float64) ** 2).sum(axis=1)
         for name, values in (asdict(training) | {"lengths": lengths}).items():

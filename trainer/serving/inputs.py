@@ -10,12 +10,11 @@ from typing import TypeVar
 import pyarrow.parquet as pq
 
 from ..core.errors import UserError, listed
-from ..core.paths import DATA
-from ..core.places import ROOT, find_project
-from ..images.decode import IMAGE_SUFFIXES
-from ..images.walk import walk
+from ..core.paths import DATA, ROOT, find_project
+from ..data.images.decode import IMAGE_SUFFIXES
+from ..data.images.walk import walk
+from ..data.pack.reader import Pack
 from ..inference.model import Source
-from ..pack.reader import Pack
 
 T = TypeVar("T")
 _TRIAL_IMAGES = 16

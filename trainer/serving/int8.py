@@ -11,17 +11,17 @@ from ..core.errors import UserError, listed
 from ..core.labels import UNKNOWN
 from ..core.paths import DATA
 from ..data.loader import plain_images
+from ..data.pack.reader import Pack
 from ..inference.exported import onnx_runner
 from ..inference.loop import chunks
 from ..inference.manifest import Manifest
 from ..inference.model import Model, Outputs
-from ..intervals.confidence import differences
-from ..models.card import read_trained_on
-from ..pack.reader import Pack
-from ..scoring.answers import answers_of
-from ..scoring.headline import GATED
-from ..scoring.outcome import outcome_of
-from ..scoring.predictions import Predictions
+from ..metrics.answers import answers_of
+from ..metrics.eval_prediction import outcome_of
+from ..metrics.intervals import differences
+from ..metrics.predictions import Predictions
+from ..metrics.scores import GATED
+from ..models.model_folder import read_trained_on
 from .inputs import project_pack, spread
 from .quantize import quantized
 

@@ -1,16 +1,23 @@
-"""What a model says of one image."""
+"""What a model says of one image, and the table of those that predict writes and score reads."""
 
-from collections.abc import Sequence
+import csv
+import io
+import json
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from itertools import compress
-from typing import Any
+from typing import Any, TextIO
 
+from ..core.files import csv_line, from_cell
 from ..core.labels import LabelSpace
-from ..decisions.rules import Decisions
-from ..decisions.triage import DECISIONS
+from ..inference.decisions import Decisions
 from ..inference.model import Outputs
-from ..scoring.answers import answers_of, columns_of
-from ..scoring.outcome import find_attributes
+from ..inference.triage import DECISIONS
+from ..metrics.answers import answers_of, columns_of
+from ..metrics.eval_prediction import find_attributes
+
+ATTRIBUTE_PREFIX = "prob:"
+CLASS_PREFIX = "class:"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -63,3 +70,54 @@ def decide(
             )
         )
     return predictions
+
+
+def row_writer(
+    file: TextIO, suffix: str, space: LabelSpace, every_class: bool
+) -> Callable[[Prediction], object]:
+    """A function that adds one prediction to a `.csv` or `.jsonl` file."""
+    classes = space.classes if every_class else ()
+    names = [attribute.name for attribute in space.attributes]
+    columns = [
+        *("image", "label", "confidence", "attributes"),
+        *(ATTRIBUTE_PREFIX + name for name in space.attribute_names),
+        *(CLASS_PREFIX + name for name in classes),
+        "decision",
+        *(f"{kind}:{name}" for name in names for kind in ("value", "confidence", "decision")),
+        "error",
+    ]
+
+    def cells(one: Prediction, attributes: object) -> list[object]:
+        if one.error:
+            return [one.image, *[None] * (len(columns) - 2), one.error]
+        by_attribute = one.values, one.confidences, one.decisions
+        return [
+            *(one.image, one.label, one.confidence, attributes),
+            *one.attribute_probabilities.values(),
+            *(one.class_probabilities[name] for name in classes),
+            one.decision,
+            *(kind[name] for name in names for kind in by_attribute),
+            None,
+        ]
+
+    def json_line(one: Prediction) -> None:
+        row = dict(zip(columns, cells(one, one.attributes), strict=True))
+        file.write(json.dumps(row, ensure_ascii=False) + "\n")
+
+    if suffix == ".jsonl":
+        return json_line
+    file.write(csv_line(columns))
+    return lambda one: file.write(csv_line(cells(one, _found_cell(one.attributes))))
+
+
+def _found_cell(names: tuple[str, ...]) -> str:
+    text = io.StringIO()
+    csv.writer(text, delimiter=";").writerow(names)  # with this ending, a lone \r is quoted
+    return text.getvalue().removesuffix("\r\n")
+
+
+def found_names(cell: object) -> list[str]:
+    """The names in a cell of the `attributes` column."""
+    if isinstance(cell, list):
+        return cell
+    return next(csv.reader([from_cell(str(cell or ""))], delimiter=";"))

@@ -9,9 +9,9 @@ from typing import get_args
 import numpy as np
 
 from ..core.errors import UserError
-from ..core.threads import core_count, ordered_map
-from ..decisions.rules import binary_outputs
-from ..images.decode import BadImage
+from ..core.process import core_count, ordered_map
+from ..data.images.decode import BadImage
+from ..inference.decisions import binary_outputs
 from ..inference.load import load_model
 from ..inference.manifest import release_of
 from ..inference.model import Outputs, Source

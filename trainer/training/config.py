@@ -21,9 +21,9 @@ from ..core.params import (
 )
 from ..core.plugins import is_plugin
 from ..data.config import AugmentParams
+from ..metrics.scores import SCORES
 from ..models.config import WEIGHTS_FOLDER
 from ..runtime.config import AmpParams, CpuDtype, DeviceName
-from ..scoring.headline import SCORES
 
 Factor = Annotated[float, Field(gt=0, lt=1)]
 

@@ -8,12 +8,12 @@ import numpy as np
 from paddle import Tensor, nn
 
 from ..data.loader import Batch, MakeBatch, augmented_batches
+from ..data.pack.reader import Pack
 from ..inference.features import frozen_features
 from ..inference.loop import infer, pack_batches
-from ..models.card import Card
 from ..models.head import Head
+from ..models.model_folder import ModelConfig
 from ..models.network import Network
-from ..pack.reader import Pack
 from ..runtime.precision import FLOAT32
 from ..runtime.process_group import ProcessGroup
 from .job import Job
@@ -43,7 +43,7 @@ class _Logits(nn.Layer):
 
 
 def open_data_source(
-    job: Job, card: Card, network: Network, pack: Pack, group: ProcessGroup
+    job: Job, card: ModelConfig, network: Network, pack: Pack, group: ProcessGroup
 ) -> DataSource:
     """Collective. It also fits the heads' standardizers, where the model has them."""
     params, heads, train, val = job.train, heads_of(network), pack.rows("train"), pack.rows("val")

@@ -12,15 +12,14 @@ from ..core.errors import UserError, listed
 from ..core.files import file_digest, value_digest
 from ..core.labels import LabelSpace
 from ..data.loader import Batch, MakeBatch
+from ..data.pack.reader import Pack
 from ..inference.load import load_model
 from ..inference.loop import chunks, infer
-from ..models.card import CARD_FILE, WEIGHTS_FILE, read_card, read_trained_on
-from ..pack.reader import Pack
+from ..metrics.arrays import joined, require_memory
+from ..metrics.eval_prediction import to_probabilities
+from ..models.model_folder import MODEL_FILE, WEIGHTS_FILE, read_model_config, read_trained_on
 from ..runtime.device import upload
 from ..runtime.process_group import ProcessGroup
-from ..scoring.blocks import joined
-from ..scoring.memory import require_memory
-from ..scoring.outcome import to_probabilities
 from .config import DistillParams
 from .job import Job
 from .losses import log_softmax
@@ -42,12 +41,12 @@ class Teacher:
 
 def open_teacher(folder: Path, pack: Pack) -> Teacher:
     """Refuses one that does not know the student's labels."""
-    if not (folder / CARD_FILE).is_file() or not (folder / WEIGHTS_FILE).is_file():
+    if not (folder / MODEL_FILE).is_file() or not (folder / WEIGHTS_FILE).is_file():
         raise UserError(
             f"{_KEY}: {folder} is not a model folder. Copy an artifacts/release there, as "
             "`oarlock recipe distill` does; or fetch it with `dvc pull`."
         )
-    card = read_card(folder)
+    card = read_model_config(folder)
     temperatures = (card.decisions or {}).get("temperature", {})
     theirs, taught, untaught = _outputs_by_name(card.space), [], []
     sources, divisors = np.zeros(pack.space.width, np.int64), np.ones(pack.space.width, np.float32)
@@ -71,7 +70,7 @@ def open_teacher(folder: Path, pack: Pack) -> Teacher:
         notes.append(f"The teacher does not know {listed(untaught)}: only labels teach that.")
     if read_trained_on(folder) is None:
         notes.append("It has no record of its training images, so val and test cannot be checked.")
-    digest = value_digest([file_digest(folder / name) for name in (CARD_FILE, WEIGHTS_FILE)])
+    digest = value_digest([file_digest(folder / name) for name in (MODEL_FILE, WEIGHTS_FILE)])
     return Teacher(folder, digest, taught, sources, divisors, notes)
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from ..core import paths
 from ..core.errors import UserError
-from ..core.threads import compute_threads
+from ..core.process import compute_threads
 from ..models.config import ModelParams
 from ..runtime.config import RuntimeParams
 from .config import TrainParams

@@ -5,9 +5,9 @@ import json
 from pydantic import TypeAdapter
 
 from ..core.errors import UserError
-from ..distributed.supervisor import supervise
-from ..distributed.worker import Assignment, working
-from ..models.pretrained.hub import fetch
+from ..models.hub import fetch
+from ..runtime.distributed.supervisor import supervise
+from ..runtime.distributed.worker import Assignment, working
 from ..runtime.startup import load_paddle
 from ..runtime.stopping import StopRequest
 from .job import Job
@@ -39,7 +39,7 @@ def _work(assignment: Assignment) -> None:
     """As one of several processes, which the supervisor starts by this module's name."""
     job = TypeAdapter(Job).validate_python(json.loads(assignment.payload))
     load_paddle(job.threads)
-    from ..distributed.join import join_group
+    from ..runtime.distributed.join import join_group
     from .train import train
 
     with join_group(job.train.device, assignment) as group:

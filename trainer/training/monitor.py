@@ -16,10 +16,10 @@ from visualdl.component import base_component as records
 from ..core.console import progress_bar
 from ..core.labels import UNKNOWN, LabelSpace
 from ..data.loader import Update
+from ..metrics.arrays import percent, ratio
+from ..metrics.eval_prediction import apply_thresholds
+from ..metrics.scores import Counts, count
 from ..runtime.process_group import ProcessGroup
-from ..scoring.attributes import Counts, count
-from ..scoring.outcome import judge
-from ..scoring.ratios import percent, ratio
 from .job import Job
 from .objective import Objective
 from .state import Progress
@@ -65,7 +65,9 @@ class Meter:
             return
         logits = np.concatenate(self._logits).reshape(-1, self._space.width)
         # Decisions need no probabilities: the likeliest output is the same, and 0.5 is logit 0.
-        outcome = judge(self._space, np.concatenate(self._labels), logits, thresholds=0.0)
+        outcome = apply_thresholds(
+            self._space, np.concatenate(self._labels), logits, thresholds=0.0
+        )
         known, cells = outcome.label != UNKNOWN, count(outcome)
         right = known & (outcome.label == outcome.predicted)
         self._hits += np.r_[right.sum(), known.sum(), cells.tp, cells.fn, cells.fp, cells.tn]

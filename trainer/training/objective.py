@@ -12,8 +12,8 @@ from ..core.errors import UserError, listed
 from ..core.labels import UNKNOWN, LabelSpace, Span
 from ..core.plugins import bind_plugin, is_plugin
 from ..data.loader import Batch
+from ..metrics.arrays import ratio
 from ..runtime.device import upload
-from ..scoring.ratios import ratio
 from .config import LossParams, Term
 from .distillation import Distillation
 from .losses import BINARY_LOSSES, SOFTMAX_LOSSES, LabelCounts, Loss

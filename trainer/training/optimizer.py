@@ -12,9 +12,9 @@ import paddle
 
 from ..core.errors import UserError
 from ..core.plugins import bind_plugin, is_plugin
-from ..cpu_kernels import flat as flat_kernels
 from ..models.backbones.build import layers_by_depth
 from ..models.network import Network
+from ..runtime.cpu_kernels import flat as flat_kernels
 from .config import OptimizerParams, TrainParams
 from .parameters import FlatParameters, Parameters
 

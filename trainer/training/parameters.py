@@ -8,8 +8,8 @@ import numpy as np
 import paddle
 
 from ..core.errors import UserError, listed
-from ..cpu_kernels.flat import flat_norm, move_towards
 from ..models.tensors import Tensors
+from ..runtime.cpu_kernels.flat import flat_norm, move_towards
 from ..runtime.device import upload
 from ..runtime.process_group import ProcessGroup
 

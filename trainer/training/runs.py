@@ -15,7 +15,7 @@ from filelock import FileLock, Timeout
 from ..core.errors import UserError
 from ..core.files import file_digest, value_digest, write_json
 from ..core.params import flatten
-from ..core.places import real_project
+from ..core.paths import real_project
 from ..runtime.config import runs_folder
 from ..runtime.identity import code_digest
 from .checkpoints import Checkpoints, Snapshot, read_checkpoint

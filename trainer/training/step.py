@@ -10,10 +10,9 @@ from paddle import Tensor, nn
 
 from ..core.errors import UserError
 from ..core.labels import UNKNOWN
-from ..data.loader import Batch, Update
-from ..data.sampler import Purpose, random_for
-from ..distributed.sync_batch_norm import SyncBatchNorm, syncs_batch_norm
+from ..data.loader import Batch, Purpose, Update, random_for
 from ..runtime.device import Prefetch, upload
+from ..runtime.distributed.sync_batch_norm import SyncBatchNorm, syncs_batch_norm
 from ..runtime.precision import autocast
 from ..runtime.process_group import ProcessGroup
 from .config import TrainParams

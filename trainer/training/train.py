@@ -11,25 +11,22 @@ import numpy as np
 from ..core import paths
 from ..core.errors import Interrupted, UserError, listed
 from ..core.files import value_digest, write_csv, write_json
-from ..core.labels import UNKNOWN
+from ..core.labels import SPLITS, UNKNOWN
 from ..core.params import flatten
-from ..core.splits import SPLITS
 from ..core.yaml12 import dump_yaml
-from ..cpu_kernels.fast_layers import speed_up
-from ..data.loader import Loader
-from ..data.sampler import Sampler
-from ..distributed.sync_batch_norm import syncs_batch_norm
+from ..data.loader import Loader, Sampler
+from ..data.pack.reader import Pack
 from ..models.backbones.build import frozen_layers
-from ..models.card import WEIGHTS_FILE, Card, read_trained_on
+from ..models.model_folder import WEIGHTS_FILE, ModelConfig, read_trained_on
 from ..models.network import Network
 from ..models.preprocessing import Preprocessing
-from ..models.pretrained.find import find_pretrained
+from ..models.pretrained_weights import find_pretrained
 from ..models.store import save_model, start_network
-from ..pack.reader import Pack
-from ..runtime.compiling import check_compilable, compile_model
+from ..runtime.cpu_kernels.fast_layers import speed_up
 from ..runtime.device import describe_device, on_gpu, out_of_memory_advice, set_repeatable
+from ..runtime.distributed.sync_batch_norm import syncs_batch_norm
 from ..runtime.identity import machine_kind
-from ..runtime.precision import uses_amp
+from ..runtime.precision import check_compilable, compile_model, uses_amp
 from ..runtime.process_group import ProcessGroup
 from ..runtime.profile import profiling
 from ..runtime.stopping import StopRequest
@@ -56,7 +53,7 @@ class _Setup:
     job: Job
     group: ProcessGroup
     pack: Pack
-    card: Card
+    card: ModelConfig
     network: Network
     teacher: Teacher | None
 
@@ -149,7 +146,7 @@ def _trained_on(job: Job, pack: Pack) -> np.ndarray:
     return np.concatenate(seen)
 
 
-def start_model(job: Job, pack: Pack) -> tuple[Card, Network]:
+def start_model(job: Job, pack: Pack) -> tuple[ModelConfig, Network]:
     """The network as training begins, set up for the current device."""
     params, model = job.train, job.model
     set_repeatable(params.deterministic)
@@ -157,7 +154,7 @@ def start_model(job: Job, pack: Pack) -> tuple[Card, Network]:
         check_compilable(params.amp, syncs_batch_norm(params.sync_batch_norm, params.processes))
     pretrained, frozen = find_pretrained(model), model.freeze is True
     height, width = model.image_size
-    card = Card(
+    card = ModelConfig(
         pretrained.architecture,
         pack.space,
         Preprocessing(height, width, model.center_crop, letterbox=model.letterbox),

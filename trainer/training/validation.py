@@ -9,13 +9,11 @@ from ..core.labels import UNKNOWN, LabelSpace
 from ..core.params import MetricPart
 from ..core.plugins import is_plugin
 from ..inference.loop import chunks
+from ..metrics.answers import TOP, top_k
+from ..metrics.arrays import block_rows, joined, require_memory, row_blocks
+from ..metrics.eval_prediction import EvalPrediction, find_attributes, plain_loss, to_probabilities
+from ..metrics.scores import CustomMetrics, headline
 from ..runtime.process_group import ProcessGroup
-from ..scoring.answers import TOP, top_k
-from ..scoring.blocks import block_rows, joined, row_blocks
-from ..scoring.custom import CustomMetrics
-from ..scoring.headline import headline
-from ..scoring.memory import require_memory
-from ..scoring.outcome import Outcome, find_attributes, plain_loss, to_probabilities
 from .config import TrainParams
 
 # From batches of positions in the val split to their logits, under the network's present weights.
@@ -116,11 +114,11 @@ class _Accumulator:
         of_class = self._class_loss / max(_known(self._labels[:, 0]), 1)
         return of_class + plain_loss(self._attributes, self._labels, self._attribute_logits)
 
-    def outcome(self) -> Outcome:
+    def outcome(self) -> EvalPrediction:
         attributes, logits = self._attributes, self._attribute_logits
         blocks = (to_probabilities(attributes, logits[rows]) for rows in row_blocks(logits))
         probability = joined(blocks, len(logits))
-        return Outcome(
+        return EvalPrediction(
             space=self._space,
             label=self._labels[:, 0],
             top=self._top,

@@ -8,12 +8,12 @@ import numpy as np
 
 from ...core.errors import UserError, listed, nearest
 from ...core.labels import UNKNOWN, Attribute, LabelSpace
-from ...tables import cells
+from ..audit import Audit
 from ..config import DataParams
-from ..findings import Audit
 from ..labels.columns import Labelling
 from ..labels.kinds import label_key
 from ..listing import Listing
+from ..tables import cells
 from .sheet import Images, Line, read_sheet
 
 COLUMNS = ("image", "column", "old", "new")

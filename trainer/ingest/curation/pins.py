@@ -9,10 +9,10 @@ from pathlib import Path
 import numpy as np
 
 from ...core.errors import UserError
-from ...core.splits import SPLITS
-from ...pack.reader import Pack
-from ...tables import cells
-from ..split.stratified import OPEN
+from ...core.labels import SPLITS
+from ...data.pack.reader import Pack
+from ..split import OPEN
+from ..tables import cells
 from .sheet import Images, Line, read_sheet, write_sheet
 
 COLUMNS = ("image", "split")

@@ -10,11 +10,11 @@ from ...core.console import printable
 from ...core.errors import UserError
 from ...core.files import files_under, write_csv
 from ...core.plugins import stage_dependencies
-from ...images.walk import Tree
-from ...tables import cells
-from ...tables.read import has_table_suffix, read_table
-from ...tables.textfile import NotText
+from ...data.images.walk import Tree
 from ..labels.locate import BadRow, Locator
+from ..tables import cells
+from ..tables.read import has_table_suffix, read_table
+from ..tables.table import NotText
 
 FOLDER = Path("curation")
 CORRECTIONS, PINS = "corrections.csv", "split.csv"

@@ -7,10 +7,10 @@ import numpy as np
 
 from ...core.errors import UserError, listed
 from ...core.labels import UNKNOWN, Attribute, LabelSpace
+from ..audit import Audit
 from ..config import DataParams
-from ..findings import Audit
 from ..listing import Listing
-from .meaning import ColumnReader, check_size
+from .meaning import LabelEncoder, check_size
 
 
 @dataclass(frozen=True)
@@ -24,7 +24,7 @@ def read_labels(
     listing: Listing, params: DataParams, names: dict[str, str] | None, audit: Audit
 ) -> Labelling:
     """`names` is what the file in data.names says."""
-    reader = ColumnReader(listing, params, names, audit)
+    reader = LabelEncoder(listing, params, names, audit)
     meanings = [(listing.classes, reader.classes(listing.classes))] if listing.classes else []
     classes = meanings[0][1].attributes[0].values if meanings else ()
     attributes: list[Attribute] = []

@@ -3,14 +3,13 @@
 import re
 
 from ...core.errors import UserError, listed
-from ...images.walk import Tree
-from ...tables import cells
-from ...tables.read import has_table_suffix
+from ...data.images.walk import Tree
+from ..audit import Audit
 from ..config import DataParams
-from ..findings import Audit
-from ..listing import Column, Entry, Listing
-from .layout import UNLABELLED
-from .sources import image_folder, split_in_name
+from ..listing import Entry, Listing, TextColumn
+from ..tables import cells
+from ..tables.read import has_table_suffix
+from .sources import UNLABELLED, image_folder, split_in_name
 
 _Folders = dict[str, list[str]]  # an image's path: the folders in it that are yet to be explained
 _NO_CLASS = re.compile(r"(?i)images?|test|unknown|unlabell?ed|no_label")
@@ -23,7 +22,7 @@ def list_folders(tree: Tree, params: DataParams, audit: Audit) -> Listing:
     by_top: dict[str, _Folders] = {}
     for name, parts in folders.items():
         by_top.setdefault(parts[0], {})[name] = parts[1:]
-    classes = Column("label")
+    classes = TextColumn("label")
     listing = Listing(tree.root, classes, [])
     found: dict[str, tuple[str, str | None]] = {}  # image: its class and its split
     if splits := _split_folders(tree, by_top):

@@ -8,15 +8,14 @@ from dataclasses import dataclass, replace
 
 from ...core import limits
 from ...core.errors import UserError, listed
-from ...images.walk import Tree
-from ...tables import cells
-from ...tables.table import OWN_READER, Row
+from ...data.images.walk import Tree
+from ..audit import Audit
 from ..config import DataParams
-from ..findings import Audit
-from ..listing import Column, Entry, Listing
-from .layout import Layout, find_layout
+from ..listing import Entry, Listing, TextColumn
+from ..tables import cells
+from ..tables.table import OWN_READER, Row
 from .locate import BadRow, Locator, as_path
-from .sources import Source, image_folder, open_sources
+from .sources import Layout, Source, find_layout, image_folder, open_sources
 from .tags import Nested, cell_text, list_as_text
 
 
@@ -34,8 +33,8 @@ def list_tables(tree: Tree, params: DataParams, audit: Audit) -> Listing:
         [_Part(s, find_layout(s.table, params), {}) for s in open_sources(tree, params)]
     )
     first = parts[0]
-    classes = Column(params.class_name) if first.layout.label else None
-    listing = Listing(tree.root, classes, [Column(name) for name in first.layout.attributes])
+    classes = TextColumn(params.class_name) if first.layout.label else None
+    listing = Listing(tree.root, classes, [TextColumn(name) for name in first.layout.attributes])
     listing.format = first.source.table.format
     listing.files = [part.source.name for part in parts]
     read = {first.layout.image, *first.layout.label, *first.layout.attributes.values()}
@@ -226,7 +225,7 @@ def _pool_tags(listing: Listing, params: DataParams) -> None:
     for row, entry in enumerate(listing.entries):
         key = (entry.file or entry.name, entry.split, *(other[row] for other in others))
         images.setdefault(key, []).append(row)
-    pool, kept = Column(spread[0].name), [Column(c.name) for c in rest]
+    pool, kept = TextColumn(spread[0].name), [TextColumn(c.name) for c in rest]
     unknown = params.unknown_keys
     for rows in images.values():
         found = {column[row] for column in tags for row in rows}

@@ -3,9 +3,9 @@
 import re
 from collections.abc import Container
 
-from ...tables import cells
 from ..config import Kind
-from ..listing import Column
+from ..listing import TextColumn
+from ..tables import cells
 from . import tags
 
 _LETTER = r"[^\W\d_]"
@@ -18,7 +18,7 @@ def label_key(label: str, match_case: bool) -> str:
     return label if match_case else _PUNCTUATION.sub("", label).casefold()
 
 
-def known_counts(column: Column, unknown: Container[str]) -> dict[str, int]:
+def known_counts(column: TextColumn, unknown: Container[str]) -> dict[str, int]:
     """text: how many rows hold it, without the texts that mean unknown."""
     pairs = zip(column.texts, column.counts, strict=True)
     return {text: count for text, count in pairs if not cells.is_unknown(text, unknown)}
@@ -29,7 +29,7 @@ def neither_yes_nor_no(known: dict[str, int]) -> dict[str, int]:
     return {t: n for t, n in known.items() if cells.yes_no(t) is None and cells.key(t) != "-1"}
 
 
-def guessed_kind(column: Column, unknown: Container[str]) -> Kind:
+def guessed_kind(column: TextColumn, unknown: Container[str]) -> Kind:
     known = known_counts(column, unknown)
     signed = "-1" in map(cells.key, column.texts)
     if known and "" in column.texts and not signed and all(map(cells.is_tick, known)):
@@ -47,7 +47,7 @@ def guessed_kind(column: Column, unknown: Container[str]) -> Kind:
     return "binary" if both and few_slips and not numbers else "values"
 
 
-def only_one_and_minus_one(column: Column) -> bool:
+def only_one_and_minus_one(column: TextColumn) -> bool:
     keys = {cells.key(text) for text in column.texts}
     return "-1" in keys and {key for key in keys if not cells.is_unknown(key)} == {"1"}
 

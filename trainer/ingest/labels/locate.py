@@ -10,9 +10,9 @@ from pathlib import Path, PurePosixPath
 from urllib.parse import unquote
 
 from ...core.errors import listed
-from ...core.splits import SPLITS
-from ...images.walk import Tree
-from ...tables import cells
+from ...core.labels import SPLITS
+from ...data.images.walk import Tree
+from ..tables import cells
 
 _ABSOLUTE = re.compile(r"/|[A-Za-z]:/")
 _LOCAL_FILE = re.compile(r".*/data/local-files/?\?d=([^&]*).*")  # Label Studio's

@@ -9,11 +9,11 @@ import numpy as np
 from ...core import limits
 from ...core.errors import UserError, listed
 from ...core.labels import UNKNOWN, Attribute
-from ...tables import cells
-from ...tables.names import as_number, name_key
+from ..audit import Audit
 from ..config import DataParams, Kind
-from ..findings import Audit
-from ..listing import Column, Listing
+from ..listing import Listing, TextColumn
+from ..tables import cells
+from ..tables.names import as_number, name_key
 from . import tags
 from .kinds import (
     could_be_value,
@@ -23,7 +23,7 @@ from .kinds import (
     neither_yes_nor_no,
     only_one_and_minus_one,
 )
-from .layout import LIST_FORMATS
+from .sources import LIST_FORMATS
 
 # What -1 means where the format itself says.
 _MINUS_ONE = {"celeba": "absent", "paddleclas": "unknown"}
@@ -31,7 +31,7 @@ _ALPHABET = 5  # this many letters in both cases are no slips of the shift key
 
 
 @dataclass(frozen=True)
-class Meaning:
+class EncodedColumn:
     """Of one column, by the code of a cell's text."""
 
     attributes: list[Attribute]
@@ -48,7 +48,7 @@ def check_size(rows: int, outputs: int, width: int, what: str) -> None:
         )
 
 
-class ColumnReader:
+class LabelEncoder:
     """`names` names the classes; where there are none, numbered tags or a vector's places."""
 
     def __init__(
@@ -62,11 +62,11 @@ class ColumnReader:
             self.minus_one = _MINUS_ONE.get(listing.format, "auto")
         self._kinds = {cells.column_key(name): kind for name, kind in params.kinds.items()}
 
-    def given_kind(self, column: Column) -> Kind | None:
+    def given_kind(self, column: TextColumn) -> Kind | None:
         """By data.kinds."""
         return self._kinds.get(cells.column_key(column.name))
 
-    def classes(self, column: Column) -> Meaning:
+    def classes(self, column: TextColumn) -> EncodedColumn:
         spelt = [self._class(column, text) for text in column.texts]
         if len(set(spelt)) > limits.CLASSES:
             raise UserError(
@@ -84,9 +84,9 @@ class ColumnReader:
             self._ask_unknown(column, is_class=True)
             if self.names is None and not self.given_kind(column):
                 self._ask_joined(column, values, "name it in data.attributes, not data.label, with")
-        return Meaning([Attribute(column.name, values)], table, faults)
+        return EncodedColumn([Attribute(column.name, values)], table, faults)
 
-    def _class(self, column: Column, text: str) -> str | None:
+    def _class(self, column: TextColumn, text: str) -> str | None:
         if self.listing.format == "folders":
             return cells.value(text) or None
         if (single := tags.one_label(text)) is None:
@@ -100,7 +100,7 @@ class ColumnReader:
             return "-1" if only_one_and_minus_one(column) or "-1" not in self.unknown else None
         return None if cells.is_unknown(text, self.unknown) else cells.value(text)
 
-    def attribute(self, column: Column) -> Meaning:
+    def attribute(self, column: TextColumn) -> EncodedColumn:
         given = self.given_kind(column)
         kind = given or guessed_kind(column, self.unknown)
         if not given and kind != "tags" and self.listing.format in LIST_FORMATS:
@@ -127,9 +127,9 @@ class ColumnReader:
                 self._ask_kind(column, f"has {len(values):,} values, as ids or free text do", kind)
             self._ask_joined(column, values, "set")
             self._check_yes_no(column, known)
-        return Meaning([Attribute(column.name, values)], table)
+        return EncodedColumn([Attribute(column.name, values)], table)
 
-    def _binary(self, column: Column, ticks: bool) -> Meaning:
+    def _binary(self, column: TextColumn, ticks: bool) -> EncodedColumn:
         table, faults = np.full((len(column.texts), 1), UNKNOWN, np.int32), {}
         has_no = False in map(cells.yes_no, column.texts)
         absent = self.params.minus_one == "absent" or (self.minus_one == "absent" and not has_no)
@@ -147,9 +147,9 @@ class ColumnReader:
                     f"'{tags.shown(text)[:60]}' in the yes/no column '{column.name}'; if it is a "
                     f"value of its own, set data.kinds: {{{column.name}: values}}"
                 )
-        return Meaning([Attribute(column.name)], table, faults)
+        return EncodedColumn([Attribute(column.name)], table, faults)
 
-    def _vector(self, column: Column) -> Meaning:
+    def _vector(self, column: TextColumn) -> EncodedColumn:
         known = known_counts(column, self.unknown)
         vectors = {text: tags.items_in(text) for text in known}
         lengths = [len(vectors[text]) for text in known]
@@ -175,9 +175,9 @@ class ColumnReader:
             + ("." if names else "; data.names can name them.")
         )
         names = names or [f"{column.name}_{place}" for place in range(width)]
-        return Meaning([Attribute(name) for name in names], table, faults)
+        return EncodedColumn([Attribute(name) for name in names], table, faults)
 
-    def _tags(self, column: Column) -> Meaning:
+    def _tags(self, column: TextColumn) -> EncodedColumn:
         between, counts = tags.separator(column.texts), column.counts
         # Where cells are lists, an empty one says "no tags", and so a blank is unknown.
         blank_is_none = not any(map(tags.is_list, column.texts))
@@ -209,10 +209,10 @@ class ColumnReader:
         if blank_is_none and "" in column.texts:
             note += f" Its {counts[column.texts['']]:,} blanks mean no tags; write NA for unknown."
         self.listing.notes.append(note)
-        return Meaning([Attribute(value) for value in values], table, faults)
+        return EncodedColumn([Attribute(value) for value in values], table, faults)
 
     def _vocabulary(
-        self, column: Column, spelt: list[str | None], counts: list[int]
+        self, column: TextColumn, spelt: list[str | None], counts: list[int]
     ) -> tuple[tuple[str, ...], np.ndarray]:
         """The values, each in its commonest spelling, and [len(spelt), 1] of their numbers."""
         uses: Counter[str] = Counter()
@@ -238,14 +238,14 @@ class ColumnReader:
         table = [UNKNOWN if name is None else numbers[keys[name]] for name in spelt]
         return values, np.array(table, np.int32).reshape(-1, 1)
 
-    def _ask_minus_one(self, column: Column, may_be_unknown: bool) -> None:
+    def _ask_minus_one(self, column: TextColumn, may_be_unknown: bool) -> None:
         if may_be_unknown and self.minus_one == "auto" and only_one_and_minus_one(column):
             self.audit.questions.append(
                 f"Only 1 and -1 stand in the column '{column.name}', so -1 could mean absent (as "
                 "in CelebA) or unknown. Set data.minus_one to absent or unknown."
             )
 
-    def _ask_unknown(self, column: Column, is_class: bool) -> None:
+    def _ask_unknown(self, column: TextColumn, is_class: bool) -> None:
         if not self.unknown.issuperset(cells.UNKNOWN_WORDS):  # the user has chosen the words
             return
         known = known_counts(column, self.unknown)
@@ -260,13 +260,13 @@ class ColumnReader:
                     f'If it means unknown, set data.unknown: ["{word}"].'
                 )
 
-    def _ask_kind(self, column: Column, finding: str, kind: Kind) -> None:
+    def _ask_kind(self, column: TextColumn, finding: str, kind: Kind) -> None:
         self.audit.questions.append(
             f"The column '{column.name}' {finding}. Leave it out of data.attributes; or, to learn "
             f"it all the same, set data.kinds: {{{column.name}: {kind}}}."
         )
 
-    def _ask_joined(self, column: Column, values: tuple[str, ...], step: str) -> None:
+    def _ask_joined(self, column: TextColumn, values: tuple[str, ...], step: str) -> None:
         marks = {tags.joining_mark(values) or ";", ";", "|"}
         if joined := next((value for value in values if marks & set(value)), None):
             self.audit.questions.append(
@@ -274,7 +274,7 @@ class ColumnReader:
                 f"If it is one label, set data.kinds: {{{column.name}: values}}."
             )
 
-    def _check_yes_no(self, column: Column, known: dict[str, int]) -> None:
+    def _check_yes_no(self, column: TextColumn, known: dict[str, int]) -> None:
         others = neither_yes_nor_no(known)
         numbers = all(cells.value(text).isdigit() for text in known)
         if {True, False} <= set(map(cells.yes_no, known)) and (

@@ -10,13 +10,13 @@ import numpy as np
 from ...core.console import printable
 from ...core.errors import UserError, listed
 from ...core.labels import UNKNOWN
-from ...images.walk import Tree, refuse_links, walk
-from ...tables import cells
-from ...tables.read import has_table_suffix
-from ...tables.table import OWN_READER
+from ...data.images.walk import Tree, refuse_links, walk
+from ..audit import Audit
 from ..config import DataParams
-from ..findings import Audit
 from ..listing import Entry, Listing
+from ..tables import cells
+from ..tables.read import has_table_suffix
+from ..tables.table import OWN_READER
 from .columns import Labelling, read_labels
 from .folders import list_folders
 from .from_tables import list_tables

@@ -10,7 +10,7 @@ from functools import lru_cache
 
 import numpy as np
 
-from ...tables import cells
+from ..tables import cells
 
 _ITEM = "\x1f"  # stands before each item of a cell that was a list
 _BRACKETED = re.compile(r"[\[{](.*)[\]}]", re.DOTALL)

@@ -4,11 +4,13 @@ A backbone maps normalised [images, 3, height, width] to [images, features]. Its
 order of the forward pass, are what `model.freeze` and layer-wise rate decay count.
 """
 
+import paddle
 from paddle import nn
 
 from ...core.errors import UserError
-from ..card import Architecture
+from ..model_folder import Architecture
 from .family import BackboneConfig, family_of
+from .stack import LayoutAware
 
 
 def build_backbone(architecture: Architecture, size: tuple[int, int]) -> nn.Layer:
@@ -52,3 +54,37 @@ def frozen_layers(backbone: nn.Layer, freeze: bool | int) -> list[nn.Layer]:
             "To freeze all of it, write true."
         )
     return [layer for layers in depths[: freeze + 1] for layer in layers]
+
+
+def features_by_depth(backbone: nn.Layer, pixels: paddle.Tensor) -> list[paddle.Tensor]:
+    """[images, width] for several depths, shallowest first. The last is what `forward` gives."""
+    if not hasattr(backbone, "features_by_depth"):
+        raise UserError(
+            "model.features: layers and auto need the backbone's method "
+            "`features_by_depth(images)`, and it has none. Give it one that returns a list of "
+            "[images, width], or set model.features: last."
+        )
+    return backbone.features_by_depth(pixels)
+
+
+def suits_channels_last(backbone: nn.Layer, repeatable: bool) -> bool:
+    # In NHWC, CUDA adds up a depthwise filter's gradient in no fixed order.
+    depthwise = any(getattr(layer, "_groups", 1) > 1 for layer in backbone.sublayers())
+    # A user's backbone may index or join its maps by axis, so only built-in ones are switched.
+    built_in = type(backbone).__module__.startswith(f"{__package__}.")
+    convnet = built_in and isinstance(backbone, LayoutAware) and backbone.data_format == "NCHW"
+    return convnet and not (repeatable and depthwise)
+
+
+def set_channels_last(backbone: nn.Layer) -> None:
+    """paddle.vision's models take no layout, so it is set in their layers afterwards.
+
+    Paddle's filters have one shape in both layouts, so weights and checkpoints do not change.
+    """
+    for layer in backbone.sublayers(include_self=True):
+        if isinstance(layer, nn.Conv2D):
+            layer._data_format, layer._channel_dim = "NHWC", 3
+        elif isinstance(layer, nn.BatchNorm2D | nn.AdaptiveAvgPool2D):
+            layer._data_format = "NHWC"
+        elif isinstance(layer, nn.MaxPool2D | LayoutAware):
+            layer.data_format = "NHWC"

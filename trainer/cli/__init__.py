@@ -1,1 +1,0 @@
-"""Every command: parsing and printing only."""

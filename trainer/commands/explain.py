@@ -1,0 +1,160 @@
+"""oarlock explain: a page of heat maps and of the most similar training photos."""
+
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, get_args
+
+import click
+import numpy as np
+
+from ..core.console import printable, track
+from ..core.errors import UserError
+from ..core.files import atomic_file
+from ..core.labels import UNKNOWN
+from ..core.params import parse_section, read_params
+from ..data.images.decode import BadImage
+from ..data.pack.reader import Pack
+from ..inference.load import load_model
+from ..inference.manifest import release_of
+from ..inference.model import packed_pixels
+from ..inference.triage import DECISIONS
+from ..metrics.answers import LabelColumn, answers_of, columns_of
+from ..models.model_folder import read_trained_on
+from ..report.rendering import (
+    Answer,
+    Explanation,
+    Neighbour,
+    heat_picture,
+    nearest,
+    picture,
+    render_explanations,
+)
+from ..runtime.config import DeviceName, RuntimeParams
+from ..serving.inputs import find_images, project_pack
+
+if TYPE_CHECKING:
+    from ..inference.network_model import NetworkModel
+
+MOST_PHOTOS = 200
+MOST_COLUMNS = 40  # of a photo: each costs a backward pass
+_BATCH = 32
+_NEIGHBOURS = 5
+_PHOTO_SIDE = 256
+
+
+@click.command()
+@click.argument("model", type=click.Path(path_type=Path))
+@click.argument("paths", metavar="IMAGE...", nargs=-1, required=True)
+@click.option(
+    "--out", type=click.Path(dir_okay=False, path_type=Path), required=True, help="An .html file."
+)
+@click.option("--device", type=click.Choice(get_args(DeviceName)), default="auto")
+def explain(model: Path, paths: tuple[str, ...], out: Path, device: DeviceName) -> None:
+    """Show where MODEL looked in each image, and the most similar training photos."""
+    if out.suffix.lower() not in (".html", ".htm"):
+        raise UserError(f"--out is {out}; give it a name that ends in .html.")
+    names = find_images(paths).images
+    if len(names) > MOST_PHOTOS:
+        raise UserError(
+            f"That is {len(names):,} images, and a page holds {MOST_PHOTOS}. Name fewer."
+        )
+    loaded = load_model(release_of(model), device, exports=False, fast_layers=False)
+    photos, notes = {}, []
+    for name in names:
+        try:
+            photos[name] = packed_pixels(loaded.config.pack, name)
+        except BadImage as error:
+            notes.append(f"Skipped {name}: {error.reason}.")
+    if not photos:
+        raise UserError("\n".join(["None of the images could be read.", *notes]))
+    from ..runtime.device import using
+
+    pixels = list(photos.values())
+    with using(loaded.device):
+        answers = [_answers(loaded, one, notes) for one in track(pixels, "Explaining", len(pixels))]
+        # Last, as it switches the network to its fast layers, which need not give gradients.
+        neighbours = _neighbours(loaded, pixels)
+    if not any(neighbours):
+        notes.append("For similar training photos, run this in the project that trained the model.")
+    pictures = (picture(one, _PHOTO_SIDE) for one in pixels)
+    explained = list(map(Explanation, photos, pictures, answers, neighbours))
+    notes = list(dict.fromkeys(notes))
+    page = render_explanations(str(model), explained, notes)
+    with atomic_file(out) as draft:
+        draft.write_bytes(page.encode(errors="backslashreplace"))  # a name may not be UTF-8
+    for note in notes:
+        print(printable(note), file=sys.stderr)
+    print(printable(f"Wrote {out}. Photos explained: {len(photos):,}."))
+
+
+def _answers(model: "NetworkModel", photo: np.ndarray, notes: list[str]) -> list[Answer]:
+    """Each with its heat map. It adds to `notes` what the page will lack."""
+    from ..inference.cam import heat_maps
+
+    space, decisions = model.manifest.space, model.manifest.decisions
+    outputs = model.outputs(model.config.preprocessing(photo)[None])
+    found = answers_of(
+        space, decisions.finished(space, outputs.probabilities), decisions.thresholds
+    )
+    [values], [confidences] = found.values, found.confidences
+    [decided], columns = decisions.triage(found, outputs.distances), columns_of(space)
+
+    def confidence_of_no(column: LabelColumn) -> float:
+        i = column.span.column
+        is_binary = column.attribute and column.span.stop - column.span.start == 1
+        return float(confidences[i]) if is_binary and not values[i] else 0
+
+    if len(columns) > MOST_COLUMNS:
+        notes.append(
+            f"Each photo shows {MOST_COLUMNS} of the {len(columns):,} columns. The most confident "
+            "answers of no are left out first."
+        )
+    kept = sorted(columns, key=confidence_of_no)[:MOST_COLUMNS]
+    shown = sorted(kept, key=lambda column: column.span.column)
+    asked = [(column.span, int(values[column.span.column])) for column in shown]
+    maps = heat_maps(model.config, model.network, [photo] * len(asked), asked)
+    if isinstance(maps, str):
+        notes.append(maps)
+    return [
+        Answer(
+            column.title,
+            column.values[value],
+            100 * float(confidences[span.column]),
+            DECISIONS[decided[span.column]],
+            None if isinstance(maps, str) else heat_picture(maps[number]),
+        )
+        for number, (column, (span, value)) in enumerate(zip(shown, asked, strict=True))
+    ]
+
+
+def _neighbours(model: "NetworkModel", photos: list[np.ndarray]) -> list[list[Neighbour]]:
+    """For each photo. Outside the model's project there are none."""
+    pack = project_pack(model.folder)
+    if pack is None or not len(trained := _trained_on(model, pack)):
+        return [[] for _ in photos]
+    runtime = RuntimeParams(cache_gb=0)  # or runs/ would appear wherever the command is run
+    if Path("params.yaml").is_file():
+        runtime = parse_section(read_params(), "runtime", RuntimeParams)
+    workers = runtime.loader_threads(model.device != "cpu")
+    # The cache is keyed by the weights, so a fine-tuned model pays for this once too.
+    cached = model.over(pack, _BATCH, workers, cache_gb=runtime.cache_gb).cached_features("train")
+    asked = np.vstack([model.features(model.config.preprocessing(one)[None]) for one in photos])
+    positions, cosines = nearest(asked, model.network.last_features(cached)[trained], _NEIGHBOURS)
+    return [
+        [_neighbour(pack, *pair) for pair in zip(rows, own, strict=True)]
+        for rows, own in zip(pack.rows("train")[trained[positions]], cosines, strict=True)
+    ]
+
+
+def _trained_on(model: "NetworkModel", pack: Pack) -> np.ndarray:
+    """The positions in train of the photos that this model has learnt from."""
+    rows, recorded = pack.rows("train"), read_trained_on(model.folder)
+    if recorded is None:  # an older model, which only its labels tie to a project
+        return np.arange(len(rows) if pack.space == model.config.space else 0)
+    return np.flatnonzero(np.isin(pack.image_digests[rows], recorded))
+
+
+def _neighbour(pack: Pack, row: int, similarity: float) -> Neighbour:
+    codes = {column: pack.labels[row, column.span.column] for column in columns_of(pack.space)}
+    labels = {c.title: c.values[code] for c, code in codes.items() if code != UNKNOWN}
+    return Neighbour(pack.names[row], picture(pack.image(row)), float(similarity), labels)

@@ -1,0 +1,245 @@
+"""`oarlock init`: a new project, which the user owns and DVC can watch."""
+
+import csv
+import os
+import re
+import shutil
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import click
+
+from ...core.console import printable, shell_words, track
+from ...core.errors import UserError, listed
+from ...core.files import atomic_folder
+from ...core.params import read_params
+from ...core.paths import ROOT
+from ...data.images.walk import walk
+from ..project.params_text import overlay, rewritten
+from ..project.record import RECORD_FILE, apply_changes, read_records, record_bytes
+from ..project.template import (
+    OWN_FOLDERS,
+    maintained_files,
+    requirements_file,
+    sample_files,
+    settings_files,
+)
+from .guess import Hints
+from .plan import plan_params
+from .repository import put_under_git
+
+_NONE = ("none", "null", "")
+_PHOTOS = Path("data/photos")
+# Where the folder has an ignore file already, these do its work and leave it as it is.
+_BYTECODE = b"__pycache__\n"
+_IGNORES = {
+    ".gitignore": {
+        **{f"{folder}/.gitignore": _BYTECODE for folder in ("stages", "plugins")},
+        **{
+            f"{folder}/.gitignore": b"*\n"
+            for folder in ("runs", "artifacts", "review", "dvc_plots")
+        },
+    },
+    ".dvcignore": {"plugins/.dvcignore": _BYTECODE},
+}
+# A file of the user's with one of these names stays, and the project works all the same.
+_SPARE = (
+    *(".gitignore", ".dvcignore", ".dvc/", ".python-version"),
+    *("README.md", "recipes/", "curation/", "data/weights/"),
+)
+_SPACE = (
+    "Disk: the pack goes to artifacts/, DVC keeps each version of it in .dvc/cache, and runs/ "
+    "keeps decoded images and features. `dvc gc -w` drops old versions; runs/ can be deleted."
+)
+
+
+@click.command()
+@click.argument("folder", metavar="DIR", type=click.Path(file_okay=False, path_type=Path))
+@click.option(
+    "--data",
+    type=click.Path(path_type=Path),
+    help="A folder of class folders, or of images and a table. Without it: the sample.",
+)
+@click.option(
+    "--labels",
+    metavar="FILE",
+    multiple=True,
+    help="The label file in that folder; one for each split; or `none` for class folders.",
+)
+@click.option("--image", metavar="COLUMN", help="The column that names the image.")
+@click.option(
+    "--label", metavar="COLUMN", help="The class column, one-hot columns a,b,c, or `none`."
+)
+@click.option(
+    "--attributes", metavar="A,B", multiple=True, help="Attribute columns, `all` or `none`."
+)
+@click.option("--split", metavar="COLUMN", help="The column with the split, or `none`.")
+@click.option(
+    "--group",
+    metavar="COLUMN",
+    help="The column, or /pattern/ in the paths, whose images stay on one side; or `none`.",
+)
+@click.option("--encoding", metavar="NAME", help="Of the label file, such as utf-8, gbk or cp949.")
+@click.option(
+    "--track-data",
+    is_flag=True,
+    help="Copy data from outside into the project, under dvc add, so that a remote holds it.",
+)
+@click.option("--recipe", metavar="NAME", help="A file in recipes/, in place of the one picked.")
+@click.option(
+    "--minutes",
+    type=click.FloatRange(min=0, min_open=True),
+    default=5,
+    show_default=True,
+    help="About how long the first run may take on this machine.",
+)
+def init(
+    folder: Path,
+    data: Path | None,
+    recipe: str | None,
+    minutes: float,
+    track_data: bool,
+    **told: Any,
+) -> None:
+    """Write a git and DVC project into DIR, ready for `dvc repro`. No file is overwritten.
+
+    What the options do not say of the data is guessed, and shown.
+    """
+    if data is None and (given := [name for name, value in told.items() if value]):
+        raise click.UsageError(f"--{given[0]} describes the folder in --data. Give that too.")
+    if not shutil.which("git"):
+        raise UserError("DVC needs git, which is not installed. Install it and run this again.")
+    project, maintained = folder.resolve(), maintained_files()
+    files = maintained | settings_files() | ({} if data else sample_files())
+    _check_free(folder, list(files))
+    data = data and _checked_data(data, project)
+    values, lines = plan_params(data, recipe, _hints(told, data), minutes)
+    inside = data.relative_to(project) if data and data.is_relative_to(project) else None
+    if data and not inside and track_data:
+        inside, count = _PHOTOS, _copy(data, project / _PHOTOS)
+        lines.append(f"Copied {count:,} files to data/photos. After adding more, `dvc add` it.")
+    elif data and not inside:
+        lines.append(
+            "The data is outside the project, so a DVC remote will not hold it, and a clone needs "
+            f"it at {data}. To have it held, give init --track-data; or, in this project, copy it "
+            "to data/photos, run `dvc add data/photos`, and set data.path: data/photos."
+        )
+    if data:
+        values["data"]["path"] = (inside or data).as_posix()
+        lines.append(_SPACE)
+    params = rewritten(ROOT / "params.yaml", overlay(read_params(ROOT / "params.yaml"), values))
+    files |= {"params.yaml": params.encode(), RECORD_FILE: record_bytes(maintained)}
+    if kept := [name for name in files if os.path.lexists(project / name)]:
+        lines.append(f"Left as you had them: {listed(kept)}.")
+    for name in kept:
+        files |= _IGNORES.get(name, {})
+    files = {name: one for name, one in files.items() if not os.path.lexists(project / name)}
+    files |= requirements_file(project)
+    apply_changes(project, files)
+    lines += put_under_git(project, list(files), inside)
+    print("\n".join(map(printable, [f"Wrote a project in {folder}.", *lines])))
+    print("\n  ".join(["\nNext:", *map(printable, _next_commands(folder))]))
+
+
+def _check_free(folder: Path, names: list[str]) -> None:
+    if read_records(folder):
+        raise UserError(
+            f"{folder} is a project already. To update it, run `oarlock upgrade` there."
+        )
+    needed = [name for name in names if not name.startswith(_SPARE)]
+    parents = sorted({parent.as_posix() for name in names for parent in Path(name).parents})
+    taken = [name for name in needed if os.path.lexists(folder / name)]
+    taken += [n for n in parents if os.path.lexists(folder / n) and not (folder / n).is_dir()]
+    if taken:
+        raise UserError(
+            f"{folder} already has {listed(taken)}, and nothing is overwritten. "
+            f"Choose a new folder, such as {folder / 'classifier'}."
+        )
+
+
+def _checked_data(data: Path, project: Path) -> Path:
+    """Its absolute path, where DVC can watch it."""
+    if not data.expanduser().is_dir():
+        fault = "is a file" if data.exists() else "does not exist"
+        raise UserError(
+            f"--data: {data} {fault}. Name the folder that holds the images and labels."
+        )
+    data = data.expanduser().resolve()
+    if project.is_relative_to(data):
+        raise UserError(
+            f"The project would lie within its data, {data}, so every run would change the data. "
+            "Put DIR beside or above that folder."
+        )
+    if "${" in str(data):
+        raise UserError(f"--data: DVC would expand the '${{' in {data}. Rename the folder.")
+    own = [project / name for name in OWN_FOLDERS]
+    if data.is_relative_to(project) and any(
+        data.is_relative_to(folder) or folder.is_relative_to(data) for folder in own
+    ):
+        raise UserError(
+            f"--data: the project needs {data.relative_to(project)}/ for files of its own. Move "
+            "the data to a folder such as data/photos, or choose another DIR."
+        )
+    # DVC reads every file, hidden ones too, and stops at such a name without saying which.
+    names = (f"{top}{os.sep}{name}" for top, _, files in os.walk(data) for name in files)
+    if odd := sorted(name for name in names if re.search("[\ud800-\udfff]", name)):
+        shown = (os.fsencode(name).decode(errors="backslashreplace") for name in odd)
+        raise UserError(
+            f"--data: DVC cannot read a file whose name is not UTF-8. Rename {listed(shown)}."
+        )
+    return data
+
+
+def _copy(data: Path, target: Path) -> int:
+    """Copy all but hidden files, and count them."""
+    if os.path.lexists(target):
+        raise UserError(
+            f"--track-data: {target} exists, and nothing is overwritten. Move it away, or choose "
+            "another DIR."
+        )
+    tree = walk(data)
+    names = [name for name in (*tree.images, *tree.others) if (data / name).is_file()]
+    with atomic_folder(target) as draft:
+        for name in track(names, "Copying", len(names)):
+            (draft / name).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(data / name, draft / name)
+    return len(names)
+
+
+def _hints(told: dict[str, Any], data: Path | None) -> Hints:
+    def one(written: str | None) -> str | None:
+        return "" if written in _NONE else written
+
+    def several(written: Sequence[str]) -> tuple[str, ...] | None:
+        """As a CSV line, so that quotes keep a name with a comma whole."""
+        names = (name.strip() for line in csv.reader(written) for name in line)
+        return tuple(name for name in names if name not in _NONE) if written else None
+
+    def in_data(name: str) -> str:
+        """The shell completes a path from here, and params.yaml has it from the data's folder."""
+        is_from_here = data and not (data / name).exists() and Path(name).exists()
+        return str(Path(name).parent.resolve() / Path(name).name) if is_from_here else name
+
+    files = several(told["labels"])
+    return Hints(
+        labels=files and tuple(map(in_data, files)),
+        image=told["image"],
+        label=several([] if told["label"] is None else [told["label"]]),
+        attributes=several(told["attributes"]),
+        split=one(told["split"]),
+        group=one(told["group"]),
+        encoding=told["encoding"] or "utf-8",
+    )
+
+
+def _next_commands(folder: Path) -> list[str]:
+    """One to a line, since Windows PowerShell has no `&&`."""
+    commands = [] if folder.resolve() == Path.cwd() else [shell_words("cd", folder.as_posix())]
+    # dvc.yaml's commands call `python`, which must be the one that has Oarlock's dependencies.
+    here, found = Path(sys.executable).parent, shutil.which("python")
+    if not (found and Path(found).parent.samefile(here)) and (here / "activate").is_file():
+        script = shell_words((here / "activate").as_posix())
+        commands.insert(0, script.replace("/", "\\") if os.name == "nt" else f"source {script}")
+    return [*commands, "dvc repro"]

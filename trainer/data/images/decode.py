@@ -1,0 +1,278 @@
+"""The one image decoder, for prepare and predict: pixels as a viewer shows them."""
+
+import io
+import re
+import threading
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
+from functools import cache, lru_cache
+from importlib.util import find_spec
+from itertools import product
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from PIL import Image, ImageCms, UnidentifiedImageError
+
+from ...core import limits
+from ...core.errors import UserError
+from .deep import Depth, PixelRange, eight_bit
+
+IMAGE_SUFFIXES = frozenset(
+    {".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".bmp", ".tif", ".tiff", ".gif"}
+    | {".avif", ".heic", ".heif", ".hif", ".jp2", ".j2k", ".ppm", ".pgm", ".pbm", ".pnm"}
+)
+# Some of Pillow's other formats run programs.
+_FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "TIFF", "GIF", "AVIF", "JPEG2000", "PPM")
+_HEIF_BRANDS = (b"heic", b"heix", b"heim", b"heis", b"hevc", b"hevx", b"mif1", b"msf1")
+_ORIENTATION = 0x0112
+_TURNS = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
+_JPEG_END = b"\xff\xd9"
+# With restart markers, so that a file cut just before one of its own takes the noise too.
+_NOISE = b"".join(bytes([*range(0xDB, 0x50, -7), 0xFF, restart]) for restart in range(0xD0, 0xD8))
+_HUGE_PIXELS = 30_000_000
+_one_huge_image = threading.RLock()  # or memory would grow with the number of cores
+
+
+class BadImage(UserError):
+    """An image that cannot be decoded. `reason` is the message without the file's name."""
+
+    def __init__(self, source: Path | bytes, reason: str) -> None:
+        super().__init__(f"{source if isinstance(source, Path) else 'The image'}: {reason}.")
+        self.reason = reason
+
+
+# What the audit is told of an image.
+FACTS = np.dtype(
+    [
+        ("height", "<i4"),  # as packed
+        ("width", "<i4"),
+        ("brightest", "u1"),  # of the packed pixels
+        ("contrast", "u1"),  # the widest range of one channel
+        ("white", "<f4"),  # the sample that `auto` takes for white; 0 for an 8-bit image
+        ("low", "<f4"),  # of a deep image's own samples
+        ("high", "<f4"),
+    ]
+)
+
+
+def read_photo(source: Path | bytes, settings: Mapping[str, Any]) -> tuple[np.ndarray, np.ndarray]:
+    """The pixels for a pack with these settings, and one FACTS record. A size of None keeps all.
+
+    They are uint8 RGB [height, width, 3], upright, with anything transparent laid over white.
+    """
+    image, depth = _whole(source, settings["size"], settings.get("pixel_range", "auto"))
+    pixels = np.array(image)
+    lows, highs = pixels.min(axis=0).min(axis=0), pixels.max(axis=0).max(axis=0)
+    facts = (image.height, image.width, highs.max(), (highs - lows).max(), *depth)
+    return pixels, np.array(facts, FACTS)
+
+
+def _whole(
+    source: Path | bytes, short_side: int | None, pixel_range: PixelRange
+) -> tuple[Image.Image, Depth]:
+    try:
+        return _decoded(source, short_side, pixel_range)
+    except BadImage as error:
+        if "truncated" not in error.reason:
+            raise
+        data = _bytes(source)
+        with suppress(BadImage):
+            if _lacks_only_its_end(data):
+                return _decoded(data + _JPEG_END, short_side, pixel_range)
+        raise
+
+
+def _lacks_only_its_end(data: bytes) -> bool:
+    """Some cameras omit a JPEG's end marker. If no pixel depends on what follows, it is whole."""
+    if not data.startswith(b"\xff\xd8") or not _has_every_scan(data):
+        return False
+    data = data.rstrip(b"\xff")  # or the noise would be read as a marker
+    plain, noisy = (_decoded(data + tail + _JPEG_END, None, "auto")[0] for tail in (b"", _NOISE))
+    return plain == noisy
+
+
+def _has_every_scan(data: bytes) -> bool:
+    """A progressive file cut between two scans would decode, blurred."""
+    frame = data.rfind(b"\xff\xc2")
+    if frame < max(0, data.rfind(b"\xff\xc0")):
+        return True
+    finished = 0  # coefficients that have had their last bit
+    for scan in re.finditer(rb"\xff\xda\x00[\x08-\x0e]([\x01-\x04])", data[frame:]):
+        components = scan[1][0]
+        at = frame + scan.end() + 2 * components
+        first, last, bits = data[at : at + 3].ljust(3, b"\x01")
+        if bits & 0x0F == 0:
+            finished += components * (last - first + 1)
+    return finished >= 64 * int.from_bytes(data[frame + 9 : frame + 10], "big")
+
+
+def _bytes(source: Path | bytes) -> bytes:
+    return source.read_bytes() if isinstance(source, Path) else source
+
+
+def _decoded(
+    source: Path | bytes, short_side: int | None, pixel_range: PixelRange
+) -> tuple[Image.Image, Depth]:
+    with _opened(source) as file:
+        target = _target(file.size, short_side)
+        box = None
+        if target != file.size and file.format in ("JPEG", "MPO"):
+            # JPEG can skip detail, which is several times faster.
+            drafted = file.draft(None, (2 * target[0], 2 * target[1]))
+            box = drafted[1] if drafted else None
+        with _one_huge_image if file.width * file.height > _HUGE_PIXELS else nullcontext():
+            image, depth = eight_bit(file, pixel_range, lambda: _bytes(source))
+            # Plain grey stays so until it is small: a large scan then needs far less memory.
+            is_grey = image.mode in ("1", "L") and not image.has_transparency_data
+            image = image.convert("L") if is_grey else _as_rgb(image, file.info.get("icc_profile"))
+            if box is None:
+                target = _target(image.size, short_side)  # loading a TIFF turns it upright
+            if target != image.size:
+                image = image.resize(target, Image.Resampling.BICUBIC, box, reducing_gap=3)
+            if (turn := _turn(file)) is not None:
+                image = image.transpose(turn)
+            return image.convert("RGB"), depth  # a copy, which outlives the file
+
+
+def is_kept_whole(height: int, width: int, settings: Mapping[str, Any]) -> bool:
+    """Whether `read_photo` gives an image of this size back as it is."""
+    size = width, height
+    return height * width <= limits.IMAGE_PIXELS and _target(size, settings["size"]) == size
+
+
+def _target(size: tuple[int, int], short_side: int | None) -> tuple[int, int]:
+    if short_side is None:
+        return size
+    scale = min(1, short_side / min(size), 65_500 / max(size))  # JPEG holds no longer side
+    return max(1, round(size[0] * scale)), max(1, round(size[1] * scale))
+
+
+@contextmanager
+def _opened(source: Path | bytes) -> Iterator[Image.Image]:
+    too_large = f"it has over {limits.IMAGE_PIXELS:,} pixels, which is the limit; scale it down"
+    try:
+        if isinstance(source, Path) and source.exists() and not source.is_file():
+            raise BadImage(source, "it is not a file")
+        size = source.stat().st_size if isinstance(source, Path) else len(source)
+        if size > limits.IMAGE_BYTES:
+            raise BadImage(source, f"it has over {limits.IMAGE_BYTES:,} bytes, which is the limit")
+        if size == 0:
+            raise BadImage(source, "the file is empty")
+        with _within_our_limit(source) as image:
+            if image.width * image.height > limits.IMAGE_PIXELS:
+                raise BadImage(source, too_large)
+            yield image
+    except BadImage:
+        raise
+    except Image.DecompressionBombError:
+        raise BadImage(source, too_large) from None
+    except UnidentifiedImageError:
+        raise BadImage(source, _why_unknown(source)) from None
+    except MemoryError:
+        # Not a BadImage: what a pack holds must not depend on the machine's memory.
+        name = source if isinstance(source, Path) else "an image"
+        raise UserError(f"There is too little memory to decode {name}. Scale it down.") from None
+    except Exception as error:  # Pillow's decoders raise many kinds on a damaged file
+        cause = error.strerror if isinstance(error, OSError) else None
+        raise BadImage(source, cause or f"it is damaged ({error})") from None
+
+
+@contextmanager
+def _within_our_limit(source: Path | bytes) -> Iterator[Image.Image]:
+    """Pillow's size limit belongs to the host program. It is lifted only for an image above it."""
+    with ExitStack() as stack:
+        try:
+            image = _open(source)
+        except (Image.DecompressionBombError, Image.DecompressionBombWarning):
+            stack.enter_context(_one_huge_image)
+            stack.callback(setattr, Image, "MAX_IMAGE_PIXELS", Image.MAX_IMAGE_PIXELS)
+            Image.MAX_IMAGE_PIXELS = limits.IMAGE_PIXELS
+            image = _open(source)
+        yield stack.enter_context(image)
+
+
+def _open(source: Path | bytes) -> Image.Image:
+    file = source if isinstance(source, Path) else io.BytesIO(source)
+    try:
+        return Image.open(file, formats=_pillows_formats())
+    except UnidentifiedImageError:
+        if not _is_heif(_start(source)) or not find_spec("pillow_heif"):
+            raise
+    import pillow_heif
+
+    pillow_heif.register_heif_opener()
+    return Image.open(file, formats=["HEIF"])
+
+
+@cache
+def _pillows_formats() -> list[str]:
+    Image.init()
+    return [name for name in _FORMATS if name in Image.OPEN]  # AVIF came with Pillow 11.2
+
+
+def _start(source: Path | bytes) -> bytes:
+    with source.open("rb") if isinstance(source, Path) else io.BytesIO(source) as file:
+        return file.read(32)
+
+
+def _is_heif(start: bytes) -> bool:
+    return start[4:8] == b"ftyp" and start[8:12] in _HEIF_BRANDS
+
+
+def _why_unknown(source: Path | bytes) -> str:
+    start = _start(source)
+    if start.startswith(b"version https://git-lfs"):
+        return "it is only a Git LFS pointer; run `git lfs pull`"
+    if not _is_heif(start):
+        return "it is not a JPEG, PNG, WebP, AVIF, HEIC, TIFF, BMP, GIF, JPEG 2000 or PNM image"
+    if find_spec("pillow_heif"):
+        return "it is a damaged HEIC image"
+    return "it is a HEIC image, which needs the extra `heic`: pip install pillow-heif"
+
+
+def _turn(image: Image.Image) -> Image.Transpose | None:
+    with suppress(Exception):  # viewers show a photo whose EXIF is damaged
+        return _TURNS.get(image.getexif().get(_ORIENTATION, 1))
+    return None
+
+
+def _as_rgb(image: Image.Image, profile: object) -> Image.Image:
+    alpha = None
+    if image.has_transparency_data:
+        image = image.convert("RGBA")
+        alpha = image.getchannel("A")
+    if image.mode not in ("RGB", "CMYK"):
+        image = image.convert("RGB")
+    transform = _to_srgb(profile, image.mode) if isinstance(profile, bytes) else None
+    if transform:
+        image = transform.apply(image)
+    elif image.mode != "RGB":
+        image = image.convert("RGB")
+    if alpha is not None:
+        image = Image.composite(image, Image.new("RGB", image.size, "white"), alpha)
+    return image
+
+
+@lru_cache(maxsize=32)
+def _to_srgb(profile: bytes, mode: str) -> ImageCms.ImageCmsTransform | None:
+    """None for a profile that is sRGB already, or damaged, or not for this kind of image."""
+    try:
+        source, srgb = ImageCms.ImageCmsProfile(io.BytesIO(profile)), ImageCms.createProfile("sRGB")
+        # Without its one-pixel cache, threads may share a transform.
+        transform = ImageCms.buildTransform(source, srgb, mode, "RGB", flags=ImageCms.Flags.NOCACHE)
+        named = mode == "RGB" and "srgb" in ImageCms.getProfileDescription(source).casefold()
+    except (OSError, ImageCms.PyCMSError):
+        return None
+    # The name proves nothing: Android describes Display P3 as "sRGB Transfer with DCI-P3 Gamut".
+    colours = np.array([list(product(range(32, 256, 32), repeat=3))], np.uint8)
+    shift = np.asarray(transform.apply(Image.fromarray(colours)), int) - colours if named else 255
+    return None if np.abs(shift).max() <= 2 else transform

@@ -1,0 +1,72 @@
+"""Listing the images and other files under a folder."""
+
+import os
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from ...core.errors import UserError
+from ...core.files import is_clutter
+from .decode import IMAGE_SUFFIXES
+
+# Listed as images, so that the audit says that they cannot be read.
+_OTHER_IMAGES = frozenset({".jxl", ".dcm"})
+
+
+@dataclass(frozen=True)
+class Tree:
+    """Paths are relative to `root`, with forward slashes. Hidden files are left out."""
+
+    root: Path
+    images: list[str] = field(default_factory=list)
+    others: list[str] = field(default_factory=list)
+    links: list[str] = field(default_factory=list)  # folders that are links out of `root`
+
+
+def _fail(error: OSError) -> None:
+    raise error
+
+
+def walk(root: Path, on_closed: Callable[[OSError], None] = _fail) -> Tree:
+    """`on_closed` is told of each folder that does not open."""
+    tree, real_root = Tree(root), root.resolve()
+    # Each with the real folders that lead to it.
+    folders: list[tuple[str, tuple[Path, ...]]] = [("", (real_root,))]
+    while folders:
+        prefix, above = folders.pop()
+        try:
+            entries = os.scandir(root / prefix)
+        except OSError as error:
+            on_closed(error)
+            continue
+        with entries:
+            for entry in entries:
+                if is_clutter(entry.name):
+                    continue
+                name = prefix + entry.name
+                if not (Path(entry) if entry.is_symlink() else entry).is_dir():
+                    suffix = name[name.rfind(".") :].strip().lower()
+                    is_image = suffix in IMAGE_SUFFIXES or suffix in _OTHER_IMAGES
+                    (tree.images if is_image else tree.others).append(name)
+                    continue
+                real = Path(entry.path).resolve()
+                if any(folder.is_relative_to(real) for folder in above):
+                    continue  # a link that leads in a circle
+                if entry.is_symlink() and not real.is_relative_to(real_root):
+                    tree.links.append(name)
+                folders.append((f"{name}/", (*above, real)))
+    for names in (tree.images, tree.others, tree.links):
+        names.sort()
+    return tree
+
+
+def refuse_links(tree: Tree, names: Iterable[str]) -> None:
+    """DVC does not look behind a linked folder, so a change there would rerun nothing."""
+    folders = tuple(f"{link}/" for link in tree.links)
+    if behind := min((name for name in names if name.startswith(folders)), default=None):
+        link = next(folder for folder in folders if behind.startswith(folder))
+        raise UserError(
+            f"{tree.root / link} is a link to a folder outside data.path, where DVC sees no "
+            "change. Point data.path at a real folder that holds all the data; or set "
+            "data.follow_links: true, and run `dvc repro -f prepare` after each change there."
+        )

@@ -1,1 +1,0 @@
-"""Trying this machine on small made-up runs."""

@@ -1,0 +1,171 @@
+"""How logits become probabilities and decisions, and how model.json and export.json store that."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+import numpy as np
+from pydantic import BaseModel, ValidationError
+
+from ..core.errors import UserError, listed
+from ..core.files import check_version
+from ..core.labels import LabelSpace, Span
+from ..core.params import Count, Positive, Section, Share
+from ..core.plugins import bind_plugin, is_projects_own
+from ..metrics.eval_prediction import to_probabilities
+from ..models.model_folder import MODEL_FILE, ModelConfig
+from .triage import Accept, Reject, Triage
+
+VERSION = 2
+Schema = TypeVar("Schema", bound=BaseModel)
+DEFAULT_THRESHOLD = 0.5
+
+
+class Postprocess:
+    def __init__(self, name: str, args: dict[str, Any], place: str) -> None:
+        """`place` is where `name` was written, for messages."""
+        self.name, self.args, self._place = name, args, place
+        if not is_projects_own(name, f"{place}.type"):
+            raise UserError(
+                f"{place}: '{name}' is not the project's own code. A post-process must be defined "
+                "under plugins/evaluate/, as in plugins.evaluate.mine:function. Run this in the "
+                "folder that holds plugins/."
+            )
+        self._callable = bind_plugin(name, args, place, "probabilities", "space")
+
+    def __call__(self, space: LabelSpace, probabilities: np.ndarray) -> np.ndarray:
+        result = np.asarray(self._callable(probabilities, space))
+        if result.shape != probabilities.shape or result.dtype.kind not in "biuf":
+            raise UserError(
+                f"{self._place}: {self.name} must return numbers in the shape that it was given, "
+                f"{list(probabilities.shape)}; it gave {result.dtype} {list(result.shape)}."
+            )
+        if not ((result >= 0) & (result <= 1 + 1e-6)).all():
+            raise UserError(
+                f"{self._place}: {self.name} gave a value that is not a probability from 0 to 1."
+            )
+        return np.minimum(result.astype(np.float64), 1)
+
+
+class _Postprocess(Section):
+    type: str
+    args: dict[str, Any]
+
+
+class StoredDecisions(Section):
+    format_version: Count
+    thresholds: dict[str, Share]
+    temperature: dict[str, Positive]
+    postprocess: _Postprocess | None
+    accept: Accept | None
+    reject: Reject | None
+
+
+def read_decisions(
+    about: Any, space: LabelSpace, terms: Iterable[str], file: str
+) -> StoredDecisions:
+    """`terms` are those that need a temperature. `file` is where `about` stood, for messages."""
+    version = about.get("format_version") if isinstance(about, dict) else None
+    if isinstance(version, int):
+        check_version(version, VERSION, f"`decisions` in {file}")
+    if version == 1:  # which has neither
+        about = {"accept": None, "reject": None} | about
+    stored = validated(StoredDecisions, about, file, "decisions")
+    binary = (one.name for one in space.attributes if not one.values)
+    _require_keys(stored.thresholds, binary, file, "thresholds")
+    _require_keys(stored.temperature, terms, file, "temperature")
+    if stored.accept:
+        names = (one.name for one in space.attributes)
+        _require_keys(stored.accept.attributes, names, file, "accept.attributes")
+    return stored
+
+
+def _require_keys(given: Mapping[str, Any], wanted: Iterable[str], file: str, key: str) -> None:
+    if odd := sorted(given.keys() ^ set(wanted)):
+        raise damaged(file, f"decisions.{key}", f"it and the labels disagree on {listed(odd)}")
+
+
+def validated(schema: type[Schema], value: Any, file: str, *above: str) -> Schema:
+    """`above` are the keys under which `value` stands in its JSON file."""
+    try:
+        return schema.model_validate(value)
+    except ValidationError as error:
+        first = error.errors()[0]
+        steps = (*above, *first["loc"], first.get("ctx", {}).get("key"))
+        key = ".".join(str(step) for step in steps if step is not None)
+        raise damaged(file, key, first["msg"].rstrip(".?")) from None
+
+
+def damaged(file: str, key: str, fault: str) -> UserError:
+    return UserError(
+        f"{file} is damaged at {key}: {fault}.", hint="Fix it, or copy the folder again."
+    )
+
+
+def terms(space: LabelSpace) -> dict[str, list[Span]]:
+    """The outputs of each kind that the space has, under the names of `train.loss`."""
+    kinds = {"label": space.class_spans, "binary": space.binary, "many_valued": space.many_valued}
+    return {term: spans for term, spans in kinds.items() if spans}
+
+
+def binary_outputs(space: LabelSpace) -> dict[str, int]:
+    """Each binary attribute's position among the attribute outputs."""
+    positions = (span.start - len(space.classes) for span in space.binary)
+    return {space.attribute_names[i]: i for i in positions}
+
+
+@dataclass(frozen=True)
+class Decisions:
+    thresholds: np.ndarray  # float64 [attribute outputs]; unused for many-valued attributes
+    temperature: Mapping[str, float] = field(default_factory=dict)  # by term; 1 where absent
+    postprocess: Postprocess | None = None
+    triage: Triage = field(default_factory=Triage)
+
+    @staticmethod
+    def of(card: ModelConfig) -> "Decisions":
+        """What evaluate recorded, or the defaults for a folder that comes straight from train."""
+        if card.decisions is None:
+            return Decisions(np.full(len(card.space.attribute_names), DEFAULT_THRESHOLD))
+        return Decisions.from_json(card.space, card.decisions, MODEL_FILE)
+
+    @staticmethod
+    def from_json(space: LabelSpace, about: Any, file: str) -> "Decisions":
+        """`file` is where `about` stood, for messages."""
+        stored = read_decisions(about, space, terms(space), file)
+        thresholds = np.full(len(space.attribute_names), DEFAULT_THRESHOLD)
+        for name, position in binary_outputs(space).items():
+            thresholds[position] = stored.thresholds[name]
+        part, place = stored.postprocess, f"{file}: decisions.postprocess"
+        postprocess = Postprocess(part.type, part.args, place) if part else None
+        if accept := stored.accept:  # a tool may have sorted the file's keys
+            ordered = {one.name: accept.attributes[one.name] for one in space.attributes}
+            accept = accept.model_copy(update={"attributes": ordered})
+        return Decisions(thresholds, stored.temperature, postprocess, Triage(accept, stored.reject))
+
+    def to_json(self, space: LabelSpace) -> dict[str, Any]:
+        part, accept, reject = self.postprocess, self.triage.accept, self.triage.reject
+        return {
+            "format_version": VERSION,
+            "thresholds": {n: float(self.thresholds[i]) for n, i in binary_outputs(space).items()},
+            "temperature": {term: self.temperature.get(term, 1.0) for term in terms(space)},
+            "postprocess": {"type": part.name, "args": part.args} if part else None,
+            "accept": accept.model_dump() if accept else None,
+            "reject": reject.model_dump() if reject else None,
+        }
+
+    def scaled(self, space: LabelSpace, logits: np.ndarray) -> np.ndarray:
+        """float64 [images, outputs]: the logits over their temperatures."""
+        divisors = np.ones(space.width)
+        for term, spans in terms(space).items():
+            for span in spans:
+                divisors[span.start : span.stop] = self.temperature.get(term, 1.0)
+        return logits / divisors
+
+    def probabilities(self, space: LabelSpace, logits: np.ndarray) -> np.ndarray:
+        """float64 [images, outputs], with the temperature and the post-process applied."""
+        return self.finished(space, to_probabilities(space, self.scaled(space, logits)))
+
+    def finished(self, space: LabelSpace, tempered: np.ndarray) -> np.ndarray:
+        """The same, from the probabilities that an export gives."""
+        result = tempered.astype(np.float64)
+        return self.postprocess(space, result) if self.postprocess else result

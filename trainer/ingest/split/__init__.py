@@ -1,1 +1,0 @@
-"""Which split each image goes to."""

@@ -1,0 +1,152 @@
+"""Tables of mappings: JSON, JSON Lines, CVAT's XML, and what a user's reader yields."""
+
+import json
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+from xml.etree import ElementTree
+
+from ...core import limits
+from ...core.errors import UserError
+from ...core.params import Part
+from ...core.plugins import bind_plugin
+from . import cells
+from .table import OWN_READER, Row, Table, TextFile
+
+_Items = Iterator[tuple[int, Mapping[object, object] | str]]  # numbered; text is a fault
+_MOST_BYTES = 1 << 29  # a document is parsed whole, into several times its size
+_column_key = lru_cache(maxsize=limits.COLUMNS)(cells.column_key)
+
+
+def read_json_lines(file: TextFile) -> Table:
+    def items() -> _Items:
+        for line, words in file.numbered():
+            try:
+                item = json.loads(words, object_pairs_hook=_without_repeats)
+            except (ValueError, RecursionError) as error:
+                yield line, f"not valid JSON ({getattr(error, 'msg', error)})"
+            else:
+                yield line, item if isinstance(item, dict) else "not a JSON object"
+
+    empty = "is not JSON Lines, which has one whole {...} on each line"
+    return _table(file.path, "jsonl", items, "line", empty)
+
+
+def read_json(file: TextFile) -> Table:
+    """A list of objects, or one object of `image: label`."""
+    _check_size(file.path)
+    try:
+        content = json.loads(file.read(_MOST_BYTES), object_pairs_hook=_without_repeats)
+    except (ValueError, RecursionError) as error:
+        if getattr(error, "msg", "") == "Extra data":
+            return read_json_lines(file)
+        raise UserError(f"{file.path} is not valid JSON: {error}.") from None
+    if isinstance(content, dict) and not any(map(_holds_objects, content.values())):
+        content = [
+            {"image": image, **(cell if isinstance(cell, dict) else {"label": cell})}
+            for image, cell in content.items()
+        ]
+    if not (isinstance(content, list) and _holds_objects(content)):
+        raise UserError(f"{file.path} is not a list with an object for each image. {OWN_READER}")
+    try:
+        rows = [row for item in content for row in _task_rows(item)]
+    except (AttributeError, KeyError, TypeError):
+        raise UserError(f"{file.path} is not as Label Studio exports it. {OWN_READER}") from None
+    return _table(file.path, "json", lambda: enumerate(rows, 1), "item")
+
+
+def _holds_objects(value: object) -> bool:
+    return isinstance(value, list) and any(isinstance(item, dict) for item in value)
+
+
+def _task_rows(item: Any) -> list[Any]:
+    """A Label Studio task gives a row an annotation, as its CSV does. Other objects are a row."""
+    if not isinstance(item, dict):
+        return ["not a JSON object"]
+    if not (isinstance(item.get("data"), dict) and "annotations" in item):
+        return [item]
+    rows = []
+    for annotation in item["annotations"]:
+        if not annotation.get("was_cancelled"):
+            answers: dict[str, list[Any]] = {}
+            for result in annotation["result"]:
+                answers.setdefault(result["from_name"], []).append(result["value"])
+            annotator = str(annotation.get("completed_by"))
+            rows.append({**item["data"], "annotator": annotator, **answers})
+    return rows or [item["data"]]
+
+
+def read_cvat(path: Path) -> Table:
+    """The tags of "CVAT for images". A tag's attributes become columns."""
+    _check_size(path)
+    try:
+        images = list(ElementTree.parse(path).getroot().iterfind("image"))
+    except (ElementTree.ParseError, LookupError, ValueError) as error:
+        raise UserError(f"{path} is not valid XML: {error}.") from None
+    if not any(image.find("tag") is not None for image in images):
+        raise UserError(f"{path} has no image with a tag, as CVAT exports them. {OWN_READER}")
+    by_subset = len({image.get("subset") for image in images}) > 1
+    several = any(len(image.findall("tag")) > 1 for image in images)
+    rows: list[dict[object, object]] = []
+    for image in images:
+        tags = [tag.get("label") for tag in image.iterfind("tag")]
+        label = tags if several else next(iter(tags), None)
+        row: dict[object, object] = {"image": image.get("name"), "label": label}
+        row |= {str(one.get("name")): one.text for one in image.iterfind("tag/attribute")}
+        rows.append({**row, "split": image.get("subset")} if by_subset else row)
+    return _table(path, "cvat", lambda: enumerate(rows, 1), "image")
+
+
+def _check_size(path: Path) -> None:
+    if path.stat().st_size > _MOST_BYTES:
+        raise UserError(f"{path} has over {_MOST_BYTES:,} bytes, the limit. Export it as CSV.")
+
+
+def read_with_plugin(reader: Part, folder: Path) -> Table:
+    read = bind_plugin(reader.type, reader.args, "data.reader", "folder")
+
+    def items() -> _Items:
+        found = read(folder)
+        for number, item in enumerate(found if isinstance(found, Iterable) else [found], 1):
+            if not isinstance(item, Mapping):
+                raise UserError(
+                    f"data.reader: {reader.type} gave {type(item).__name__} as row {number}. "
+                    "It must yield one dict an image, such as {'image': 'a.jpg', 'label': 'cat'}."
+                )
+            yield number, item
+
+    empty = f"(data.reader) gave no rows for {folder}"
+    return _table(Path(reader.type), "reader", items, "row", empty)
+
+
+def _without_repeats(pairs: list[tuple[str, object]]) -> dict[str, object]:
+    item = dict(pairs)
+    if len(item) < len(pairs):
+        raise ValueError("a key is repeated")
+    return item
+
+
+def _table(
+    path: Path, format: str, items: Callable[[], _Items], unit: str, empty: str = "gave no rows"
+) -> Table:
+    """A table with a column for every key that any row has."""
+    columns: dict[str, str] = {}
+    for line, item in items():
+        for name in () if isinstance(item, str) else item:
+            columns.setdefault(_column_key(name), cells.text(name))
+        if len(columns) > limits.COLUMNS:
+            raise UserError(f"{path} has over {limits.COLUMNS:,} keys, the limit, by row {line}.")
+    if not columns:
+        raise UserError(f"{path} {empty}.")
+
+    def rows() -> Iterator[Row]:
+        for line, item in items():
+            if isinstance(item, str):
+                yield Row(line, (), item)
+                continue
+            by_key = {_column_key(name): cell for name, cell in item.items()}
+            fault = "two keys differ only in case or spacing" if len(by_key) < len(item) else None
+            yield Row(line, [by_key.get(key) for key in columns], fault)
+
+    return Table(path, format, tuple(columns.values()), rows, unit)

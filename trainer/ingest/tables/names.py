@@ -1,0 +1,82 @@
+"""Names for numbered or coded classes, and for the columns of a list that has no header."""
+
+import json
+import re
+from collections import Counter
+from collections.abc import Collection
+
+from ...core import limits
+from ...core.errors import UserError
+from . import cells
+from .table import TextFile
+
+_NUMBERED = re.compile(r"([0-9]+)(?:\s*[,;:]\s*|\s+)(.+)")
+_CODED = re.compile(r"([^\s,;:]+)(?:\s*[,;:]\s*|\s+)(.+)")
+_HEADER = re.compile(r"(?i)\w*(id|index|number|label|class)\s*[,;\t]\s*\w*(name|label|class)")
+
+
+def read_names(file: TextFile, classes: Collection[str] = ()) -> dict[str, str]:
+    """`name_key`: name, from lines of `number name`, or from one name a line counted from 0.
+
+    Where `classes` are codes such as n01440764, the lines are `code name`.
+    """
+    lines = _json_lines(file) if file.path.suffix.lower() == ".json" else list(file.numbered())
+    if not lines:
+        raise UserError(f"data.names: {file.path} is empty.")
+    if codes := {cells.key(code) for code in classes if as_number(code) is None}:
+        pairs = filter(None, (_CODED.fullmatch(line) for _, line in lines))
+        if coded := {cells.key(m[1]): _name(m[2]) for m in pairs if cells.key(m[1]) in codes}:
+            return told_apart(coded)
+    if _HEADER.fullmatch(lines[0][1]):
+        lines = lines[1:]
+    matches = [_NUMBERED.fullmatch(line) for _, line in lines]
+    if 2 * sum(map(bool, matches)) <= len(lines):
+        return told_apart({str(n): cells.text(line) for n, (_, line) in enumerate(lines)})
+    names: dict[str, str] = {}
+    for (line, words), match in zip(lines, matches, strict=True):
+        number = as_number(match[1]) if match else None
+        if match is None or number is None or number in names:
+            raise UserError(
+                f"data.names: {file.path} line {line} is '{words[:60]}'. Like the other lines it "
+                "needs a number of its own, then a name."
+            )
+        names[number] = _name(match[2])
+    return told_apart(dict(sorted(names.items(), key=lambda item: cells.natural(item[0]))))
+
+
+def _name(words: str) -> str:
+    return cells.text(re.sub(r'^"(.*)"$', r"\1", words))
+
+
+def _json_lines(file: TextFile) -> list[tuple[int, str]]:
+    """A list of names, or an object of `key: name`, as lines of `key name`."""
+    try:
+        content = json.loads(file.read(limits.LINE_CHARACTERS))
+    except (ValueError, RecursionError) as error:
+        raise UserError(f"data.names: {file.path} is not valid JSON: {error}.") from None
+    names = dict(enumerate(content)) if isinstance(content, list) else content
+    if not isinstance(names, dict) or not all(isinstance(name, str) for name in names.values()):
+        raise UserError(f'data.names: {file.path} must be ["cat", ...] or {{"0": "cat", ...}}.')
+    return [(n, f"{key} {name}") for n, (key, name) in enumerate(names.items(), 1)]
+
+
+def name_key(text: str) -> str:
+    """The key under which `read_names` holds the name of this cell."""
+    return as_number(text) or cells.key(text)
+
+
+def as_number(text: str) -> str | None:
+    """The cell as a whole number without leading zeros, if it is one."""
+    digits = cells.value(text)
+    return digits.lstrip("0") or "0" if digits.isascii() and digits.isdigit() else None
+
+
+def told_apart(names: dict[str, str]) -> dict[str, str]:
+    """Two numbers are two classes, even with one name: ImageNet has two called crane."""
+    uses = Counter(map(cells.key, names.values()))
+    return {
+        number: f"{name} ({number})".strip()
+        if uses[cells.key(name)] > 1 or cells.is_unknown(name)
+        else name
+        for number, name in names.items()
+    }

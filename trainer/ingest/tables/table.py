@@ -1,0 +1,154 @@
+"""A table of any format, as named columns and numbered rows, and the lines of a text file."""
+
+import codecs
+import re
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TextIO
+
+from ...core import limits
+from ...core.errors import UserError, nearest
+from . import cells
+
+HEAD_ROWS = 200  # how far into a file its header and its layout are looked for
+OWN_READER = "A few lines of your own can read any layout: see data.reader in docs/data.md."
+_NOT_TEXT = re.compile("[\x00\udc80-\udcff]")  # a surrogate stands for a byte that did not decode
+_MARKS = {
+    "utf-32": (codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE),
+    "utf-16": (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE),
+    "utf-8": (codecs.BOM_UTF8,),
+}
+
+
+@dataclass(frozen=True)
+class Row:
+    line: int  # from 1, as an editor or a spreadsheet counts
+    cells: Sequence[object]  # one for each column, unless there is a fault
+    fault: str | None = None  # why the cells cannot be matched with the columns
+
+
+@dataclass(frozen=True)
+class Table:
+    path: Path
+    format: str
+    columns: tuple[str, ...]  # blank where the header has no name
+    rows: Callable[[], Iterator[Row]]  # reads the file anew, as a stream
+    unit: str = "line"  # what `Row.line` counts
+    notes: tuple[str, ...] = ()  # what was guessed about the file
+
+    def __post_init__(self) -> None:
+        if len(self.columns) > limits.COLUMNS:
+            raise UserError(
+                f"{self.path} has {len(self.columns):,} columns; the limit is {limits.COLUMNS:,}."
+            )
+
+    def find(self, name: str) -> int | None:
+        """The position of a column, whatever its letter case and spacing."""
+        wanted = cells.column_key(name)
+        found = [n for n, column in enumerate(self.columns) if column == name] or [
+            n for n, column in enumerate(self.columns) if cells.column_key(column) == wanted
+        ]
+        if len(found) > 1:
+            raise UserError(
+                f"{self.path}: columns {found[0] + 1} and {found[1] + 1} are both named "
+                f"'{name}'. Rename one of them."
+            )
+        return found[0] if found else None
+
+    def column(self, name: str, key: str) -> int:
+        """Like `find`, for a column that must exist. `key` is the param or option that names it."""
+        position = self.find(name)
+        if position is None:
+            names = [column[:60] for column in self.columns if column]
+            raise UserError(f"{key}: {self.path} has no column '{name}'. {nearest(name, names)}")
+        return position
+
+    def place(self, line: int) -> str:
+        return f"{self.path} {self.unit} {line}"
+
+
+def hits(row: Sequence[object], expect: Sequence[str]) -> int:
+    """How many of the expected column names a row holds."""
+    return len(set(map(cells.column_key, row)) & set(map(cells.column_key, expect)))
+
+
+def header_position(head: Sequence[Sequence[object]], expect: Sequence[str]) -> int:
+    """Which of a table's first rows is its header, below any title."""
+    filled = [sum(1 for cell in row if cells.text(cell)) for row in head]
+    usual = Counter(count for count in filled if count > 1).most_common(1)
+    width = usual[0][0] if usual else 1
+    wide = [count >= max(min(2, width), 0.7 * width) for count in filled]
+    return max(range(len(head)), key=lambda n: (hits(head[n], expect), wide[n], -n))
+
+
+def is_header_again(row: Sequence[object], columns: Sequence[str]) -> bool:
+    """Files that were joined end to end repeat their header."""
+    return cells.text(row[0]) == columns[0] and tuple(map(cells.text, row)) == tuple(columns)
+
+
+class NotText(UserError):
+    """A file that is not in its stated encoding."""
+
+    def __init__(self, place: str, encoding: str) -> None:
+        hint = "Save it as UTF-8, or name its encoding in data.encoding, such as gbk or cp1252."
+        super().__init__(f"{place} is not {encoding} text.", hint=hint)
+
+
+def is_encoding(name: str) -> bool:
+    try:
+        "a".encode(name)
+    except (LookupError, ValueError):
+        return False
+    return True
+
+
+@dataclass(frozen=True)
+class TextFile:
+    path: Path
+    encoding: str = "utf-8"  # unless the file states its own by a byte-order mark, as Excel's do
+
+    def lines(self) -> Iterator[str]:
+        """Each line, ending in \\n whichever ending the file has."""
+        with self._opened() as file:
+            for number, line in enumerate(iter(lambda: file.readline(limits.LINE_CHARACTERS), "")):
+                self._check(line, number + 1, file.encoding)
+                if len(line) == limits.LINE_CHARACTERS:
+                    raise UserError(
+                        f"{self.path} line {number + 1} is longer than the limit of "
+                        f"{limits.LINE_CHARACTERS:,} characters. Is this a label file?"
+                    )
+                yield line.lstrip("\ufeff").rstrip("\x1a")  # DOS ends a file with Ctrl-Z
+
+    def numbered(self) -> Iterator[tuple[int, str]]:
+        """The lines that are not blank, stripped, with their numbers."""
+        for number, line in enumerate(self.lines(), 1):
+            if words := line.strip():
+                yield number, words
+
+    def read(self, characters: int) -> str:
+        """The start of the file as one text, for formats that may be one long line."""
+        with self._opened() as file:
+            text = file.read(characters)
+            self._check(text, 1, file.encoding)
+        return text.lstrip("\ufeff")
+
+    @contextmanager
+    def _opened(self) -> Iterator[TextIO]:
+        with self.path.open("rb") as raw:
+            start = raw.read(4)
+        encoding = next(
+            (e for e, marks in _MARKS.items() if start.startswith(marks)), self.encoding
+        )
+        try:
+            with self.path.open(encoding=encoding, errors="surrogateescape") as file:
+                yield file
+        except UnicodeError:
+            raise NotText(str(self.path), encoding) from None
+
+    def _check(self, text: str, first_line: int, encoding: str) -> None:
+        if odd := _NOT_TEXT.search(text):
+            line = first_line + text.count("\n", 0, odd.start())
+            raise NotText(f"{self.path} line {line}", encoding)

@@ -1,0 +1,88 @@
+"""A model's answer in each column, the class and each attribute, with its confidence."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from ..core.labels import UNKNOWN, LabelSpace, Span
+
+# In artifacts/eval: a uint8 class activation map under each `cam_key`, for the worst mistakes.
+CAM_FILE = "heat-maps.safetensors"
+CAMS_PER_GALLERY = 24  # of the class's mistakes and of the attributes', in each split
+TOP = 5  # the k of the widest top-k accuracy
+
+
+@dataclass(frozen=True)
+class LabelColumn:
+    attribute: str | None  # None for the class
+    values: tuple[str, ...]  # by their code in the label matrix
+    span: Span
+
+    @property
+    def title(self) -> str:
+        return "class" if self.attribute is None else self.attribute
+
+
+@dataclass(frozen=True)
+class Answers:
+    """Both are [images, 1 + attributes], like the label matrix."""
+
+    values: np.ndarray  # coded like the labels; UNKNOWN for the class where there are no classes
+    confidences: np.ndarray  # the probability of that value
+
+
+def top_k(probabilities: np.ndarray) -> np.ndarray:
+    """[images, TOP] from [images, classes]: the likeliest, then UNKNOWN. Ties go to the earlier."""
+    left, images = probabilities.astype(np.float64), np.arange(len(probabilities))
+    top = np.full((len(left), TOP), UNKNOWN)
+    for place in range(min(TOP, left.shape[1])):
+        top[:, place] = left.argmax(axis=1)
+        left[images, top[:, place]] = -np.inf
+    return top
+
+
+def columns_of(space: LabelSpace) -> list[LabelColumn]:
+    pairs = zip(space.attributes, space.spans, strict=True)
+    return [
+        *(LabelColumn(None, space.classes, span) for span in space.class_spans),
+        *(LabelColumn(one.name, one.values or ("no", "yes"), span) for one, span in pairs),
+    ]
+
+
+def answers_of(space: LabelSpace, probabilities: np.ndarray, thresholds: np.ndarray) -> Answers:
+    """The likeliest value, or for a binary attribute the side of its threshold."""
+    shape = (len(probabilities), 1 + len(space.attributes))
+    values, confidences = np.full(shape, UNKNOWN), np.zeros(shape)
+    for span in space.class_spans + space.many_valued:
+        own = probabilities[:, span.start : span.stop]
+        values[:, span.column], confidences[:, span.column] = own.argmax(axis=1), own.max(axis=1)
+    for span in space.binary:
+        yes = probabilities[:, span.start]
+        found = yes > thresholds[span.start - len(space.classes)]
+        values[:, span.column], confidences[:, span.column] = found, np.where(found, yes, 1 - yes)
+    return Answers(values, confidences)
+
+
+def confident_mistakes(
+    answers: Answers, labels: np.ndarray, columns: list[LabelColumn], most: int
+) -> list[tuple[int, LabelColumn]]:
+    """The row and the column of the most confident wrong answers, at most one an image."""
+    if not columns:
+        return []
+    own = [column.span.column for column in columns]
+    wrong = (labels != UNKNOWN) & (labels != answers.values)
+    confidence = np.where(wrong, answers.confidences, -1)[:, own]
+    worst = confidence.max(axis=1)
+    rows = np.argsort(-worst, kind="stable")[: min(most, (worst >= 0).sum())]
+    return [(int(row), columns[confidence[row].argmax()]) for row in rows]
+
+
+def galleries_of(space: LabelSpace) -> dict[str, list[LabelColumn]]:
+    """The columns whose mistakes are shown together, by title."""
+    columns, classes = columns_of(space), len(space.class_spans)
+    return {"Classes": columns[:classes], "Attributes": columns[classes:]}
+
+
+def cam_key(split: str, row: int, column: LabelColumn) -> str:
+    """`row` counts within the split."""
+    return f"{split}/{row}/{column.attribute or ''}"

@@ -1,1 +1,0 @@
-"""Finding pretrained weights, and converting them."""

@@ -1,0 +1,209 @@
+"""The report's page: one file that loads nothing.
+
+The names that the templates are given are public, since a project may have templates of its own.
+"""
+
+import json
+from collections import Counter
+from dataclasses import dataclass
+from typing import Any
+
+from ..core import paths
+from ..core.files import atomic_folder, write_text
+from ..core.params import flatten
+from ..metrics.answers import CAMS_PER_GALLERY, cam_key, confident_mistakes, galleries_of
+from ..metrics.eval_prediction import EvalPrediction
+from ..metrics.scores import attribute_table, averages, class_table, confusion
+from .charts import calibration_charts, coverage_chart, precision_recall_charts, training_charts
+from .config import ReportParams
+from .rendering import heat_picture, picture, render
+from .results import Results, read_results, without_folders
+from .summary import (
+    Score,
+    calibration_rows,
+    cautions,
+    facts,
+    render_summary,
+    resampled,
+    score_rows,
+    title_of,
+)
+
+_WHOLE_UP_TO, _SHOWN_BEYOND = 32, 24  # classes in the confusion matrix
+_PAIRS = 12
+_SEVERITIES = ("bad", "warning", "dropped", "note")
+_EXAMPLES = 25
+_LONGEST_CELL = 400
+
+
+def write_report(params: ReportParams, sections: dict[str, Any]) -> None:
+    """`sections` holds the `data` and `evaluate` params."""
+    results = read_results(sections, params.split)
+    scores = score_rows(results)
+    with atomic_folder(paths.REPORT) as draft:
+        write_text(draft / "index.html", render_page(results, scores, params))
+    write_text(paths.SUMMARY, render_summary(results, scores, params.title))
+    print(f"Wrote {paths.REPORT.as_posix()}/index.html and {paths.SUMMARY.as_posix()}.")
+
+
+def render_page(results: Results, scores: list[Score], params: ReportParams) -> str:
+    return render(
+        "page",
+        title=params.title,
+        split=results.split,
+        splits=sorted(results.scores, key=lambda split: split != results.split),
+        resampled=resampled(results) if results.split else None,
+        scores=scores,
+        slices=results.split_details.get("slices", {}),
+        title_of=title_of,
+        facts=facts(results),
+        cautions=cautions(results),
+        training=training_charts(results),
+        calibration=calibration_rows(results),
+        data=results.data,
+        findings=_audit_findings(results.audit),
+        params=_param_rows(results.params),
+        **_in_depth(results, params.mistakes),
+    )
+
+
+def _in_depth(results: Results, pictures: int) -> dict[str, Any]:
+    if (outcome := results.outcome) is None:
+        return dict.fromkeys(("classes", "attributes", "curves", "mistakes", "triage"))
+    scores = results.scores[str(results.split)]
+    return {
+        "classes": _class_section(outcome) if "acc1" in scores else None,
+        "attributes": _attribute_section(results, outcome) if "attr_f1" in scores else None,
+        "curves": precision_recall_charts(outcome, results.file) + calibration_charts(results),
+        "mistakes": galleries(results, pictures),
+        "heat_maps": CAMS_PER_GALLERY,
+        "heat_note": results.details.get("heat_note"),
+        "triage": _decision_section(results),
+    }
+
+
+def _class_section(outcome: EvalPrediction) -> dict[str, Any]:
+    """The confusion matrix, the most frequent confusions, and the table of classes."""
+    cells, names, support = (
+        confusion(outcome),
+        outcome.space.classes,
+        Counter(outcome.label.tolist()),
+    )
+    errors = Counter({(a, b): n for (a, b), n in cells.items() if a != b}).most_common()
+    shown = list(range(len(names)))
+    if len(names) > _WHOLE_UP_TO:  # those of the most frequent confusions, pair by pair
+        involved = [side for cell, _ in errors for side in cell]
+        shown = list(dict.fromkeys(involved + [true for true, _ in cells]))[:_SHOWN_BEYOND]
+    counts = [[cells.get((true, predicted), 0) for predicted in shown] for true in shown]
+    matrix = {
+        "names": [names[i] for i in shown],
+        "rows": counts,
+        "elsewhere": [support[true] - sum(row) for true, row in zip(shown, counts, strict=True)],
+        "whole": len(shown) == len(names),
+    }
+    pairs = [
+        {"true": names[a], "predicted": names[b], "images": n, "share": 100 * n / support[a]}
+        for (a, b), n in errors[:_PAIRS]
+    ]
+    rows = [row | {"taken_for": None, "times": None} for row in class_table(outcome)]
+    for (true, predicted), images in reversed(errors):
+        rows[true] |= {"taken_for": names[predicted], "times": images}
+    return {"matrix": matrix, "pairs": pairs, "rows": rows}
+
+
+def _attribute_section(results: Results, outcome: EvalPrediction) -> dict[str, Any]:
+    thresholds, rows = results.details["decisions"]["thresholds"], attribute_table(outcome)
+    return {
+        "rows": [row | {"threshold": thresholds.get(row["attribute"])} for row in rows],
+        "binary": bool(outcome.space.binary),
+        "averages": averages(outcome),
+        "left_out": results.split_details["unscorable"],
+    }
+
+
+def _decision_section(results: Results) -> dict[str, Any] | None:
+    decisions = results.details["decisions"]
+    accept, reject = decisions.get("accept"), decisions.get("reject")
+    if not (accept or reject):
+        return None
+    rows = results.split_details.get("accept", [])
+    return {
+        "accept": accept,
+        "reject": reject,
+        "rejected": results.scores[str(results.split)].get("reject.share"),
+        "rows": rows,
+        "notes": results.details["triage_notes"],
+        "chart": coverage_chart(rows, 100 * accept["precision"]) if rows else None,
+    }
+
+
+@dataclass(frozen=True)
+class Mistake:
+    image: str
+    picture: str  # a data URL
+    attribute: str | None  # None for the class
+    labelled: str
+    predicted: str
+    confidence: float  # percent, in the wrong answer
+    heat: str | None  # a data URL, where evaluate stored a map for that answer
+
+
+def galleries(results: Results, most: int) -> dict[str, list[Mistake]]:
+    """The most confident mistakes, which are often wrong labels, by the gallery's title."""
+    pack, part = results.pack, results.predictions
+    if part is None:
+        return {}
+    answers = part.answers
+    pack_row = {name: row for row, name in enumerate(pack.names)}
+    found: dict[str, list[Mistake]] = {}
+    for title, columns in galleries_of(part.space).items():
+        for row, column in confident_mistakes(answers, part.labels, columns, most):
+            cell, name = (row, column.span.column), part.names[row]
+            heat_map = results.heat_maps.get(cam_key(str(results.split), row, column))
+            mistake = Mistake(
+                image=without_folders(name),
+                picture=picture(pack.image(pack_row[name])),
+                attribute=column.attribute,
+                labelled=column.values[part.labels[cell]],
+                predicted=column.values[answers.values[cell]],
+                confidence=100 * float(answers.confidences[cell]),
+                heat=None if heat_map is None else heat_picture(heat_map),
+            )
+            found.setdefault(title, []).append(mistake)
+    return found
+
+
+def _param_rows(params: dict[str, Any]) -> dict[str, dict[str, str]]:
+    """By section, the text of each dotted key."""
+    return {
+        section: {
+            key: value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+            for key, value in flatten(without_folders(values)).items()
+        }
+        for section, values in params.items()
+    }
+
+
+def _audit_findings(audit: list[dict[str, str]]) -> list[dict[str, Any]]:
+    """The audit's rows by kind, the gravest first."""
+    kinds: dict[tuple[str, str], list[dict[str, str]]] = {}
+    for row in sorted(
+        audit, key=lambda row: (*_SEVERITIES, row["severity"]).index(row["severity"])
+    ):
+        kinds.setdefault((row["finding"].replace("_", " "), row["severity"]), []).append(row)
+    return [
+        {
+            "name": name,
+            "severity": severity,
+            "count": len(rows),
+            "examples": [*map(_shortened, rows[:_EXAMPLES])],
+        }
+        for (name, severity), rows in kinds.items()
+    ]
+
+
+def _shortened(row: dict[str, str]) -> dict[str, str]:
+    return {
+        key: text[:_LONGEST_CELL] + ("\N{HORIZONTAL ELLIPSIS}" if text[_LONGEST_CELL:] else "")
+        for key, text in without_folders(row).items()
+    }

@@ -1,0 +1,233 @@
+"""The headline scores, the facts that a reader needs beside them, and both as Markdown."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from ..core.console import printable
+from ..core.errors import listed
+from ..core.labels import UNKNOWN, LabelSpace
+from ..metrics.arrays import ratio
+from ..metrics.eval_prediction import column_of, outcome_of
+from ..metrics.scores import attribute_table, class_table, every_score
+from .results import Results, without_folders
+
+_WEAKEST = 3
+TERMS = {"label": "Class", "binary": "Binary attributes", "many_valued": "Many-valued attributes"}
+_TITLES = {
+    "acc1": "Top-1 accuracy",
+    "acc5": "Top-5 accuracy",
+    "ma": "Attribute mA",
+    "map": "Attribute mAP",
+    "attr_accuracy": "Attribute accuracy",
+    "attr_precision": "Attribute precision",
+    "attr_recall": "Attribute recall",
+    "attr_f1": "Attribute F1",
+    "attr_accuracy_strict": "Attribute accuracy, strict",
+    "attr_precision_strict": "Attribute precision, strict",
+    "attr_recall_strict": "Attribute recall, strict",
+    "attr_f1_strict": "Attribute F1, strict",
+    "accept.coverage": "Classes accepted",
+    "accept.precision": "Precision of those accepted",
+    "reject.share": "Rejected",
+    "loss": "Loss",
+}
+
+
+def literal(text: str) -> str:
+    """A code span, in which Markdown, HTML and @mentions do nothing."""
+    fence = "`" * (1 + max(map(len, re.findall("`+", text)), default=0))
+    gap = " " if "`" in text else ""
+    return f"{fence}{gap}{printable(' '.join(text.split())) or ' '}{gap}{fence}"
+
+
+def table(rows: Sequence[Sequence[str]], sides: str) -> str:
+    """The first row is the head. `sides` has < or > for each column."""
+    rule = ["---" if side == "<" else "---:" for side in sides]
+    # A bar ends a cell even inside a code span.
+    cells = ([cell.replace("|", r"\|") for cell in row] for row in (rows[0], rule, *rows[1:]))
+    return "\n".join(f"| {' | '.join(row)} |" for row in cells)
+
+
+@dataclass(frozen=True)
+class Score:
+    key: str
+    title: str
+    values: dict[str, float]  # by split
+    interval: dict[str, float] | None  # on the split shown; the loss and users' metrics have none
+    baseline: float | None
+
+    def text(self, split: str) -> str:
+        percentage = column_of(self.key) or (self.key in _TITLES and self.key != "loss")
+        digits = 2 if percentage else 4
+        return f"{self.values[split]:.{digits}f}" if split in self.values else ""
+
+
+def title_of(key: str) -> str:
+    column = column_of(key)
+    return f"Accuracy of {column}" if column else _TITLES.get(key, key)
+
+
+def score_rows(results: Results) -> list[Score]:
+    keys = dict.fromkeys(key for split in results.scores.values() for key in split if key != "n")
+    columns = [key for key in keys if column_of(key)]
+    if "acc1" in keys and len(columns) == 1:  # the class alone, which acc1 has told
+        del keys[columns[0]]
+    intervals, baseline = results.split_details.get("intervals", {}), majority_scores(results)
+    return [
+        Score(
+            key,
+            title_of(key),
+            {split: scores[key] for split, scores in results.scores.items() if key in scores},
+            intervals.get(key),
+            baseline.get(key),
+        )
+        for key in sorted(keys, key=lambda key: key == "loss")
+    ]
+
+
+def majority_scores(results: Results) -> dict[str, float]:
+    """The scores of answering every image with the frequencies of the labels in train."""
+    if results.predictions is None:
+        return {}
+    pack, space, labels = results.pack, results.predictions.space, results.predictions.labels
+    train = pack.labels[pack.rows("train")]
+    classes = np.bincount(train[train[:, 0] != UNKNOWN, 0], minlength=len(space.classes))
+    places = {
+        attribute: span.column
+        for attribute, span in zip(pack.space.attributes, pack.space.spans, strict=True)
+    }
+    columns = [0, *(places[attribute] for attribute in space.attributes)]
+    truth = LabelSpace((), space.attributes).attribute_truth(train[:, columns])
+    rates = ratio((truth == 1).sum(axis=0), (truth != UNKNOWN).sum(axis=0))
+    priors = np.concatenate([ratio(classes, classes.sum()), rates])
+    first = np.zeros(len(labels), int)  # one image's answers are ranked, and all take those
+    one = results.predictions.take(first[:1]).with_probabilities([priors[None]])
+    naive = replace(one.take(first), labels=labels, thresholds=np.full(len(rates), 0.5))
+    return every_score(outcome_of(naive))
+
+
+def facts(results: Results) -> dict[str, str]:
+    model, train, space = results.params["model"], results.train, results.pack.space
+    start = f"from {without_folders(model['pretrained'])}" if model.get("pretrained") else None
+    size = " \N{MULTIPLICATION SIGN} ".join(map(str, model["image_size"]))
+    kinds = [(len(space.classes), "class", "classes")]
+    kinds.append((len(space.attributes), "attribute", "attributes"))
+    weights = "EMA" if train["weights"] == "ema" else "raw"
+    return {
+        "Model": f"{model['type']} {start or 'from scratch'}, {size} px",
+        "Labels": ", ".join(counted(*kind) for kind in kinds if kind[0]),
+        "Images": ", ".join(
+            f"{results.data[split]:,} {split}" for split in ("train", "val", "test")
+        ),
+        "Weights": f"{weights}, from epoch {train['best_epoch']} of {train['epochs']}",
+    }
+
+
+def counted(number: int, one: str, many: str | None = None) -> str:
+    return f"{number:,} {one if number == 1 else many or one + 's'}"
+
+
+def cautions(results: Results) -> list[str]:
+    """Reasons not to take the scores at face value. They hold no text of the user's."""
+    notes = []
+    if results.split is None:
+        return ["Val and test are empty, so there are no scores."]
+    if results.split == "val":
+        notes.append("Val chose the epoch and any tuned setting, so its scores are optimistic.")
+    if results.predictions and results.predictions.space != results.pack.space:
+        scored, every = results.predictions.space.attributes, results.pack.space.attributes
+        notes.append(f"Scores cover {len(scored)} of the {len(every)} attributes.")
+    if skipped := results.data.get("skipped"):
+        notes.append(f"Prepare skipped {counted(skipped, 'row')} of the data; see the audit.")
+    if copies := results.data.get("duplicates"):
+        notes.append(f"The data has {counted(copies, 'duplicate image')}; see the audit.")
+    if corrections := results.data.get("corrections"):
+        notes.append(
+            f"The labels include {counted(corrections, 'correction')} from "
+            "curation/corrections.csv. Any made to test on a model's advice flatter that model."
+        )
+    return notes
+
+
+def resampled(results: Results) -> str:
+    """What the bootstrap drew from, such as '120 groups'."""
+    units = results.split_details["units"]
+    return counted(units, "image" if units == results.scores[str(results.split)]["n"] else "group")
+
+
+def calibration_rows(results: Results) -> list[dict[str, Any]]:
+    details = results.split_details
+    return [
+        {
+            "title": TERMS[term],
+            "ece": found["ece"],
+            "raw": details["raw_calibration"].get(term, {}).get("ece"),
+            "temperature": results.details["decisions"]["temperature"][term],
+        }
+        for term, found in details.get("calibration", {}).items()
+    ]
+
+
+def render_summary(results: Results, scores: list[Score], title: str) -> str:
+    """Short enough for a pull-request comment."""
+    about = facts(results)
+    about["Model"] = literal(about["Model"])
+    blocks = [
+        f"### {title if title.replace(' ', '').isalnum() else literal(title)}",
+        _table(results, scores),
+        "\n".join(f"- {name}: {text}" for name, text in (about | _findings(results)).items()),
+        *(f"> {note}" for note in cautions(results)),
+    ]
+    return "\n\n".join(filter(None, blocks)) + "\n"
+
+
+def _table(results: Results, scores: list[Score]) -> str:
+    if results.split is None:
+        return ""
+    others = [split for split in results.scores if split != results.split]
+    rows = [["Metric", results.split, "95% interval", "majority baseline", *others]]
+    for score in scores:
+        ends = "{low:.2f} to {high:.2f}".format(**score.interval) if score.interval else ""
+        baseline = "" if score.baseline is None else f"{score.baseline:.2f}"
+        rest = [score.text(split) for split in others]
+        rows.append([literal(score.key), score.text(results.split), ends, baseline, *rest])
+    return table(rows, "<" + ">" * (3 + len(others)))
+
+
+def _findings(results: Results) -> dict[str, str]:
+    outcome = results.outcome
+    if outcome is None:
+        return {}
+    errors = [f"{row['ece']:.2f} ({row['title'].lower()})" for row in calibration_rows(results)]
+    classes = class_table(outcome) if outcome.space.classes else []
+    found = {
+        "Calibration error": ", ".join(errors),
+        "Weakest classes by recall": _weakest(classes, "class", "recall", "support"),
+        "Weakest attributes by mA": _weakest(
+            attribute_table(outcome), "attribute", "ma", "positives"
+        ),
+        "Left out of mA": listed(map(literal, results.split_details["unscorable"])),
+    }
+    for column, scored in results.split_details.get("slices", {}).items():
+        found[f"Weakest by {literal(column)}"] = ", ".join(map(_slice, scored["values"][:_WEAKEST]))
+    return {name: text for name, text in found.items() if text}
+
+
+def _slice(row: dict[str, Any]) -> str:
+    name, one = next(iter(row["scores"].items()))
+    value = literal(row["value"]) if row["value"] else "unknown"
+    ends = f"{one['low']:.1f} to {one['high']:.1f}"
+    return f"{value} {name} {one['score']:.1f} ({ends}, n = {row['n']:,})"
+
+
+def _weakest(rows: list[dict[str, Any]], name: str, score: str, support: str) -> str:
+    imperfect = [row for row in rows if row[score] is not None and row[score] < 100]
+    imperfect.sort(key=lambda row: (row[score], -row[support]))
+    return ", ".join(
+        f"{literal(row[name])} {row[score]:.1f} (n = {row[support]:,})"
+        for row in imperfect[:_WEAKEST]
+    )

@@ -1,1 +1,0 @@
-"""Finding the labels that are most likely wrong."""

@@ -1,0 +1,136 @@
+"""A worker takes its device and joins the process group: NCCL for GPUs, gloo for CPUs.
+
+CPU processes on one machine pass their gradients through shared memory, and gloo only keeps them
+in step: its loopback sockets, and DataParallel's copies into buckets, are slower.
+"""
+
+import ctypes
+import mmap
+import os
+import time
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+
+import numpy as np
+import paddle
+from paddle import distributed, nn
+
+from ...core.files import write_text
+from .. import cuda
+from ..config import DeviceName
+from ..device import activate, on_cuda, on_gpu
+from ..process_group import ProcessGroup
+from ..reservation import reserve_devices
+from .worker import MEMORY_VARIABLE, Assignment
+
+_BACKENDS = {"cpu": "gloo", cuda.KIND: "nccl", "xpu": "bkcl"}  # any plug-in's device has xccl
+
+
+class DistributedGroup(ProcessGroup):
+    def __init__(self) -> None:
+        self.rank, self.world_size = distributed.get_rank(), distributed.get_world_size()
+
+    def wrap(self, model: nn.Layer) -> nn.Layer:
+        return paddle.DataParallel(model)
+
+    def micro_batch(self, model: nn.Layer, last: bool) -> AbstractContextManager[object]:
+        return nullcontext() if last else model.no_sync()
+
+    def all_reduce(self, tensor: paddle.Tensor) -> paddle.Tensor:
+        distributed.all_reduce(tensor)  # a sum: gloo has no average
+        return tensor
+
+    def all_reduce_array(self, array: np.ndarray) -> np.ndarray:
+        return self.all_reduce(paddle.to_tensor(array)).numpy()
+
+    def broadcast(self, data: bytes) -> bytes:
+        # As tensors, because Paddle's object collectives would unpickle what the network sends.
+        own = data if self.is_main else b""
+        length = int(self.all_reduce_array(np.array([len(own)], np.int64))[0])
+        if length == 0:
+            return b""
+        padded = own.ljust(length + -length % 4, b"\0")
+        tensor = paddle.to_tensor(np.frombuffer(padded, np.int32))
+        distributed.broadcast(tensor, src=0)
+        return bytes(tensor.numpy().tobytes()[:length])
+
+
+class SharedMemoryGroup(DistributedGroup):
+    def __init__(self, descriptor: int) -> None:
+        """`descriptor` is an anonymous file that every member inherited from the supervisor."""
+        super().__init__()
+        self._descriptor = descriptor
+        self._slots: np.ndarray | None = None  # float32 [members, gradients]
+
+    def wrap(self, model: nn.Layer) -> nn.Layer:
+        return model  # every member built the same weights, from one seed
+
+    def micro_batch(self, model: nn.Layer, last: bool) -> AbstractContextManager[object]:
+        return nullcontext()
+
+    def average(self, gradients: paddle.Tensor) -> None:
+        """Each member averages one part, in rank order, and then collects the others' parts."""
+        length = gradients.shape[0]
+        own = np.ctypeslib.as_array((ctypes.c_float * length).from_address(gradients.data_ptr()))
+        if self._slots is None:
+            os.ftruncate(self._descriptor, own.nbytes * self.world_size)
+            memory = mmap.mmap(self._descriptor, own.nbytes * self.world_size)
+            self._slots = np.frombuffer(memory, np.float32).reshape(self.world_size, length)
+        parts = [
+            slice(length * r // self.world_size, length * (r + 1) // self.world_size)
+            for r in range(self.world_size)
+        ]
+        others, mine = [r for r in range(self.world_size) if r != self.rank], parts[self.rank]
+        for other in others:
+            self._slots[self.rank, parts[other]] = own[parts[other]]
+        self.barrier()
+        with np.errstate(all="ignore"):  # the caller reports a gradient that is not finite
+            for other in others:
+                own[mine] += self._slots[other, mine]
+            own[mine] /= self.world_size
+        self._slots[self.rank, mine] = own[mine]
+        self.barrier()
+        for other in others:
+            own[parts[other]] = self._slots[other, parts[other]]
+
+
+@contextmanager
+def join_group(
+    device: DeviceName, assignment: Assignment, key: str = "train.device"
+) -> Iterator[ProcessGroup]:
+    """Take this process's device, and meet the others. `key` is the param of `device`."""
+    with _own_device(device, assignment, key) as own:
+        activate(own)
+        if on_cuda():
+            cuda.require_nccl()
+        kind, _, index = own.partition(":")
+        os.environ["PADDLE_DISTRI_BACKEND"] = _BACKENDS.get(kind, "xccl")
+        if on_gpu():
+            os.environ[f"FLAGS_selected_{kind}s"] = index
+        _connect_to_store()
+        distributed.init_parallel_env()
+        if MEMORY_VARIABLE in os.environ and not on_gpu():
+            yield SharedMemoryGroup(int(os.environ[MEMORY_VARIABLE]))
+        else:
+            yield DistributedGroup()
+
+
+def _connect_to_store() -> None:
+    """Paddle connects once, and rank 0 would then open a store of its own, on every interface."""
+    rank, os.environ["PADDLE_TRAINER_ID"] = os.environ["PADDLE_TRAINER_ID"], "1"
+    paddle.base.core.create_or_get_global_tcp_store()
+    os.environ["PADDLE_TRAINER_ID"] = rank
+
+
+@contextmanager
+def _own_device(device: DeviceName, assignment: Assignment, key: str) -> Iterator[str]:
+    """A machine's first process reserves for all. If it fails, the supervisor ends the others."""
+    listing = assignment.folder / "devices"
+    if assignment.local_rank == 0:
+        with reserve_devices(device, key, assignment.local_size) as devices:
+            write_text(listing, " ".join(devices))
+            yield devices[0]
+    else:
+        while not listing.exists():
+            time.sleep(0.02)
+        yield listing.read_text().split()[assignment.local_rank]

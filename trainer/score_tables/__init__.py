@@ -1,1 +1,0 @@
-"""`oarlock score`: any system's predictions against labels."""

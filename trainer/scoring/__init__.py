@@ -1,1 +1,0 @@
-"""Top-k and attribute metrics, in NumPy. No Paddle."""
