@@ -17,8 +17,8 @@ from tests.support.internals import (
     Pack,
     UserError,
     dump_yaml,
-    read_card,
     read_checkpoint,
+    read_model_config,
     read_predictions,
     read_yaml,
     run_stage,
@@ -93,7 +93,7 @@ def test_both_kinds_of_predictions_open(project):
     ("file", "read"),
     [
         ("artifacts/data/pack.json", Pack),
-        ("artifacts/release/model.json", read_card),
+        ("artifacts/release/model.json", read_model_config),
         ("runs/stored/checkpoints/000003/state.json", read_checkpoint),
     ],
 )
