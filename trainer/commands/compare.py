@@ -1,4 +1,4 @@
-"""`oarlock compare`."""
+"""`oarlock compare`: whether two runs really differ, and the gate that goes by it."""
 
 import json
 import math
@@ -7,9 +7,13 @@ import click
 
 from ..core.errors import UserError
 from ..core.yaml12 import load_yaml
+from .experiments.comparison import compare_predictions, gate_failures
+from .experiments.runs import PARAMS, load_run, require_fresh, side_of
+from .experiments.store import WORKSPACE, open_store
+from .experiments.text import Style, cautions, describe, gate_text, page, seed_commands
 
 
-@click.command("compare", short_help="Tell whether two runs really differ.")
+@click.command()
 @click.argument("a")
 @click.argument("b")
 @click.option("--split", type=click.Choice(["test", "val"]), default="test", show_default=True)
@@ -46,12 +50,6 @@ def compare(
         raise click.UsageError("Give --json or --md, not both.")
     if margin is not None and (math.isnan(margin) or not fail_if_worse):
         raise click.UsageError("--margin is a number of points, and goes with --fail-if-worse.")
-    from .experiments.comparison import compare_predictions, gate_failures
-    from .experiments.lockfile import require_fresh
-    from .experiments.runs import PARAMS, load_run, side_of
-    from .experiments.store import WORKSPACE, open_store
-    from .experiments.text import Style, cautions, describe, gate_text, page, seed_commands
-
     with open_store(fetch) as store:
         runs = [
             [load_run(store, *one, split) for one in store.revisions(s).items()] for s in (a, b)

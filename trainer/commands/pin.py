@@ -6,7 +6,9 @@ import click
 
 from ..core import paths
 from ..core.errors import UserError
-from ..core.paths import find_project
+from ..data.pack.reader import Pack
+from ..ingest.curation.pins import write_pins
+from ..ingest.curation.sheet import FOLDER, PINS, next_step
 
 
 @click.command()
@@ -15,11 +17,7 @@ def pin() -> None:
 
     Run it again after adding photos, to pin those too. Lines that are there already stay.
     """
-    from ..data.pack.reader import Pack
-    from ..ingest.curation.pins import write_pins
-    from ..ingest.curation.sheet import FOLDER, PINS, next_step
-
-    project = find_project() or Path()
+    project = paths.find_project() or Path()
     if not (project / paths.DATA / "pack.json").is_file():
         raise UserError("There is no prepared split here. In a project, run `dvc repro prepare`.")
     done = write_pins(Pack(project / paths.DATA), project / FOLDER / PINS)

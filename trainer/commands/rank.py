@@ -7,15 +7,14 @@ from dataclasses import dataclass
 import click
 import numpy as np
 
-from ..core.console import shell_words
+from ..core.console import printable, shell_words
 from ..core.errors import UserError, listed, nearest
 from ..metrics.bootstrap import Resampled, resample
 from ..metrics.intervals import Difference, difference
 from ..metrics.scores import GATED, every_score
-from .experiments.alignment import align
-from .experiments.comparison import RESAMPLES
+from .experiments.comparison import RESAMPLES, AlignedRuns, align
 from .experiments.runs import Run, Side, differing, load_run, side_of
-from .experiments.store import Store
+from .experiments.store import open_store
 from .experiments.text import Style, interval_text, mean_text, page, values_text
 
 _HEAD = "HEAD"
@@ -35,29 +34,36 @@ class Ranked:
 class Ranking:
     rows: list[Ranked]  # best first
     by: list[str]  # the scores whose mean decides
-    images: int
-    notes: list[str]
-    warning: str | None  # where the runs share too little of val
+    aligned: AlignedRuns
 
 
-def load_runs(store: Store, pattern: str | None) -> tuple[list[Run], Run | None, list[str]]:
-    """The runs to rank, HEAD's if it has one, and why any were passed over."""
-    revisions = store.experiments("*") if pattern is None else store.revisions(pattern)
-    if not revisions:
-        raise UserError("There is no experiment to rank. `dvc exp run -S KEY=VALUE` makes one.")
+@click.command()
+@click.argument("pattern", required=False)
+@click.option("--by", metavar="SCORE", help="Such as map. Without it: the mean of acc1 and ma.")
+@click.option("--fetch", is_flag=True, help="Read what the cache lacks from DVC's remote.")
+def rank(pattern: str | None, by: str | None, fetch: bool) -> None:
+    """List the experiments best first on val, pooling those that differ only in train.seed.
+
+    PATTERN chooses them, as in 'lr-*' or a,b,c. Without it: HEAD and its experiments.
+    No test score is shown, so that test stays fit to confirm the winner.
+    """
     runs, faults, head = [], [], None
-    for name, revision in revisions.items():
-        try:
-            runs.append(load_run(store, name, revision, "val"))
-        except UserError as error:
-            faults.append(str(error))
-    if not runs:
-        raise UserError(faults[0])
-    with suppress(UserError):  # the last commit need not have results
-        head = load_run(store, _HEAD, _HEAD, "val")
+    with open_store(fetch) as store:
+        revisions = store.experiments("*") if pattern is None else store.revisions(pattern)
+        if not revisions:
+            raise UserError("There is no experiment to rank. `dvc exp run -S KEY=VALUE` makes one.")
+        for name, revision in revisions.items():
+            try:
+                runs.append(load_run(store, name, revision, "val"))
+            except UserError as error:
+                faults.append(error)
+        if not runs:
+            raise faults[0]
+        with suppress(UserError):  # the last commit need not have results
+            head = load_run(store, _HEAD, _HEAD, "val")
     if head and pattern is None:
         runs.append(head)
-    return runs, head, [f"Not ranked: {fault}" for fault in faults]
+    click.echo(describe_ranking(rank_runs(runs, by), head, [f"Not ranked: {f}" for f in faults]))
 
 
 def rank_runs(runs: list[Run], by: str | None = None, resamples: int = RESAMPLES) -> Ranking:
@@ -84,8 +90,7 @@ def rank_runs(runs: list[Run], by: str | None = None, resamples: int = RESAMPLES
         Ranked(side, side.runs[int(mean.scores.argmax())], difference(order[0][1], mean, pairs))
         for side, mean in order
     ]
-    notes = [*(note for side in sides for note in side.notes), *aligned.notes]
-    return Ranking(rows, list(sampled), len(aligned.clusters), notes, aligned.warning)
+    return Ranking(rows, list(sampled), aligned)
 
 
 def _mean(scores: Sequence[Resampled]) -> Resampled:
@@ -95,6 +100,8 @@ def _mean(scores: Sequence[Resampled]) -> Resampled:
 
 def describe_ranking(ranking: Ranking, head: Run | None, skipped: list[str]) -> str:
     score = ranking.by[0] if len(ranking.by) == 1 else f"the mean of {' and '.join(ranking.by)}"
+    aligned = ranking.aligned
+    notes = [*skipped, *(note for row in ranking.rows for note in row.side.notes), *aligned.notes]
     lines = [
         "The intervals cover val images and seeds, and allow for the number compared;",
         "± is the standard deviation between seeds.",
@@ -102,11 +109,11 @@ def describe_ranking(ranking: Ranking, head: Run | None, skipped: list[str]) -> 
     if any(len(row.side.runs) == 1 for row in ranking.rows):
         lines.append("Between two single runs, an interval knows nothing of seeds: run more.")
     return page(
-        f"Warning: {ranking.warning}\n{_CHOOSE}" if ranking.warning else "",
-        _STYLE.name(f"Best first, by {score} on val ({ranking.images:,} images)."),
+        f"Warning: {aligned.warning}\n{_CHOOSE}" if aligned.warning else "",
+        printable(f"Best first, by {score} on val ({len(aligned.clusters):,} images)."),
         _table(ranking.rows),
-        _STYLE.lines(*lines),
-        _STYLE.lines(*(f"Note: {_STYLE.name(note)}" for note in (*skipped, *ranking.notes))),
+        "\n".join(lines),
+        "\n".join(f"Note: {printable(note)}" for note in notes),
         _next_steps(ranking.rows, head),
     )
 
@@ -126,7 +133,7 @@ def _table(rows: list[Ranked]) -> str:
         gap.append("behind" if row.gap.high < 0 else "cannot be told from the best")
         own = [listed(row.side.names, 3), *(values[i] for values in columns.values())]
         cells.append([*own, mean_text(row.gap.b, row.gap.sd_b), *(gap if i else ["", "", "best"])])
-    head, *body = (list(map(_STYLE.name, row)) for row in cells)
+    head, *body = (list(map(printable, row)) for row in cells)
     return _STYLE.table(head, body, "<" * (2 + len(columns)) + ">><")
 
 
@@ -150,25 +157,6 @@ def _next_steps(rows: list[Ranked], head: Run | None) -> str:
         commands.append(f"oarlock compare {sides}{'' if chosen.has_test else ' --split val'}")
     if chosen.name != _HEAD:
         commands.append(f"dvc exp apply {shell_words(chosen.name)}")
-    if not commands:
-        return "HEAD is the best, and is checked out."
-    if chosen.name == _HEAD:
-        return _STYLE.commands("HEAD is the best, and is checked out. To confirm:", commands)
-    return _STYLE.commands("Confirm the winner once, and take its best run on val:", commands)
-
-
-@click.command("rank", short_help="List the experiments, best first on val.")
-@click.argument("pattern", required=False)
-@click.option("--by", metavar="SCORE", help="Such as map. Without it: the mean of acc1 and ma.")
-@click.option("--fetch", is_flag=True, help="Read what the cache lacks from DVC's remote.")
-def rank(pattern: str | None, by: str | None, fetch: bool) -> None:
-    """List the experiments best first on val, pooling those that differ only in train.seed.
-
-    PATTERN chooses them, as in 'lr-*' or a,b,c. Without it: HEAD and its experiments.
-    No test score is shown, so that test stays fit to confirm the winner.
-    """
-    from .experiments.store import open_store
-
-    with open_store(fetch) as store:
-        runs, head, skipped = load_runs(store, pattern)
-    click.echo(describe_ranking(rank_runs(runs, by), head, skipped))
+        return _STYLE.commands("Confirm the winner once, and take its best run on val:", commands)
+    done = "HEAD is the best, and is checked out."
+    return _STYLE.commands(f"{done} To confirm:", commands) if commands else done

@@ -8,7 +8,7 @@ from sklearn.neighbors import NearestNeighbors
 
 from tests.support.curated import write_corrections
 from tests.support.made_project import write_pack
-from trainer.commands.review.apply import apply_decisions
+from trainer.commands.review import apply_decisions
 from trainer.commands.review.job import choose_backbone, write_review
 from trainer.commands.review.suspects import _fit, cross_validate, make_folds, standardised
 from trainer.core.errors import UserError

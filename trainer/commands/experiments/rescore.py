@@ -2,9 +2,10 @@
 
 import os
 import sys
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, redirect_stdout
+from collections.abc import Sequence
+from contextlib import redirect_stdout
 from dataclasses import replace
+from functools import cache
 from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -40,24 +41,22 @@ _BATCH = 32
 def rescored(store: Store, side: Side, target: Run, split: str) -> Side:
     """`side`, with each run's predictions on the images and labels of `target`."""
     runs, notes = [], [f"A's model is scored on B's {split} images and labels.", *side.notes]
-    with _working_in(store.root) as scratch:
-        copies: dict[tuple[str, Path], Path | None] = {}
-
-        def folder(run: Run, path: Path) -> Path:
-            if (key := (run.revision, path)) not in copies:
-                copies[key] = store.folder(run.revision, path, scratch / str(len(copies)))
-            if (copy := copies[key]) is None:
-                raise store.missing(path.as_posix(), run.name)
-            return copy
-
+    os.chdir(store.root)  # data paths and plug-ins are named from there
+    with (
+        scratch_folder(Path("runs").resolve()) as scratch,  # the system's may not fit a pack
+        redirect_stdout(sys.stderr),  # standard output may be JSON
+    ):
+        target_pack = cache(lambda: Pack(store.folder(target.revision, paths.DATA, scratch)))
         for run in side.runs:
             if run.pack and run.pack == target.pack:  # evaluate has done this very work
                 runs.append(run)
                 continue
-            own = on_labels_of(target.predictions, _predict(run, target, split, folder))
+            release = store.folder(run.revision, paths.RELEASE, scratch)
+            outputs = _predict(run, release, target, target_pack(), split)
+            own = on_labels_of(target.predictions, outputs)
             notes += _lacking(run.predictions.space, own)
             if run.trained is None:  # from before evaluate recorded the training images' digests
-                pack = Pack(folder(run, paths.DATA))
+                pack = Pack(store.folder(run.revision, paths.DATA, scratch))
                 trained = {pack.names[row] for row in pack.rows("train")}
                 own = own.take(np.flatnonzero([name not in trained for name in own.names]))
                 if left_out := len(target.predictions.names) - len(own.names):
@@ -68,33 +67,16 @@ def rescored(store: Store, side: Side, target: Run, split: str) -> Side:
     return Side(runs, notes)
 
 
-@contextmanager
-def _working_in(root: Path) -> Iterator[Path]:
-    """Data paths and plug-ins are named from the project's folder. Gives a scratch folder."""
-    before = Path.cwd()
-    os.chdir(root)
-    try:
-        # In runs/, since a pack may not fit the system's temporary folder.
-        with (
-            scratch_folder(Path("runs").resolve()) as scratch,
-            redirect_stdout(sys.stderr),  # standard output may be JSON
-        ):
-            yield scratch
-    finally:
-        os.chdir(before)
-
-
-def _predict(run: Run, target: Run, split: str, folder: Callable[[Run, Path], Path]) -> Predictions:
+def _predict(run: Run, release: Path, target: Run, pack: Pack, split: str) -> Predictions:
     """The run's predictions, with its release's outputs on the target's images in their place."""
     load_paddle()
     from ...runtime.reservation import using_free_device
 
     forbid_tf32()
-    pack = Pack(folder(target, paths.DATA))
     if [pack.names[row] for row in pack.rows(split)] != target.predictions.names:
         raise UserError(f"The pack of '{target.name}' is newer than its scores. Run `dvc repro`.")
     with using_free_device("auto", "The device"):
-        model = load_model(folder(run, paths.RELEASE), exports=False)
+        model = load_model(release, exports=False)
         # A pack that was shrunk or stored otherwise is not what A would make of the photos.
         if model.config.pack == pack.settings:
             logits = model.over(pack, _BATCH, core_count()).logits(split)

@@ -60,14 +60,14 @@ def load_run(store: Store, name: str, revision: str, split: str) -> Run:
         load_yaml(files.get(path, ""), f"{path} of '{name}'") or {}
         for path in (_LOCK, PARAMS, paths.EVAL_METRICS)
     )
-    stages = [lock["stages"][stage] for stage in _STAGES if stage in lock.get("stages", {})]
     if "evaluate" not in lock.get("stages", {}):
         fault = f"'{name}' has no results: evaluate is not in its dvc.lock."
-        raise UserError(fault, hint=how_to_run(name))
+        raise UserError(fault, hint=_how_to_run(name))
     if scores and split not in scores:
         hint = f"Set data.split.{split} above 0, or give the data's own split a {split} part."
         other = "Add --split val to compare on val. " if "val" in scores else ""
         raise UserError(f"'{name}' has no {split} split.", hint=other + hint)
+    stages = [lock["stages"][stage] for stage in _STAGES if stage in lock["stages"]]
     hashes = {one["path"]: one.get("md5") for s in stages for one in (*s["deps"], *s["outs"])}
     # `git checkout` changes dvc.lock, and leaves another run's artifacts.
     if revision == WORKSPACE and store.differs_on_disk(paths.EVAL, hashes[paths.EVAL.as_posix()]):
@@ -90,7 +90,20 @@ def load_run(store: Store, name: str, revision: str, split: str) -> Run:
     return Run(name, predictions, sections, inputs, stale, revision, trained, pack, has_test)
 
 
-def how_to_run(name: str) -> str:
+def require_fresh(store: Store, a: list[Run], b: list[Run]) -> None:
+    """A gate must not go by results that some other params, code or data gave."""
+    for letter, runs in (("B", b), ("A", a)):
+        for run in runs:
+            if changed := run.stale or store.changed_inputs(run.revision, letter == "B"):
+                what = "params.yaml" if run.stale else "code or data"
+                raise UserError(
+                    f"The gate cannot judge {letter}. The results of '{run.name}' are older than "
+                    f"its {what} ({listed(changed)}).",
+                    hint=_how_to_run(run.name),
+                )
+
+
+def _how_to_run(name: str) -> str:
     if name == WORKSPACE:
         return "Run `dvc repro`."
     return "Check it out, run `dvc repro` and commit; for a queued experiment, `dvc queue start`."

@@ -1,11 +1,24 @@
-"""Reading files out of DVC: an experiment's, a git revision's or the workspace's."""
+"""DVC's side of a run: its files, and whether its dvc.lock is up to date, at any revision."""
 
-import os
+import hashlib
+import tempfile
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any, BinaryIO
+
+from dvc.config import Config
+from dvc.dependency import Dependency
+from dvc.exceptions import DvcException
+from dvc.repo import Repo
+from dvc.repo.experiments.utils import exp_refs
+from dvc.repo.graph import collect_pipeline
+from dvc.scm import RevError, resolve_rev
+from dvc.stage import Stage
+from dvc_data.hashfile.hash_info import HashInfo
+from dvc_data.hashfile.tree import Tree
+from dvc_data.index import DataIndexDirError
 
 from ...core.errors import UserError, nearest
 from ...core.paths import find_project
@@ -51,10 +64,10 @@ class Store:
     @contextmanager
     def opener(self, revision: str) -> Iterator[Callable[[Path], BinaryIO | None]]:
         """Gives what opens a file until the block ends, or gives None if it is not to be had."""
-        with self.at(revision) as repo, ExitStack() as stack:
+        with self._at(revision) as repo, ExitStack() as stack:
 
             def opened(path: Path) -> BinaryIO | None:
-                with self.unless_missing():
+                with self._unless_missing():
                     if revision == WORKSPACE and not self.fetch:
                         return stack.enter_context((self.root / path).open("rb"))
                     # By way of DVC's cache, since not every remote can seek.
@@ -64,36 +77,50 @@ class Store:
 
             yield opened
 
-    def folder(self, revision: str, path: Path, scratch: Path) -> Path | None:
-        """A folder's files, copied into `scratch` unless the workspace has them."""
+    def folder(self, revision: str, path: Path, scratch: Path) -> Path:
+        """A folder's files, copied to a new place in `scratch` unless the workspace has them."""
         if revision == WORKSPACE and (self.root / path).is_dir():
             return self.root / path
-        with self.at(revision) as repo, self.unless_missing():
+        top = Path(tempfile.mkdtemp(dir=scratch))
+        with self._at(revision) as repo, self._unless_missing():
             for file in repo.dvcfs.fs.find(f"/{path.as_posix()}"):
-                copy = scratch / file.lstrip("/")
+                copy = top / file.lstrip("/")
                 copy.parent.mkdir(parents=True, exist_ok=True)
                 repo.dvcfs.fs.get_file(file, str(copy))
-            return scratch / path if (scratch / path).is_dir() else None
-        return None
+            if (top / path).is_dir():
+                return top / path
+        raise self.missing(path.as_posix(), revision)
 
     def differs_on_disk(self, path: Path | str, locked: str | None) -> bool:
         """Whether `path` is on this machine, with another hash than a lock file gives it."""
-        from dvc.dependency import Dependency
-        from dvc.stage import Stage
-
         dependency = Dependency(Stage(self._repo, wdir=str(self.root)), str(path), hash_name="md5")
         return bool(locked and dependency.exists and dependency.get_hash().value != locked)
 
-    def is_unversioned(self, path: str) -> bool:
-        """Whether no commit can hold it: it lies outside the project, or git ignores it."""
-        place = (self.root / path).resolve()
-        is_outside = not place.is_relative_to(self.root.resolve())
-        return is_outside or (self._has_git() and self._repo.scm.is_ignored(place))
+    def changed_inputs(self, revision: str, is_candidate: bool) -> list[str]:
+        """What differs from the revision's dvc.lock, in evaluate and the stages before it.
 
-    def is_head(self, revision: str) -> bool:
-        from dvc.scm import resolve_rev
-
-        return bool(resolve_rev(self._repo.scm, revision) == self._repo.scm.get_rev())
+        `dvc status` reads only the workspace, and needs the data there. Here a DVC pointer stands
+        for the data that it points to, so a fresh clone can check any commit.
+        """
+        changed, unversioned = [], []
+        with self._at(revision) as repo:
+            last = repo.stage.load_one(repo.fs.join(repo.root_dir, "dvc.yaml"), "evaluate")
+            stages = collect_pipeline(last, repo.index.graph)
+            cached = [out for out in repo.index.outs if out.use_cache]
+            for stage in (one for one in stages if not one.is_data_source):
+                if stage.cmd_changed:
+                    changed.append(f"the command of {stage.name}")
+                for dep in stage.deps:
+                    outs = [out for out in cached if out.fs.overlaps(out.fs_path, dep.fs_path)]
+                    if not outs and self._is_unversioned(dep.def_path):
+                        unversioned.append((dep.def_path, dep.hash_info.value))
+                    elif self._is_changed(revision, dep, outs):
+                        changed.append(dep.def_path)
+        # Data outside git and DVC is in no commit, so only what is checked out answers for it.
+        scm = self._repo.scm
+        if revision == WORKSPACE or (is_candidate and resolve_rev(scm, revision) == scm.get_rev()):
+            changed += [path for path, locked in unversioned if self.differs_on_disk(path, locked)]
+        return list(dict.fromkeys(changed))
 
     def missing(self, what: str, name: str) -> UserError:
         if self.fetch:
@@ -108,11 +135,43 @@ class Store:
             "the remote. With no remote, run its params again."
         )
 
-    @contextmanager
-    def at(self, revision: str) -> Iterator[Any]:
-        """DVC's `Repo` at a revision."""
-        from dvc.exceptions import DvcException
+    def _is_unversioned(self, path: str) -> bool:
+        """Whether no commit can hold it: it lies outside the project, or git ignores it."""
+        place = (self.root / path).resolve()
+        is_outside = not place.is_relative_to(self.root.resolve())
+        return is_outside or (self._has_git() and self._repo.scm.is_ignored(place))
 
+    def _is_changed(self, revision: str, dep: Any, outs: list[Any]) -> bool:
+        """`outs` are the pointers and the stages' outputs that hold `dep`, or lie in it."""
+        is_whole = bool(outs) and outs[0].fs_path == dep.fs_path
+        if outs and not outs[0].stage.is_data_source:
+            # A part of an earlier stage's output is vouched for by that stage's own inputs.
+            return is_whole and outs[0].hash_info != dep.hash_info
+        is_on_disk = revision == WORKSPACE and all(out.exists for out in outs)
+        if is_on_disk or not (outs or dep.isdir()):  # params, and a commit's single files
+            return bool(dep.workspace_status())
+        found = outs[0].hash_info.value if is_whole else self._hash(revision, dep)
+        return bool(found != dep.hash_info.value)
+
+    def _hash(self, revision: str, dep: Any) -> str:
+        """The hash that DVC would find with the revision and its pointers' data checked out."""
+        files, tree = dep.repo.dvcfs.fs, Tree()
+        top = "/" + "/".join(dep.fs.relparts(dep.fs_path, dep.repo.root_dir))
+        with self._unless_missing():
+            if files.isfile(top):
+                return str(files.info(top).get("md5"))
+            for parent, _, names in files.walk(top, detail=True, dvcfiles=True, on_error="raise"):
+                for name, info in names.items():
+                    path = f"{parent}/{name}"
+                    md5 = info.get("md5") or hashlib.md5(files.cat_file(path)).hexdigest()
+                    tree.add(tuple(path[len(top) + 1 :].split("/")), None, HashInfo("md5", md5))
+            tree.digest()
+            return str(tree.hash_info.value)
+        raise self.missing(f"The list of files in {dep.def_path}", revision)
+
+    @contextmanager
+    def _at(self, revision: str) -> Iterator[Any]:
+        """DVC's `Repo` at a revision."""
         try:
             with self._repo.switch(revision):
                 yield self._repo
@@ -120,11 +179,8 @@ class Store:
             raise UserError(f"DVC cannot open '{revision}': {error}") from None
 
     @contextmanager
-    def unless_missing(self) -> Iterator[None]:
+    def _unless_missing(self) -> Iterator[None]:
         """Passes over a file that is not there, but not over a remote that fails."""
-        from dvc.exceptions import DvcException
-        from dvc_data.index import DataIndexDirError
-
         try:
             yield
         except Exception as error:  # each kind of remote has its own exceptions
@@ -136,8 +192,6 @@ class Store:
                 raise
 
     def _exists(self, name: str) -> bool:
-        from dvc.scm import RevError, resolve_rev
-
         if name == WORKSPACE:
             return True
         with suppress(RevError, ValueError):  # libgit2 refuses a pattern with the latter
@@ -148,8 +202,6 @@ class Store:
         return not self._repo.config["core"].get("no_scm") and not self._repo.scm.no_commits
 
     def _experiments(self) -> list[Any]:
-        from dvc.repo.experiments.utils import exp_refs
-
         return list(exp_refs(self._repo.scm)) if self._has_git() else []
 
     def _unknown(self, name: str) -> UserError:
@@ -168,10 +220,6 @@ def open_store(fetch: bool = False) -> Iterator[Store]:
     root = find_project()
     if root is None or not (root / ".dvc").is_dir():
         raise UserError("This is not a DVC project. Run the command in the project's folder.")
-    os.environ.setdefault("DVC_NO_ANALYTICS", "1")
-    from dvc.exceptions import DvcException
-    from dvc.repo import Repo
-
     try:
         # dvc.api would be shorter, but it finds nothing in a project below the git root.
         repo = Repo(str(root), config=_remote(root) if fetch else {"core": {"remote": ""}})
@@ -183,8 +231,6 @@ def open_store(fetch: bool = False) -> Iterator[Store]:
 
 def _remote(root: Path) -> dict[str, Any]:
     """The workspace's default remote. An old revision's own config may have none, or another."""
-    from dvc.config import Config
-
     config = Config(str(root / ".dvc"))
     name = config["core"].get("remote")
     if name not in config["remote"]:

@@ -1,14 +1,16 @@
-"""`oarlock review`: finding the labels that are most likely wrong."""
+"""`oarlock review`: the command, and merging the page's decisions into corrections.csv."""
 
 import os
+from collections import Counter
+from dataclasses import replace
 from pathlib import Path
 
 import click
 
-from ...core import paths
-from ...core.console import printable
 from ...core.errors import UserError, listed
 from ...core.paths import find_project
+from ...ingest.curation.corrections import COLUMNS, read_corrections
+from ...ingest.curation.sheet import CORRECTIONS, FOLDER, PINS, Line, next_step, write_sheet
 
 _PATH = click.Path(path_type=Path, resolve_path=True)
 
@@ -34,37 +36,51 @@ def review(
     if saved:
         _apply(saved)
     else:
-        _review(out or project / "review", pretrained, size, top)
+        from .job import run_review  # slow to import, and --apply has no use for it
 
-
-def _review(out: Path, pretrained: str | None, size: int | None, top: int | None) -> None:
-    from ...data.pack.reader import Pack
-    from ..pipeline.check import checked_params
-    from .job import choose_backbone, own_side, pack_features, write_review
-
-    params = checked_params()
-    if not (paths.DATA / "pack.json").is_file():
-        raise UserError("There is no prepared data yet. Run `dvc repro prepare`.")
-    pack = Pack(paths.DATA)
-    model = choose_backbone(params.model, pack, pretrained, size)
-    out.mkdir(parents=True, exist_ok=True)  # a wrong --out should not wait for the features
-    backbone = "{} at {} x {}".format(printable(str(model.pretrained)), *model.image_size)
-    source = "" if model.local_weights else " It is downloaded unless this machine has it."
-    print(f"Judging labels by frozen features of {backbone}.{source}", flush=True)
-    own = params.model
-    if own.freeze is True and model.pretrained == own.pretrained and model != own:
-        print(f"--size {own_side(own)} would reuse train's features, and miss more.", flush=True)
-    features = pack_features(model, pack, params.evaluate.device, params.runtime)
-    print("\n".join(write_review(pack, features, backbone, out, top)))
+        run_review(out or project / "review", pretrained, size, top)
 
 
 def _apply(saved: Path) -> None:
-    from ...ingest.curation.sheet import CORRECTIONS, FOLDER, PINS, next_step
-    from .apply import apply_decisions
-
     counts = apply_decisions(saved, FOLDER / CORRECTIONS)
     done = listed(f"{count:,} {what}" for what, count in counts.items())
     print(f"{FOLDER / CORRECTIONS}: {done or 'the file holds no decision'}.")
     if not (FOLDER / PINS).is_file():
         print("A new label can move images between made splits. `oarlock pin` first prevents that.")
     print(next_step(Path()))
+
+
+def apply_decisions(saved: Path, corrections: Path) -> Counter[str]:
+    """Counts what became of the decisions. Applying a file twice changes nothing more."""
+    if not saved.is_file():
+        raise UserError(f"--apply: there is no file {saved}. The review page saves one with S.")
+    before = read_corrections(corrections)
+    lines = dict(enumerate(before))
+    last = {_subject(line): number for number, line in lines.items()}
+    counts: Counter[str] = Counter()
+    for fresh, decision in enumerate(read_corrections(saved), len(before)):
+        old, new, subject = decision.cells["old"], decision.cells["new"], _subject(decision)
+        number, earlier = last.get(subject, -1), lines.get(last.get(subject, -1))
+        # The page may have been made before the earlier line: then it is a change of mind.
+        revised = earlier if earlier and earlier.cells["old"] == old else None
+        if decision.cells["column"] and old == new:
+            counts["kept"] += 1
+            if revised:
+                del lines[number]
+        elif revised and revised.cells["new"] == new:
+            counts["there already"] += 1
+        else:
+            counts["changed" if decision.cells["column"] else "left out"] += 1
+            if revised:
+                lines[number] = replace(revised, cells=revised.cells | {"new": new})
+            else:
+                lines[fresh], last[subject] = decision, fresh
+    if list(lines.values()) != before:
+        write_sheet(corrections, COLUMNS, lines.values())
+    return counts
+
+
+def _subject(line: Line) -> tuple[str, ...]:
+    """What a line decides: a cell, an image, or all of a column's cells with one label."""
+    image, column, old = (line.cells[name] for name in ("image", "column", "old"))
+    return image, column, "" if image else old

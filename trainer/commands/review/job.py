@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from ...core import paths
 from ...core.console import printable
 from ...core.errors import UserError, listed
 from ...core.files import write_text
@@ -18,6 +19,7 @@ from ...report.rendering import nearest, picture, render
 from ...runtime.config import DeviceName, RuntimeParams
 from ...runtime.cuda import forbid_tf32
 from ...runtime.startup import load_paddle
+from ..pipeline.check import checked_params
 from .suspects import Ranking, rank_labels, standardised, write_suspects
 
 _WEIGHTS, _PATCH = "facebook/dinov2-small", 14
@@ -33,6 +35,23 @@ _CAUTION = (
 )
 
 
+def run_review(out: Path, pretrained: str | None, size: int | None, top: int | None) -> None:
+    params = checked_params()
+    if not (paths.DATA / "pack.json").is_file():
+        raise UserError("There is no prepared data yet. Run `dvc repro prepare`.")
+    pack = Pack(paths.DATA)
+    model = choose_backbone(params.model, pack, pretrained, size)
+    out.mkdir(parents=True, exist_ok=True)  # a wrong --out should not wait for the features
+    backbone = "{} at {} x {}".format(printable(str(model.pretrained)), *model.image_size)
+    source = "" if model.local_weights else " It is downloaded unless this machine has it."
+    print(f"Judging labels by frozen features of {backbone}.{source}", flush=True)
+    own = params.model
+    if own.freeze is True and model.pretrained == own.pretrained and model != own:
+        print(f"--size {_side(own)} would reuse train's features, and miss more.", flush=True)
+    features = pack_features(model, pack, params.evaluate.device, params.runtime)
+    print("\n".join(write_review(pack, features, backbone, out, top)))
+
+
 def choose_backbone(
     own: ModelParams, pack: Pack, pretrained: str | None, side: int | None
 ) -> ModelParams:
@@ -42,7 +61,7 @@ def choose_backbone(
         side = min(_SIDE, _PATCH * math.ceil(_MOST_ENLARGED * typical / _PATCH))
     values = {"type": "auto", "pretrained": pretrained or _WEIGHTS}
     if own.freeze is True and own.pretrained and pretrained in (None, own.pretrained):
-        if own_side(own) >= side or is_plugin(own.type):
+        if _side(own) >= side or is_plugin(own.type):
             return own
         values = own.model_dump() | {"features": "last"}
     section = values | {"image_size": [side, side], "freeze": True}
@@ -50,7 +69,7 @@ def choose_backbone(
     return parse_section({"model": section}, "model", ModelParams, file=option)
 
 
-def own_side(model: ModelParams) -> int:
+def _side(model: ModelParams) -> int:
     return math.isqrt(math.prod(model.image_size))
 
 
@@ -72,7 +91,7 @@ def pack_features(
         set_repeatable(True)
         weights, (height, width) = find_pretrained(model), model.image_size
         preprocessing = Preprocessing(height, width, model.center_crop, letterbox=model.letterbox)
-        card = ModelConfig(
+        config = ModelConfig(
             weights.architecture,
             pack.space,
             preprocessing,
@@ -80,8 +99,8 @@ def pack_features(
             frozen=True,
             features="last" if model.features == "last" else "layers",
         )
-        network, workers = start_network(card, weights, 0), runtime.loader_threads(on_gpu())
-        frozen = NetworkModel(card, network).over(pack, 64, workers, cache_gb=runtime.cache_gb)
+        network, workers = start_network(config, weights, 0), runtime.loader_threads(on_gpu())
+        frozen = NetworkModel(config, network).over(pack, 64, workers, cache_gb=runtime.cache_gb)
         features = np.empty((len(pack.index), network.last_width), np.float32)
         for split in SPLITS:
             if len(rows := pack.rows(split)):

@@ -110,10 +110,8 @@ class Scorer:
     ) -> None:
         self.labels, self.rows, self.given, self.minus_one = labels, rows, given, minus_one
         self._no_tag: np.ndarray | None = None  # the labels of a tag that no row has
-        ignored, plain = (
-            {"image", "label", "split", *map(cells.column_key, taken)},
-            not given.from_predict,
-        )
+        ignored = {"image", "label", "split", *map(cells.column_key, taken)}
+        plain = not given.from_predict
         self.outputs = {  # the predictions' columns that may hold an attribute, until it is found
             name.removeprefix(ATTRIBUTE_PREFIX): position
             for position, name in enumerate(given.table.columns)
@@ -168,28 +166,28 @@ class Scorer:
         space = LabelSpace((), tuple(part.attribute for part in parts))
         truth = np.stack([np.full_like(parts[0].truth, UNKNOWN), *(p.truth for p in parts)], axis=1)
         probabilities = np.concatenate([part.probabilities for part in parts], axis=1)
-        outcome = apply_thresholds(
+        decisions = apply_thresholds(
             space, truth, probabilities, 0.5 if threshold is None else threshold
         )
-        decided = outcome.found.copy()
+        by_predict = decisions.found.copy()
         if self.given.from_predict and (column := self.given.table.find("attributes")) is not None:
             named = [set(found_names(row.cells[column])) for row in self.given.rows]
             for span in space.binary:
-                decided[:, span.start] = [space.attribute_names[span.start] in n for n in named]
+                by_predict[:, span.start] = [space.attribute_names[span.start] in n for n in named]
         elif threshold is None:
             raise UserError("--threshold predicted needs a table that `oarlock predict` wrote.")
         else:
             note(f"Attributes: {listed((a.name for a in space.attributes), 30)}.")
         if threshold is None:
-            outcome = replace(outcome, found=decided)
-        elif (decided != outcome.found).any():
+            decisions = replace(decisions, found=by_predict)
+        elif (by_predict != decisions.found).any():
             note(
                 f"This scores at {threshold}, and predict used other thresholds. "
                 "Add --threshold predicted to score its own decisions."
             )
-        if names := unscorable(outcome):
+        if names := unscorable(decisions):
             note(f"Left out of ma and map, lacking a yes or a no: {listed(names)}.")
-        return attribute_scores(outcome)
+        return attribute_scores(decisions)
 
     def _one_hot(self, names: list[str]) -> list[str]:
         columns = {name.strip(): self.labels.table.column(name, "--label") for name in names}
@@ -220,11 +218,8 @@ class Scorer:
         yes_no = ticks or all(
             cells.is_unknown(t) or cells.yes_no(t) is not None for t in set(texts)
         )
-        if (
-            yes_no
-            or self.given.from_predict
-            or self._holds_probabilities(texts, self.outputs[name])
-        ):
+        own = self.outputs[name]
+        if yes_no or self.given.from_predict or self._holds_probabilities(texts, own):
             return [self._binary(name, self._read(column, "ticks" if ticks else "binary")[1][:, 0])]
         return [self._named_values(title, texts, {}, self.outputs.pop(name))]
 
