@@ -32,16 +32,16 @@ def patched(count, rng):
     return images, labels, corners
 
 
-def built(kind, args, view):
-    size = [view.height, view.width]
+def built(kind, args, transform):
+    size = [transform.height, transform.width]
     start = find_pretrained(ModelParams(type=kind, args=args, image_size=size))
     paddle.seed(0)
-    card = ModelConfig(start.architecture, SPACE, view, {})
-    return card, Network(card)
+    config = ModelConfig(start.architecture, SPACE, transform, {})
+    return config, Network(config)
 
 
 def trained(kind):
-    card, network = built(kind, MODELS[kind], Preprocessing(SIDE, SIDE))
+    config, network = built(kind, MODELS[kind], Preprocessing(SIDE, SIDE))
     rate, rng = 0.02 if kind == "convnet" else 0.002, np.random.default_rng(0)
     optimizer = paddle.optimizer.Adam(rate, parameters=network.parameters())
     network.train()
@@ -51,17 +51,17 @@ def trained(kind):
         optimizer.step()
         optimizer.clear_grad()
     network.eval()
-    return card, network
+    return config, network
 
 
 @pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:When training")
 @pytest.mark.parametrize("kind", MODELS)
 def test_the_peak_lies_on_the_patch(kind):
-    card, network = trained(kind)
+    config, network = trained(kind)
     speed_up(network, fixed=True)  # as in evaluate
     images, labels, corners = patched(100, np.random.default_rng(1))
-    maps = heat_maps(card, network, list(images), [(SPACE.class_spans[0], n) for n in labels])
+    maps = heat_maps(config, network, list(images), [(SPACE.class_spans[0], n) for n in labels])
     peaks = np.array([np.unravel_index(one.argmax(), one.shape) for one in maps])
     within = (peaks + 0.5) * SIDE / len(maps[0]) - corners
     hits = ((within >= 0) & (within <= PATCH)).all(axis=1).sum()
@@ -70,18 +70,18 @@ def test_the_peak_lies_on_the_patch(kind):
 
 
 def test_a_tags_yes_and_no_point_to_other_places():
-    card, network = built("vit_tiny", MODELS["vit_tiny"], Preprocessing(SIDE, SIDE))
+    config, network = built("vit_tiny", MODELS["vit_tiny"], Preprocessing(SIDE, SIDE))
     [photo], _, _ = patched(1, np.random.default_rng(0))
-    no, yes = heat_maps(card, network, [photo] * 2, [(SPACE.spans[0], 0), (SPACE.spans[0], 1)])
+    no, yes = heat_maps(config, network, [photo] * 2, [(SPACE.spans[0], 0), (SPACE.spans[0], 1)])
     assert np.corrcoef(no.ravel(), yes.ravel())[0, 1] < 0
     assert all(one.grad is None and not one.stop_gradient for one in network.parameters())
 
 
 @pytest.mark.parametrize("kind", SMALL_BACKBONES)
 def test_every_family_has_a_map_and_what_the_crop_cut_off_is_dark(kind):
-    card, network = built(kind, SMALL_BACKBONES[kind]["args"], Preprocessing(36, 32, 1.0))
+    config, network = built(kind, SMALL_BACKBONES[kind]["args"], Preprocessing(36, 32, 1.0))
     speed_up(network, fixed=True)
     photo = np.random.default_rng(0).integers(256, size=(36, 96, 3), dtype=np.uint8)
-    [heat] = heat_maps(card, network, [photo], [(SPACE.class_spans[0], 1)])
-    assert heat.shape == (18, 48) and heat[:, 16:32].max() == 255
-    assert not heat[:, :16].any() and not heat[:, 32:].any()
+    [cam] = heat_maps(config, network, [photo], [(SPACE.class_spans[0], 1)])
+    assert cam.shape == (18, 48) and cam[:, 16:32].max() == 255
+    assert not cam[:, :16].any() and not cam[:, 32:].any()

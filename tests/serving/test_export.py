@@ -144,6 +144,15 @@ def contents(folder):
     return {file.name: file.read_bytes() for file in Path(folder).iterdir()}
 
 
+def test_a_users_own_graph_beside_an_earlier_export_is_never_deleted(images):
+    write_model(Path("model"), images)
+    run_export("--images", "photos")
+    Path("out/model.onnx").write_bytes(b"converted by hand")
+    before = contents("out")
+    assert "model.onnx, not written by export" in run_export("--images", "photos").stderr
+    assert contents("out") == before
+
+
 def test_a_full_disk_is_named_and_the_earlier_export_stays(images, monkeypatch):
     write_model(Path("model"), images)
     run_export("--images", "photos")

@@ -69,15 +69,15 @@ def test_predict_and_score_on_the_original_files_agree_with_evaluate(
     run("artifacts/release", "photos", "--out", "p.csv", "--all-classes", "--batch-size", "5")
     rows = {row["image"]: row for row in rows_of("p.csv")}
     scored = read_predictions(Path("artifacts/eval/test.parquet").read_bytes(), "test")
-    outcome = outcome_of(scored)
+    evaluated = outcome_of(scored)
     columns = [f"class:{c}" for c in space.classes] + [f"prob:{a}" for a in space.attribute_names]
     assert len(scored.names) == 12
     for n, name in enumerate(scored.names):
         row = rows[f"photos/{name}"]
         assert [float(row[c]) for c in columns] == pytest.approx(scored.probabilities[n], abs=1e-4)
-        assert row["label"] == space.classes[outcome.predicted[n]]
+        assert row["label"] == space.classes[evaluated.predicted[n]]
         assert found_names(row["attributes"]) == list(
-            np.array(space.attribute_names)[outcome.found[n]]
+            np.array(space.attribute_names)[evaluated.found[n]]
         )
     wanted = json.loads(Path("metrics/eval.json").read_bytes())["test"]
     del wanted["loss"], wanted["columns"]

@@ -9,13 +9,13 @@ import pytest
 from PIL import Image, ImageOps
 
 from tests.support.made_data import encoded
-from trainer.inference.exported import onnx_session
+from trainer.inference.load import onnx_session
 from trainer.inference.model import packed_pixels
 from trainer.models.preprocessing import Preprocessing
 from trainer.serving.export_json import input_steps
 
 each_view = pytest.mark.parametrize(
-    "view",
+    "transform",
     [
         Preprocessing(32, 24),
         Preprocessing(14, 14),
@@ -77,33 +77,33 @@ def take(step, pixels, h, w):
 
 @each_view
 @pytest.mark.parametrize("kind", ["raw", "jpeg"])
-def test_the_stated_steps_give_the_very_pixels_that_the_model_is_given(view, kind):
+def test_the_stated_steps_give_the_very_pixels_that_the_model_is_given(transform, kind):
     pack, exif = {"size": 40, "format": kind, "quality": 80}, Image.Exif()
-    steps = list(input_steps(pack, view, False))
+    steps = list(input_steps(pack, transform, False))
     assert not any(step["in_graph"] for step in steps)
     for number, pixels in enumerate(photos(11)):
         exif[0x0112] = 1 + number % 8
         clear = Image.fromarray(np.dstack([pixels, pixels[..., 0]]))
         jpeg = encoded(Image.fromarray(pixels), "JPEG", exif=exif)
         for file in (jpeg, encoded(clear, compress_level=0)):
-            assert np.array_equal(follow(steps, file), view(packed_pixels(pack, file))), (
+            assert np.array_equal(follow(steps, file), transform(packed_pixels(pack, file))), (
                 pixels.shape
             )
 
 
 @each_view
-def test_the_graph_resizes_as_pillow_and_opencv_do(view):
+def test_the_graph_resizes_as_pillow_and_opencv_do(transform):
     pytest.importorskip("onnx")
     from trainer.serving.any_size import resizer
 
     pack = {"size": 40, "format": "raw"}
-    session, errors = onnx_session(resizer(pack, view, 17).SerializeToString()), []
+    session, errors = onnx_session(resizer(pack, transform, 17).SerializeToString()), []
     for pixels in photos(40):
         pair = np.stack([pixels, 255 - pixels])
-        wanted = [view(packed_pixels(pack, one)) for one in pair]
+        wanted = [transform(packed_pixels(pack, one)) for one in pair]
         errors.append(np.abs(session.run(None, {"images": pair})[0].astype(int) - wanted))
         is_tall = len(pixels) > 2 * pixels.shape[1] > 80  # Pillow's versions differ on these
         assert errors[-1].mean() < 0.5 if is_tall else errors[-1].max() <= 2, pixels.shape
     assert np.mean(errors) < 0.05
-    steps = input_steps(pack, view, True)
+    steps = input_steps(pack, transform, True)
     assert [step["step"] for step in steps if not step["in_graph"]] == ["decode"]

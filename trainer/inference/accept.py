@@ -1,13 +1,4 @@
-"""Selective classification: the confidence from which answers have a given precision.
-
-Picking the best of many thresholds by their Clopper-Pearson bounds would void the bound. So they
-are tested in a fixed sequence, from the most confident answers down, until one fails. One confident
-mistake, often a wrong label, would then end the search at once. So it restarts at a few places that
-are fixed beforehand, which divide the risk among them. A sequence that reaches the next start
-passes its part of the risk on (the fallback procedure of multiple testing).
-
-Images of one group may all be right or wrong together, so the bound uses their effective number.
-"""
+"""The confidence from which answers have a given precision."""
 
 import math
 
@@ -49,6 +40,14 @@ def accept_threshold(
 
     The chance that the true precision from there up is below `precision` is at most `risk`. None
     where no threshold can be shown to reach it.
+
+    Picking the best of many thresholds by their Clopper-Pearson bounds would void the bound. So
+    they are tested in a fixed sequence, from the most confident answers down, until one fails. One
+    confident mistake, often a wrong label, would then end the search at once. So it restarts at a
+    few places that are fixed beforehand, which divide the risk among them. A sequence that reaches
+    the next start passes its part of the risk on (the fallback procedure of multiple testing).
+
+    Images of one group may be right or wrong together, so the bound uses their effective number.
     """
     from scipy.special import betainc  # slow to import, and predict has no use for it
 

@@ -24,7 +24,7 @@ _SIDE = 48  # of a finished map, at most
 
 
 def heat_maps(
-    card: ModelConfig, network: Network, photos: list[np.ndarray], answers: list[tuple[Span, int]]
+    config: ModelConfig, network: Network, photos: list[np.ndarray], answers: list[tuple[Span, int]]
 ) -> list[np.ndarray] | str:
     """For each photo and its answer, a small uint8 map of the whole photo, 255 at its peak.
 
@@ -33,12 +33,12 @@ def heat_maps(
     """
     maps = []
     for part in chunks(np.arange(len(photos)), _BATCH):
-        images = np.stack([card.preprocessing(photos[i]) for i in part])
-        logit_weights = np.stack([_logit_weights(card.space.width, *answers[i]) for i in part])
+        images = np.stack([config.preprocessing(photos[i]) for i in part])
+        logit_weights = np.stack([_logit_weights(config.space.width, *answers[i]) for i in part])
         try:
             depths = _contributions(network, images, logit_weights)
         except Exception as error:
-            if isinstance(error, MemoryError) or not is_plugin(card.architecture.type):
+            if isinstance(error, MemoryError) or not is_plugin(config.architecture.type):
                 raise
             cause = str(error).strip().partition("\n")[0][:200]
             return f"There are no heat maps, as the backbone's gradient failed: {cause}"
@@ -48,8 +48,8 @@ def heat_maps(
                 "reaches, or whose `blocks` give [images, channels, rows, columns]."
             )
         for number, i in enumerate(part):
-            cam = _merged([depth[number] for depth in depths], card.preprocessing)
-            maps.append(_on_photo(cam, card.preprocessing, *photos[i].shape[:2]))
+            cam = _merged([depth[number] for depth in depths], config.preprocessing)
+            maps.append(_on_photo(cam, config.preprocessing, *photos[i].shape[:2]))
     return maps
 
 

@@ -52,7 +52,7 @@ class _Postprocess(Section):
     args: dict[str, Any]
 
 
-class StoredDecisions(Section):
+class _Stored(Section):
     format_version: Count
     thresholds: dict[str, Share]
     temperature: dict[str, Positive]
@@ -61,19 +61,15 @@ class StoredDecisions(Section):
     reject: Reject | None
 
 
-def read_decisions(
-    about: Any, space: LabelSpace, terms: Iterable[str], file: str
-) -> StoredDecisions:
-    """`terms` are those that need a temperature. `file` is where `about` stood, for messages."""
+def _read(space: LabelSpace, about: Any, file: str) -> _Stored:
     version = about.get("format_version") if isinstance(about, dict) else None
     if isinstance(version, int):
         check_version(version, VERSION, f"`decisions` in {file}")
     if version == 1:  # which has neither
         about = {"accept": None, "reject": None} | about
-    stored = validated(StoredDecisions, about, file, "decisions")
-    binary = (one.name for one in space.attributes if not one.values)
-    _require_keys(stored.thresholds, binary, file, "thresholds")
-    _require_keys(stored.temperature, terms, file, "temperature")
+    stored = validated(_Stored, about, file, "decisions")
+    _require_keys(stored.thresholds, binary_outputs(space), file, "thresholds")
+    _require_keys(stored.temperature, terms(space), file, "temperature")
     if stored.accept:
         names = (one.name for one in space.attributes)
         _require_keys(stored.accept.attributes, names, file, "accept.attributes")
@@ -122,16 +118,16 @@ class Decisions:
     triage: Triage = field(default_factory=Triage)
 
     @staticmethod
-    def of(card: ModelConfig) -> "Decisions":
+    def of(config: ModelConfig) -> "Decisions":
         """What evaluate recorded, or the defaults for a folder that comes straight from train."""
-        if card.decisions is None:
-            return Decisions(np.full(len(card.space.attribute_names), DEFAULT_THRESHOLD))
-        return Decisions.from_json(card.space, card.decisions, MODEL_FILE)
+        if config.decisions is None:
+            return Decisions(np.full(len(config.space.attribute_names), DEFAULT_THRESHOLD))
+        return Decisions.from_json(config.space, config.decisions, MODEL_FILE)
 
     @staticmethod
     def from_json(space: LabelSpace, about: Any, file: str) -> "Decisions":
         """`file` is where `about` stood, for messages."""
-        stored = read_decisions(about, space, terms(space), file)
+        stored = _read(space, about, file)
         thresholds = np.full(len(space.attribute_names), DEFAULT_THRESHOLD)
         for name, position in binary_outputs(space).items():
             thresholds[position] = stored.thresholds[name]

@@ -26,7 +26,7 @@ _SAVED_BATCHES = 16  # at a time: the most that an interruption loses
 
 
 def frozen_features(
-    card: ModelConfig,
+    config: ModelConfig,
     network: Network,
     pack: Pack,
     splits: dict[str, AmpParams],
@@ -44,7 +44,7 @@ def frozen_features(
     network.eval()
     speed_up(network, fixed=True)  # whoever computes them must get the same bits
     batch = min(max(4 * batch_size, 32), _LARGEST_BATCH) if on_gpu() else _CPU_BATCH
-    recipe, width = _recipe(network, batch), network.feature_width
+    fingerprint, width = _fingerprint(network, batch), network.feature_width
     slots = functools.cache(lambda: _slots_that_round_alike(network, batch))
 
     def compute(rows: np.ndarray, amp: AmpParams) -> np.ndarray:
@@ -56,7 +56,7 @@ def frozen_features(
             places = number * batch + slots()[turn]
             padded = np.full((number[-1] + 1) * batch, rows[0])
             padded[places] = rows[mine]
-            batches = pack_batches(pack, card.preprocessing, chunks(padded, batch), workers)
+            batches = pack_batches(pack, config.preprocessing, chunks(padded, batch), workers)
             # Adding turns -0 into 0, as a sum over several processes does.
             features[mine] += infer_together(network.features, batches, amp)[places]
         return group.all_reduce_array(features)
@@ -64,7 +64,7 @@ def frozen_features(
     result, computed = {}, 0
     for split, amp in splits.items():
         precision = f"{amp.level}-{amp.dtype}" if uses_amp(amp) else "float32"
-        cache = Cache("features", [recipe, precision], cache_gb) if group.is_main else None
+        cache = Cache("features", [fingerprint, precision], cache_gb) if group.is_main else None
         rows = pack.rows(split)[positions]
         keys = pack.packed_digests(rows)
         features, missing = _kept(cache, keys, width, group)
@@ -97,7 +97,7 @@ def _slots_that_round_alike(network: Network, batch: int) -> np.ndarray:
     return np.flatnonzero([one == usual for one in bits])
 
 
-def _recipe(network: Network, batch: int) -> list[object]:
+def _fingerprint(network: Network, batch: int) -> list[object]:
     """All, beside an image and the precision, that decides the bits of its features."""
     weights = hashlib.sha256()
     for tensor in network.backbone.state_dict().values():

@@ -1,16 +1,25 @@
-"""The one way to open a trained model. It imports Paddle only for a Paddle model."""
+"""The one way to open a trained model or an export. An ONNX export loads no Paddle."""
 
+import os
+import sys
+import tempfile
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from importlib.util import find_spec
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal, overload
+from typing import TYPE_CHECKING, Any, Literal, overload
+
+import numpy as np
 
 from ..core.errors import UserError
+from ..core.process import compute_threads
 from ..models.model_folder import read_model_config
 from ..runtime.config import DeviceName
 from ..runtime.cuda import forbid_tf32
 from ..runtime.startup import load_paddle_as_guest
-from .exported import ExportedModel
-from .manifest import is_export
-from .model import Model
+from .manifest import EXPORT_FILE, INPUT, ONNX_FILE, Manifest, is_export, read_export
+from .model import Model, Outputs, Runner
 
 if TYPE_CHECKING:
     from .network_model import NetworkModel
@@ -45,6 +54,7 @@ def load_model(
     import paddle
 
     from ..models.store import load_network
+    from ..runtime.cpu_kernels.fast_layers import speed_up
     from ..runtime.device import choose_device, using
     from .network_model import NetworkModel
 
@@ -52,4 +62,100 @@ def load_model(
     if device and chosen != "cpu":
         forbid_tf32()
     with using(chosen):
-        return NetworkModel(*load_network(path), path, fast_layers)
+        config, network = load_network(path)
+        if fast_layers:
+            speed_up(network, fixed=True)
+        return NetworkModel(config, network, path)
+
+
+class ExportedModel(Model):
+    def __init__(self, folder: Path) -> None:
+        self.folder, self.manifest = folder, read_export(folder)
+        if self.manifest.format == "onnx":
+            self.run = onnx_runner(folder / ONNX_FILE, self.manifest.input_shape)
+        else:
+            self.run = _paddle_runner(folder, self.manifest)
+
+
+def _paddle_runner(folder: Path, manifest: Manifest) -> Runner:
+    load_paddle_as_guest()
+    import paddle
+
+    files = sorted(manifest.files, key=lambda name: name.endswith(".pdiparams"))
+    with held_output(f"Paddle could not load the export {folder}."):
+        config = paddle.inference.Config(*(str(folder / name) for name in files))
+        config.disable_gpu()
+        config.disable_glog_info()
+        config.disable_mkldnn()  # with it, a ViT's logits are wrong in the first decimal
+        config.set_cpu_math_library_num_threads(compute_threads())
+        predictor = paddle.inference.create_predictor(config)
+
+    def run(images: np.ndarray) -> Outputs:
+        predictor.get_input_handle(INPUT).copy_from_cpu(images)
+        predictor.run()
+        handles = map(predictor.get_output_handle, predictor.get_output_names())
+        return Outputs(*(np.array(handle.copy_to_cpu()) for handle in handles))
+
+    return run
+
+
+def onnx_runner(model: Path | bytes, shape: list[int | None] | None = None) -> Runner:
+    """`shape` is the input's, as export.json has it."""
+    session = onnx_session(model)
+    inputs = {one.name: one.shape for one in session.get_inputs()}
+    found = [side if isinstance(side, int) else None for side in inputs.get(INPUT, ())]
+    if shape not in (None, found):
+        raise UserError(
+            f"{model!s} is not the graph that {EXPORT_FILE} describes: it takes {inputs}. Copy the "
+            "whole folder again."
+        )
+    return lambda images: Outputs(*session.run(None, {INPUT: images}))
+
+
+def onnx_session(model: Path | bytes, options: Any = None) -> Any:
+    runtime = load_onnxruntime()
+    options = options or runtime.SessionOptions()
+    options.intra_op_num_threads = compute_threads()  # its own count ignores a container's limits
+    try:
+        return runtime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
+    except Exception as error:  # its kinds of error share no other base
+        name = model if isinstance(model, Path) else "the export"
+        raise UserError(f"ONNX Runtime could not load {name}: {error}") from None
+
+
+def load_onnxruntime() -> Any:
+    if "onnxruntime" not in sys.modules:  # else the host program has made its own choice
+        if not find_spec("onnxruntime"):
+            raise UserError(
+                "An ONNX export needs ONNX Runtime, which is the serve extra. Run\n"
+                f"  {sys.executable} -m pip install onnxruntime"
+            )
+        os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # or it would report its use
+    import onnxruntime
+
+    return onnxruntime
+
+
+@contextmanager
+def held_output(failure: str) -> Iterator[None]:
+    """Keep back what is printed from C++, and show its end only if they fail."""
+    streams = {1: sys.stdout, 2: sys.stderr}
+    with tempfile.TemporaryFile() as log, warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        saved = {number: os.dup(number) for number in streams}
+        for number, stream in streams.items():
+            stream.flush()
+            os.dup2(log.fileno(), number)
+        try:
+            yield
+        except OSError:
+            raise
+        except Exception as error:  # the converters raise many kinds on a layer that they lack
+            log.seek(0)
+            lines = [*log.read().decode(errors="replace").splitlines(), *str(error).splitlines()]
+            raise UserError("\n  ".join([failure, *filter(None, lines[-15:])])) from None
+        finally:
+            for number, stream in streams.items():
+                stream.flush()
+                os.dup2(saved[number], number)
+                os.close(saved[number])

@@ -55,7 +55,7 @@ class Manifest:
 
     @property
     def rejects(self) -> bool:
-        return self.decisions.triage.rejects
+        return self.decisions.triage.reject is not None
 
     @property
     def input_shape(self) -> list[int | None]:
@@ -71,7 +71,7 @@ class Manifest:
 class _Keys(BaseModel):
     """Part of export.json. It may have other keys: those for callers, and a user's own."""
 
-    model_config = ConfigDict(extra="allow", allow_inf_nan=False, defer_build=True)
+    model_config = ConfigDict(allow_inf_nan=False, defer_build=True)
 
 
 class _Transform(_Keys):
@@ -81,7 +81,7 @@ class _Transform(_Keys):
     letterbox: bool = False
 
 
-class _Pack(_Keys):
+class _Pack(_Keys, extra="allow"):
     size: PositiveInt
     format: Literal["raw", "jpeg"]
     quality: Annotated[int, Field(ge=1, le=100)]
@@ -133,12 +133,9 @@ def read_export(folder: Path) -> Manifest:
     about = read_versioned(file, "model export", VERSION)
     verify_checksums(file, required=int(about["format_version"]) >= 3)
     stored = validated(_Export, about, str(file))
-    transform = stored.input.view
     manifest = Manifest(
         stored.labels,
-        Preprocessing(
-            transform.height, transform.width, transform.center_crop, letterbox=transform.letterbox
-        ),
+        Preprocessing(**stored.input.view.model_dump()),
         stored.input.pack.model_dump(exclude_unset=True),
         Decisions.from_json(stored.labels, stored.decisions, str(file)),
         stored.format,

@@ -38,7 +38,7 @@ class PackModel:
     and the rest on the main one.
     """
 
-    card: ModelConfig
+    config: ModelConfig
     network: Network
     pack: Pack
     batch_size: int
@@ -54,9 +54,9 @@ class PackModel:
 
     def logits(self, split: str) -> np.ndarray:
         """float32 [images, outputs], for a split that is not empty."""
-        network, width, rows = self.network, self.card.space.width, self.pack.rows(split)
+        network, width, rows = self.network, self.config.space.width, self.pack.rows(split)
         title = f"Scoring {split}"
-        if self.card.frozen:
+        if self.config.frozen:
             features = self.cached_features(split)
             if self.keeps_features:
                 self._kept[split] = network.last_features(features)
@@ -72,7 +72,7 @@ class PackModel:
         network = self.network
         if split in self._kept:
             return self._kept[split][positions]
-        if self.card.frozen:
+        if self.config.frozen:
             return network.last_features(self.cached_features(split, positions))
         return self._run(
             lambda images: network.last_features(network.features(images)),
@@ -86,7 +86,7 @@ class PackModel:
     ) -> np.ndarray:
         """All that the head reads, by default for a whole split."""
         return frozen_features(
-            self.card,
+            self.config,
             self.network,
             self.pack,
             {split: self.amp},
@@ -94,11 +94,11 @@ class PackModel:
             self.workers,
             self.group,
             self.cache_gb,
-            positions=positions,
+            positions,
         )[split]
 
     def heat_maps(self, rows: list[int], answers: list[tuple[Span, int]]) -> list[np.ndarray] | str:
-        return heat_maps(self.card, self.network, [self.pack.image(row) for row in rows], answers)
+        return heat_maps(self.config, self.network, list(map(self.pack.image, rows)), answers)
 
     def _run(
         self, forward: Forward, inputs: np.ndarray, widths: list[int], title: str
@@ -111,7 +111,7 @@ class PackModel:
         parts = parts[group.rank :: group.world_size]
         batches: Iterable[np.ndarray] = (inputs[part] for part in parts)
         if inputs.ndim == 1:
-            batches = pack_batches(self.pack, self.card.preprocessing, batches, self.workers)
+            batches = pack_batches(self.pack, self.config.preprocessing, batches, self.workers)
         results = [np.zeros((len(inputs), width), np.float32) for width in widths]
         outputs = infer(forward, track(batches, title, len(parts)), self.amp)
         for part, output in zip(parts, outputs, strict=True):
@@ -146,13 +146,9 @@ def logits_and_features(network: Network) -> Forward:
 class NetworkModel(Model):
     """It stays on the device that was current when it was made. Arrays are float32."""
 
-    def __init__(
-        self, config: ModelConfig, network: Network, folder: Path = Path(), fast_layers: bool = True
-    ) -> None:
+    def __init__(self, config: ModelConfig, network: Network, folder: Path = Path()) -> None:
         self.config, self.network, self.folder = config, network, folder
         self.device = paddle.get_device()
-        if fast_layers:
-            speed_up(network, fixed=True)
 
     @cached_property
     def manifest(self) -> Manifest:  # type: ignore[override]
@@ -160,11 +156,10 @@ class NetworkModel(Model):
         return Manifest.of(self.config)
 
     @cached_property
-    def training_features(self) -> MahalanobisOOD | None:
-        """What a model that rejects measures distances from."""
-        if not self.manifest.rejects:
-            return None
-        return MahalanobisOOD.read(self.folder, self.network.last_width)
+    def ood(self) -> MahalanobisOOD | None:
+        """What a model that rejects measures distances with."""
+        width = self.network.last_width
+        return MahalanobisOOD.read(self.folder, width) if self.manifest.rejects else None
 
     def logits(self, images: np.ndarray) -> np.ndarray:
         """[images, outputs], before the temperature."""
@@ -179,12 +174,12 @@ class NetworkModel(Model):
         return PackModel(self.config, self.network, pack, batch_size, workers, **options)
 
     def run(self, images: np.ndarray) -> Outputs:
-        space, training = self.config.space, self.training_features
-        forward = logits_and_features(self.network) if training else self.network
+        space, ood = self.config.space, self.ood
+        forward = logits_and_features(self.network) if ood else self.network
         logits, features = np.split(self._infer(forward, images), [space.width], axis=1)
         with np.errstate(invalid="ignore"):  # `outputs` explains those that are not numbers
             probabilities = to_probabilities(space, self.manifest.decisions.scaled(space, logits))
-            return Outputs(probabilities, training.distances(features) if training else None)
+            return Outputs(probabilities, ood.distances(features) if ood else None)
 
     def _infer(self, forward: Forward, images: np.ndarray) -> np.ndarray:
         with using(self.device):

@@ -1,6 +1,7 @@
 """Out-of-distribution (OOD) detection, by the Mahalanobis distance between features."""
 
 import math
+from contextlib import suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
@@ -52,15 +53,12 @@ class MahalanobisOOD:
     def read(folder: Path, width: int) -> "MahalanobisOOD":
         """`width` is that of the model's features."""
         file = folder / REJECT_FILE
-        try:
-            training = MahalanobisOOD(**load(file.read_bytes()))
-        except (FileNotFoundError, SafetensorError, KeyError, TypeError):  # KeyError: of a dtype
-            training = None
-        if training is None or not training._fits(width):
-            raise UserError(
-                f"{file} is missing or damaged, or is another model's. Copy the folder again."
-            )
-        return training
+        with suppress(FileNotFoundError, SafetensorError, KeyError, TypeError):  # KeyError: a dtype
+            if (ood := MahalanobisOOD(**load(file.read_bytes())))._fits(width):
+                return ood
+        raise UserError(
+            f"{file} is missing or damaged, or is another model's. Copy the folder again."
+        )
 
     def _fits(self, width: int) -> bool:
         arrays, directions = vars(self).values(), self.gains.size

@@ -1,4 +1,4 @@
-"""Accept, review or reject: the thresholds, and fitting them on val."""
+"""Selective classification: the thresholds that accept, review or reject, fitted on val."""
 
 from dataclasses import dataclass
 from typing import Annotated
@@ -36,14 +36,6 @@ class Triage:
 
     accept: Accept | None = None
     reject: Reject | None = None
-
-    @property
-    def precision(self) -> float | None:
-        return self.accept.precision if self.accept else None
-
-    @property
-    def rejects(self) -> bool:
-        return self.reject is not None
 
     def __call__(self, answers: Answers, distances: np.ndarray | None) -> np.ndarray:
         """[images, 1 + attributes] of positions in DECISIONS."""

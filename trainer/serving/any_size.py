@@ -15,7 +15,7 @@ from onnx import ModelProto, NodeProto, TensorProto, helper, numpy_helper
 from PIL import Image
 
 from ..core.errors import UserError
-from ..inference.exported import onnx_session
+from ..inference.load import onnx_session
 from ..inference.manifest import INPUT, Manifest
 from ..inference.model import Source, packed_pixels
 from ..models.preprocessing import LETTERBOX_GREY, Preprocessing

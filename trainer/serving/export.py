@@ -34,7 +34,7 @@ def export_model(
     force: bool,
 ) -> None:
     """`kind` is onnx or paddle, and `images` are the paths to check the export on, if any."""
-    _check_free(out)
+    earlier = _earlier_graph(out)
     if kind == "onnx":
         graph.require_onnx(int8)
     model = load_model(folder, exports=False, fast_layers=False)
@@ -70,14 +70,17 @@ def export_model(
 
             add_resizer(draft / ONNX_FILE, manifest, photos)
         write_manifest(draft, replace(manifest, any_size=any_size))
+    for name in earlier.difference(files):  # of an export in another format
+        (out / name).unlink()
 
 
-def _check_free(out: Path) -> None:
-    """Only an earlier export is replaced."""
-    if (out / EXPORT_FILE).exists():
-        read_versioned(out / EXPORT_FILE, "model export", VERSION)
-    elif taken := [name for name in GRAPH_FILES if (out / name).exists()]:
-        raise UserError(f"{out} has {listed(taken)}, not written by export. Choose another --out.")
+def _earlier_graph(out: Path) -> set[str]:
+    """The files of an earlier export's graph. Any others with such names are the user's own."""
+    file, present = out / EXPORT_FILE, {name for name in GRAPH_FILES if (out / name).exists()}
+    about = read_versioned(file, "model export", VERSION) if file.exists() else {}
+    if own := [name for name in sorted(present) if name not in (about.get("files") or ())]:
+        raise UserError(f"{out} has {listed(own)}, not written by export. Choose another --out.")
+    return present
 
 
 @contextmanager
@@ -100,8 +103,6 @@ def _replacing(out: Path) -> Iterator[Path]:
         if error.filename == str(home / "oarlock"):  # as `scratch_folder` names itself
             error.filename = str(out)
         raise
-    for name in set(GRAPH_FILES) - {file.name for file in made}:  # of an export in another format
-        (out / name).unlink(missing_ok=True)
 
 
 def _tried(run: Runner, images: np.ndarray) -> Outputs:

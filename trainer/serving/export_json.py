@@ -1,7 +1,7 @@
 """Writing export.json, which tells a caller in any language how to use the graph.
 
-`images.decode`, `pack.codec` and `models.preprocessing` take the steps of `input_steps`. A test
-follows these words with Pillow and OpenCV alone, and must get the same pixels.
+`Model.preprocess` takes the steps of `input_steps`. A test follows these words with Pillow and
+OpenCV alone, and must get the same pixels.
 """
 
 from collections.abc import Iterator, Mapping
@@ -51,7 +51,7 @@ def _outputs(manifest: Manifest) -> list[dict[str, Any]]:
         "yes above its entry in decisions.thresholds; elsewhere the likeliest value wins. An "
         "answer's confidence is its probability, which for no is 1 less that of yes."
     )
-    if manifest.decisions.triage.precision is not None:
+    if manifest.decisions.triage.accept:
         rule += (
             " Accept an answer whose confidence is at least its entry in decisions.accept (label "
             "for the class, else under attributes), and review the others. null accepts nothing."

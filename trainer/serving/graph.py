@@ -15,7 +15,7 @@ from paddle import nn
 from paddle.nn import functional
 
 from ..core.errors import UserError
-from ..inference.exported import held_output, load_onnxruntime
+from ..inference.load import held_output, load_onnxruntime
 from ..inference.manifest import DISTANCE, INPUT, ONNX_FILE, PROBABILITIES
 from ..inference.network_model import NetworkModel
 from ..inference.ood import TINY, MahalanobisOOD
@@ -36,9 +36,9 @@ class Deployed(nn.Layer):
 
     def __init__(self, model: NetworkModel) -> None:
         super().__init__()
-        manifest, space, training = model.manifest, model.manifest.space, model.training_features
+        manifest, space = model.manifest, model.manifest.space
         self.network = model.network
-        self.distance = _Distance(training) if training else None
+        self.distance = _Distance(model.ood) if model.ood else None
         self.size = [manifest.preprocessing.height, manifest.preprocessing.width]
         scale = manifest.decisions.scaled(space, np.ones((1, space.width)))
         self.register_buffer("scale", paddle.to_tensor(scale, "float32"))
@@ -66,10 +66,10 @@ def _activate(logits: paddle.Tensor, binary: bool) -> paddle.Tensor:
 class _Distance(nn.Layer):
     """`MahalanobisOOD.distances`."""
 
-    def __init__(self, training: MahalanobisOOD) -> None:
+    def __init__(self, ood: MahalanobisOOD) -> None:
         super().__init__()
-        lengths = (training.means.astype(np.float64) ** 2).sum(axis=1)
-        for name, values in (asdict(training) | {"lengths": lengths}).items():
+        lengths = (ood.means.astype(np.float64) ** 2).sum(axis=1)
+        for name, values in (asdict(ood) | {"lengths": lengths}).items():
             self.register_buffer(name, paddle.to_tensor(values, "float32"))
 
     def forward(self, features: paddle.Tensor) -> paddle.Tensor:

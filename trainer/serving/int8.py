@@ -12,7 +12,7 @@ from ..core.labels import UNKNOWN
 from ..core.paths import DATA
 from ..data.loader import plain_images
 from ..data.pack.reader import Pack
-from ..inference.exported import onnx_runner
+from ..inference.load import onnx_runner
 from ..inference.loop import chunks
 from ..inference.manifest import Manifest
 from ..inference.model import Model, Outputs
@@ -27,6 +27,7 @@ from .quantize import quantized
 
 _CALIBRATION_IMAGES, _BATCH = 128, 8
 _RESAMPLES = 2000
+_ROW = "  {:<28}{:8.2f}{:8.2f}  {}"  # a measure, its values in float and in int8, and the change
 _MOST_LOSS = 3.0  # points. A small val cannot prove even a large loss, so one that it shows counts
 
 
@@ -77,24 +78,19 @@ def to_int8(file: Path, manifest: Manifest, pack: Pack, rows: np.ndarray, force:
     if not outputs[1].fit(manifest):
         raise UserError("The int8 model's outputs are not numbers. Export without --int8.")
     sizes = file.stat().st_size / 1e6, len(small) / 1e6
-    each = 1000 * np.median(np.reshape(seconds, (-1, 2)), axis=0)
+    times = 1000 * np.median(np.reshape(seconds, (-1, 2)), axis=0)
     print(f"{f'On val, {len(rows):,} images':<30}{'float':>8}{'int8':>8}")
-    print(
-        f"  {'size, MB':<28}{sizes[0]:8.1f}{sizes[1]:8.1f}  {sizes[1] / sizes[0]:.0%} of the size"
-    )
-    print(
-        f"  {'ms a photo':<28}{each[0]:8.2f}{each[1]:8.2f}  {each[0] / each[1]:.2f} times the speed"
-    )
+    print(_ROW.format("size, MB", *sizes, f"{sizes[1] / sizes[0]:.0%} of the size"))
+    print(_ROW.format("ms a photo", *times, f"{times[0] / times[1]:.2f} times the speed"))
 
     space, decisions = manifest.space, manifest.decisions
     both = [decisions.finished(space, one.probabilities) for one in outputs]
     if losses := _losses(manifest, pack, rows, both):
+        worse = f"int8 is clearly worse on val in {listed(losses)}"
         if not force:
-            raise UserError(
-                f"int8 is clearly worse on val in {listed(losses)}. Nothing was written. Export "
-                "without --int8, or add --force to take the loss."
-            )
-        print(f"int8 is clearly worse on val in {listed(losses)}; --force keeps it.")
+            hint = "Export without --int8, or add --force to take the loss."
+            raise UserError(f"{worse}. Nothing was written.", hint=hint)
+        print(f"{worse}; --force keeps it.")
     file.write_bytes(small)
     answers = answers_of(space, both[1], decisions.thresholds)
     triage, notes = decisions.triage.fitted(
@@ -117,10 +113,8 @@ def _losses(
     )
     losses = []
     for name, change in differences([before], [after], groups, _RESAMPLES).items():
-        print(
-            f"  {name:<28}{change.a:8.2f}{change.b:8.2f}  {change.diff:+.2f} "
-            f"(95%: {change.low:+.2f} to {change.high:+.2f})"
-        )
+        interval = f"(95%: {change.low:+.2f} to {change.high:+.2f})"
+        print(_ROW.format(name, change.a, change.b, f"{change.diff:+.2f} {interval}"))
         if name in GATED and (change.high < 0 or change.diff < -_MOST_LOSS):
             losses.append(name)
     return losses

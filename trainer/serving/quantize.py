@@ -16,7 +16,7 @@ from onnx import ModelProto, NodeProto, helper, numpy_helper
 
 from ..core.errors import UserError
 from ..core.files import scratch_folder
-from ..inference.exported import load_onnxruntime, onnx_session
+from ..inference.load import load_onnxruntime, onnx_session
 from ..inference.manifest import INPUT, PROBABILITIES
 
 # Weights get 7 bits: with 8, a processor without VNNI overflows as it adds their products.
@@ -244,13 +244,13 @@ def _quantize(
 ) -> None:
     from onnxruntime.quantization import QuantType, quantize_static
 
-    feeds = ({INPUT: batch} for batch in batches)
+    inputs = ({INPUT: batch} for batch in batches)
     logging.disable(logging.WARNING)  # it logs that the model should be folded first, which it is
     try:
         quantize_static(
             source,
             target,
-            SimpleNamespace(get_next=lambda: next(feeds, None)),
+            SimpleNamespace(get_next=lambda: next(inputs, None)),
             op_types_to_quantize=sorted({node.op_type for node in nodes}),
             nodes_to_quantize=[node.name for node in nodes],
             per_channel=True,

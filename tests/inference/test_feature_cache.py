@@ -31,12 +31,12 @@ def outputs(root, cache_gb, **params):
     pack = curated(root, cache_gb, **params).pack
     # Wide enough for the fast convolutions, in which a place in the batch changes the rounding.
     start = find_pretrained(ModelParams(args={"widths": [32, 64]}))
-    card = ModelConfig(
+    config = ModelConfig(
         start.architecture, pack.space, Preprocessing(12, 12), pack.settings, frozen=True
     )
     splits = dict.fromkeys(("train", "val", "test"), FLOAT32)
-    network = start_network(card, start, 0)
-    features = frozen_features(card, network, pack, splits, 8, 0, ProcessGroup(), cache_gb)
+    network = start_network(config, start, 0)
+    features = frozen_features(config, network, pack, splits, 8, 0, ProcessGroup(), cache_gb)
     files = {file: file.read_bytes() for file in pack.folder.rglob("*.*")}
     return files, {
         pack.names[row]: one.tobytes()
