@@ -101,13 +101,13 @@ def _bare_steps(job: Job) -> Callable[[int], None]:
     select_device(job.train.device, "--device")
     set_repeatable(job.train.deterministic)
     pack = Pack(job.data)
-    card, network = start_model(job, pack)
+    config, network = start_model(job, pack)
     speed_up(network)
     state = TrainState(network, job.train, [])
     state.train_mode()
     state.optimizer.set_lr(1e-5)
     rows = pack.rows("train")[: job.train.batch_size]
-    images = paddle.to_tensor(plain_images(pack, card.preprocessing, rows))
+    images = paddle.to_tensor(plain_images(pack, config.preprocessing, rows))
     labels = paddle.to_tensor(pack.labels[rows, 0].astype(np.int64))
 
     def steps(count: int) -> None:

@@ -52,7 +52,7 @@ def main(pack: Pack, kept: Path, python: str | None) -> None:
         backbone = choose_backbone(ModelParams(), pack, None, None)
         np.save(kept, pack_features(backbone, pack, "auto", RuntimeParams()))
     features, truth = standardised(np.load(kept)), pack.labels[:, 0].copy()
-    classes, shares = len(pack.space.classes), dict[str, list[list[float]]]()
+    classes, fractions = len(pack.space.classes), dict[str, list[list[float]]]()
     for seed in _SEEDS:
         rng, labels = np.random.default_rng(seed), truth.copy()
         wrong = rng.choice(len(truth), len(truth) // 10, replace=False)
@@ -65,8 +65,8 @@ def main(pack: Pack, kept: Path, python: str | None) -> None:
         for name, (score, flagged) in found.items():
             hits = flagged[wrong].sum()
             top = np.isin(np.argsort(-score)[: len(wrong)], wrong).mean()
-            shares.setdefault(name, []).append([top, hits / flagged.sum(), hits / len(wrong)])
-    for name, rounds in shares.items():
+            fractions.setdefault(name, []).append([top, hits / flagged.sum(), hits / len(wrong)])
+    for name, rounds in fractions.items():
         tops, precisions, recalls = 100 * np.array(rounds).T
         print(
             f"{name}: top N {tops.mean():.1f}% ({tops.min():.1f} to {tops.max():.1f}); "

@@ -26,8 +26,8 @@ SMALL = {"width": 16, "depth": 2, "heads": 2, "patch_size": 8}
 
 def build(kind, args, seed=0, size=(40, 24)):
     start = find_pretrained(ModelParams(type=kind, args=args, image_size=list(size)))
-    card = ModelConfig(start.architecture, LabelSpace(tuple("abc")), Preprocessing(*size), {})
-    return card, start_network(card, start, seed)
+    config = ModelConfig(start.architecture, LabelSpace(tuple("abc")), Preprocessing(*size), {})
+    return config, start_network(config, start, seed)
 
 
 def pixels(count=2):
@@ -72,10 +72,10 @@ def test_features_match_the_peers_recorded_ones(file, tmp_path, monkeypatch):
     ],
 )
 def test_a_saved_non_square_model_gives_the_same_logits(kind, args, tmp_path):
-    card, network = build(kind, args)
-    save_model(tmp_path / "model", card, weights_of(network), {})
+    config, network = build(kind, args)
+    save_model(tmp_path / "model", config, weights_of(network), {})
     again, loaded = load_network(tmp_path / "model")
-    assert again == card
+    assert again == config
     assert np.array_equal(loaded(pixels()).numpy(), network(pixels()).numpy())
     frozen = {id(p) for layer in frozen_layers(loaded.backbone, 1) for p in layer.parameters()}
     order = [id(p) in frozen for p in loaded.backbone.parameters()]
@@ -83,9 +83,9 @@ def test_a_saved_non_square_model_gives_the_same_logits(kind, args, tmp_path):
 
 
 def test_the_seed_decides_the_first_weights_even_after_a_quick_build(tmp_path):
-    card, network = build("convnet", {}, seed=1)
+    config, network = build("convnet", {}, seed=1)
     first = weights_of(network)
-    save_model(tmp_path / "model", card, first, {})
+    save_model(tmp_path / "model", config, first, {})
     load_network(tmp_path / "model")
     same, other = (weights_of(build("convnet", {}, seed)[1]) for seed in (1, 2))
     assert all(np.array_equal(first[name], same[name]) for name in first)

@@ -11,12 +11,7 @@ from trainer.commands.doctor.trial import StopAfter, make_pack
 from trainer.commands.export import export
 from trainer.core.errors import Interrupted, UserError
 from trainer.core.params import parse_section
-from trainer.models.backbones.build import (
-    features_by_depth,
-    layers_by_depth,
-    set_channels_last,
-    suits_channels_last,
-)
+from trainer.models.backbones.build import layers_by_depth, set_channels_last, suits_channels_last
 from trainer.models.config import ModelParams
 from trainer.models.store import weights_of
 from trainer.training.config import OptimizerParams
@@ -61,13 +56,13 @@ def test_it_trains_past_its_frozen_blocks_resumes_and_exports(kind, trial, few, 
 def test_its_last_depth_is_its_output_in_either_layout(kind):
     backbone = small(kind).backbone
     images = paddle.to_tensor(np.random.default_rng(0).normal(size=(2, 3, 36, 32)), "float32")
-    depths = features_by_depth(backbone, images)
+    depths = backbone.features_by_depth(images)
     assert len(depths) > 1 and np.array_equal(depths[-1].numpy(), backbone(images).numpy())
     assert suits_channels_last(backbone, False) == (not kind.startswith(("swin", "dinov2")))
     if suits_channels_last(backbone, False):
         set_channels_last(backbone)
         turned = images.transpose([0, 2, 3, 1])
-        found = features_by_depth(backbone, turned)
+        found = backbone.features_by_depth(turned)
         for ours, expected in zip(found, depths, strict=True):
             np.testing.assert_allclose(ours, expected, atol=1e-4 * float(expected.abs().max()))
 

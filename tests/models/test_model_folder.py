@@ -21,9 +21,9 @@ FILES = ["model.json", "model.sha256", "params.yaml", "trained_on.npy", "weights
 @pytest.fixture
 def folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    card, network = build("convnet", {"widths": [2]})
+    config, network = build("convnet", {"widths": [2]})
     path = Path("data/weights/model")
-    save_model(path, card, weights_of(network), {"train": {"seed": 0}}, np.arange(3))
+    save_model(path, config, weights_of(network), {"train": {"seed": 0}}, np.arange(3))
     return path
 
 
@@ -79,7 +79,7 @@ def test_an_edited_file_opens_once_its_checksum_is_deleted_and_is_still_validate
 @pytest.mark.parametrize("version", ["v1", "v2"])
 def test_an_older_folder_opens_without_checksums_and_is_written_back_whole(version, tmp_path):
     folder = shutil.copytree(STORED / version / "artifacts/release", tmp_path / "release")
-    card, _ = load_network(folder)
-    write_model_config(folder, card)
+    config, _ = load_network(folder)
+    write_model_config(folder, config)
     assert json.loads((folder / "model.json").read_bytes())["format_version"] == 3
-    assert load_network(folder)[0] == card
+    assert load_network(folder)[0] == config

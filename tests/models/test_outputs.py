@@ -6,9 +6,13 @@ import pytest
 
 from tests.models.test_backbones import SMALL, build
 from trainer.core.errors import UserError
+from trainer.core.labels import LabelSpace
 from trainer.core.params import parse_section
-from trainer.models.backbones.build import features_by_depth, set_channels_last, suits_channels_last
+from trainer.models.backbones.build import set_channels_last, suits_channels_last
 from trainer.models.config import ModelParams
+from trainer.models.model_folder import Architecture, ModelConfig
+from trainer.models.network import Network
+from trainer.models.preprocessing import Preprocessing
 
 SIZE = (64, 96)
 # Each with the widths of its depths.
@@ -30,13 +34,13 @@ def images():
 @pytest.mark.parametrize(("kind", "args", "widths"), KINDS, ids=[k[0] for k in KINDS])
 def test_the_last_depth_is_the_plain_output_in_either_layout(kind, args, widths):
     backbone = build(kind, args, size=SIZE)[1].backbone
-    depths = features_by_depth(backbone, images())
+    depths = backbone.features_by_depth(images())
     assert [depth.shape for depth in depths] == [[2, width] for width in widths]
     assert np.array_equal(depths[-1].numpy(), backbone(images()).numpy())
     if suits_channels_last(backbone, repeatable=False):
         set_channels_last(backbone)
         turned = images().transpose([0, 2, 3, 1])
-        found = features_by_depth(backbone, turned)
+        found = backbone.features_by_depth(turned)
         for ours, expected in zip(found, depths, strict=True):
             np.testing.assert_allclose(ours, expected, atol=1e-4 * float(expected.abs().max()))
 
@@ -46,28 +50,29 @@ def test_a_vits_depths_are_its_normed_tokens_after_each_quarter():
     seen = []
     for block in backbone.blocks:
         block.register_forward_post_hook(lambda layer, inputs, output: seen.append(output))
-    depths = features_by_depth(backbone, images())
+    depths = backbone.features_by_depth(images())
     normed = [backbone.norm(tokens).numpy() for tokens in seen[1::2]]
     expected = [part for tokens in normed for part in (tokens[:, 1:].mean(axis=1), tokens[:, 0])]
     np.testing.assert_allclose([depth.numpy() for depth in depths], expected, atol=1e-5)
 
 
-@pytest.mark.parametrize(("kind", "args"), [KINDS[i][:2] for i in (0, 2, 5)])
+@pytest.mark.parametrize(("kind", "args"), [("convnet", {}), ("vit_tiny", SMALL)])
 def test_the_depths_can_be_traced(kind, args):
     backbone = build(kind, args, size=SIZE)[1].backbone
     shape = [paddle.static.InputSpec([None, 3, *SIZE])]
 
     def depths(pixels):
-        return features_by_depth(backbone, pixels)
+        return backbone.features_by_depth(pixels)
 
     traced = paddle.jit.to_static(depths, shape, full_graph=True)
-    for ours, expected in zip(traced(images()), features_by_depth(backbone, images()), strict=True):
+    for ours, expected in zip(traced(images()), backbone.features_by_depth(images()), strict=True):
         np.testing.assert_allclose(ours, expected, atol=1e-4 * float(expected.abs().max()))
 
 
 def test_a_backbone_without_depths_is_told_which_method_it_lacks():
+    flatten, space = Architecture("paddle.nn:Flatten", {}), LabelSpace(("a", "b"))
     with pytest.raises(UserError, match=r"features_by_depth\(images\)"):
-        features_by_depth(paddle.nn.Flatten(), images())
+        Network(ModelConfig(flatten, space, Preprocessing(4, 4), {}, features="layers"))
 
 
 @pytest.mark.parametrize(

@@ -61,13 +61,13 @@ def test_it_trains_from_hub_weights_and_its_model_folder_starts_another_run(tria
     with pytest.raises(UserError, match="does not choose code to run"):
         load_network(run.folder / "model")
     Path("params.yaml").write_text(dump_yaml({"model": MODEL}))
-    card, network = load_network(run.folder / "model")
-    assert card.architecture.args == MODEL["args"] | {"kernel": 9}
-    assert (card.architecture.mean, network.depth_widths) == ((0.1, 0.2, 0.3), [4, 4])
+    config, network = load_network(run.folder / "model")
+    assert config.architecture.args == MODEL["args"] | {"kernel": 9}
+    assert (config.architecture.mean, network.depth_widths) == ((0.1, 0.2, 0.3), [4, 4])
 
     (run.folder / "model").rename("data/weights/old")
     again = find_pretrained(ModelParams(type=MODEL["type"], pretrained="data/weights/old"))
-    assert again.architecture == card.architecture
+    assert again.architecture == config.architecture
 
 
 def test_a_config_that_it_does_not_know_is_refused():

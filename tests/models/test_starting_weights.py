@@ -49,10 +49,10 @@ def begin(space=SPACE, **model):
     model = {"type": "auto", "pretrained": str(MADE), "image_size": [40, 40]} | model
     params = parse_section({"model": model}, "model", ModelParams)
     start = find_pretrained(params)
-    card = ModelConfig(
+    config = ModelConfig(
         start.architecture, space, Preprocessing(*params.image_size), {}, start.origin
     )
-    return card, start_network(card, start, 0)
+    return config, start_network(config, start, 0)
 
 
 def change_config(**changes):
@@ -118,8 +118,8 @@ def test_a_bare_file_needs_its_type_and_its_pixel_statistics():
     bare = shutil.copy(MADE / "model.safetensors", f"{MADE}/bare.safetensors")
     with pytest.raises(UserError, match="Name the architecture"):
         begin(pretrained=bare)
-    card, described = begin()
-    model = {"pretrained": bare, "type": "vit_tiny", "args": card.architecture.args}
+    config, described = begin()
+    model = {"pretrained": bare, "type": "vit_tiny", "args": config.architecture.args}
     with pytest.raises(UserError, match=r"Set model\.mean and model\.std"):
         begin(**model)
     network = begin(**model, mean=[0.5] * 3, std=[0.5] * 3)[1]
@@ -170,24 +170,24 @@ def test_bfloat16_is_read_as_float32():
 
 
 def test_an_earlier_model_keeps_its_backbone_and_the_outputs_whose_names_return():
-    card, network = begin()
+    config, network = begin()
     save_model(
         Path("data/weights/old"),
-        card,
+        config,
         weights_of(network) | {"head.bias": np.float32([1, 2, 3])},
         {},
     )
     other = LabelSpace(("dog", "hat"), (Attribute("cat"), Attribute("hat")))
-    new_card, new = begin(other, pretrained="data/weights/old")
-    assert new_card.architecture == card.architecture
+    new_config, new = begin(other, pretrained="data/weights/old")
+    assert new_config.architecture == config.architecture
     assert new.head.bias.tolist() == [2, 0, 0, 3]
     assert np.array_equal(new.head.weight.numpy()[:, 0], network.head.weight.numpy()[:, 1])
     np.testing.assert_equal(weights_of(new.backbone), weights_of(network.backbone))
 
 
 def test_an_earlier_models_positions_are_resized_from_its_own_grid():
-    card, network = begin(image_size=[16, 48])
-    save_model(Path("data/weights/old"), card, weights_of(network), {})
+    config, network = begin(image_size=[16, 48])
+    save_model(Path("data/weights/old"), config, weights_of(network), {})
     new = begin(pretrained="data/weights/old", image_size=[48, 16])[1]
     old = network.backbone.embed.pos_embed[:, 1:].reshape([1, 2, 6, 32]).transpose([0, 3, 1, 2])
     expected = paddle.nn.functional.interpolate(old, [6, 2], mode="bicubic").flatten(2)[0].T

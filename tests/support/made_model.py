@@ -42,16 +42,16 @@ def write_model(folder, images, kind="convnet", decisions=TUNED, space=SPACE):
     """A model whose logits on `images` have mean 0 and spread 1, so that decisions differ."""
     start = find_pretrained(ModelParams(type=kind, args=ARGS[kind], image_size=[32, 24]))
     pack = {"size": 40, "format": "jpeg", "quality": 90}
-    card = ModelConfig(
+    config = ModelConfig(
         start.architecture, space, Preprocessing(32, 24, 0.9), pack, decisions=decisions
     )
     paddle.seed(0)
-    network = Network(card)
+    network = Network(config)
     network.eval()
-    pixels = np.stack([card.preprocessing(packed_pixels(pack, file)) for file in images])
+    pixels = np.stack([config.preprocessing(packed_pixels(pack, file)) for file in images])
     logits = network(paddle.to_tensor(pixels)).numpy()
     weights = weights_of(network)
     weights["head.weight"] /= logits.std(axis=0)
     weights["head.bias"] -= logits.mean(axis=0) / logits.std(axis=0)
-    save_model(folder, card, weights, {})
+    save_model(folder, config, weights, {})
     return folder

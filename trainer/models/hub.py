@@ -10,6 +10,9 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
+import huggingface_hub as hf  # it loads its HTTP client only once a function is asked for
+from huggingface_hub import constants
+
 from ..core.errors import UserError
 from .backbones.family import Family, HubConfig
 from .config import WEIGHTS_FOLDER
@@ -22,8 +25,6 @@ TENSORS_FILE = "model.safetensors"
 
 def hub_host() -> str:
     """huggingface.co, or the mirror in HF_ENDPOINT."""
-    from huggingface_hub import constants
-
     return urlsplit(constants.ENDPOINT).hostname or constants.ENDPOINT
 
 
@@ -34,23 +35,19 @@ def hub_commit(name: str) -> str:
 
 def is_cached(name: str, revision: str | None = None) -> bool:
     """Whether `fetch` would need no network."""
-    from huggingface_hub import try_to_load_from_cache
-
-    config = try_to_load_from_cache(name, CONFIG_FILE, revision=revision)
+    config = hf.try_to_load_from_cache(name, CONFIG_FILE, revision=revision)
     if not isinstance(config, str):
         return False
     commit = Path(config).parent.name
-    if not isinstance(try_to_load_from_cache(name, TENSORS_FILE, revision=commit), str):
+    if not isinstance(hf.try_to_load_from_cache(name, TENSORS_FILE, revision=commit), str):
         return False
     # The cache also records that the hub has no such file.
-    pixels_known = try_to_load_from_cache(name, PIXELS_FILE, revision=commit) is not None
+    pixels_known = hf.try_to_load_from_cache(name, PIXELS_FILE, revision=commit) is not None
     return pixels_known or "model_type" not in read_config(Path(config))
 
 
 def is_available(name: str) -> bool:
     """False where the hub is switched off and its cache lacks this model. It asks no host."""
-    from huggingface_hub import constants
-
     return not constants.HF_HUB_OFFLINE or is_cached(name)
 
 
@@ -74,7 +71,7 @@ def _fetch_required(name: str, file: str, revision: str | None) -> Path:
 
 def _fetch_file(name: str, file: str, revision: str | None) -> Path | None:
     """The folder in which the file now lies, or None where the hub says that there is none."""
-    from huggingface_hub import constants, errors, hf_hub_download, try_to_load_from_cache
+    from huggingface_hub import errors
 
     # The client reads its environment variable only as it is imported, which may be long past.
     constants.HF_HUB_DISABLE_TELEMETRY = True
@@ -82,11 +79,11 @@ def _fetch_file(name: str, file: str, revision: str | None) -> Path | None:
     for library in ("httpx", "httpx2"):
         logging.getLogger(library).setLevel(logging.WARNING)
     try:
-        cached = try_to_load_from_cache(name, file, revision=revision)
+        cached = hf.try_to_load_from_cache(name, file, revision=revision)
         if cached is not None:
             return Path(cached).parent if isinstance(cached, str) else None
         print(f"Downloading {file} of {name} from {hub_host()}", flush=True)
-        return Path(hf_hub_download(name, file, revision=revision)).parent
+        return Path(hf.hf_hub_download(name, file, revision=revision)).parent
     except errors.RevisionNotFoundError:
         raise UserError(
             f"model.revision: {name} has no revision '{revision}'.",

@@ -11,12 +11,8 @@ from paddle import nn
 
 from ..core.errors import UserError
 from ..core.files import value_digest
-from .backbones.build import (
-    build_backbone,
-    features_by_depth,
-    set_channels_last,
-    suits_channels_last,
-)
+from .backbones.build import set_channels_last, suits_channels_last
+from .backbones.family import BackboneConfig, family_of
 from .head import Head, without_amp
 from .model_folder import ModelConfig
 
@@ -27,32 +23,33 @@ class Network(nn.Layer):
     fast_paths = True  # whether its layers may be switched to fused ones
     cpu_dtype = "float32"  # what those round the factors of a product to
 
-    def __init__(self, card: ModelConfig, blank: bool = False) -> None:
+    def __init__(self, config: ModelConfig, blank: bool = False) -> None:
         """`blank` leaves the backbone at zero, which is quick, for weights to be loaded over it."""
         super().__init__()
+        architecture = config.architecture
         # Pixels travel to the device as uint8, a quarter of the bytes, and are normalised there.
-        mean, std = np.array([card.architecture.mean, card.architecture.std]).reshape(2, 1, 3, 1, 1)
+        mean, std = np.array([architecture.mean, architecture.std]).reshape(2, 1, 3, 1, 1)
         for name, value in (("gain", 1 / (255 * std)), ("shift", -mean / std)):
             self.register_buffer(name, paddle.to_tensor(value, "float32"), persistable=False)
-        self.layout, self._by_depth = "NCHW", card.features == "layers"
-        self.size = size = (card.preprocessing.height, card.preprocessing.width)
+        self.layout, self._by_depth = "NCHW", config.features == "layers"
+        self.size = size = (config.preprocessing.height, config.preprocessing.width)
         with _zeros() if blank else nullcontext():
-            self.backbone = build_backbone(card.architecture, size)
+            self.backbone = _build_backbone(config, size)
         self.eval()
         with paddle.no_grad():
             depths, aux = self._outputs(paddle.to_tensor(np.zeros((1, *size, 3), np.uint8)))
         for features in depths:
-            _check_outputs(card.architecture.type, features, aux)
+            _check_outputs(architecture.type, features, aux)
         # Auxiliary heads are there to train the backbone, so a frozen one has no use for them.
-        self.aux_names: tuple[str, ...] = () if card.frozen else tuple(aux)
+        self.aux_names: tuple[str, ...] = () if config.frozen else tuple(aux)
         self.depth_widths = [int(features.shape[1]) for features in depths]
         self.feature_width, self.last_width = sum(self.depth_widths), self.depth_widths[-1]
         # With the backbone's weights, all that decides `features`.
         self.feature_key = value_digest(
-            [asdict(card.architecture), asdict(card.preprocessing), card.features]
+            [asdict(architecture), asdict(config.preprocessing), config.features]
         )
-        outputs = card.space.width
-        self.head = Head(self.feature_width, outputs, card.standardized)
+        outputs = config.space.width
+        self.head = Head(self.feature_width, outputs, config.standardized)
         self.aux_heads = nn.LayerList(
             [Head(aux[name].shape[1], outputs) for name in self.aux_names]
         )
@@ -76,7 +73,7 @@ class Network(nn.Layer):
         with without_amp():  # O2 would round the gain, and so tint every image
             pixels = self.normalised(images)
         if self._by_depth:
-            return features_by_depth(self.backbone, pixels), {}
+            return self.backbone.features_by_depth(pixels), {}
         outputs = self.backbone(pixels)
         if isinstance(outputs, tuple) and len(outputs) == 2:
             return [outputs[0]], outputs[1]
@@ -102,6 +99,20 @@ class Network(nn.Layer):
         depths, aux = self._outputs(images)
         logits = [self.aux_heads[index](aux[name]) for index, name in enumerate(self.aux_names)]
         return _joined(depths), logits
+
+
+def _build_backbone(config: ModelConfig, size: tuple[int, int]) -> nn.Layer:
+    name = config.architecture.type
+    backbone = family_of(name).build(BackboneConfig(name, config.architecture.args, size))
+    if not isinstance(backbone, nn.Layer):
+        raise UserError(f"model.type: {name} gave a {type(backbone).__name__}, not an nn.Layer.")
+    if config.features == "layers" and not hasattr(backbone, "features_by_depth"):
+        raise UserError(
+            "model.features: layers and auto need the backbone's method "
+            "`features_by_depth(images)`, and it has none. Give it one that returns a list of "
+            "[images, width], or set model.features: last."
+        )
+    return backbone
 
 
 def _joined(depths: list[paddle.Tensor]) -> paddle.Tensor:

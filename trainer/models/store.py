@@ -109,7 +109,12 @@ def save_model(
 def load_network(folder: Path) -> tuple[ModelConfig, Network]:
     """A saved model, in evaluation mode, on the current device."""
     config = read_model_config(folder)
-    _check_trusted(config.architecture, folder)
+    if not _is_trusted(config.architecture, folder):
+        raise UserError(
+            f"{folder} needs the backbone {config.architecture.type}, and a model folder does not "
+            "choose code to run. Run this in a project that defines it under plugins/, or whose "
+            "params.yaml has the same model.type and model.args. An exported model needs no code."
+        )
     network = Network(config, blank=True)
     load_strictly(network, read_weights(folder), str(folder / WEIGHTS_FILE))
     params = read_yaml(folder / PARAMS_FILE) if (folder / PARAMS_FILE).is_file() else None
@@ -118,22 +123,15 @@ def load_network(folder: Path) -> tuple[ModelConfig, Network]:
     return config, network
 
 
-def _check_trusted(architecture: Architecture, folder: Path) -> None:
+def _is_trusted(architecture: Architecture, folder: Path) -> bool:
     """A model folder may come from anyone, so the project must vouch for the code it names."""
     name = architecture.type
-    if not is_plugin(name) or _in_params(architecture) or is_projects_own(name, str(folder)):
-        return
-    raise UserError(
-        f"{folder} needs the backbone {name}, and a model folder does not choose code to run. "
-        "Run this in a project that defines it under plugins/, or whose params.yaml has the same "
-        "model.type and model.args. An exported model needs no code."
-    )
-
-
-def _in_params(architecture: Architecture) -> bool:
+    if not is_plugin(name):
+        return True
     model = read_params().get("model") if Path("params.yaml").is_file() else None
-    if not isinstance(model, dict) or model.get("type") != architecture.type:
-        return False
-    # A backbone that reads hub configs takes its args from the weights' files anyway.
-    same_args = model.get("args", {}) == architecture.args
-    return same_args or family_of(architecture.type).read_config is not None
+    if isinstance(model, dict) and model.get("type") == name:
+        same_args = model.get("args", {}) == architecture.args
+        # A backbone that reads hub configs takes its args from the weights' files anyway.
+        if same_args or family_of(name).read_config:
+            return True
+    return is_projects_own(name, str(folder))

@@ -8,9 +8,8 @@ from pathlib import Path
 
 import click
 
-from ...core.errors import UserError, explain
 from ...models.backbones.registry import TYPES
-from ...runtime.cuda import UnsupportedPrecision
+from ...runtime.startup import load_paddle
 
 _COUNT = click.IntRange(min=2)
 
@@ -28,11 +27,10 @@ _COUNT = click.IntRange(min=2)
 @click.option("--batch-size", type=_COUNT, default=32, help="For --speed.")
 def doctor(speed: bool, model: str, image_size: int, batch_size: int) -> None:
     """Try this machine's device on tiny runs: training, repeating, resuming and AMP."""
-    from ...runtime.startup import load_paddle
-
     load_paddle()
     from ...runtime.device import gpu_count, select_device
     from ...runtime.identity import machine_kind
+    from .checks import check_report
     from .speed import speed_report
     from .trial import make_pack
 
@@ -43,30 +41,6 @@ def doctor(speed: bool, model: str, image_size: int, batch_size: int) -> None:
     with tempfile.TemporaryDirectory() as scratch:
         with redirect_stdout(io.StringIO()):
             pack = make_pack(Path(scratch))
-        if speed:
-            for line in speed_report(pack, model, image_size, batch_size):
-                click.echo(line)
-        else:
-            _run_checks(pack, Path(scratch))
-
-
-def _run_checks(pack: Path, scratch: Path) -> None:
-    from ...runtime.device import gpu_count
-    from .checks import CHECKS
-
-    failed = []
-    for number, check in enumerate(CHECKS):
-        if check.gpus > gpu_count():
-            verdict, line = "skipped", f"needs {'a GPU' if check.gpus == 1 else 'two GPUs'}"
-        else:
-            try:
-                with redirect_stdout(io.StringIO()):
-                    verdict, line = "ok", check.run(pack, scratch / str(number))
-            except UnsupportedPrecision as error:
-                verdict, line = "skipped", str(error)
-            except Exception as error:  # one failure must not hide the other checks
-                verdict, line = "FAILED", explain(error) or repr(error)
-                failed.append(check.name)
-        click.echo(f"{verdict:8}{check.name:24}{line}")
-    if failed:
-        raise UserError(f"These checks failed: {', '.join(failed)}.")
+        lines = speed_report(pack, model, image_size, batch_size) if speed else check_report(pack)
+        for line in lines:
+            click.echo(line)

@@ -1,7 +1,8 @@
 """What `oarlock doctor` tries. A check gives a line on what it saw, or raises UserError."""
 
+import io
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, redirect_stdout, suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -11,7 +12,9 @@ from unittest.mock import patch
 import paddle
 from paddle import nn
 
-from ...core.errors import Interrupted, UserError
+from ...core.errors import Interrupted, UserError, explain
+from ...runtime.cuda import UnsupportedPrecision
+from ...runtime.device import gpu_count
 from .trial import StopAfter, Trial
 
 _VIT = {"type": "vit_tiny", "args": {"width": 64, "depth": 2, "heads": 2, "patch_size": 4}}
@@ -130,3 +133,22 @@ CHECKS = [
     ),
     Check("two GPUs", 2, _two_match_one),
 ]
+
+
+def check_report(pack: Path) -> Iterator[str]:
+    """A line for each check, as it ends. The runs go into folders beside `pack`."""
+    failed = []
+    for number, check in enumerate(CHECKS):
+        verdict, line = "skipped", f"needs {'a GPU' if check.gpus == 1 else 'two GPUs'}"
+        try:
+            if check.gpus <= gpu_count():
+                with redirect_stdout(io.StringIO()):
+                    verdict, line = "ok", check.run(pack, pack.with_name(str(number)))
+        except UnsupportedPrecision as error:
+            line = str(error)
+        except Exception as error:  # one failure must not hide the other checks
+            verdict, line = "FAILED", explain(error) or repr(error)
+            failed.append(check.name)
+        yield f"{verdict:8}{check.name:24}{line}"
+    if failed:
+        raise UserError(f"These checks failed: {', '.join(failed)}.")

@@ -1,6 +1,6 @@
 """`oarlock doctor --speed`: the real update, timed at each precision and layout."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import partial
 from itertools import product
 from pathlib import Path
@@ -55,10 +55,10 @@ def speed_report(pack: Path, model: str, side: int, batch_size: int) -> Iterator
 def images_per_second(job: Job) -> float | None:
     """None where the job asks for NHWC, and its model would not take it."""
     pack = Pack(job.data)
-    card, network = start_model(job, pack)
+    config, network = start_model(job, pack)
     if job.train.amp.channels_last and network.layout != "NHWC":
         return None
-    source = open_data_source(job, card, network, pack, ProcessGroup())
+    source = open_data_source(job, config, network, pack, ProcessGroup())
     state = TrainState(network, job.train, [])
     state.train_mode()
     objective = Objective(job.train.loss, pack.space, pack.labels)
@@ -66,10 +66,6 @@ def images_per_second(job: Job) -> float | None:
     rows = np.resize(pack.rows("train"), job.train.batch_size)
     update = Update(rows, [source.make_batch(0, rows)])
     step = partial(stepper.step, update, update, job.train.peak_lr, StopFlags())
-    return len(rows) / _seconds(step)
-
-
-def _seconds(step: Callable[[], object]) -> float:
-    """For one step. Each waits for the device, so the host's clock is right."""
     timeit(step, number=_WARM_UP)
-    return timeit(step, number=_TIMED) / _TIMED
+    # Each step waits for the device, so the host's clock is right.
+    return len(rows) * _TIMED / timeit(step, number=_TIMED)

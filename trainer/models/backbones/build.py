@@ -1,25 +1,13 @@
-"""Building a backbone, and its division into blocks.
+"""A backbone's division into blocks, and its layout.
 
 A backbone maps normalised [images, 3, height, width] to [images, features]. Its `blocks`, in the
 order of the forward pass, are what `model.freeze` and layer-wise rate decay count.
 """
 
-import paddle
 from paddle import nn
 
 from ...core.errors import UserError
-from ..model_folder import Architecture
-from .family import BackboneConfig, family_of
 from .stack import LayoutAware
-
-
-def build_backbone(architecture: Architecture, size: tuple[int, int]) -> nn.Layer:
-    """`size` is the input's height and width."""
-    name = architecture.type
-    backbone = family_of(name).build(BackboneConfig(name, architecture.args, size))
-    if not isinstance(backbone, nn.Layer):
-        raise UserError(f"model.type: {name} gave a {type(backbone).__name__}, not an nn.Layer.")
-    return backbone
 
 
 def layers_by_depth(backbone: nn.Layer, key: str) -> list[list[nn.Layer]]:
@@ -54,17 +42,6 @@ def frozen_layers(backbone: nn.Layer, freeze: bool | int) -> list[nn.Layer]:
             "To freeze all of it, write true."
         )
     return [layer for layers in depths[: freeze + 1] for layer in layers]
-
-
-def features_by_depth(backbone: nn.Layer, pixels: paddle.Tensor) -> list[paddle.Tensor]:
-    """[images, width] for several depths, shallowest first. The last is what `forward` gives."""
-    if not hasattr(backbone, "features_by_depth"):
-        raise UserError(
-            "model.features: layers and auto need the backbone's method "
-            "`features_by_depth(images)`, and it has none. Give it one that returns a list of "
-            "[images, width], or set model.features: last."
-        )
-    return backbone.features_by_depth(pixels)
 
 
 def suits_channels_last(backbone: nn.Layer, repeatable: bool) -> bool:

@@ -8,7 +8,7 @@ import numpy as np
 from ...core.errors import UserError
 from ..tensors import Tensors
 
-Grid = tuple[int, int]  # rows and columns of patches
+Size = tuple[int, int]  # rows and columns, of pixels or of patches
 # A pattern and what replaces it. None leaves the tensor behind.
 Rule = tuple[str, str | Callable[[re.Match[str]], str] | None]
 
@@ -82,7 +82,7 @@ def as_linear(tensors: Tensors, pattern: str) -> Tensors:
     }
 
 
-def resize_positions(table: np.ndarray, old: Grid, new: Grid, antialias: bool) -> np.ndarray:
+def resize_positions(table: np.ndarray, old: Size, new: Size, antialias: bool) -> np.ndarray:
     """Position embeddings [1, 1 + patches, width] for another grid of patches. Bicubic."""
     if old == new:
         return table

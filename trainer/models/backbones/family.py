@@ -8,10 +8,10 @@ from typing import Any
 from ...core.errors import UserError
 from ...core.plugins import bind_plugin, is_plugin, load_plugin
 from ..tensors import Tensors
+from .conversion import Size
 from .registry import MODULES, Args
 
 HubConfig = dict[str, Any]  # a hub model's config.json
-Size = tuple[int, int]  # height and width
 # These show in the tensors' shapes, or are read by the family, or matter only in training.
 _HARMLESS_TIMM_ARGS = {"num_classes", "in_chans", "img_size", "global_pool", "drop_path_rate"}
 
@@ -30,7 +30,8 @@ class Family:
     """How to build a kind of backbone, and how to read its pretrained weights.
 
     `build` gives an nn.Layer from normalised [images, 3, height, width] to [images, features],
-    with `blocks` in the order of the forward pass and the method `features_by_depth`.
+    with `blocks` in the order of the forward pass and the method `features_by_depth`, which
+    gives [images, width] for several depths, shallowest first, ending in what `forward` gives.
 
     `read_config` gives the type and the args that a config states, or None for another family's.
     Two networks can have tensors of the same names and shapes and yet compute different things,
@@ -109,14 +110,3 @@ def require(config: HubConfig, **expected: Any) -> None:
     for key, value in expected.items():
         if config.get(key, value) != value:
             raise NotImplementedError(f"{key} {config[key]!r}")
-
-
-def check_patches(config: BackboneConfig) -> None:
-    patch = config.args["patch_size"]
-    if any(side % patch for side in config.size):
-        raise UserError(
-            f"{list(config.size)} is not a whole number of {patch}-pixel patches, so "
-            f"{config.type} would not see the right or bottom edge of any image.",
-            key="model.image_size",
-            hint=f"Set it to {[side + -side % patch for side in config.size]}.",
-        )

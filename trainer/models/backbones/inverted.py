@@ -65,15 +65,6 @@ _LCNET = [
 
 
 @dataclass(frozen=True)
-class Squeeze:
-    """A block's squeeze-and-excitation: its inner width, and its two activations."""
-
-    width: int
-    act: type[nn.Layer]
-    gate: type[nn.Layer]
-
-
-@dataclass(frozen=True)
 class Block:
     before: int  # channels
     expanded: int | None  # None leaves out the first 1x1 convolution
@@ -81,15 +72,16 @@ class Block:
     kernel: int
     stride: int
     act: type[nn.Layer]
-    squeeze: Squeeze | None = None
+    squeezed: int | None  # the inner width of its squeeze-and-excitation, if it has one
     linear: bool = True  # False ends in the activation, and has no shortcut
 
 
 class SqueezeExcite(LayoutAware):
-    def __init__(self, channels: int, squeeze: Squeeze) -> None:
+    def __init__(self, channels: int, squeezed: int, smooth: bool) -> None:
         super().__init__()
-        self.conv_reduce, self.act = nn.Linear(channels, squeeze.width), squeeze.act()
-        self.conv_expand, self.gate = nn.Linear(squeeze.width, channels), squeeze.gate()
+        act, gate = (nn.Silu, nn.Sigmoid) if smooth else (nn.ReLU, nn.Hardsigmoid)
+        self.conv_reduce, self.act = nn.Linear(channels, squeezed), act()
+        self.conv_expand, self.gate = nn.Linear(squeezed, channels), gate()
 
     def forward(self, maps: paddle.Tensor) -> paddle.Tensor:
         gains = self.gate(self.conv_expand(self.act(self.conv_reduce(self.averaged(maps)))))
@@ -142,8 +134,8 @@ def _block(block: Block, drop_path: float) -> nn.Layer:
     if block.expanded:
         add("conv_pw", _conv(block.before, inner, 1), True)
     add("conv_dw", _conv(inner, inner, block.kernel, block.stride, inner), True)
-    if block.squeeze:
-        layers.append(("se", SqueezeExcite(inner, block.squeeze)))
+    if block.squeezed:
+        layers.append(("se", SqueezeExcite(inner, block.squeezed, smooth=block.act is nn.Silu)))
     add("conv_pwl" if block.expanded else "conv_pw", _conv(inner, block.after, 1), not block.linear)
     if block.linear and block.stride == 1 and block.before == block.after:
         return Residual(drop_path, *layers)
@@ -163,11 +155,9 @@ def _mobilenetv3(config: BackboneConfig) -> Stack:
     blocks, before = [], 16 if scale < 0.75 else _rounded(16 * scale)
     for kernel, stride, expansion, channels, squeezes, hard in rows:
         expanded = _rounded(before * expansion) if expansion > 1 else None
-        squeeze = Squeeze(_rounded((expanded or before) / 4), nn.ReLU, nn.Hardsigmoid)
+        squeezed = _rounded((expanded or before) / 4) if squeezes else None
         after, act = _rounded(channels * scale), nn.Hardswish if hard else nn.ReLU
-        blocks.append(
-            Block(before, expanded, after, kernel, stride, act, squeeze if squeezes else None)
-        )
+        blocks.append(Block(before, expanded, after, kernel, stride, act, squeezed))
         before = after
     return _inverted_net(blocks, nn.Hardswish, top=_rounded(top * scale), head=head, **args)
 
@@ -179,8 +169,8 @@ def _efficientnet(config: BackboneConfig) -> Stack:
     for count, kernel, first_stride, expansion, channels in _EFFICIENTNET_B0:
         for stride in [first_stride] + [1] * (math.ceil(count * depth_scale) - 1):
             expanded = before * expansion if expansion > 1 else None
-            after, squeeze = _rounded(channels * scale), Squeeze(before // 4, nn.Silu, nn.Sigmoid)
-            blocks.append(Block(before, expanded, after, kernel, stride, nn.Silu, squeeze))
+            after = _rounded(channels * scale)
+            blocks.append(Block(before, expanded, after, kernel, stride, nn.Silu, before // 4))
             before = after
     return _inverted_net(blocks, nn.Silu, top=_rounded(1280 * scale), head=None, **args)
 
@@ -190,8 +180,8 @@ def _lcnet(config: BackboneConfig) -> Stack:
     blocks, before = [], _rounded(16 * scale)
     for kernel, stride, channels, squeezes in _LCNET:
         after = _rounded(channels * scale)
-        squeeze = Squeeze(before // 4, nn.ReLU, nn.Hardsigmoid) if squeezes else None
-        blocks.append(Block(before, None, after, kernel, stride, nn.Hardswish, squeeze, False))
+        squeezed = before // 4 if squeezes else None
+        blocks.append(Block(before, None, after, kernel, stride, nn.Hardswish, squeezed, False))
         before = after
     return _inverted_net(blocks, nn.Hardswish, top=None, head=1280, dropout=dropout, drop_path=0)
 

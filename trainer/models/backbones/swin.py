@@ -13,39 +13,24 @@ import paddle
 from paddle import nn
 
 from ..tensors import Tensors
-from .conversion import Rule, numbered_blocks, renamed, with_joined_qkv, without_head
-from .family import (
-    BackboneConfig,
-    Family,
-    HubConfig,
-    Size,
-    check_patches,
-    require,
-    timm_name,
-    timm_pool,
-)
+from .conversion import Rule, Size, numbered_blocks, renamed, with_joined_qkv, without_head
+from .family import BackboneConfig, Family, HubConfig, require, timm_name, timm_pool
 from .registry import SWIN, Args, SwinArgs
 from .stack import Stack, drop_rates
-from .vit import Block
+from .vit import BLOCK_RULES, Block, check_patches
 
 _TIMM_NAME = re.compile(r"(swin_(?:tiny|small|base|large))_patch4_window(\d+)_\d+")
 _RULES: list[Rule] = [
+    *BLOCK_RULES,
     (r"(relative_position_index|attn_mask)$", None),  # these follow from the size
     # transformers, to timm's names
     (r"^(swin\.)?(encoder\.)?", ""),
     (r"^embeddings\.patch_embeddings\.projection\.", "patch_embed.proj."),
     (r"^embeddings\.", "patch_embed."),
     (r"^layernorm\.", "norm."),
-    (r"\.attention\.self\.", ".attn."),
-    (r"\.attention\.output\.dense\.", ".attn.proj."),
-    (r"\.intermediate\.dense\.", ".fc1."),
-    (r"\.output\.dense\.", ".fc2."),
-    (r"\.layernorm_before\.", ".norm1."),
-    (r"\.layernorm_after\.", ".norm2."),
     # timm
     (r"^patch_embed\.", "stem."),
     (r"^norm\.", "top."),
-    (r"\.mlp\.fc", ".fc"),
     (r"(\.blocks\.\d+)\.", r"\1.block."),
     (r"\.relative_position_bias_table$", ".offset_bias"),
 ]

@@ -13,18 +13,10 @@ import paddle
 from paddle import nn
 from paddle.nn import functional as F
 
+from ...core.errors import UserError
 from ..tensors import Tensors
-from .conversion import Rule, renamed, resize_positions, with_joined_qkv, without_head
-from .family import (
-    BackboneConfig,
-    Family,
-    HubConfig,
-    Size,
-    check_patches,
-    require,
-    timm_name,
-    timm_pool,
-)
+from .conversion import Rule, Size, renamed, resize_positions, with_joined_qkv, without_head
+from .family import BackboneConfig, Family, HubConfig, require, timm_name, timm_pool
 from .registry import TYPES, VIT_SIZES, Args, ViTArgs
 from .stack import LayerScale, drop_path, drop_rates
 
@@ -37,7 +29,19 @@ _TRANSFORMERS_STEMS = {
     "dinov2": "dinov2",
     "dinov2_with_registers": "dinov2_registers",
 }
+# From transformers' and timm's names within a `Block`.
+BLOCK_RULES: list[Rule] = [
+    (r"\.attention\.(attention|self)\.", ".attn."),
+    (r"\.attention\.output\.dense\.", ".attn.proj."),
+    (r"\.intermediate\.dense\.", ".fc1."),
+    (r"\.output\.dense\.", ".fc2."),
+    (r"\.layernorm_before\.", ".norm1."),
+    (r"\.layernorm_after\.", ".norm2."),
+    (r"\.layer_scale(\d)\.lambda1", r".ls\1.gamma"),
+    (r"\.mlp\.fc", ".fc"),
+]
 _RULES: list[Rule] = [
+    *BLOCK_RULES,
     (r"^(vit|dinov2|dinov2_with_registers)\.", ""),
     (r"^(pooler|decoder)\.|mask_token$", None),  # these served pretraining only
     (r"^(reg_token|embeddings\.register_tokens)$", _REGISTERS),
@@ -46,18 +50,10 @@ _RULES: list[Rule] = [
     (r"^embeddings\.position_embeddings", _POSITIONS),
     (r"^embeddings\.", "embed."),
     (r"^encoder\.layer\.", "blocks."),
-    (r"attention\.attention\.", "attn."),
-    (r"attention\.output\.dense", "attn.proj"),
-    (r"intermediate\.dense", "fc1"),
-    (r"output\.dense", "fc2"),
-    (r"layernorm_before", "norm1"),
-    (r"layernorm_after", "norm2"),
-    (r"layer_scale(\d)\.lambda1", r"ls\1.gamma"),
     # timm
     (r"^(layernorm|fc_norm)\.", "norm."),
     (r"^(cls_token|pos_embed)$", r"embed.\1"),
     (r"^patch_embed\.proj", "embed.patches"),
-    (r"\.mlp\.fc", ".fc"),
 ]
 # Paddle 2.6's fused attention has no kernel for float32 or for the CPU, and does not fall back.
 _FUSED = not paddle.__version__.startswith("2.")
@@ -231,6 +227,17 @@ def _fit_positions(tensors: Tensors, old: Size, new: Size, antialias: bool) -> T
     if table is None or table.ndim != 3 or table.shape[1] != 1 + old[0] * old[1]:
         return tensors
     return tensors | {_POSITIONS: resize_positions(table, old, new, antialias)}
+
+
+def check_patches(config: BackboneConfig) -> None:
+    patch = config.args["patch_size"]
+    if any(side % patch for side in config.size):
+        raise UserError(
+            f"{list(config.size)} is not a whole number of {patch}-pixel patches, so "
+            f"{config.type} would not see the right or bottom edge of any image.",
+            key="model.image_size",
+            hint=f"Set it to {[side + -side % patch for side in config.size]}.",
+        )
 
 
 FAMILY = Family("ViT, DINOv2", ViT, _read_config, _convert, _resize, check_patches)
