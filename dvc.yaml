@@ -14,7 +14,7 @@ stages:
       - ${data.path}
       - artifacts/params/prepare.json
       - stages/prepare.py
-      - trainer/commands/pipeline/stages.py
+      - trainer/commands/stage.py
       - trainer/core
       - trainer/data/images
       - trainer/data/pack
@@ -33,7 +33,7 @@ stages:
       - data/weights
       - artifacts/params/train.json
       - stages/train.py
-      - trainer/commands/pipeline/stages.py
+      - trainer/commands/stage.py
       - trainer/core
       - trainer/models
       - trainer/runtime
@@ -56,7 +56,7 @@ stages:
       - artifacts/model
       - artifacts/params/evaluate.json
       - stages/evaluate.py
-      - trainer/commands/pipeline/stages.py
+      - trainer/commands/stage.py
       - trainer/core
       - trainer/models
       - trainer/runtime
@@ -84,7 +84,7 @@ stages:
       - metrics/eval.json
       - metrics/plots/history.csv
       - stages/report.py
-      - trainer/commands/pipeline/stages.py
+      - trainer/commands/stage.py
       - trainer/core
       - trainer/data/pack
       - trainer/metrics

@@ -143,9 +143,10 @@ def test_every_other_file_that_might_hold_labels_is_named(root):
     assert [name for name in files if name not in notes] == ["LICENSE.txt"]
 
 
-def test_a_made_split_never_stands_in_for_a_val_file_that_was_not_read(root):
+@pytest.mark.parametrize("name", ["train.csv", "survival.csv"])
+def test_a_made_split_never_stands_in_for_a_val_file_that_was_not_read(root, name):
     write_images(root, FOLDERS)
-    (root / "train.csv").write_text("image,label\n1,a\n3,b\n")
+    (root / name).write_text("image,label\n1,a\n3,b\n")
     (root / "val.csv").write_text("2.png,a\n4.png,b\n")
     with pytest.raises(UserError, match=r"val\.csv has no header"):
         guess_data(root)

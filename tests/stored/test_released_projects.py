@@ -7,15 +7,15 @@ import subprocess
 from pathlib import Path
 
 import pytest
+from dvc.repo import Repo
 from dvc.utils.hydra import apply_overrides
 
 from tests.support import commands
-from tests.support.internals import read_yaml
+from tests.support.internals import read_yaml, run_stage
 from tests.support.projects import ROOT, STAGES, append, commit, contents, edit, ran, run
-from trainer.commands import upgrade
 from trainer.commands.doctor.trial import DATA, MODEL, TRAIN, make_photos
 from trainer.commands.pipeline.check import checked_params
-from trainer.commands.project.record import apply_changes
+from trainer.commands.project import files
 from trainer.core.params import flatten
 
 pytestmark = pytest.mark.slow
@@ -53,21 +53,26 @@ def test_a_trained_project_is_used_as_it_is_and_runs_after_its_upgrade(project, 
     edit(here, "data", **DATA, path=str(photos))
     edit(here, "model", **MODEL)
     edit(here, "train", **TRAIN, threads=1)
-    assert ran(run(here, "dvc", "repro", package=project / "code")) == STAGES
+    assert ran(run(here, "dvc", "repro", "evaluate", package=project / "code")) == STAGES[:3]
     commit(here)
     scores = json.loads(Path("metrics/eval.json").read_text())["test"]
     commands.run("predict", "artifacts/release", str(photos), "--out", "out.csv")
     assert len(list(csv.DictReader(Path("out.csv").read_text().splitlines()))) == 112
     commands.run("upgrade")
     assert not [*here.glob("trainer/**/*.py*c"), *here.glob("trainer/**/*.py")]
-    assert ran(run(here, "dvc", "repro")) == STAGES
-    compared = json.loads(run(here, "oarlock", "compare", "HEAD", "workspace", "--json"))
+    if project.name == SECOND:
+        assert ran(run(here, "dvc", "repro", "evaluate")) == STAGES[:3]
+    else:  # an upgrade gives both the same dvc.yaml, so these stages need no process each
+        assert Path("dvc.yaml").read_bytes() == files.maintained_files()["dvc.yaml"]
+        for stage in ("params", *STAGES[:3]):
+            run_stage(stage)
+        with Repo() as repo:
+            repo.commit("evaluate", with_deps=True, force=True)
+    assert "data.pack.size" in Path("artifacts/params/prepare.json").read_text()
+    compared = json.loads(commands.run("compare", "HEAD", "workspace", "--json"))
     assert compared["acc1"]["a"] == scores["acc1"]
-    if project.name == FIRST:  # the two are alike from here on
-        return
-    commit(here, "Upgrade")
-    run(here, "dvc", "exp", "run", "-S", "data.pack.size=4", "prepare")
-    assert json.loads(Path("artifacts/data/pack.json").read_bytes())["pack"]["size"] == 4
+    run_stage("report")
+    assert Path("artifacts/report/index.html").is_file()
 
 
 @each_release
@@ -128,9 +133,9 @@ def test_an_edited_pipeline_keeps_its_edits_and_gains_what_the_run_cache_needs(p
 def test_an_upgrade_that_was_killed_is_finished_by_the_next(project, done, monkeypatch):
     planned = {}
     with monkeypatch.context() as patch:
-        patch.setattr(upgrade, "apply_changes", lambda _, changes: planned.update(changes))
+        patch.setattr(files, "apply_changes", lambda _, changes: planned.update(changes))
         commands.run("upgrade")
-    apply_changes(Path.cwd(), dict(list(planned.items())[:done]))
+    files.apply_changes(Path.cwd(), dict(list(planned.items())[:done]))
     commands.run("upgrade")
     found = contents(".")
     assert {name: found.get(Path(name)) for name in planned} == planned

@@ -23,7 +23,7 @@ from tests.support.internals import (
     read_yaml,
     run_stage,
 )
-from trainer.commands.project.migrations import migrated_params
+from trainer.commands.upgrade import migrated_params
 
 STORED = Path(__file__).parent / "v1"
 SCORES = json.loads((STORED / "metrics/eval.json").read_text())

@@ -1,6 +1,7 @@
 """A project folder as prepare and train leave it, made from arrays."""
 
 import json
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -8,6 +9,7 @@ import numpy as np
 from trainer.core.labels import Attribute, LabelSpace
 from trainer.data.pack import pack_format
 from trainer.data.pack.reader import Pack
+from trainer.data.pack.writer import Contents, PackWriter
 from trainer.evaluation.assess import assess
 from trainer.evaluation.config import EvaluateParams
 from trainer.metrics.eval_prediction import to_probabilities
@@ -38,22 +40,20 @@ def made_logits(space, labels, rng, skill=2.0):
 
 def write_pack(space, labels, splits, names=None, groups=-1):
     """artifacts/data under the current folder. `splits` gives each image's, as 0, 1 or 2."""
-    folder, images, size = Path("artifacts/data"), len(labels), SIDE * SIDE * 3
-    folder.mkdir(parents=True, exist_ok=True)
-    index = np.zeros(images, pack_format.INDEX)
-    index["offset"], index["length"] = np.arange(images) * size, size
-    index["height"] = index["width"] = SIDE
-    index["split"], index["group"] = splits, groups
-    np.save(folder / "index.npy", index)
-    np.save(folder / "labels.npy", labels)
-    (folder / "images.bin").write_bytes(np.random.default_rng(0).bytes(images * size))
-    (folder / "names.json").write_text(json.dumps(names or [f"{i}.jpg" for i in range(images)]))
-    about = {"format_version": 1, "labels": space.to_json(), "digest": "made"}
-    (folder / "pack.json").write_text(json.dumps(about | {"pack": {"size": SIDE, "format": "raw"}}))
+    folder, images, shape = Path("artifacts/data"), len(labels), (SIDE, SIDE, 3)
+    names = names or [f"{i}.jpg" for i in range(images)]
+    pixels = np.random.default_rng(0).integers(0, 256, (images, *shape), np.uint8)
+    shutil.rmtree(folder, ignore_errors=True)
+    folder.mkdir(parents=True)
+    writer = PackWriter(folder, {"size": SIDE, "format": "raw"}, images)
+    with writer.appending() as append:
+        for row, data in enumerate(map(bytes, pixels)):
+            append(row, data, shape, pack_format.short_digest(data))
+    writer.finish(np.arange(images), Contents(names, space, "label", labels, splits, groups, {}, 0))
     return Pack(folder)
 
 
-def made_card(space):
+def made_model_config(space):
     return ModelConfig(
         Architecture("convnet", {"widths": [4], "batch_norm": True, "dropout": 0.0}),
         space,
@@ -64,11 +64,11 @@ def made_card(space):
 
 def evaluate(space, labels, logits, splits, names=None, groups=-1, **params):
     """Run the stage on these logits in the current folder. Gives metrics/eval.json."""
-    pack, card = write_pack(space, labels, splits, names, groups), made_card(space)
+    pack, config = write_pack(space, labels, splits, names, groups), made_model_config(space)
     Path("artifacts/model").mkdir(exist_ok=True)
-    write_model_config(Path("artifacts/model"), card)
+    write_model_config(Path("artifacts/model"), config)
     checked = EvaluateParams.model_validate({"temperature": 1.0} | params)
-    assess(checked, card, pack, lambda split: logits[pack.rows(split)])
+    assess(checked, config, pack, lambda split: logits[pack.rows(split)])
     return json.loads(Path("metrics/eval.json").read_bytes())
 
 

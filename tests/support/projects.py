@@ -16,7 +16,9 @@ def environment(package=ROOT):
     """`package` is the folder whose Oarlock counts as the installed one."""
     identity = {f"GIT_{w}_{k}": "test" for w in ("AUTHOR", "COMMITTER") for k in ("NAME", "EMAIL")}
     path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
-    return os.environ | identity | {"PATH": path, "PYTHONPATH": str(package)}
+    # Without bytecode, each stage would compile its copy of the code anew.
+    python = {"PYTHONPATH": str(package), "PYTHONDONTWRITEBYTECODE": ""}
+    return os.environ | identity | python | {"PATH": path}
 
 
 def run(folder, *command, check=True, package=ROOT):

@@ -13,19 +13,11 @@ from ..core.console import printable
 from ..core.errors import UserError
 from ..core.files import atomic_folder, write_text
 from ..core.params import flatten, read_params
-from ..core.paths import find_project
 from ..models.config import WEIGHTS_FOLDER
 from ..models.model_folder import MODEL_FILE
-from .init.repository import track_with_dvc
 from .project.params_text import changed_values, overlay, rewritten
-from .project.recipes import (
-    SIDE_STEPS,
-    pin_revision,
-    recipe_files,
-    recipe_name,
-    recipe_values,
-    shaped,
-)
+from .project.recipes import SIDE_STEPS, find_recipe, pin_revision, recipe_values, shaped
+from .project.repository import track_with_dvc
 
 
 @click.command()
@@ -36,12 +28,12 @@ def recipe(name: str) -> None:
     NAME is probe, probe_base, finetune, distill, convnet, or another file in recipes/. distill
     makes the current release the teacher.
     """
-    project = find_project()
+    project = paths.find_project()
     if project is None:
         raise UserError("There is no dvc.yaml here or above. Run this in a project.")
-    files, file = recipe_files(project), project / "params.yaml"
-    name, before = recipe_name(name, files), read_params(file)
-    values, old = recipe_values(files[name]), flatten(before)
+    source, file = find_recipe(name, project), project / "params.yaml"
+    name, before = source.stem, read_params(file)
+    values, old = recipe_values(source), flatten(before)
     model, train = values["model"], values["train"]
     for key in ("device", "processes", "threads"):  # these suit the machine, whatever the recipe
         del train[key]

@@ -1,4 +1,4 @@
-"""`python -m stages.NAME`."""
+"""`python -m stages.NAME`. Each stage imports its code only when it runs: some load Paddle."""
 
 import os
 from collections.abc import Iterator
@@ -7,11 +7,11 @@ from typing import Any
 
 import click
 
+from ..core import paths
 from ..core.code import digest_file, stage_digest
 from ..core.errors import UserError, plain_errors
 from ..core.files import remove_dead_drafts, write_json
 from ..core.params import read_params
-from ..core.paths import real_project
 from ..core.process import own_the_process
 
 # The report is never taken from the run cache.
@@ -25,16 +25,44 @@ def stage_command(stage: str) -> click.Command:
         own_the_process()
         if stage == "params" or "DVC_STAGE" in os.environ:  # `dvc repro -s` skips that stage
             write_hidden_params()
-        if stage == "params":
-            return
-        _check_installed(stage)
-        # A killed job may have been the last to write to a cache or a run's folder.
-        remove_dead_drafts(real_project() / "runs")
-        from .pipeline import check, stages
-
-        getattr(stages, stage)(check.checked_params())
+        if stage != "params":
+            _check_installed(stage)
+            # A killed job may have been the last to write to a cache or a run's folder.
+            remove_dead_drafts(paths.real_project() / "runs")
+            _run(stage)
 
     return command
+
+
+def _run(stage: str) -> None:
+    from .pipeline.check import check_ahead, checked_params
+
+    params = checked_params()
+    match stage:
+        case "prepare":
+            from ..ingest.curation.sheet import FOLDER
+            from ..ingest.prepare import prepare
+
+            prepare(params.data, paths.DATA, paths.DATA_METRICS, FOLDER, params.runtime.cache_gb)
+        case "train":
+            from ..training.job import Job
+            from ..training.launch import run_job
+
+            check_ahead(params, paths.DATA)
+            run_job(Job(params.model, params.train, params.runtime))
+        case "evaluate":
+            from ..evaluation.job import run_evaluation
+
+            # No dependency of this stage: the outputs are the same with any number of processes.
+            processes = max(1, params.train.processes // params.runtime.nodes)
+            run_evaluation(params.evaluate, params.runtime, processes)
+        case "report":
+            from ..report.page import write_report
+
+            shown = params.model_dump(mode="json", include={"data", "evaluate"})
+            write_report(params.report, shown)
+        case _:
+            raise UserError(f"Oarlock has no stage '{stage}'.")
 
 
 def _check_installed(stage: str) -> None:

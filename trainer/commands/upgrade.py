@@ -1,28 +1,43 @@
 """`oarlock upgrade`. The whole change is worked out before any of it is made."""
 
+import io
 import re
 from pathlib import Path
+from typing import Any
 
 import click
 from packaging.version import Version
+from ruamel.yaml import YAML
 
 from ..core.code import source_files, text_digest
 from ..core.console import printable
 from ..core.errors import UserError, listed
+from ..core.params import flatten, read_params
 from ..core.paths import ROOT, find_project
+from ..core.yaml12 import load_yaml
+from ..ingest.config import DataParams
+from ..ingest.tables.table import NotText, TextFile
 from ..version import __version__
-from .project.migrations import merged_pipeline, migrated_params
-from .project.record import (
-    FIRST_RECORD_FILE,
-    RECORD_FILE,
-    Changes,
-    Record,
-    apply_changes,
-    read_records,
-    record_bytes,
-)
-from .project.template import maintained_files, requirements_file
+from .pipeline.check import parse_params
+from .project import files
+from .project.params_text import changed_values, overlay, rewritten
 
+# What an absent key meant up to version 2, where it now means something else.
+_VERSION_2_DEFAULTS = {
+    "data": {"encoding": "auto"},
+    "train": {"augment": {"flip": 0.0}, "amp": {"channels_last": False}},
+    "evaluate": {"temperature": 1.0, "reject": None},
+}
+_VERSION_3_NOTES = (
+    "data.split.leaks: drop is new. Copies and group mates of val and test images leave train; "
+    "`keep` trains on them, as before.",
+    "data.pixel_range: auto now takes the range of images deeper than 8 bits from train's pixels.",
+    "attr_f1 and the other instance scores now count an image with no attribute, true or "
+    "predicted, as right. attr_f1_strict and the like are the scores as before.",
+    "predict's `decision` is now blank, and no longer `accept`, where no accept threshold was "
+    "fitted. evaluate.accept.precision fits one.",
+)
+_TEXT_SUFFIXES = (".csv", ".tsv", ".txt", ".json", ".jsonl")
 _IMPORTS_COPY = re.compile(rb"^\s*(from|import)\s+(trainer|stages\.check)\b", re.MULTILINE)
 _NAMES_COPY = re.compile(rb"^[^#\n]*(?<![\w./-])trainer[./]", re.MULTILINE)
 
@@ -32,15 +47,15 @@ _NAMES_COPY = re.compile(rb"^[^#\n]*(?<![\w./-])trainer[./]", re.MULTILINE)
 def upgrade(dry_run: bool) -> None:
     """Move the project to the installed version. Files that you edited stay."""
     project = find_project()
-    if project is None or not (records := read_records(project)):
+    if project is None or not (records := files.read_records(project)):
         raise UserError(
-            f"There is no {RECORD_FILE} here or above. Run this in a project that `oarlock init` "
-            "wrote; a clone of Oarlock itself is updated with `git pull`."
+            f"There is no {files.RECORD_FILE} here or above. Run this in a project that "
+            "`oarlock init` wrote; a clone of Oarlock itself is updated with `git pull`."
         )
-    if Version(records[0].oarlock_version) > Version(__version__):
+    if Version(records[0].oarlock) > Version(__version__):
         raise UserError(
-            f"The project has Oarlock {records[0].oarlock_version}, and {__version__} is "
-            "installed. Install the newer one."
+            f"The project has Oarlock {records[0].oarlock}, and {__version__} is installed. "
+            "Install the newer one."
         )
     changes, notes = _plan(project, records)
     fates: dict[str, list[str]] = {"Added": [], "Updated": [], "Removed": []}
@@ -53,24 +68,24 @@ def upgrade(dry_run: bool) -> None:
     if dry_run:
         print("Nothing was changed.")
     elif changes:
-        apply_changes(project, changes)
+        files.apply_changes(project, changes)
         print(f"The project now has Oarlock {__version__}. Commit it, and run `dvc repro`.")
     else:
         print(f"Nothing to change for Oarlock {__version__}.")
 
 
-def _plan(project: Path, records: list[Record]) -> tuple[Changes, list[str]]:
+def _plan(project: Path, records: list[files.Record]) -> tuple[files.Changes, list[str]]:
     """The files to change, in order, and what to tell the user."""
-    new, wanted, kept = maintained_files(), Changes(), []
+    new, wanted, kept = files.maintained_files(), files.Changes(), []
     # Version 1 recorded the sample too, which is data, and may be in use.
-    written = {k: v for r in records for k, v in r.digests.items() if "data/sample/" not in k}
+    written = {k: v for r in records for k, v in r.files.items() if "data/sample/" not in k}
     for name in sorted({*new, *written}):
         file, digest = project / name, _digest(new.get(name))
         is_plain = not file.is_symlink() and not file.is_dir()
         if name.startswith(".oarlock/") or (is_plain and _digest(file) == written.get(name)):
             wanted[name] = new.get(name)
         elif name == "dvc.yaml":
-            wanted[name] = merged_pipeline(file.read_text("utf-8"), new[name].decode()).encode()
+            wanted[name] = _merged_pipeline(file.read_text("utf-8"), new[name].decode()).encode()
         elif digest not in (_digest(file), written.get(name)):
             kept.append(name)
     version = records[0].format_version
@@ -87,11 +102,8 @@ def _plan(project: Path, records: list[Record]) -> tuple[Changes, list[str]]:
             f"Left as you edited them, though this version changes them: {listed(kept, 20)}"
         )
     # The records go last. Until then the old one holds, so a killed upgrade can be run again.
-    wanted |= {
-        **requirements_file(project),
-        RECORD_FILE: record_bytes(new),
-        FIRST_RECORD_FILE: None,
-    }
+    wanted |= files.requirements_file(project)
+    wanted |= {files.RECORD_FILE: files.record_bytes(new), files.FIRST_RECORD_FILE: None}
     return {n: one for n, one in wanted.items() if _digest(project / n) != _digest(one)}, notes
 
 
@@ -102,13 +114,90 @@ def _digest(content: Path | bytes | None) -> str | None:
     return None if content is None else text_digest(content)
 
 
+def migrated_params(project: Path, version: int) -> tuple[bytes, list[str]]:
+    """The new params.yaml of a project in that format, and lines that say what changes."""
+    file = project / "params.yaml"
+    raw = {name: one for name, one in read_params(file).items() if one is not None}
+    params, notes = _from_version_2(project, raw) if version < 3 else (raw, [])
+    # `dvc exp run -S` refuses a key that params.yaml lacks, so every key is written.
+    params = overlay(parse_params(params, project).model_dump(), params)
+    if added := [key for key in flatten(params) if key not in flatten(raw)]:
+        notes.append(f"New in params.yaml: {', '.join(added)}")
+    return rewritten(file, params).encode(), notes
+
+
+def _from_version_2(project: Path, raw: dict[str, Any]) -> tuple[dict[str, Any], list[str]]:
+    """Up to version 2, the encoding of curation files was guessed, and with `auto` of labels."""
+    for file in project.glob("curation/*.csv"):
+        try:
+            TextFile(file).read(-1)
+        except NotText as error:
+            raise error.replace(hint="Save it as UTF-8.") from None
+    params = before = overlay(_VERSION_2_DEFAULTS, raw)
+    if flatten(before).get("train.augment.flip") == 0.5:
+        params = overlay(params, {"train": {"augment": {"flip": "auto"}}})
+    if flatten(before).get("data.encoding") == "auto":
+        params = overlay(params, {"data": {"encoding": "utf-8"}})
+        _check_utf_8(project, parse_params(params, project).data)
+    notes = [*changed_values(before, params), *(f"  {note}" for note in _VERSION_3_NOTES)]
+    return params, ["Defaults that change:", *notes]
+
+
+def _check_utf_8(project: Path, data: DataParams) -> None:
+    labels = [data.labels] if isinstance(data.labels, str) else dict(data.labels or {}).values()
+    folder = project / data.path
+    for name in filter(None, [*labels, data.names]):
+        for file in folder.glob(name) if "*" in name else [folder / name]:
+            if file.suffix.lower() in _TEXT_SUFFIXES and file.is_file():
+                TextFile(file).read(-1)
+
+
+def _merged_pipeline(text: str, template: str) -> str:
+    """`text` without Oarlock's dependencies on trainer/, and with what only `template` has."""
+    before = load_yaml(text, "dvc.yaml")
+    yaml = YAML()
+    yaml.width, yaml.preserve_quotes = 100_000, True
+    yaml.indent(mapping=2, sequence=4, offset=2)
+    own, new = yaml.load(text), yaml.load(template)
+    stages = own.setdefault("stages", {})
+    if "params" not in stages:  # the others depend on it; any other stage may have been removed
+        stages.insert(0, "params", new["stages"]["params"])
+    for name in (name for name in new["stages"] if name in stages):
+        _merge_stage(stages[name], new["stages"][name])
+    for key in new:
+        own.setdefault(key, new[key])
+    merged = io.StringIO()
+    yaml.dump(own, merged)
+    if load_yaml(merged.getvalue(), "dvc.yaml, once merged") != own:
+        raise UserError("dvc.yaml has a layout that cannot be merged with this version's.")
+    return text if own == before else merged.getvalue()
+
+
+def _merge_stage(own: dict[str, Any], new: dict[str, Any]) -> None:
+    deps = own.get("deps", [])
+    for dep in [dep for dep in deps if str(dep).startswith("trainer/")]:
+        deps.remove(dep)
+    for key in ("deps", "params", "outs", "metrics", "plots"):
+        # An output that the user has moved to another of these lists must not stand twice.
+        lists = ("outs", "metrics", "plots") if key not in ("deps", "params") else (key,)
+        known = {_path(item) for name in lists for item in own.get(name, [])}
+        for item in new.get(key, []):
+            if _path(item) not in known:
+                own.setdefault(key, []).append(item)
+
+
+def _path(item: Any) -> str:
+    """An entry is a path, or a mapping from one to its options."""
+    return str(next(iter(item)) if isinstance(item, dict) else item)
+
+
 def _with_newer_patterns(file: Path) -> bytes:
     lines = file.read_bytes().splitlines() if file.is_file() else []
     lines += [line for line in (ROOT / file.name).read_bytes().splitlines() if line not in lines]
     return b"\n".join([*lines, b""])
 
 
-def _check_needs_no_copy(project: Path, wanted: Changes, edited: list[str]) -> None:
+def _check_needs_no_copy(project: Path, wanted: files.Changes, edited: list[str]) -> None:
     """A version 1 project loses its copy of trainer/, so nothing may still need that."""
     faults = []
     folders = (project / name for name in ("trainer", "stages", "plugins"))

@@ -11,7 +11,7 @@ from tests.support.projects import ROOT
 from trainer.core.yaml12 import read_yaml
 
 STAGES = read_yaml(ROOT / "dvc.yaml")["stages"]
-CALLS = ROOT / "trainer/commands/pipeline/stages.py"
+CALLS = ROOT / "trainer/commands/stage.py"
 
 
 @pytest.fixture(scope="module")
@@ -21,8 +21,9 @@ def imports():
 
 @pytest.mark.parametrize("stage", ["prepare", "train", "evaluate", "report"])
 def test_a_stage_depends_on_exactly_the_packages_that_it_imports(stage, imports):
-    (function,) = (f for f in ast.parse(CALLS.read_bytes()).body if getattr(f, "name", 0) == stage)
-    called = {f"trainer.{n.module}" for n in function.body if isinstance(n, ast.ImportFrom)}
+    cases = (n for n in ast.walk(ast.parse(CALLS.read_bytes())) if isinstance(n, ast.match_case))
+    (case,) = (one for one in cases if ast.unparse(one.pattern) == repr(stage))
+    called = {f"trainer.{n.module}" for n in case.body if isinstance(n, ast.ImportFrom)}
     reached = called.union(*map(imports.find_upstream_modules, called))
     files = {name.replace(".", "/") + "/" for name in reached if name.startswith("trainer.")}
     deps = STAGES[stage]["deps"]

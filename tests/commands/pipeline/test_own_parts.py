@@ -184,8 +184,10 @@ def test_a_model_folder_cannot_choose_code_to_run(trial):
     shutil.copytree(trial(epochs=1).run().folder / "model", folder, dirs_exist_ok=True)
     check(model={"type": "os:mkdir", "args": {"path": "other"}})
     for name in ("os:mkdir", f"{MINE}:mkdir", "data.weights.theirs.code:f"):
-        card = replace(read_model_config(folder), architecture=Architecture(name, {"path": "ran"}))
-        write_model_config(folder, card)
+        config = replace(
+            read_model_config(folder), architecture=Architecture(name, {"path": "ran"})
+        )
+        write_model_config(folder, config)
         with pytest.raises(UserError, match="not choose code"):
             load_network(folder)
         with pytest.raises(UserError, match="not choose code"):

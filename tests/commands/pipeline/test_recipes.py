@@ -16,8 +16,7 @@ SAMPLE = {
 
 def test_params_yaml_has_every_key_at_its_default_but_for_the_sample_and_its_recipe():
     wanted = parse_params(read_params(RECIPES / "convnet.yaml") | {"data": SAMPLE}, ROOT)
-    sections = {name: one.model_dump() for name, one in vars(wanted).items()}
-    assert read_params(ROOT / "params.yaml") == sections
+    assert read_params(ROOT / "params.yaml") == wanted.model_dump()
 
 
 @pytest.mark.parametrize("file", sorted(RECIPES.glob("*.yaml")), ids=lambda file: file.stem)

@@ -1,13 +1,18 @@
-"""The real dvc over a tiny project."""
+"""The real dvc over a tiny project. What starts no stage runs in this process, which is quicker."""
 
 import json
-import re
 import shutil
 
 import pytest
+from dvc.api import exp_show
+from dvc.repo import Repo
 
+from tests.support.internals import run_stage
 from tests.support.projects import ROOT, STAGES, append, commit, edit, ran, run
 from trainer.commands.doctor.trial import DATA, MODEL, TRAIN, make_photos
+from trainer.commands.pipeline.check import check_ahead, checked_params
+from trainer.core import paths
+from trainer.core.errors import UserError
 
 pytestmark = pytest.mark.slow
 
@@ -34,32 +39,45 @@ def trained(tmp_path_factory):
 
 
 @pytest.fixture
-def project(trained, tmp_path):
-    return shutil.copytree(trained, tmp_path / "project")
+def project(trained, tmp_path, monkeypatch):
+    monkeypatch.chdir(shutil.copytree(trained, tmp_path / "project"))
+    return tmp_path / "project"
 
 
 def test_only_what_changed_runs_and_a_clone_runs_its_own_code_and_template(project):
-    edit(project, "evaluate", threshold=0.9)
     edit(project, "runtime", workers=3)
     append(project / "trainer/commands/predict.py", "# edited\n")
     append(project / "trainer/report/page.py", "print('my trainer')\n")
     (project / "plugins/report/templates").mkdir()
     (project / "plugins/report/templates/page.css").write_text("body { color: teal }")
     output = run(project, "dvc", "repro")
-    assert ran(output) == ["evaluate", "report"] and "my trainer" in output
+    assert ran(output) == ["report"] and "my trainer" in output
     assert "color: teal" in (project / "artifacts/report/index.html").read_text()
-    assert ran(run(project, "dvc", "repro")) == []
+    with Repo() as repo:
+        assert repo.status() == {}
+    edit(project, "evaluate", threshold=0.9)
+    with Repo() as repo:
+        assert set(repo.status()) == {"params", "evaluate", "report"}
 
 
-def test_a_param_named_size_reruns_its_stage_and_its_old_value_comes_from_the_run_cache(project):
+def test_a_param_named_size_reruns_its_stage_and_its_old_value_is_cached(project, capsys):
     def packed_size():
         return json.loads((project / "artifacts/data/pack.json").read_bytes())["pack"]["size"]
 
-    output = run(project, "dvc", "exp", "run", "-S", "data.pack.size=4", "train")
-    assert ran(output) == ["prepare", "train"] and packed_size() == 4
-    assert "enlarged again. Raise data.pack.size" in output
+    output = run(project, "dvc", "exp", "run", "-S", "data.pack.size=4", "prepare")
+    assert ran(output) == ["prepare"] and packed_size() == 4
+    check_ahead(checked_params(), paths.DATA)
+    assert "enlarged again. Raise data.pack.size" in capsys.readouterr().out
     run(project, "git", "checkout", "params.yaml")
     assert ran(run(project, "dvc", "repro", "train")) == [] and packed_size() == 256
+
+
+def test_an_experiment_that_lacks_local_weights_is_told_to_add_them(project, tmp_path, monkeypatch):
+    (tmp_path / "real/data/weights/old").mkdir(parents=True)
+    monkeypatch.setenv("DVC_ROOT", str(tmp_path / "real"))  # as in a queued experiment's copy
+    edit(project, "model", pretrained="data/weights/old")
+    with pytest.raises(UserError, match="Run `dvc add data/weights/old`"):
+        check_ahead(checked_params(), paths.DATA)
 
 
 def test_local_weights_stay_out_of_git_and_reach_a_queue_once_dvc_has_them(project):
@@ -67,9 +85,8 @@ def test_local_weights_stay_out_of_git_and_reach_a_queue_once_dvc_has_them(proje
     (project / "data/weights/old/.cache").mkdir()
     (project / "data/weights/old/.cache/lock").touch()
     change = ("-S", "model.pretrained=data/weights/old", "-S", "train.epochs=1")
-    hint = "Run `dvc add data/weights/old`"
-    assert hint in run(project, "dvc", "exp", "run", "--temp", *change, check=False)
-    run(project, "dvc", "add", "data/weights/old")
+    with Repo() as repo:
+        repo.add("data/weights/old")
     assert (
         f"nfiles: {len(list(project.glob('artifacts/release/*')))}"
         in (project / "data/weights/old.dvc").read_text()
@@ -84,40 +101,44 @@ def test_local_weights_stay_out_of_git_and_reach_a_queue_once_dvc_has_them(proje
 
 def test_an_experiment_shows_in_metrics_and_plots_and_can_be_undone(project):
     before = (project / "metrics/eval.json").read_bytes()
-    assert "prepare" not in ran(
-        run(project, "dvc", "exp", "run", "-n", "low", "-S", "train.lr=3e-5")
-    )
-    change = json.loads(run(project, "dvc", "metrics", "diff", "--json"))["metrics/eval.json"]
-    assert change["test.loss"]["diff"] > 0
-    assert re.search(r"low.*3e-05", run(project, "dvc", "exp", "show", "--csv"))
+    output = run(project, "dvc", "exp", "run", "-n", "low", "-S", "train.lr=3e-5", "evaluate")
+    assert ran(output) == ["train", "evaluate"]
+    with Repo() as repo:
+        assert repo.metrics.diff()["diff"]["metrics/eval.json"]["test.loss"]["diff"] > 0
+    assert {row["Experiment"]: row["train.lr"] for row in exp_show()}["low"] == 3e-5
     plots = json.loads(run(project, "dvc", "plots", "diff", "--json"))
     assert not plots.get("errors")
     for name in ("loss", "metrics/plots/history.csv", "metrics/plots/confusion.csv"):
         (plot,) = (value for key, value in plots["data"].items() if key.endswith(name))
         assert sorted(plot[0]["revisions"]) == ["HEAD", "workspace"]
     edit(project, "train", lr=TRAIN["lr"])
-    output = run(project, "dvc", "repro")
+    output = run(project, "dvc", "repro", "evaluate")
     assert "Stage 'train' is cached" in output
     assert "train" not in ran(output)
     assert (project / "metrics/eval.json").read_bytes() == before
 
 
-def test_a_slip_that_only_evaluate_would_meet_stops_the_run_before_training(project):
-    edit(project, "train", lr=0.02)
+def test_a_slip_that_only_evaluate_would_meet_stops_the_run_before_training(project, capsys):
     edit(project, "evaluate", attributes=["brigth"])
-    output = run(project, "dvc", "repro", check=False)
-    assert "no attribute 'brigth'. Did you mean 'bright'?" in output
-    assert "Training" not in output and "Traceback" not in output
+    with pytest.raises(SystemExit):
+        run_stage("train")
+    said = capsys.readouterr()
+    assert "no attribute 'brigth'. Did you mean 'bright'?" in said.err
+    assert "Training" not in said.out
 
 
 def test_a_forced_run_in_a_clone_gives_the_same_lock_and_a_pull_is_clean(project, tmp_path):
-    run(project, "dvc", "remote", "add", "-d", "store", str(tmp_path / "store"))
+    with Repo() as repo, repo.config.edit() as config:
+        config["core"]["remote"] = "store"
+        config["remote"]["store"] = {"url": str(tmp_path / "store")}
     run(project, "git", "commit", "-qam", "Add a remote")
-    run(project, "dvc", "push")
+    with Repo() as repo:
+        repo.push()
     clone = tmp_path / "some where else"
     run(tmp_path, "git", "clone", "-q", str(project), str(clone))
-    run(clone, "dvc", "pull")
-    assert json.loads(run(clone, "dvc", "status", "--json")) == {}
+    with Repo(str(clone)) as repo:
+        repo.pull()
+        assert repo.status() == {}
     edit(clone, "runtime", workers=0, checkpoint_seconds=0.01)
     output = run(clone, "dvc", "repro", "-f")
     assert len(ran(output)) == 4

@@ -17,7 +17,7 @@ from tests.support import projects
 from tests.support.commands import CLASS_FOLDERS, git, photos, run
 from tests.support.projects import append, contents
 from trainer.commands.pipeline.check import checked_params
-from trainer.commands.project import template
+from trainer.commands.project import files as project_files
 from trainer.commands.project.carried import carried_names
 from trainer.core.files import atomic_file, files_under
 from trainer.core.yaml12 import read_yaml
@@ -79,8 +79,8 @@ def test_requirements_name_the_source_that_pip_recorded_and_never_an_index(
     origin, line, monkeypatch
 ):
     found = SimpleNamespace(version="2.0", read_text=lambda _: origin and json.dumps(origin))
-    monkeypatch.setattr(template, "distribution", lambda _: found)
-    (text,) = template.requirements_file(Path()).values()
+    monkeypatch.setattr(project_files, "distribution", lambda _: found)
+    (text,) = project_files.requirements_file(Path()).values()
     assert text.decode().splitlines()[1].startswith(line)
 
 
@@ -188,7 +188,7 @@ def newer(tmp_path, monkeypatch):
     for name in carried_names(ROOT):
         (tmp_path / "newer" / name).parent.mkdir(parents=True, exist_ok=True)
         shutil.copy(ROOT / name, tmp_path / "newer" / name)
-    for module in ("core.code", "project.template", "cli.upgrade"):
+    for module in ("core.code", "commands.project.files", "commands.upgrade"):
         monkeypatch.setattr(f"trainer.{module}.ROOT", tmp_path / "newer")
     monkeypatch.chdir("p")
     return tmp_path / "newer"
@@ -247,7 +247,7 @@ def test_a_failed_upgrade_changes_nothing(newer, monkeypatch, fault):
                 raise OSError(errno.ENOSPC, "full")
             return atomic_file(path)
 
-        monkeypatch.setattr("trainer.commands.project.record.atomic_file", full)
+        monkeypatch.setattr("trainer.commands.project.files.atomic_file", full)
     before = contents(".")
     assert ("trian" if fault == "params" else "disk is full") in run("upgrade", ok=False)
     assert contents(".") == before

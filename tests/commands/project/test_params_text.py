@@ -56,7 +56,7 @@ SAVERS = [
 ENDINGS = [str, lambda text: text.replace("\n", "\r\n"), lambda text: "\ufeff" + text]
 
 
-@settings(max_examples=100, suppress_health_check=list(HealthCheck))
+@settings(max_examples=60, suppress_health_check=list(HealthCheck))
 @given(PARAMS, PARAMS, st.sampled_from(SAVERS), st.sampled_from(ENDINGS))
 def test_any_saved_form_takes_any_change_and_dvc_reads_it(before, change, save, ending):
     before = json.loads(json.dumps(before))

@@ -8,7 +8,7 @@ import pytest
 from dvc.utils.hydra import apply_overrides
 
 from tests.support.commands import git, run
-from tests.support.made_project import MIXED, made_card
+from tests.support.made_project import MIXED, made_model_config
 from tests.support.projects import ROOT, contents
 from trainer.commands.pipeline.check import checked_params
 from trainer.commands.project.params_text import overlay, rewritten
@@ -90,7 +90,7 @@ def test_a_refusal_changes_nothing(name, message):
 def test_distill_puts_the_release_under_dvc_and_never_overwrites_an_earlier_teacher():
     release = Path("artifacts/release")
     release.mkdir(parents=True)
-    write_model_config(release, made_card(MIXED))
+    write_model_config(release, made_model_config(MIXED))
     teachers = []
     for weights in (b"first", b"first", b"other"):
         (release / "weights.safetensors").write_bytes(weights)

@@ -17,18 +17,11 @@ from ...core.files import atomic_folder
 from ...core.params import read_params
 from ...core.paths import ROOT
 from ...data.images.walk import walk
+from ..project import files
 from ..project.params_text import overlay, rewritten
-from ..project.record import RECORD_FILE, apply_changes, read_records, record_bytes
-from ..project.template import (
-    OWN_FOLDERS,
-    maintained_files,
-    requirements_file,
-    sample_files,
-    settings_files,
-)
-from .guess import Hints
+from ..project.repository import put_under_git
 from .plan import plan_params
-from .repository import put_under_git
+from .roles import Hints
 
 _NONE = ("none", "null", "")
 _PHOTOS = Path("data/photos")
@@ -111,9 +104,9 @@ def init(
         raise click.UsageError(f"--{given[0]} describes the folder in --data. Give that too.")
     if not shutil.which("git"):
         raise UserError("DVC needs git, which is not installed. Install it and run this again.")
-    project, maintained = folder.resolve(), maintained_files()
-    files = maintained | settings_files() | ({} if data else sample_files())
-    _check_free(folder, list(files))
+    project, maintained = folder.resolve(), files.maintained_files()
+    new = maintained | files.starting_files(with_sample=not data)
+    _check_free(folder, list(new))
     data = data and _checked_data(data, project)
     values, lines = plan_params(data, recipe, _hints(told, data), minutes)
     inside = data.relative_to(project) if data and data.is_relative_to(project) else None
@@ -130,21 +123,21 @@ def init(
         values["data"]["path"] = (inside or data).as_posix()
         lines.append(_SPACE)
     params = rewritten(ROOT / "params.yaml", overlay(read_params(ROOT / "params.yaml"), values))
-    files |= {"params.yaml": params.encode(), RECORD_FILE: record_bytes(maintained)}
-    if kept := [name for name in files if os.path.lexists(project / name)]:
+    new |= {"params.yaml": params.encode(), files.RECORD_FILE: files.record_bytes(maintained)}
+    if kept := [name for name in new if os.path.lexists(project / name)]:
         lines.append(f"Left as you had them: {listed(kept)}.")
     for name in kept:
-        files |= _IGNORES.get(name, {})
-    files = {name: one for name, one in files.items() if not os.path.lexists(project / name)}
-    files |= requirements_file(project)
-    apply_changes(project, files)
-    lines += put_under_git(project, list(files), inside)
+        new |= _IGNORES.get(name, {})
+    new = {name: one for name, one in new.items() if not os.path.lexists(project / name)}
+    new |= files.requirements_file(project)
+    files.apply_changes(project, new)
+    lines += put_under_git(project, list(new), inside)
     print("\n".join(map(printable, [f"Wrote a project in {folder}.", *lines])))
     print("\n  ".join(["\nNext:", *map(printable, _next_commands(folder))]))
 
 
 def _check_free(folder: Path, names: list[str]) -> None:
-    if read_records(folder):
+    if files.read_records(folder):
         raise UserError(
             f"{folder} is a project already. To update it, run `oarlock upgrade` there."
         )
@@ -174,7 +167,7 @@ def _checked_data(data: Path, project: Path) -> Path:
         )
     if "${" in str(data):
         raise UserError(f"--data: DVC would expand the '${{' in {data}. Rename the folder.")
-    own = [project / name for name in OWN_FOLDERS]
+    own = [project / name for name in files.OWN_FOLDERS]
     if data.is_relative_to(project) and any(
         data.is_relative_to(folder) or folder.is_relative_to(data) for folder in own
     ):
@@ -183,7 +176,7 @@ def _checked_data(data: Path, project: Path) -> Path:
             "the data to a folder such as data/photos, or choose another DIR."
         )
     # DVC reads every file, hidden ones too, and stops at such a name without saying which.
-    names = (f"{top}{os.sep}{name}" for top, _, files in os.walk(data) for name in files)
+    names = (f"{top}{os.sep}{name}" for top, _, found in os.walk(data) for name in found)
     if odd := sorted(name for name in names if re.search("[\ud800-\udfff]", name)):
         shown = (os.fsencode(name).decode(errors="backslashreplace") for name in odd)
         raise UserError(
@@ -222,9 +215,9 @@ def _hints(told: dict[str, Any], data: Path | None) -> Hints:
         is_from_here = data and not (data / name).exists() and Path(name).exists()
         return str(Path(name).parent.resolve() / Path(name).name) if is_from_here else name
 
-    files = several(told["labels"])
+    labels = several(told["labels"])
     return Hints(
-        labels=files and tuple(map(in_data, files)),
+        labels=labels and tuple(map(in_data, labels)),
         image=told["image"],
         label=several([] if told["label"] is None else [told["label"]]),
         attributes=several(told["attributes"]),

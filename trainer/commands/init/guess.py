@@ -19,12 +19,10 @@ from ...ingest.labels.read import read_tree
 from ...ingest.labels.sources import split_in_name
 from ...ingest.listing import Listing
 from ...ingest.tables.table import OWN_READER
-from .files import Survey, label_files, survey, with_init_hint
 from .roles import GROUP_WORDS, Hints, guess_roles
+from .survey import Survey, label_files, survey, with_init_hint
 
-__all__ = ["Guess", "Hints", "guess_data"]
-
-_LARGE_SET = 50_000
+_VAL = re.compile(r"(?i)(?<![a-z])val(id|idation)?(?![a-z])")
 
 
 @dataclass(frozen=True)
@@ -52,7 +50,10 @@ def _guess(tree: Tree, hints: Hints, notes: list[str]) -> Guess:
     if len(found.unread) > 1:
         notes.append(f"Not read either: {listed(list(found.unread)[1:], 3)}. --labels says why.")
     notes += found.notes
-    chosen = (_from_tables if found.candidates else _from_folders)(tree, found, hints, notes)
+    if found.candidates:
+        chosen = _from_tables(found, hints, notes)
+    else:
+        chosen = _from_folders(tree, hints, notes)
     chosen |= {"path": str(tree.root), "encoding": hints.encoding}
     listing, labelling = read_tree(tree, _params(chosen), audit)
     if hints.labels is None:
@@ -70,9 +71,6 @@ def _guess(tree: Tree, hints: Hints, notes: list[str]) -> Guess:
     section = params.model_dump()
     section["bad_rows"] = _bad_rows(listing, labelling, audit, hints, notes)
     size = _typical_size(listing)
-    if len(listing.entries) > _LARGE_SET and min(size) > 64:
-        section["pack"]["format"] = "jpeg"
-        notes.append("The set is large, so it is packed as JPEG.")
     return Guess(section, len(listing.entries), size, notes, _val_size(listing, params))
 
 
@@ -80,18 +78,17 @@ def _params(section: dict[str, Any]) -> DataParams:
     return parse_section({"data": section}, "data", DataParams, file=None)
 
 
-def _from_folders(tree: Tree, found: Survey, hints: Hints, notes: list[str]) -> dict[str, Any]:
+def _from_folders(tree: Tree, hints: Hints, notes: list[str]) -> dict[str, Any]:
     if hints.columns:
         raise UserError(
             f"No label file in {tree.root} has {listed(map(repr, hints.columns))}, and class "
             "folders have no columns. Name the file with --labels."
         )
     notes.append("The classes come from the folders.")
-    split = {"column": None if hints.split == "" else "split", "group": hints.group or None}
-    return {"split": split}
+    return {"split": {"column": hints.default_split, "group": hints.group or None}}
 
 
-def _from_tables(tree: Tree, found: Survey, hints: Hints, notes: list[str]) -> dict[str, Any]:
+def _from_tables(found: Survey, hints: Hints, notes: list[str]) -> dict[str, Any]:
     best = found.candidates[0]
     roles = guess_roles(best.table, best.image, hints)
     columns = list(best.table.columns) if roles.every_attribute else roles.attributes
@@ -118,10 +115,8 @@ def _from_tables(tree: Tree, found: Survey, hints: Hints, notes: list[str]) -> d
 def _stop_at_unread(found: Survey, chosen: dict[str, Any]) -> None:
     """Class folders, or a made split, must not stand in for a label file that was not read."""
     if found.candidates:
-        wanted = re.compile(r"(?i)(?<![a-z])val(id|idation)?(?![a-z])")
-        stops = [
-            name for name in found.unread if wanted.search(name) and "val" not in chosen["labels"]
-        ]
+        used = [chosen["labels"]] if isinstance(chosen["labels"], str) else chosen["labels"]
+        stops = [] if any(map(_VAL.search, used)) else list(filter(_VAL.search, found.unread))
         hint = "name the files to use with --labels"
     else:
         stops = [name for name in found.unread if name.count("/") < 2]

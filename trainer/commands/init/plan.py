@@ -15,17 +15,11 @@ from ...core.yaml12 import read_yaml
 from ...evaluation.config import EvaluateParams
 from ...inference.ood import images_needed_to_reject
 from ...models.hub import hub_host, is_available, is_cached
-from ..project.recipes import (
-    SIDE_STEPS,
-    pin_revision,
-    recipe_files,
-    recipe_name,
-    recipe_values,
-    shaped,
-)
-from .guess import Guess, Hints, guess_data
+from ..project import recipes
+from .guess import Guess, guess_data
+from .roles import Hints
 
-_FEW_ROWS = 1_000
+_FEW_ROWS, _MANY_ROWS = 1_000, 50_000
 _TRAIN_FRACTION = 0.7
 _LEAST_UPDATES = 600  # to train from scratch
 _HEAD_UPDATES = 400
@@ -38,7 +32,7 @@ _MOST_SHRUNK_BYTES = 1e8  # shrinking has changed the pixels already, and hides 
 
 PATCH = 14  # DINOv2's, in pixels
 _BLOCKS = 12
-_GPU_GFLOPS = 3_000  # in float32; assumed, for a modest card
+_GPU_GFLOPS = 3_000  # in float32; assumed, for a modest GPU
 # Of one core, by OpenCV's number for its instruction set: AVX-512, AVX2, and any other. The first
 # is fitted to whole runs on an AMD EPYC. Timing the machine would make the params follow its load.
 _CORE_GFLOPS, _PLAIN_CORE_GFLOPS = {13: 97, 11: 72}, 40
@@ -74,11 +68,6 @@ class Machine:
     gflops: float  # that a transformer reaches, on all the cores or on the GPU
     gpu: bool = False
 
-    def seconds_to_prepare(self, images: int, size: tuple[int, int]) -> float:
-        """All of a first run that does not depend on the backbone."""
-        decoding = math.prod(size) / 1e6 * _SECONDS_A_MEGAPIXEL / self.cores
-        return _SECONDS_TO_START + images * (_SECONDS_AN_IMAGE + decoding)
-
 
 def this_machine() -> Machine:
     cores = core_count()
@@ -92,33 +81,30 @@ def plan_params(
     data: Path | None, recipe: str | None, hints: Hints, minutes: float
 ) -> tuple[dict[str, Any], list[str]]:
     """The values to lay over Oarlock's params.yaml, and lines that say what was chosen."""
-    files = recipe_files()
-    recipe = recipe and recipe_name(recipe, files)
-    if recipe == "distill":
+    name, reason = (recipe, "as asked") if recipe else _default_recipe(data)
+    file = recipes.find_recipe(name)
+    name, values = file.stem, recipes.recipe_values(file)
+    if name == "distill":
         raise UserError(
             "--recipe: distill needs a trained model to teach. Start without it, run `dvc repro`, "
             "and then `oarlock recipe distill`."
         )
     if data is None:
-        values = recipe_values(files[recipe or "convnet"])
         return values, ["Data: the Fashion-MNIST sample.", *_pin_weights(values["model"])]
     guess = guess_data(data, hints)
-    name, reason = (recipe, "as asked") if recipe else _default_recipe()
-    values = recipe_values(files[name])
     choices = _fit(name, values, guess, minutes)
-    recipes_pack = read_yaml(files[name]).get("data", {}).get("pack", {})
+    recipes_pack = read_yaml(file).get("data", {}).get("pack", {})
     is_chosen = recipes_pack.get("format") == "jpeg"  # a published recipe keeps its own
     pack = guess.params["pack"] | (recipes_pack if is_chosen else _pack(values, guess))
     values["data"] = guess.params | {"pack": pack}
     if (reject := EvaluateParams().reject) and guess.val_size < images_needed_to_reject(reject):
         values["evaluate"] = {"reject": None}
         choices.append("Val is too small to tell unusual photos by, so evaluate.reject is null.")
+    (height, width), others = guess.typical_size, ", ".join(recipes.recipe_files())
     return values, [
-        "Data: {} ({:,} images of about {} x {}, height by width).".format(
-            data, guess.rows, *guess.typical_size
-        ),
+        f"Data: {data} ({guess.rows:,} images of about {height} x {width}, height by width).",
         *(f"  {note}" for note in guess.notes),
-        f"Recipe: {name}, {reason}. `oarlock recipe NAME` switches it: {', '.join(files)}.",
+        f"Recipe: {name}, {reason}. `oarlock recipe NAME` switches it: {others}.",
         "Image size: {} x {}.".format(*values["model"]["image_size"]),
         "Pack: {format}, with a short side of at most {size}.".format(**pack),
         *choices,
@@ -126,8 +112,8 @@ def plan_params(
     ]
 
 
-def _default_recipe() -> tuple[str, str]:
-    if any(is_available(backbone.pretrained) for backbone, _ in LADDER):
+def _default_recipe(data: Path | None) -> tuple[str, str]:
+    if data and any(is_available(backbone.pretrained) for backbone, _ in LADDER):
         return "probe", "a linear head on frozen pretrained features"
     return "convnet", "from scratch, since HF_HUB_OFFLINE is set and no DINOv2 is cached"
 
@@ -138,14 +124,14 @@ def _fit(recipe: str, values: dict[str, Any], guess: Guess, minutes: float) -> l
     updates = math.ceil(_TRAIN_FRACTION * guess.rows / train["batch_size"])
     ratio, own_side = _aspect(guess.typical_size), math.sqrt(math.prod(guess.typical_size))
     if recipe == "convnet":
-        model["image_size"] = shaped(ratio, min(64, own_side), 1)
+        model["image_size"] = recipes.shaped(ratio, min(64, own_side), 1)
         train["epochs"] = max(train["epochs"], min(50, _LEAST_UPDATES // updates))
     elif recipe == "finetune":
         roomy = guess.rows <= _FEW_ROWS or this_machine().gpu
         side = max(64, min(224 if roomy else 96, own_side))
-        model["image_size"] = shaped(ratio, side, SIDE_STEPS[recipe])
+        model["image_size"] = recipes.shaped(ratio, side, recipes.SIDE_STEPS[recipe])
     elif recipe == "probe_base":
-        model["image_size"] = shaped(ratio, model["image_size"][0], PATCH)
+        model["image_size"] = recipes.shaped(ratio, model["image_size"][0], PATCH)
     elif recipe == "probe":
         lines = _fit_backbone(model, guess, minutes)
     if model["freeze"] is True:
@@ -157,9 +143,10 @@ def _fit(recipe: str, values: dict[str, Any], guess: Guess, minutes: float) -> l
 def _fit_backbone(model: dict[str, Any], guess: Guess, minutes: float) -> list[str]:
     """The highest rung of the ladder that the time allows."""
     machine, ratio = this_machine(), _aspect(guess.typical_size)
-    rungs = [(one, shaped(ratio, side, PATCH)) for one, side in LADDER]
+    rungs = [(one, recipes.shaped(ratio, side, PATCH)) for one, side in LADDER]
     rungs = [rung for rung in rungs if is_available(rung[0].pretrained)] or rungs
-    fixed = machine.seconds_to_prepare(guess.rows, guess.typical_size)
+    decoding = math.prod(guess.typical_size) / 1e6 * _SECONDS_A_MEGAPIXEL / machine.cores
+    fixed = _SECONDS_TO_START + guess.rows * (_SECONDS_AN_IMAGE + decoding)
     costs = [fixed + guess.rows * one.gflop(size) / machine.gflops for one, size in rungs]
     # Where reading the photos takes most of the time, the worst model would save little of it.
     allowed = max(60 * minutes, 1.25 * fixed)
@@ -196,14 +183,14 @@ def _pack(values: dict[str, Any], guess: Guess) -> dict[str, Any]:
     size = max(_LEAST_PACK_SIDE, round(min(values["model"]["image_size"]) / math.sqrt(crop)))
     short = min(guess.typical_size)
     raw_bytes = 3 * guess.rows * math.prod(guess.typical_size) * min(1, size / short) ** 2
-    large = raw_bytes > (_MOST_SHRUNK_BYTES if size < short else _MOST_RAW_BYTES) and short > 64
-    if large or guess.params["pack"]["format"] == "jpeg":
+    large = raw_bytes > (_MOST_SHRUNK_BYTES if size < short else _MOST_RAW_BYTES)
+    if short > 64 and (large or guess.rows > _MANY_ROWS):
         return {"size": size, "format": "jpeg", "quality": 95}
     return {"size": size}
 
 
 def _pin_weights(model: dict[str, Any]) -> list[str]:
-    lines, name = pin_revision(model), model["pretrained"]
+    lines, name = recipes.pin_revision(model), model["pretrained"]
     if name and not is_cached(name):
         lines.append(f"The first run downloads {name} from {hub_host()}.")
         lines.append("  --recipe convnet needs no network.")

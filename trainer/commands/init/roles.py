@@ -44,6 +44,11 @@ class Hints:
         named = [self.image, *(self.label or ()), *(self.attributes or ()), self.split, self.group]
         return [name for name in named if name and not name.startswith("/")]
 
+    @property
+    def default_split(self) -> str | None:
+        """data.split.column where no column is the split. A table need not have the default."""
+        return None if self.split == "" else "split"
+
 
 def named(columns: Iterable[str], usual: Sequence[str]) -> str | None:
     by_key = {cells.column_key(column): column for column in columns}
@@ -61,13 +66,11 @@ class Roles:
     every_attribute: bool = False
 
     def params(self, hints: Hints) -> dict[str, Any]:
-        """With no split column, `split` stays the default, which a table need not have."""
-        column = self.split or (None if hints.split == "" else "split")
         return {
             "label": self.label if len(self.label) > 1 else next(iter(self.label), None),
             "attributes": "all" if self.every_attribute else self.attributes,
             "kinds": self.kinds,
-            "split": {"column": column, "group": self.group},
+            "split": {"column": self.split or hints.default_split, "group": self.group},
         }
 
 
@@ -130,13 +133,12 @@ def _group_columns(profile: Profile, free: list[str]) -> list[str]:
         if 1 < profile.distinct[name] < sum(profile.known[name].values())
         and profile.kinds[name] == "values"
         and not named([name], CLASS_NAMES)
-        and (
-            _ID.search(name)
-            or (
-                _GROUP.fullmatch(cells.column_key(name)) and profile.distinct[name] >= _LEAST_GROUPS
-            )
-        )
+        and (_ID.search(name) or _names_groups(profile, name, _LEAST_GROUPS))
     ]
+
+
+def _names_groups(profile: Profile, name: str, least: int) -> bool:
+    return bool(_GROUP.fullmatch(cells.column_key(name))) and profile.distinct[name] >= least
 
 
 def _choose_labels(profile: Profile, free: list[str], roles: Roles, hints: Hints) -> None:
@@ -163,26 +165,17 @@ def _choose_labels(profile: Profile, free: list[str], roles: Roles, hints: Hints
     if hints.attributes is None:
         few = [name for name in valued if profile.distinct[name] <= _MOST_VALUES]
         usable = {*binary, *several, *few} - set(roles.label)
-        # Such as class_id beside class_name.
-        repeats = {c for c in usable if len(roles.label) == 1 and _same(profile, c, roles.label[0])}
-        roles.attributes = [
-            c for c in free if c in usable and not (c in repeats and named([c], CLASS_NAMES))
-        ]
-
-
-def _same(profile: Profile, one: str, other: str) -> bool:
-    a, b = profile.columns[one].codes, profile.columns[other].codes
-    return np.array_equal(a, b)  # codes count up in the order of first appearance
+        if len(roles.label) == 1:
+            # Such as class_id beside class_name. Codes count up in the order of first appearance.
+            codes = profile.columns[roles.label[0]].codes
+            alike = (c for c in usable if np.array_equal(profile.columns[c].codes, codes))
+            usable -= {name for name in alike if named([name], CLASS_NAMES)}
+        roles.attributes = [name for name in free if name in usable]
 
 
 def _choose_group(profile: Profile, groups: list[str], roles: Roles) -> None:
     classes = profile.distinct[roles.label[0]] if len(roles.label) == 1 else len(roles.label)
-    sure = [
-        name
-        for name in groups
-        if _GROUP.fullmatch(cells.column_key(name))
-        and profile.distinct[name] >= max(_LEAST_GROUPS, 2 * classes)
-    ]
+    sure = [c for c in groups if _names_groups(profile, c, max(_LEAST_GROUPS, 2 * classes))]
     # The coarsest: a patient's lesions then stay together too.
     roles.group = min(sure, key=profile.distinct.__getitem__, default=None)
     if groups and not roles.group:

@@ -4,9 +4,8 @@ Every stage calls this first. It is no stage's dependency, and it must not load 
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, get_type_hints
+from typing import Any
 
 import numpy as np
 
@@ -16,7 +15,7 @@ from ...core.params import Section, parse_section, read_params
 from ...core.paths import real_project
 from ...core.plugins import check_plugin, is_plugin
 from ...data.pack.reader import Pack
-from ...evaluation.config import EvaluateParams
+from ...evaluation.config import EvaluateParams, check_against_data
 from ...ingest.config import DataParams
 from ...models.config import WEIGHTS_FOLDER, ModelParams
 from ...report.config import ReportParams
@@ -33,8 +32,7 @@ _RUN_BY = {
 }
 
 
-@dataclass(frozen=True)
-class Params:
+class Params(Section):
     data: DataParams
     model: ModelParams
     train: TrainParams
@@ -43,7 +41,7 @@ class Params:
     runtime: RuntimeParams
 
 
-SCHEMAS: dict[str, type[Section]] = get_type_hints(Params)
+SCHEMAS: dict[str, Any] = {name: field.annotation for name, field in Params.model_fields.items()}
 
 
 def checked_params(path: Path = Path("params.yaml")) -> Params:
@@ -68,13 +66,11 @@ def parse_params(raw: dict[str, Any], project: Path) -> Params:
             faults.append(str(error))
     if faults:
         raise UserError("\n".join(faults))
-    return Params(**sections)
+    return Params.model_construct(**sections)
 
 
 def check_ahead(params: Params, data: Path) -> None:
     """Once the data is packed: what evaluate would refuse only after training, and the like."""
-    from ...evaluation.config import check_against_data
-
     pack = Pack(data)
     check_against_data(params.evaluate, pack)
     kept, wanted = params.data.pack.size, min(params.model.image_size)

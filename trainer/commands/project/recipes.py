@@ -15,18 +15,17 @@ from ...training.config import TrainParams
 SIDE_STEPS = {"probe": 14, "probe_base": 14, "finetune": 16, "distill": 16}
 
 
-def recipe_files(project: Path | None = None) -> dict[str, Path]:
+def recipe_files(project: Path = ROOT) -> dict[str, Path]:
     """By name. A project's own files come before the installed ones."""
-    files = [file for top in (ROOT, project) if top for file in sorted(top.glob("recipes/*.yaml"))]
-    return {file.stem: file for file in files}
+    return {f.stem: f for top in (ROOT, project) for f in sorted(top.glob("recipes/*.yaml"))}
 
 
-def recipe_name(given: str, files: dict[str, Path]) -> str:
-    """`given` may also be a file's path."""
-    name = Path(given).name.removesuffix(".yaml")
+def find_recipe(given: str, project: Path = ROOT) -> Path:
+    """`given` is a name, or a file's path."""
+    name, files = Path(given).name.removesuffix(".yaml"), recipe_files(project)
     if name not in files:
         raise UserError(f"There is no recipe '{name}'. {nearest(name, files)}")
-    return name
+    return files[name]
 
 
 def recipe_values(file: Path) -> dict[str, Any]:
