@@ -8,7 +8,9 @@ from pathlib import Path
 import pytest
 from click.testing import CliRunner
 
+from trainer.commands.experiments.store import open_store
 from trainer.commands.main import main
+from trainer.core.errors import UserError
 from trainer.core.params import flatten
 
 pytestmark = pytest.mark.slow
@@ -139,3 +141,13 @@ def test_results_that_are_older_than_the_params_get_a_note(run_compare):
     result = run_compare("weak", "workspace", "--json")
     assert "older than its params.yaml (model.skill)" in result.stderr
     assert run_compare("weak", "workspace", "--fail-if-worse").exit_code == 1
+
+
+def test_each_revisions_folder_is_copied_to_a_place_of_its_own(run_compare, tmp_path):
+    path = Path("artifacts/eval")
+    with open_store() as store:
+        folders = [store.folder(name, path, tmp_path) for name in ("weak", "strong", "workspace")]
+        with pytest.raises(UserError, match="artifacts/release of 'weak': not in DVC's cache"):
+            store.folder("weak", Path("artifacts/release"), tmp_path)
+    weak, strong, workspace = ((folder / "test.parquet").read_bytes() for folder in folders)
+    assert weak != strong == workspace

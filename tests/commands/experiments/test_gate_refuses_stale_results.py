@@ -12,6 +12,8 @@ from tests.support.made_project import MIXED, evaluate, made_labels, made_logits
 from trainer.commands.compare import compare
 from trainer.core.errors import UserError
 
+pytestmark = pytest.mark.slow
+
 PIPELINE = """
 stages:
   prepare:
