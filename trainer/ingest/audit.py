@@ -1,12 +1,10 @@
 """The audit: what prepare found, for the console and for audit.csv."""
 
 from collections import Counter
-from dataclasses import asdict, dataclass, fields
 from pathlib import Path
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from ..core.console import printable
-from ..core.errors import UserError
 from ..core.files import write_csv
 from .listing import Entry
 from .tables import cells
@@ -54,11 +52,11 @@ TITLES: dict[Severity, dict[str, str]] = {
         "stray_file": "files that are not images",
     },
 }
+_HEADINGS = {"bad": "Skipped", "dropped": "Dropped", "warning": "Warnings", "note": "Left alone"}
 _SEVERITY = {finding: severity for severity in TITLES for finding in TITLES[severity]}
 
 
-@dataclass(frozen=True, slots=True)
-class Finding:
+class Finding(NamedTuple):
     finding: str
     severity: Severity  # a row that is `bad` or `dropped` has exactly one such finding
     image: str
@@ -84,10 +82,6 @@ class Audit:
     def flag(self, finding: str, entry: Entry, detail: str) -> None:
         self.add(finding, detail, entry.name, entry.place)
 
-    def raise_questions(self) -> None:
-        if self.questions:
-            raise UserError("\n".join(self.questions))
-
     def count(self, severity: Severity) -> int:
         return sum(len(self.found[finding]) for finding in TITLES[severity])
 
@@ -103,6 +97,13 @@ class Audit:
                 lines += [f"    {printable(str(one)[:400])}" for one in found[:examples]]
         return lines
 
+    def summary(self, path: Path) -> list[str]:
+        lines = []
+        for severity in TITLES:
+            if found := self.lines(severity):
+                lines += [f"{_HEADINGS[severity]}:", *found]
+        return [*lines, f"All findings are in {path}." if lines else "The audit found nothing."]
+
     def write(self, path: Path) -> None:
-        rows = (asdict(one) for found in self.found.values() for one in found)
-        write_csv(path, [field.name for field in fields(Finding)], rows)
+        rows = (one._asdict() for found in self.found.values() for one in found)
+        write_csv(path, Finding._fields, rows)

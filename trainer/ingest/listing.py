@@ -1,21 +1,24 @@
 """The rows whose image was found, with their labels still as they were written."""
 
 from array import array
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import Path
+from typing import Any
 
 import numpy as np
+
+from .tables import cells
 
 
 class TextColumn:
     """A column of text, held as a number a row, since few of its values differ."""
 
-    def __init__(self, name: str) -> None:
+    def __init__(self, name: str, rows: Iterable[str] = ()) -> None:
         self.name = name
         self.texts: dict[str, int] = {}  # text: its code
-        self._codes = array("i")
+        self._codes = array("i", (self.texts.setdefault(t, len(self.texts)) for t in rows))
 
     def append(self, text: str) -> None:
         self._codes.append(self.texts.setdefault(text, len(self.texts)))
@@ -38,8 +41,8 @@ class TextColumn:
 @dataclass(frozen=True, slots=True)
 class Entry:
     name: str  # unique, and the same wherever data.path lies
-    place: str  # its line in the label file; blank for class folders
-    file: str | None  # in data.path; None where the table holds the bytes
+    place: str = ""  # its line in the label file; blank for class folders
+    file: str | None = None  # in data.path; None where the table holds the bytes
     split: str | None = None
     group: str = ""
     slices: tuple[str, ...] = ()  # its value in each column of data.slices
@@ -60,14 +63,20 @@ class Listing:
     notes: list[str] = field(default_factory=list)
     _uses: dict[str, int] = field(default_factory=dict)
 
-    def unique(self, name: str) -> str:
-        """`name`, or `name#2` and so on where it is listed again."""
-        candidate = name
-        while candidate in self._uses:
+    @property
+    def columns(self) -> list[TextColumn]:
+        return [self.classes, *self.attributes] if self.classes else self.attributes
+
+    def add(self, name: str, texts: Iterable[str], **fields: Any) -> None:
+        """An entry, with its text in each column. A name that is listed again becomes `name#2`."""
+        name = unique = cells.text(name)
+        while unique in self._uses:
             self._uses[name] += 1
-            candidate = f"{name}#{self._uses[name]}"
-        self._uses[candidate] = 1
-        return candidate
+            unique = f"{name}#{self._uses[name]}"
+        self._uses[unique] = 1
+        self.entries.append(Entry(unique, **fields))
+        for column, text in zip(self.columns, texts, strict=False):  # an unlabelled one has none
+            column.append(text)
 
     def sources(self) -> Iterator[Path | bytes]:
         """What to decode for each entry. A table's bytes are read anew, and never all held."""

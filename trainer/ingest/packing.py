@@ -4,13 +4,14 @@ import math
 import shutil
 import struct
 from contextlib import suppress
-from dataclasses import dataclass
 from importlib.metadata import PackageNotFoundError, version
 from itertools import islice
 from pathlib import Path
+from typing import NamedTuple
 
 import cv2
 import numpy as np
+from rich import filesize
 
 from ..core import limits
 from ..core.cache import Cache, source_digest
@@ -18,8 +19,7 @@ from ..core.console import track
 from ..core.errors import UserError
 from ..core.process import core_count, ordered_map
 from ..data.images.decode import FACTS, BadImage, read_photo
-from ..data.pack import pack_format
-from ..data.pack.pack_format import short_digest
+from ..data.pack.pack_format import encode, short_digest
 from ..data.pack.writer import PackWriter
 from .config import DataParams
 from .duplicates import THUMBNAIL_BYTES, Copies, find_copies, fingerprint
@@ -38,8 +38,7 @@ _DECODING_CODE = (
 _HEAD = struct.Struct(f"<ii{FACTS.itemsize}s16s{THUMBNAIL_BYTES}s")
 
 
-@dataclass(frozen=True)
-class _Decoded:
+class _Decoded(NamedTuple):
     file_digest: int
     record: bytes  # _HEAD, then the packed bytes
     is_new: bool
@@ -118,9 +117,7 @@ class Packer:
         if facts["white"]:  # two deep images beyond the pixel range are both blank, yet differ
             same = digest.to_bytes(16, "big")
         head = _HEAD.pack(*pixels.shape[:2], facts.tobytes(), same, thumbnail.tobytes())
-        return _Decoded(
-            digest, head + pack_format.encode(pixels, self.writer.settings), is_new=True
-        )
+        return _Decoded(digest, head + encode(pixels, self.writer.settings), is_new=True)
 
     def _announce_size(self) -> None:
         cores, count = core_count(), len(self.facts)
@@ -128,19 +125,19 @@ class Packer:
         images = [image for image in sample if not isinstance(image, str)]
         self._sampled = {image.file_digest: image for image in images}
         sizes = [len(image.record) - _HEAD.size for image in images]
-        need = count * sum(sizes) / max(1, len(sizes))
+        need = count * sum(sizes) // max(1, len(sizes))
         free = shutil.disk_usage(self.writer.folder).free
-        form = self.writer.settings["format"]
+        form, size = self.writer.settings["format"], filesize.decimal(need)
         if need > free:
             jpeg = "set data.pack.format: jpeg, " if form == "raw" else ""
             raise UserError(
-                f"The pack needs about {_size(need)}, and the disk has {_size(free)} free. "
+                f"The pack needs about {size}, and the disk has {filesize.decimal(free)} free. "
                 f"Free some space, {jpeg}or lower data.pack.size."
             )
         if self._cache and 3 * need > free:  # DVC's copy of the pack has the better claim
             self._cache.stop_writing()
         advice = " data.pack.format: jpeg is far smaller." if form == "raw" and need > 5e9 else ""
-        print(f"Packing {count:,} images as {form}: about {_size(need)}.{advice}", flush=True)
+        print(f"Packing {count:,} images as {form}: about {size}.{advice}", flush=True)
 
 
 def _fitted_range(facts: np.ndarray) -> list[float]:
@@ -179,7 +176,3 @@ def _library_versions() -> dict[str, str]:
         with suppress(PackageNotFoundError):
             versions[package] = version(package)
     return versions
-
-
-def _size(count: float) -> str:
-    return f"{count / 1e9:,.1f} GB" if count >= 1e9 else f"{max(count / 1e6, 0.1):,.1f} MB"

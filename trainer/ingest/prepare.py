@@ -9,18 +9,25 @@ from ..core.files import atomic_folder, write_json
 from ..core.labels import SPLITS
 from ..data.pack.writer import Contents
 from .audit import Audit
-from .checks import check_dataset, require_learnable, require_scorable
 from .config import DataParams
-from .curation import sheet
 from .curation.corrections import Corrected, correct, read_corrections
 from .curation.pins import pinned_splits, read_pins
-from .dataset import Dataset, without_dropped, without_look_alikes
+from .curation.sheet import CORRECTIONS, PINS, refuse_misnamed
+from .dataset import (
+    TRAIN,
+    Dataset,
+    check_dataset,
+    require_learnable,
+    require_scorable,
+    without_dropped,
+    without_look_alikes,
+)
 from .labels.columns import describe
 from .labels.locate import common_to_paths
 from .labels.read import read_listing
 from .listing import Listing
 from .packing import Packer
-from .split import TRAIN, choose_splits
+from .split import choose_splits
 
 
 def prepare(
@@ -68,7 +75,7 @@ def prepare(
     }
     write_json(metrics, {**counts, **copied, "audit": found})
     print(listed((f"{name} {count:,}" for name, count in counts.items())) + f". {origin}")
-    print(*describe(data.space), *_summary(audit, out / "audit.csv"), sep="\n")
+    print(*describe(data.space), *audit.summary(out / "audit.csv"), sep="\n")
 
 
 def _read_curated(
@@ -77,13 +84,13 @@ def _read_curated(
     """The listing, its labels after the corrections, and each entry's pin."""
     corrections, pins = [], []
     if curation:
-        sheet.refuse_misnamed(curation)
-        corrections = read_corrections(curation / sheet.CORRECTIONS)
-        pins = read_pins(curation / sheet.PINS)
+        refuse_misnamed(curation)
+        corrections = read_corrections(curation / CORRECTIONS)
+        pins = read_pins(curation / PINS)
     listing, labelling = read_listing(params, audit)
     corrected = correct(corrections, listing, labelling, params, audit)
     if listing.entries and len(corrected.left_out) == len(listing.entries):
-        raise UserError(f"{sheet.CORRECTIONS} leaves every image out. Delete some of its lines.")
+        raise UserError(f"{CORRECTIONS} leaves every image out. Delete some of its lines.")
     return listing, corrected, pinned_splits(pins, [entry.name for entry in listing.entries])
 
 
@@ -127,16 +134,3 @@ def _contents(data: Dataset, splits: np.ndarray, listing: Listing, params: DataP
         slices={n: [e.slices[i] for e in data.entries] for i, n in enumerate(params.slices)},
         unlabelled=sum(entry.unlabelled for entry in data.entries),
     )
-
-
-def _summary(audit: Audit, path: Path) -> list[str]:
-    lines = []
-    for title, found in (
-        ("Skipped:", audit.lines("bad")),
-        ("Dropped:", audit.lines("dropped")),
-        ("Warnings:", audit.lines("warning")),
-        ("Left alone:", audit.lines("note")),
-    ):
-        if found:
-            lines += [title, *found]
-    return [*lines, f"All findings are in {path}." if lines else "The audit found nothing."]

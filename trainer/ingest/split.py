@@ -9,11 +9,9 @@ from ..core.errors import UserError, listed
 from ..core.labels import NO_GROUP, SPLITS, UNKNOWN
 from .audit import Audit
 from .config import SplitParams
-from .dataset import Dataset
+from .dataset import OPEN, TEST, TRAIN, VAL, Dataset
 from .duplicates import firsts, joined
 
-TRAIN, VAL, TEST = range(3)
-OPEN = -1
 _FEW_CLUSTERS = 5  # from this many on, a label gets at least one cluster in each split
 
 

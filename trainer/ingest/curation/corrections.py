@@ -73,12 +73,12 @@ class _LabelColumn:
     """One column of the label matrix, while it is corrected."""
 
     def __init__(
-        self, about: Attribute, given: np.ndarray, listed: np.ndarray, params: DataParams
+        self, about: Attribute, given: np.ndarray, labelled: np.ndarray, params: DataParams
     ) -> None:
-        """`listed` is false for the images of data.unlabelled."""
+        """`labelled` is false for the images of data.unlabelled."""
         self.name, self.values, self.codes = about.name, list(about.values), given.copy()
         self.added: list[str] = []
-        self._given, self._listed, self._params = given, listed, params
+        self._given, self._labelled, self._params = given, labelled, params
         self._unknown = params.unknown_keys
         self._relabelled: set[int] = set()
         # A spreadsheet saves the class 007 as 7.
@@ -100,7 +100,7 @@ class _LabelColumn:
 
     def merge(self, old: str, new: str) -> bool:
         code = self._code(old)
-        rows = np.flatnonzero((self.codes == code) & (self._listed | (code != UNKNOWN)))
+        rows = np.flatnonzero((self.codes == code) & (self._labelled | (code != UNKNOWN)))
         if code is None or not len(rows):
             raise _Stale(f"no image's {self.name} is " + (f"'{old}'" if old else "unknown"))
         if self.values and code != UNKNOWN and self._code(new) == code:
@@ -139,7 +139,7 @@ class _LabelColumn:
 class _LabelMatrix:
     def __init__(self, listing: Listing, labelling: Labelling, params: DataParams) -> None:
         self._labelling, self._params, space = labelling, params, labelling.space
-        self._listed = np.array([not entry.unlabelled for entry in listing.entries])
+        self._labelled = np.array([not entry.unlabelled for entry in listing.entries])
         name = listing.classes.name if listing.classes else ""
         self._all = [Attribute(name, space.classes), *space.attributes]
         named = list(enumerate(one.name for one in self._all))[0 if space.classes else 1 :]
@@ -160,7 +160,7 @@ class _LabelMatrix:
         if number not in self._changed:
             given = self._labelling.labels[:, number]
             self._changed[number] = _LabelColumn(
-                self._all[number], given, self._listed, self._params
+                self._all[number], given, self._labelled, self._params
             )
         return self._changed[number]
 

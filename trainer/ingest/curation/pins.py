@@ -11,11 +11,11 @@ import numpy as np
 from ...core.errors import UserError
 from ...core.labels import SPLITS
 from ...data.pack.reader import Pack
-from ..split import OPEN
+from ..dataset import OPEN
 from ..tables import cells
 from .sheet import Images, Line, read_sheet, write_sheet
 
-COLUMNS = ("image", "split")
+_PIN_COLUMNS = ("image", "split")
 
 
 @dataclass(frozen=True)
@@ -28,7 +28,7 @@ class Pinned:
 
 
 def read_pins(path: Path) -> list[Line]:
-    lines = read_sheet(path, COLUMNS)
+    lines = read_sheet(path, _PIN_COLUMNS)
     for line in lines:
         if not line.cells["image"]:
             raise UserError(f"{line.place}: the image is blank. Name it, or delete the line.")
@@ -78,5 +78,7 @@ def write_pins(pack: Pack, path: Path) -> Pinned:
     pinned, prepared = _match(lines, names)[0], pack.index["split"][: len(names)]
     new = np.flatnonzero(pinned == OPEN)
     lines += [Line("", {"image": names[row], "split": SPLITS[prepared[row]]}) for row in new]
-    write_sheet(path, COLUMNS, sorted(lines, key=lambda line: cells.natural(line.cells["image"])))
+    write_sheet(
+        path, _PIN_COLUMNS, sorted(lines, key=lambda line: cells.natural(line.cells["image"]))
+    )
     return Pinned(len(new), len(names) - len(new), int((pinned != prepared).sum()) - len(new))

@@ -44,7 +44,7 @@ def read_sheet(path: Path, columns: Sequence[str]) -> list[Line]:
         names[position] = name
     lines = []
     for row in rows:
-        place = f"{path.as_posix()} {table.unit} {row.line}"
+        place = table.place(row.line)
         if row.fault:
             raise UserError(f"{place} has {row.fault}.")
         texts = dict(zip(names, map(cells.text, row.cells), strict=True))

@@ -6,7 +6,7 @@ from ...core.errors import UserError, listed
 from ...data.images.walk import Tree
 from ..audit import Audit
 from ..config import DataParams
-from ..listing import Entry, Listing, TextColumn
+from ..listing import Listing, TextColumn
 from ..tables import cells
 from ..tables.read import has_table_suffix
 from .sources import UNLABELLED, image_folder, split_in_name
@@ -22,10 +22,10 @@ def list_folders(tree: Tree, params: DataParams, audit: Audit) -> Listing:
     by_top: dict[str, _Folders] = {}
     for name, parts in folders.items():
         by_top.setdefault(parts[0], {})[name] = parts[1:]
-    classes = TextColumn("label")
-    listing = Listing(tree.root, classes, [])
+    inner = {top: {parts[0] for parts in below.values() if parts} for top, below in by_top.items()}
+    listing = Listing(tree.root, TextColumn("label"), [])
     found: dict[str, tuple[str, str | None]] = {}  # image: its class and its split
-    if splits := _split_folders(tree, by_top):
+    if splits := _split_folders(tree, inner):
         listing.split_source = "the folders"
         for top, side in splits.items():
             found |= {n: (parts[0], side) for n, parts in _unwrapped(by_top[top], top).items()}
@@ -34,7 +34,7 @@ def list_folders(tree: Tree, params: DataParams, audit: Audit) -> Listing:
         if len(tested) == 1 and _NO_CLASS.fullmatch(min(tested)) and not tested & trained:
             found = {name: pair for name, pair in found.items() if pair[1] != "test"}
     else:
-        _check_tops(by_top, listing, audit)
+        _check_tops(inner, listing, audit)
         found = {name: (parts[0], None) for name, parts in folders.items()}
     _check(tree, params, {label for label, _ in found.values()})
     for name in tree.images:
@@ -42,8 +42,8 @@ def list_folders(tree: Tree, params: DataParams, audit: Audit) -> Listing:
             audit.add("unused_image", "it is in no class folder", name)
             continue
         label, split = found[name]
-        listing.entries.append(Entry(listing.unique(cells.text(name)), "", name, split))
-        classes.append("" if UNLABELLED.fullmatch(label) else cells.text(label))
+        text = "" if UNLABELLED.fullmatch(label) else cells.text(label)
+        listing.add(name, [text], file=name, split=split)
     for name in tree.others:
         audit.add("stray_file", "its suffix is not an image's", name)
     return listing
@@ -64,19 +64,16 @@ def _unwrapped(folders: _Folders, split_top: str | None = None) -> _Folders:
         folders = {name: parts[1:] for name, parts in folders.items()}
 
 
-def _inner(by_top: dict[str, _Folders]) -> dict[str, set[str]]:
-    return {top: {parts[0] for parts in below.values() if parts} for top, below in by_top.items()}
-
-
-def _check_tops(by_top: dict[str, _Folders], listing: Listing, audit: Audit) -> None:
-    shared = sorted(set.intersection(*_inner(by_top).values())) if by_top else []
+def _check_tops(inner: dict[str, set[str]], listing: Listing, audit: Audit) -> None:
+    """`inner` has the folders in each top folder."""
+    shared = sorted(set.intersection(*inner.values())) if inner else []
     if len(shared) > 1 and not all(map(cells.split_name, shared)):
         listing.notes.append(
-            f"The classes are {listed(by_top, 3)}, though each holds the folders "
+            f"The classes are {listed(inner, 3)}, though each holds the folders "
             f"{listed(shared, 3)}. If those are the classes, set data.image_folder to one, or "
             "name the outer ones train, val and test."
         )
-    for top in by_top:
+    for top in inner:
         if cells.key(top) in ("images", "test"):
             audit.questions.append(
                 f"The folder '{top}' lies beside the class folders. If it is no class, name it in "
@@ -84,18 +81,17 @@ def _check_tops(by_top: dict[str, _Folders], listing: Listing, audit: Audit) -> 
             )
 
 
-def _split_folders(tree: Tree, by_top: dict[str, _Folders]) -> dict[str, str]:
+def _split_folders(tree: Tree, inner: dict[str, set[str]]) -> dict[str, str]:
     """folder: its split. A folder named train may also be a class, next to car and bus."""
-    inner = _inner(by_top)
-    named = {top: split for top in by_top if (split := cells.split_name(top))}
-    loosely = {top: split for top in by_top if (split := split_in_name(top)) and inner[top]}
+    named = {top: split for top in inner if (split := cells.split_name(top))}
+    loosely = {top: split for top in inner if (split := split_in_name(top)) and inner[top]}
     trained = {name for top in loosely if loosely[top] == "train" for name in inner[top]}
     loosely = {top: split for top, split in loosely.items() if inner[top] & trained}
     if len(set(loosely.values())) > 1:
         named |= loosely  # such as pets_train and pets_test
     splits = [top for top in named if inner[top]]
     classes = {name for top in splits for name in inner[top]}
-    for top in by_top:
+    for top in inner:
         if top not in splits and inner[top] & classes:
             raise UserError(
                 f"{tree.root}: the folder '{top}' holds classes, as '{splits[0]}' does, but is "

@@ -4,52 +4,41 @@ import hashlib
 import posixpath
 import zlib
 from collections.abc import Container, Iterator
-from dataclasses import dataclass, replace
+from typing import Any
 
 from ...core import limits
 from ...core.errors import UserError, listed
 from ...data.images.walk import Tree
 from ..audit import Audit
 from ..config import DataParams
-from ..listing import Entry, Listing, TextColumn
+from ..listing import Listing, TextColumn
 from ..tables import cells
 from ..tables.table import OWN_READER, Row
 from .locate import BadRow, Locator, as_path
-from .sources import Layout, Source, find_layout, image_folder, open_sources
+from .sources import Source, image_folder, open_sources
 from .tags import Nested, cell_text, list_as_text
 
 
-@dataclass(frozen=True)
-class _Part:
-    """One table, and the checksums of the embedded images that were taken from it, by row."""
-
-    source: Source
-    layout: Layout
-    checksums: dict[int, int]
-
-
 def list_tables(tree: Tree, params: DataParams, audit: Audit) -> Listing:
-    parts = _matched(
-        [_Part(s, find_layout(s.table, params), {}) for s in open_sources(tree, params)]
-    )
-    first = parts[0]
-    classes = TextColumn(params.class_name) if first.layout.label else None
-    listing = Listing(tree.root, classes, [TextColumn(name) for name in first.layout.attributes])
-    listing.format = first.source.table.format
-    listing.files = [part.source.name for part in parts]
-    read = {first.layout.image, *first.layout.label, *first.layout.attributes.values()}
-    listing.unread = [c for p, c in enumerate(first.source.table.columns) if p not in read]
-    listing.embedded = lambda: _embedded(parts)
-    if any(part.layout.split is not None for part in parts):
+    sources = open_sources(tree, params)
+    first = sources[0]
+    classes = TextColumn(params.class_name) if first.label else None
+    listing = Listing(tree.root, classes, [TextColumn(name) for name in first.attributes])
+    listing.format = first.table.format
+    listing.files = [source.name for source in sources]
+    read = {first.image, *first.label, *first.attributes.values()}
+    listing.unread = [c for p, c in enumerate(first.table.columns) if p not in read]
+    listing.embedded = lambda: _embedded(sources)
+    if any(source.split is not None for source in sources):
         listing.split_source = f"the column '{params.split.column}'"
-    elif first.source.split:
+    elif first.file_split:
         listing.split_source = "the label files"
     locator = Locator(tree, image_folder(tree, params))
-    if former := locator.former_folder(_written(parts)):
+    if former := locator.former_folder(_written(sources)):
         listing.notes.append(f"Every path starts with '{former}', which is left out to find it.")
-    for part in parts:
-        listing.notes += part.source.table.notes
-        _add_rows(listing, part, locator, former, params.unknown_keys, audit)
+    for source in sources:
+        listing.notes += source.table.notes
+        _add_rows(listing, source, locator, former, params, audit)
     if not listing.entries and audit.count("bad"):
         such = f", such as {listed(tree.images, 2)}" if tree.images else ""
         listing.notes.append(f"{tree.root} holds {len(tree.images):,} images{such}.")
@@ -57,97 +46,59 @@ def list_tables(tree: Tree, params: DataParams, audit: Audit) -> Listing:
     return listing
 
 
-def _matched(parts: list[_Part]) -> list[_Part]:
-    """The parts, with each one's attributes in the first one's order."""
-    first = parts[0]
-    order = list(map(cells.column_key, first.layout.attributes))
-    matched = []
-    for part in parts:
-        own = {cells.column_key(n): (n, p) for n, p in part.layout.attributes.items()}
-        both = [*first.layout.attributes, *part.layout.attributes]
-        odd = [name for name in both if cells.column_key(name) in set(order) ^ set(own)]
-        if bool(part.layout.label) != bool(first.layout.label):
-            odd.append("the class")
-        if (part.layout.split is None) != (first.layout.split is None) and not part.source.split:
-            odd.append("the split")
-        if odd:
-            raise UserError(
-                f"{first.source.table.path} and {part.source.table.path} differ in their columns: "
-                f"only one has {listed(odd)}. Give both the same, or list data.attributes."
-            )
-        layout = replace(part.layout, attributes=dict(own[key] for key in order))
-        matched.append(replace(part, layout=layout))
-    return matched
-
-
-def _written(parts: list[_Part]) -> Iterator[tuple[str, str]]:
+def _written(sources: list[Source]) -> Iterator[tuple[str, str]]:
     """Each row's path, and its table's folder. It ends at an embedded image."""
-    for part in parts:
-        for row in part.source.table.rows():
-            written, data = _image(row, part.layout)
+    for source in sources:
+        for row in source.table.rows():
+            written, data = _image(row, source)
             if data is not None:
                 return
             if written and not row.fault:
-                yield written, posixpath.dirname(part.source.name)
+                yield written, posixpath.dirname(source.name)
 
 
 def _add_rows(
     listing: Listing,
-    part: _Part,
+    source: Source,
     locator: Locator,
     former: str,
-    unknown: Container[str],
+    params: DataParams,
     audit: Audit,
 ) -> None:
-    source, layout = part.source, part.layout
-    columns = [*([listing.classes] if listing.classes else []), *listing.attributes]
-    one_hot = {source.table.columns[p]: p for p in layout.label if len(layout.label) > 1}
-    positions = [*([] if one_hot else layout.label), *layout.attributes.values()]
+    unknown, beside = params.unknown_keys, posixpath.dirname(source.name)
     for number, row in enumerate(source.table.rows()):
         place = f"{source.name} {source.table.unit} {row.line}"
-        written, data = _image(row, layout)
+        written, data = _image(row, source)
         try:
             if row.fault:
                 raise BadRow("ragged_row", row.fault)
-            split = source.split if layout.split is None else _split(row, layout.split, source)
-            texts = [""] * len(columns)
-            if not _is_unlabelled(row, layout):
-                texts = [one_hot_class(row, one_hot, unknown)] if one_hot else []
-                texts += [_label(row.cells[position]) for position in positions]
+            split, texts = _split(row, source), _labels(row, source, unknown)
             if data is None and not written:
                 raise BadRow("missing_file", "the image's cell is blank")
-            beside = posixpath.dirname(source.name)
             path = as_path(written).removeprefix(former) if former else written
             file = locator.find(path, beside, split) if data is None else None
         except BadRow as problem:
             audit.add(problem.finding, problem.detail, written, place)
             continue
         if data is not None:
-            part.checksums[number] = zlib.crc32(data)
+            source.checksums[number] = zlib.crc32(data)
             written = _embedded_name(written, data)
-        group = "" if layout.group is None else row.cells[layout.group]
-        group = "" if cells.is_unknown(group, unknown) else cells.key(group)
-        name = listing.unique(cells.text(file or written))
-        values = [row.cells[position] for position in layout.slices]
-        slices = tuple("" if cells.is_unknown(v, unknown) else cells.value(v) for v in values)
-        listing.entries.append(Entry(name, place, file, split, group, slices))
-        for column, text in zip(columns, texts, strict=True):
-            column.append(text)
-        if len(listing.entries) * len(columns) > limits.LABEL_CELLS:
+        group = "" if source.group is None else _value(row.cells[source.group], unknown).casefold()
+        slices = tuple(_value(row.cells[position], unknown) for position in source.slices)
+        listing.add(
+            file or written, texts, place=place, file=file, split=split, group=group, slices=slices
+        )
+        if len(listing.entries) * len(texts) > limits.LABEL_CELLS:
             raise UserError(f"{place}: the limit is {limits.LABEL_CELLS:,} label cells.")
 
 
-def _is_unlabelled(row: Row, layout: Layout) -> bool:
-    """Roboflow writes such a row as a 1 under Unlabeled, and 0 under every label."""
-    if layout.unlabelled is None or not cells.yes_no(row.cells[layout.unlabelled]):
-        return False
-    positions = (*layout.label, *layout.attributes.values())
-    return all(cells.yes_no(row.cells[position]) is False for position in positions)
+def _value(cell: object, unknown: Container[str]) -> str:
+    return "" if cells.is_unknown(cell, unknown) else cells.value(cell)
 
 
-def _image(row: Row, layout: Layout) -> tuple[str, bytes | None]:
+def _image(row: Row, source: Source) -> tuple[str, bytes | None]:
     """The name in a row's image cell, and the bytes if it holds them."""
-    cell = row.cells[layout.image] if layout.image < len(row.cells) else None
+    cell = row.cells[source.image] if source.image < len(row.cells) else None
     if isinstance(cell, dict):
         data = cell.get("bytes")
         return cells.text(cell.get("path")), data if isinstance(data, bytes) else None
@@ -162,15 +113,28 @@ def _embedded_name(written: str, data: bytes) -> str:
     return path or hashlib.sha256(data).hexdigest()[:16]
 
 
-def _split(row: Row, position: int, source: Source) -> str:
-    cell, column = row.cells[position], source.table.columns[position]
-    split = cells.split_in_cell(cell, column) if cells.text(cell) else source.split
+def _split(row: Row, source: Source) -> str | None:
+    if source.split is None:
+        return source.file_split
+    cell, column = cells.text(row.cells[source.split]), source.table.columns[source.split]
+    split = cells.split_in_cell(cell, column) if cell else source.file_split
     if split is None:
-        raise BadRow(
-            "bad_split",
-            f"its split is '{cells.text(cell)[:60]}'; fix it, or set data.split.column to null",
-        )
+        detail = f"its split is '{cell[:60]}'; fix it, or set data.split.column to null"
+        raise BadRow("bad_split", detail)
     return split
+
+
+def _labels(row: Row, source: Source, unknown: Container[str]) -> list[str]:
+    """The row's text in each column of the listing."""
+    found = [row.cells[position] for position in (*source.label, *source.attributes.values())]
+    # Roboflow writes a row with no labels as a 1 under Unlabeled, and 0 under every label.
+    marked = source.unlabelled is not None and cells.yes_no(row.cells[source.unlabelled])
+    if marked and all(cells.yes_no(cell) is False for cell in found):
+        return [""] * (bool(source.label) + len(source.attributes))
+    if len(source.label) < 2:
+        return list(map(_label, found))
+    one_hot = {source.table.columns[position]: position for position in source.label}
+    return [one_hot_class(row, one_hot, unknown), *map(_label, found[len(source.label) :])]
 
 
 def one_hot_class(row: Row, columns: dict[str, int], unknown: Container[str]) -> str:
@@ -189,25 +153,24 @@ def _label(cell: object) -> str:
     try:
         text = cell_text(cell)
     except Nested:
-        raise BadRow(
-            "bad_label", f"a cell holds more than a list of labels. {OWN_READER}"
-        ) from None
+        detail = f"a cell holds more than a list of labels. {OWN_READER}"
+        raise BadRow("bad_label", detail) from None
     if len(text) > limits.CELL_CHARACTERS:
         raise BadRow(
-            "bad_label", f"a cell is over the limit of {limits.CELL_CHARACTERS:,} characters"
+            "bad_label", f"a cell has over {limits.CELL_CHARACTERS:,} characters, the limit"
         )
     return text
 
 
-def _embedded(parts: list[_Part]) -> Iterator[bytes]:
-    for part in parts:
-        rows = enumerate(part.source.table.rows())
-        for wanted, checksum in part.checksums.items():
+def _embedded(sources: list[Source]) -> Iterator[bytes]:
+    for source in sources:
+        rows = enumerate(source.table.rows())
+        for wanted, checksum in source.checksums.items():
             row = next((row for number, row in rows if number == wanted), None)
-            data = _image(row, part.layout)[1] if row else None
+            data = _image(row, source)[1] if row else None
             if data is None or zlib.crc32(data) != checksum:
                 raise UserError(
-                    f"{part.source.table.path} gave other images when it was read again. It must "
+                    f"{source.table.path} gave other images when it was read again. It must "
                     "give the same rows in the same order each time."
                 )
             yield data
@@ -219,24 +182,22 @@ def _pool_tags(listing: Listing, params: DataParams) -> None:
     spread = [column for column in listing.attributes if cells.column_key(column.name) in keys]
     if not spread:
         return
-    rest = [c for c in (listing.classes, *listing.attributes) if c and c not in spread]
+    rest = [column for column in listing.columns if column not in spread]
     tags, others = [c.cells for c in spread], [c.cells for c in rest]
-    images: dict[object, list[int]] = {}
+    images: dict[tuple[Any, ...], list[int]] = {}
     for row, entry in enumerate(listing.entries):
-        key = (entry.file or entry.name, entry.split, *(other[row] for other in others))
+        key = (*(other[row] for other in others), entry.file or entry.name, entry.split)
         images.setdefault(key, []).append(row)
-    pool, kept = TextColumn(spread[0].name), [TextColumn(c.name) for c in rest]
-    unknown = params.unknown_keys
+    pool, unknown = TextColumn(spread[0].name), params.unknown_keys
     for rows in images.values():
         found = {column[row] for column in tags for row in rows}
         known = sorted(tag for tag in found if not cells.is_unknown(tag, unknown))
         pool.append(list_as_text(known) if known or found == {""} else "")
-        for column, other in zip(kept, others, strict=True):
-            column.append(other[rows[0]])
     listing.notes.append(
         f"The tags in {listed(repr(column.name) for column in spread)} are pooled, from "
         f"{len(listing.entries):,} rows for {len(images):,} images."
     )
+    kept = [TextColumn(c.name, (key[n] for key in images)) for n, c in enumerate(rest)]
     listing.entries = [listing.entries[rows[0]] for rows in images.values()]
     listing.classes = kept.pop(0) if listing.classes else None
     listing.attributes = [*kept, pool]

@@ -24,7 +24,7 @@ def known_counts(column: TextColumn, unknown: Container[str]) -> dict[str, int]:
     return {text: count for text, count in pairs if not cells.is_unknown(text, unknown)}
 
 
-def neither_yes_nor_no(known: dict[str, int]) -> dict[str, int]:
+def _neither_yes_nor_no(known: dict[str, int]) -> dict[str, int]:
     """-1 belongs to a yes/no column whatever data.unknown says, since data.minus_one rules it."""
     return {t: n for t, n in known.items() if cells.yes_no(t) is None and cells.key(t) != "-1"}
 
@@ -34,17 +34,24 @@ def guessed_kind(column: TextColumn, unknown: Container[str]) -> Kind:
     signed = "-1" in map(cells.key, column.texts)
     if known and "" in column.texts and not signed and all(map(cells.is_tick, known)):
         return "ticks"
-    others = neither_yes_nor_no(known)
-    if not others:
+    if not _neither_yes_nor_no(known):
         return "binary"
     if tags.looks_like_vectors(known):
         return "vector"
     if tags.looks_like_tags(column.name, known):
         return "tags"
     numbers = all(cells.value(text).isdigit() for text in known)
-    few_slips = sum(others.values()) < 0.2 * sum(known.values())
-    both = {True, False} <= set(map(cells.yes_no, known))
-    return "binary" if both and few_slips and not numbers else "values"
+    few_slips = 0 < sum(strays_among_yes_no(known).values()) < 0.2 * sum(known.values())
+    return "binary" if few_slips and not numbers else "values"
+
+
+def strays_among_yes_no(known: dict[str, int]) -> dict[str, int]:
+    """The other texts of a column with both yes and no, unless all are numbered values."""
+    others = _neither_yes_nor_no(known)
+    if not {True, False} <= set(map(cells.yes_no, known)):
+        return {}
+    numbers = all(cells.value(text).isdigit() for text in known)
+    return others if not numbers or sum(others.values()) < 0.05 * sum(known.values()) else {}
 
 
 def only_one_and_minus_one(column: TextColumn) -> bool:

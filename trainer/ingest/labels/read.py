@@ -13,7 +13,7 @@ from ...core.labels import UNKNOWN
 from ...data.images.walk import Tree, refuse_links, walk
 from ..audit import Audit
 from ..config import DataParams
-from ..listing import Entry, Listing
+from ..listing import Listing
 from ..tables import cells
 from ..tables.read import has_table_suffix
 from ..tables.table import OWN_READER
@@ -33,7 +33,8 @@ def read_listing(params: DataParams, audit: Audit) -> tuple[Listing, Labelling]:
         hint = "Name its folder here, and the file in data.labels." if root.exists() else None
         raise UserError(f"{root} is not a folder.", key="data.path", hint=hint)
     listing, labelling = read_tree(walk(root), params, audit)
-    audit.raise_questions()
+    if audit.questions:
+        raise UserError("\n".join(audit.questions))
     for note in listing.notes:
         print(printable(note))
     return listing, labelling
@@ -152,11 +153,8 @@ def _join_unlabelled(
     names = [name for name in names if name not in taken]
     if not names or not listing.entries:
         return labelling
-    slices = ("",) * len(params.slices)
-    listing.entries += [
-        Entry(listing.unique(cells.text(name)), "", name, slices=slices, unlabelled=True)
-        for name in names
-    ]
+    for name in names:
+        listing.add(name, (), file=name, slices=("",) * len(params.slices), unlabelled=True)
     listing.notes.append(f"{len(names):,} images without labels join train (data.unlabelled).")
     labels = np.pad(labelling.labels, ((0, len(names)), (0, 0)), constant_values=UNKNOWN)
     return replace(labelling, labels=labels)

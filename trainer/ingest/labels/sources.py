@@ -3,17 +3,17 @@
 import posixpath
 import re
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 from pathlib import Path
 
-from ...core.errors import UserError, nearest
+from ...core.errors import UserError, listed, nearest
 from ...data.images.walk import Tree, refuse_links
 from ..config import DataParams
 from ..tables import cells
-from ..tables.mappings import read_with_plugin
 from ..tables.names import read_names
 from ..tables.read import has_table_suffix, read_table
+from ..tables.records import read_with_plugin
 from ..tables.table import Table, TextFile
 
 _BETWEEN_WORDS = r"[\W\d_]+|(?<=[a-z])(?=[A-Z])"
@@ -28,14 +28,26 @@ _BOOKKEEPING = re.compile(
 
 @dataclass(frozen=True)
 class Source:
+    """One label table, and the position of the columns with each role."""
+
     table: Table
     name: str  # in data.path
-    split: str | None = None  # of all its rows
+    file_split: str | None  # of all its rows
+    image: int
+    label: list[int]  # no class, its column, or one-hot columns
+    attributes: dict[str, int]
+    split: int | None
+    group: int | None
+    slices: list[int]
+    unlabelled: int | None  # a yes/no column that marks the rows with no labels
+    checksums: dict[int, int] = field(default_factory=dict)  # of the embedded images taken, by row
 
 
 def open_sources(tree: Tree, params: DataParams) -> list[Source]:
+    """Each has the same attributes, in the same order."""
     if params.reader:
-        return [Source(read_with_plugin(params.reader, tree.root), params.reader.type)]
+        table = read_with_plugin(params.reader, tree.root)
+        return [_source(table, params.reader.type, None, params)]
     files: list[tuple[str, str | None]] = []
     if isinstance(params.labels, str):
         names = matching(tree, params, params.labels, "data.labels")
@@ -50,10 +62,28 @@ def open_sources(tree: Tree, params: DataParams) -> list[Source]:
     expect = [name for name in wanted if name]
     given = label_names(tree, params)
     columns = list(given.values()) if given else None
-    return [
-        Source(read_table(tree.root / n, expect, params.format, params.encoding, columns), n, split)
-        for n, split in files
-    ]
+    sources = []
+    for name, file_split in files:
+        table = read_table(tree.root / name, expect, params.format, params.encoding, columns)
+        sources.append(_source(table, name, file_split, params))
+    return [_aligned(source, sources[0]) for source in sources]
+
+
+def _aligned(source: Source, first: Source) -> Source:
+    order = list(map(cells.column_key, first.attributes))
+    own = {cells.column_key(name): (name, p) for name, p in source.attributes.items()}
+    unpaired = set(order) ^ set(own)
+    odd = [n for n in (*first.attributes, *source.attributes) if cells.column_key(n) in unpaired]
+    if bool(source.label) != bool(first.label):
+        odd.append("the class")
+    if (source.split is None) != (first.split is None) and not source.file_split:
+        odd.append("the split")
+    if odd:
+        raise UserError(
+            f"{first.table.path} and {source.table.path} differ in their columns: only one has "
+            f"{listed(odd)}. Give both the same, or list data.attributes."
+        )
+    return replace(source, attributes=dict(own[key] for key in order))
 
 
 def label_names(
@@ -112,18 +142,7 @@ def matching(tree: Tree, params: DataParams, pattern: str, key: str) -> list[str
     return sorted(found, key=cells.natural)
 
 
-@dataclass(frozen=True)
-class Layout:
-    image: int
-    label: list[int]  # no class, its column, or one-hot columns
-    attributes: dict[str, int]
-    split: int | None
-    group: int | None
-    slices: list[int]
-    unlabelled: int | None  # a yes/no column that marks the rows with no labels
-
-
-def find_layout(table: Table, params: DataParams) -> Layout:
+def _source(table: Table, path: str, file_split: str | None, params: DataParams) -> Source:
     is_list = table.format in LIST_FORMATS
     image = 0 if is_list else _image_column(table, params.image)
     label: list[int] = []
@@ -156,13 +175,14 @@ def find_layout(table: Table, params: DataParams) -> Layout:
         twice = next(table.columns[p] for p in positions if positions.count(p) > 1)
         raise UserError(f"data.image, data.label and data.attributes name '{twice}' twice.")
     known = set(map(cells.column_key, attributes))
+    class_key = cells.column_key(params.class_name)
     for name, kind in params.kinds.items():
-        is_class = kind == "values" and cells.column_key(name) == cells.column_key(
-            params.class_name
-        )
-        if not is_class and cells.column_key(name) not in known:
+        key = cells.column_key(name)
+        if key not in known and (key, kind) != (class_key, "values"):
             raise UserError(f"data.kinds: '{name}' is no attribute. {nearest(name, attributes)}")
-    return Layout(image, label, attributes, split, group, slices, unlabelled)
+    return Source(
+        table, path, file_split, image, label, attributes, split, group, slices, unlabelled
+    )
 
 
 def unlabelled_column(table: Table) -> int | None:

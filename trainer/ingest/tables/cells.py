@@ -10,18 +10,14 @@ from functools import lru_cache
 UNKNOWN_WORDS = ("na", "n/a", "#n/a", "<na>", "nan", "null", "\\n", "?", "-1")
 PARTITIONS = {"0": "train", "1": "val", "2": "test"}  # as CelebA numbers its splits
 _YES_NO = {
-    **dict.fromkeys(("1", "yes", "y", "true", "t", "是", "wahr", "vrai"), True),
-    **dict.fromkeys("✓✔√☑✅", True),
-    **dict.fromkeys("✗✘☐❌", False),
-    **dict.fromkeys(("0", "no", "n", "false", "f", "否", "falsch", "faux"), False),
+    **dict.fromkeys(("1", "yes", "y", "true", "t", "是", "wahr", "vrai", *"✓✔√☑✅"), True),
+    **dict.fromkeys(("0", "no", "n", "false", "f", "否", "falsch", "faux", *"✗✘☐❌"), False),
 }
 _SPLITS = {
-    **dict.fromkeys(("train", "training", "trn", "训练", "训练集"), "train"),
+    **dict.fromkeys(("train", "training", "trn", "trainval", "训练", "训练集"), "train"),
     **dict.fromkeys(("val", "valid", "validation", "validate", "dev", "验证", "验证集"), "val"),
-    **dict.fromkeys(("test", "testing", "tst", "测试", "测试集"), "test"),
+    **dict.fromkeys(("test", "testing", "tst", "privatetest", "测试", "测试集"), "test"),
     **dict.fromkeys(("eval", "evaluation", "publictest"), "val"),
-    "privatetest": "test",
-    "trainval": "train",
 }
 _WHOLE = re.compile(r"([+\-\u2212]?)([0-9]+)(?:[.,]0{1,2}|\.0+)?")
 _EXPONENT = re.compile(r"-?[0-9](\.[0-9]+)?[eE]\+0[0-9]")  # as numpy.savetxt writes
@@ -50,8 +46,7 @@ def value(cell: object) -> str:
     words = " ".join(text(cell).translate(_FULL_WIDTH).replace("\0", " ").split())
     if _EXPONENT.fullmatch(words):
         words = text(float(words))
-    whole = _WHOLE.fullmatch(words)
-    if whole:
+    if whole := _WHOLE.fullmatch(words):
         return ("" if whole[1] in ("", "+") else "-") + whole[2]
     return words
 

@@ -16,7 +16,7 @@ _NUMBERS = re.compile(rf"{_NUMBER}(?:,{_NUMBER})*,?")
 _FILE = re.compile("|".join(map(re.escape, sorted(IMAGE_SUFFIXES))), re.IGNORECASE)
 # A path may hold spaces and digits, so only its suffix tells where the numbers start.
 _SPACED = re.compile(rf"(?i)([^,;|\t]*?(?:{_FILE.pattern})\"?|[^\s,;|]+)((?:\s+-?[0-9]+){{2,}})")
-PARTITION = "list_eval_partition.txt"
+_PARTITION = "list_eval_partition.txt"
 SIDE_FILES = ("image_class_labels.txt", "classes.txt", "train_test_split.txt")
 
 
@@ -72,13 +72,11 @@ def read_paddleclas(file: TextFile, names: Sequence[str] | None) -> Table:
     width = widths[0][0]
     commas = any(re.search(r",\s*[+\-]?[\d.e+]+,?$", words) for _, words in head)
     tagged = _lists_tags(file, [labels for _, labels in pairs.values()], commas)
-    if tagged:
-        width = 1
-    if width > 1 and names is not None and len(names) != width:
-        raise UserError(f"data.names gives {len(names)} names; {file.path} has {width} attributes.")
     columns = names or [f"attribute_{n}" for n in range(width)]
-    if width == 1:
+    if tagged or width == 1:
         columns = ["tags" if tagged else "label"]
+    elif names and len(names) != width:
+        raise UserError(f"data.names gives {len(names)} names; {file.path} has {width} attributes.")
 
     titles = [line for line, words in head if line < min(pairs) and not _FILE.search(words)]
     notes = tuple(f"{file.path.name} line {line} is a title." for line in titles[:3])
@@ -117,8 +115,7 @@ def _lists_tags(file: TextFile, head: list[list[str]], commas: bool) -> bool:
 
 
 def _path_and_labels(line: str) -> tuple[str, list[str]] | None:
-    spaced = _SPACED.fullmatch(line)
-    if spaced:
+    if spaced := _SPACED.fullmatch(line):
         return spaced[1].strip('"'), spaced[2].split()
     words = line.rsplit(None, 1)
     if len(words) < 2:
@@ -162,7 +159,7 @@ def read_celeba(file: TextFile) -> Table:
 
     if not partition:
         return Table(file.path, "celeba", ("image", *names), rows)
-    notes = (f"The column 'split' comes from {PARTITION}.",)
+    notes = (f"The column 'split' comes from {_PARTITION}.",)
     return Table(file.path, "celeba", ("image", *names, "split"), rows, notes=notes)
 
 
@@ -194,9 +191,9 @@ def _fits(record: list[str], width: int) -> bool:
 
 def _partition(file: TextFile) -> dict[str, str]:
     """stem: split, from CelebA's own partition file where it lies in its usual place."""
-    places = [file.path.with_name(PARTITION)]
+    places = [file.path.with_name(_PARTITION)]
     if file.path.parent.name == "Anno":
-        places.append(file.path.parent.with_name("Eval") / PARTITION)
+        places.append(file.path.parent.with_name("Eval") / _PARTITION)
     for place in filter(Path.is_file, places):
         pairs = (line.rsplit(None, 1) for _, line in TextFile(place, file.encoding).numbered())
         return {p[0].rpartition(".")[0]: cells.PARTITIONS.get(p[-1], p[-1]) for p in pairs}

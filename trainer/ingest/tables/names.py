@@ -16,7 +16,7 @@ _HEADER = re.compile(r"(?i)\w*(id|index|number|label|class)\s*[,;\t]\s*\w*(name|
 
 
 def read_names(file: TextFile, classes: Collection[str] = ()) -> dict[str, str]:
-    """`name_key`: name, from lines of `number name`, or from one name a line counted from 0.
+    """number: name, from lines of `number name`, or from one name a line counted from 0.
 
     Where `classes` are codes such as n01440764, the lines are `code name`.
     """
@@ -60,9 +60,23 @@ def _json_lines(file: TextFile) -> list[tuple[int, str]]:
     return [(n, f"{key} {name}") for n, (key, name) in enumerate(names.items(), 1)]
 
 
-def name_key(text: str) -> str:
-    """The key under which `read_names` holds the name of this cell."""
-    return as_number(text) or cells.key(text)
+def with_names(
+    spelt: list[str | None], names: dict[str, str], what: str
+) -> tuple[list[str | None], dict[int, str]]:
+    """Each label's name, and by position why some have none."""
+    keys = [None if label is None else as_number(label) or cells.key(label) for label in spelt]
+    faults = {
+        position: f"data.names has no name for the {what} '{spelt[position]}'"
+        for position, key in enumerate(keys)
+        if key is not None and key not in names
+    }
+    # Skipping the one unnamed number would leave every other label with a wrong name.
+    if faults and "0" in names and "0" not in keys and str(len(names)) in keys:
+        raise UserError(
+            "data.names: the names count from 0, and the classes from 1. "
+            "Start each line of the names file with its class's number."
+        )
+    return [names.get(key or "") for key in keys], faults
 
 
 def as_number(text: str) -> str | None:

@@ -1,30 +1,21 @@
 """Reading a label file of any format as a table."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from ...core.errors import UserError
-from .delimited import read_delimited
 from .label_lists import is_cub, list_format, read_celeba, read_cub, read_paddleclas, read_paths
-from .mappings import read_cvat, read_json, read_json_lines
 from .pa100k import read_pa100k
-from .parquet import read_parquet
+from .records import read_cvat, read_json, read_json_lines, read_parquet
+from .spreadsheets import read_delimited, read_workbook
 from .table import Table, TextFile
-from .workbook import read_workbook
 
 _SUFFIXES = frozenset(
     {".csv", ".tsv", ".txt", ".xlsx", ".xlsm", ".xls", ".ods", ".parquet", ".mat"}
     | {".jsonl", ".ndjson", ".json", ".xml"}
 )
 _SIGNATURES = {b"PAR1": "parquet", b"PK\x03\x04": "xlsx", b"MATLAB ": "pa100k", b"<?xml": "cvat"}
-_TEXT_READERS = {
-    "json": read_json,
-    "jsonl": read_json_lines,
-    "celeba": read_celeba,
-    "cub": read_cub,
-    "paths": read_paths,
-}
 _REFUSED = {
     b"\xd0\xcf\x11\xe0": "is an old .xls workbook, or one with a password. Save it as xlsx or CSV",
     b"\x1f\x8b": "is compressed. Unpack it first",
@@ -57,28 +48,30 @@ def read_table(
     for signature, problem in _REFUSED.items():
         if start.startswith(signature):
             raise UserError(f"{path} {problem}.")
-    if format == "auto":
-        format = next((f for mark, f in _SIGNATURES.items() if start.startswith(mark)), format)
-    if format == "parquet":
-        return read_parquet(path)
-    if format == "xlsx":
-        return read_workbook(path, expect)
-    if format == "pa100k":
-        return read_pa100k(path)
-    if format == "cvat" or (format == "auto" and path.suffix.lower() == ".xml"):
-        return read_cvat(path)
     text = TextFile(path, encoding)
-    if format == "auto":
-        format = _text_format(text)
-    if format in _TEXT_READERS:
-        return _TEXT_READERS[format](text)
-    if format == "paddleclas":
-        return read_paddleclas(text, names)
-    return read_delimited(text, expect)
+    readers: dict[str, Callable[[], Table]] = {
+        "csv": lambda: read_delimited(text, expect),
+        "xlsx": lambda: read_workbook(path, expect),
+        "json": lambda: read_json(text),
+        "jsonl": lambda: read_json_lines(text),
+        "parquet": lambda: read_parquet(path),
+        "cvat": lambda: read_cvat(path),
+        "paddleclas": lambda: read_paddleclas(text, names),
+        "paths": lambda: read_paths(text),
+        "pa100k": lambda: read_pa100k(path),
+        "celeba": lambda: read_celeba(text),
+        "cub": lambda: read_cub(text),
+    }
+    return readers[_format(text, start) if format == "auto" else format]()
 
 
-def _text_format(text: TextFile) -> str:
-    start, suffix = text.read(100).lstrip(), text.path.suffix.lower()
+def _format(text: TextFile, first_bytes: bytes) -> str:
+    for signature, format in _SIGNATURES.items():
+        if first_bytes.startswith(signature):
+            return format
+    if (suffix := text.path.suffix.lower()) == ".xml":
+        return "cvat"
+    start = text.read(100).lstrip()
     if suffix == ".json" or re.match(r"\[\s*\{", start):
         return "json"
     if start.startswith('{"') or suffix in (".jsonl", ".ndjson"):

@@ -2,7 +2,6 @@
 
 import codecs
 import re
-from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -67,26 +66,7 @@ class Table:
         return position
 
     def place(self, line: int) -> str:
-        return f"{self.path} {self.unit} {line}"
-
-
-def hits(row: Sequence[object], expect: Sequence[str]) -> int:
-    """How many of the expected column names a row holds."""
-    return len(set(map(cells.column_key, row)) & set(map(cells.column_key, expect)))
-
-
-def header_position(head: Sequence[Sequence[object]], expect: Sequence[str]) -> int:
-    """Which of a table's first rows is its header, below any title."""
-    filled = [sum(1 for cell in row if cells.text(cell)) for row in head]
-    usual = Counter(count for count in filled if count > 1).most_common(1)
-    width = usual[0][0] if usual else 1
-    wide = [count >= max(min(2, width), 0.7 * width) for count in filled]
-    return max(range(len(head)), key=lambda n: (hits(head[n], expect), wide[n], -n))
-
-
-def is_header_again(row: Sequence[object], columns: Sequence[str]) -> bool:
-    """Files that were joined end to end repeat their header."""
-    return cells.text(row[0]) == columns[0] and tuple(map(cells.text, row)) == tuple(columns)
+        return f"{self.path.as_posix()} {self.unit} {line}"
 
 
 class NotText(UserError):

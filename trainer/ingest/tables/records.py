@@ -1,7 +1,8 @@
-"""Tables of mappings: JSON, JSON Lines, CVAT's XML, and what a user's reader yields."""
+"""Records with typed, nested cells: JSON, CVAT's XML, Parquet, and what a user's reader yields."""
 
 import json
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
@@ -12,11 +13,13 @@ from ...core.errors import UserError
 from ...core.params import Part
 from ...core.plugins import bind_plugin
 from . import cells
+from .names import told_apart
 from .table import OWN_READER, Row, Table, TextFile
 
 _Items = Iterator[tuple[int, Mapping[object, object] | str]]  # numbered; text is a fault
 _MOST_BYTES = 1 << 29  # a document is parsed whole, into several times its size
 _column_key = lru_cache(maxsize=limits.COLUMNS)(cells.column_key)
+_BATCH_BYTES = 1 << 24
 
 
 def read_json_lines(file: TextFile) -> Table:
@@ -150,3 +153,65 @@ def _table(
             yield Row(line, [by_key.get(key) for key in columns], fault)
 
     return Table(path, format, tuple(columns.values()), rows, unit)
+
+
+def read_parquet(path: Path) -> Table:
+    """With the class names that Hugging Face data sets keep in the file's metadata."""
+    with _parquet_file(path) as file:
+        schema = file.schema_arrow
+        columns = tuple(map(cells.text, schema.names))
+        features = json.loads((schema.metadata or {}).get(b"huggingface", b"{}"))
+        features = features.get("info", {}).get("features", {})
+        names = [_class_names(features.get(name)) for name in schema.names]
+
+    def rows() -> Iterator[Row]:
+        with _parquet_file(path) as file:
+            line = 0
+            for batch in file.iter_batches(_batch_rows(file.metadata), use_threads=False):
+                for record in zip(*(column.to_pylist() for column in batch.columns), strict=True):
+                    line += 1
+                    try:
+                        yield Row(line, list(map(_named, record, names)))
+                    except KeyError as error:
+                        yield Row(line, record, f"the file's metadata has no name for {error}")
+
+    return Table(path, "parquet", columns, rows, "row")
+
+
+@contextmanager
+def _parquet_file(path: Path) -> Iterator[Any]:
+    import pyarrow.parquet as pq
+
+    try:
+        with path.open("rb") as file:
+            yield pq.ParquetFile(file, buffer_size=1 << 20, pre_buffer=False)
+    except MemoryError:
+        raise UserError(f"{path} has a cell or a page too large for the memory.") from None
+    except Exception as error:  # Arrow raises many kinds on a damaged file
+        cause = str(error).strip().partition("\n")[0]
+        raise UserError(f"{path} is damaged, or is no Parquet file ({cause}).") from None
+
+
+def _batch_rows(metadata: Any) -> int:
+    groups = map(metadata.row_group, range(metadata.num_row_groups))
+    row_bytes = max((g.total_byte_size // max(1, g.num_rows) for g in groups), default=1)
+    return max(1, min(256, _BATCH_BYTES // max(1, row_bytes)))
+
+
+def _class_names(feature: Any) -> dict[str, str] | None:
+    """number: name, for a ClassLabel or a list of them."""
+    if isinstance(feature, list) and feature:
+        return _class_names(feature[0])
+    if not isinstance(feature, dict):
+        return None
+    if feature.get("_type") == "ClassLabel" and feature.get("names"):
+        return told_apart({str(n): cells.text(name) for n, name in enumerate(feature["names"])})
+    return _class_names(feature.get("feature"))
+
+
+def _named(cell: object, names: dict[str, str] | None) -> object:
+    if names is None or not isinstance(cell, int | list):
+        return cell
+    if isinstance(cell, list):
+        return [_named(item, names) for item in cell]
+    return None if cell == -1 else names[str(cell)]
