@@ -5,7 +5,7 @@ import pytest
 from tests.support.curated import curated
 from tests.support.fuzz import mutations
 from tests.support.made_data import write_columns
-from trainer.commands.review.apply import apply_decisions
+from trainer.commands.review import apply_decisions
 from trainer.core.errors import UserError
 from trainer.ingest.curation.corrections import read_corrections
 from trainer.ingest.curation.pins import write_pins
