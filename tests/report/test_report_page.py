@@ -15,7 +15,7 @@ from trainer.core.files import write_csv, write_json, write_text
 from trainer.core.labels import Attribute, LabelSpace
 from trainer.report.config import ReportParams
 from trainer.report.page import galleries, write_report
-from trainer.report.results import read_results
+from trainer.report.results import Results
 from trainer.report.summary import literal, majority_scores
 
 SECTIONS = {"data": {"path": "/home/someone/photos"}, "evaluate": {"threshold": 0.5}}
@@ -141,17 +141,17 @@ def test_the_baseline_takes_its_majority_from_train():
     train, test = [0] * 5 + [1] * 3, [0] * 2 + [1] * 6
     labels = np.array([train + test, train + test]).T
     report(LabelSpace(("a", "b"), (Attribute("hat"),)), labels=labels, splits=[0] * 8 + [2] * 8)
-    scores = majority_scores(read_results(SECTIONS, "test"))
+    scores = majority_scores(Results(SECTIONS, "test"))
     assert scores["acc1"] == 100 * DummyClassifier().fit(train, train).score(test, test)
     assert (scores["ma"], scores["attr_recall"], scores["attr_recall_strict"]) == (50, 25, 0)
 
 
-def test_the_surest_mistakes_come_first_and_unknown_labels_are_none():
+def test_the_most_confident_mistakes_come_first_and_unknown_labels_are_none():
     space = LabelSpace(("a", "b"), (Attribute("hat"),))
     labels = np.array([[0, 1], [0, 0], [-1, -1], [1, 0]])
     logits = np.array([[0, 1, -3], [0, 2, 1], [0, 9, 9], [0, 5, 2]], np.float32)
     report(space, labels=labels, logits=logits, splits=2, threshold=0.8)
-    results = read_results(SECTIONS, "test")
+    results = Results(SECTIONS, "test")
     found = galleries(results, 9).values()
     assert [[(m.image[3], m.predicted, round(m.confidence)) for m in one] for one in found] == [
         [("1", "b", 88), ("0", "b", 73)],

@@ -32,7 +32,7 @@ if TYPE_CHECKING:
 
 def assess(
     params: EvaluateParams,
-    card: ModelConfig,
+    config: ModelConfig,
     pack: Pack,
     logits_of: Callable[[str], np.ndarray],
     model: "PackModel | None" = None,
@@ -41,7 +41,7 @@ def assess(
 
     Without `model`, nothing is rejected and there are no heat maps.
     """
-    if card.space != pack.space:
+    if config.space != pack.space:
         message = f"{paths.MODEL} was trained on other labels than {paths.DATA} has."
         raise UserError(message, hint="Run `dvc repro`.")
     check_against_data(params, pack)
@@ -52,7 +52,7 @@ def assess(
             rows = pack.rows(split)
             logits = _checked(logits_of(split), pack, rows) if len(rows) else None
             if split == "val":
-                decisions = fit_decisions(card.space, params, pack.labels[rows], logits)
+                decisions = fit_decisions(config.space, params, pack.labels[rows], logits)
             if logits is not None:
                 splits[split] = own = _predictions(pack, rows, logits, decisions, params)
                 blocks = probability_blocks(pack.space, decisions, logits)
@@ -61,16 +61,16 @@ def assess(
                 details[split] = _details(own, logits, decisions, params)
             del logits  # with many classes, they are most of the memory
         ood, distances = measure_distances(model) if model and model.keeps_features else (None, {})
-        triage, notes = fit_triage(params, card.space, splits.get("val"), distances.get("val"))
+        triage, notes = fit_triage(params, config.space, splits.get("val"), distances.get("val"))
         if triage.accept or triage.reject:
             for split, own in splits.items():
                 add_results(triage, own, distances.get(split), metrics[split], details[split])
         heat_maps, heat_note = mistake_heat_maps(model, splits) if model else ({}, None)
-        card = replace(card, decisions=replace(decisions, triage=triage).to_json(card.space))
-        about: dict[str, Any] = {"decisions": card.decisions, "splits": details}
+        config = replace(config, decisions=replace(decisions, triage=triage).to_json(config.space))
+        about: dict[str, Any] = {"decisions": config.decisions, "splits": details}
         about |= {"triage_notes": notes, "heat_note": heat_note}
         write_eval(draft, pack, splits, about, heat_maps)
-    write_release(card, ood)
+    write_release(config, ood)
     write_confusion(splits)
     write_json(paths.EVAL_METRICS, metrics)
     print_scores(metrics, details)

@@ -16,16 +16,9 @@ from ..core.files import atomic_folder, csv_line, write_csv, write_json, write_t
 from ..core.params import flatten
 from ..data.pack.reader import Pack
 from ..inference.ood import MahalanobisOOD
-from ..metrics.answers import (
-    CAM_FILE,
-    CAMS_PER_GALLERY,
-    cam_key,
-    columns_of,
-    confident_mistakes,
-    galleries_of,
-)
-from ..metrics.eval_prediction import EvalPrediction, column_of, outcome_of
-from ..metrics.predictions import TRAINED_FILE, Predictions, write_trained
+from ..metrics.answers import CAM_FILE, CAMS_PER_GALLERY, cam_key, columns_of, confident_mistakes
+from ..metrics.eval_prediction import EvalPrediction, outcome_of
+from ..metrics.predictions import DETAILS_VERSION, TRAINED_FILE, Predictions, write_trained
 from ..metrics.scores import (
     ATTRIBUTE_COLUMNS,
     CLASS_COLUMNS,
@@ -33,24 +26,25 @@ from ..metrics.scores import (
     class_table,
     confusion,
     count,
+    worth_showing,
 )
 from ..models.model_folder import ModelConfig, read_trained_on, write_model_config
 
 if TYPE_CHECKING:
     from ..inference.network_model import PackModel
 
-DETAILS_VERSION = 2  # 1 also has `few_units` and `rare_attributes`
 _ATTRIBUTES_PRINTED = 8
+_INTERVAL = "(95%: {low:.2f} to {high:.2f})"
 
 
-def write_release(card: ModelConfig, ood: MahalanobisOOD | None) -> None:
-    """The model folder, with the decisions in `card`."""
+def write_release(config: ModelConfig, ood: MahalanobisOOD | None) -> None:
+    """The model folder, with the decisions in `config`."""
     with atomic_folder(paths.RELEASE) as draft:
         for file in paths.MODEL.iterdir():
             shutil.copyfile(file, draft / file.name)  # not copy2: DVC may have made it read-only
         if ood:
             ood.write(draft)
-        write_model_config(draft, card)  # last, for its checksums of the other files
+        write_model_config(draft, config)  # last, for its checksums of the other files
 
 
 def write_eval(
@@ -86,12 +80,10 @@ def mistake_heat_maps(
     for split, predictions in splits.items():
         part, in_pack = predictions.limited(predictions.scored), model.pack.rows(split)
         answers = part.answers
-        for columns in galleries_of(part.space).values():
-            for row, column in confident_mistakes(answers, part.labels, columns, CAMS_PER_GALLERY):
-                keys.append(cam_key(split, row, column))
-                rows.append(int(in_pack[row]))
-                value = int(answers.values[row, column.span.column])
-                asked.append((spans[column.attribute], value))
+        for row, column in confident_mistakes(part.space, answers, part.labels, CAMS_PER_GALLERY):
+            keys.append(cam_key(split, row, column))
+            rows.append(int(in_pack[row]))
+            asked.append((spans[column.attribute], int(answers.values[row, column.span.column])))
     maps = model.heat_maps(rows, asked)
     return ({}, maps) if isinstance(maps, str) else (dict(zip(keys, maps, strict=True)), None)
 
@@ -122,16 +114,12 @@ def _cells(outcome: EvalPrediction) -> list[tuple[str, str, int]]:
         cells |= {(i, i): 0 for i in {a for a, _ in cells} ^ {b for _, b in cells}}
         return [(names[a], names[b], images) for (a, b), images in sorted(cells.items())]
     counts = count(outcome)
-    kinds = [
-        ("yes", "yes", counts.tp),
-        ("yes", "no", counts.fn),
-        ("no", "yes", counts.fp),
-        ("no", "no", counts.tn),
-    ]
+    kinds = {"yes": {"yes": counts.tp, "no": counts.fn}, "no": {"yes": counts.fp, "no": counts.tn}}
     return [
         (f"{name}: {actual}", predicted, int(images[i]))
         for i, name in enumerate(outcome.space.attribute_names)
-        for actual, predicted, images in kinds
+        for actual, row in kinds.items()
+        for predicted, images in row.items()
         if images[i]
     ]
 
@@ -142,26 +130,21 @@ def print_scores(metrics: dict[str, dict[str, Any]], details: dict[str, Any]) ->
     for split, scores in metrics.items():
         print(f"{split}: {scores['n']:,} images, loss {scores['loss']:.4f}")
         flat = flatten(scores)
-        columns = [name for name in flat if column_of(name)]
-        hidden = ["n", "loss", *(columns if "acc1" in flat and len(columns) == 1 else ())]
         width = max(14, *map(len, flat)) + 1
-        for name, value in flat.items():
-            ends = details[split]["intervals"].get(name)
-            spread = f"  (95%: {ends['low']:.2f} to {ends['high']:.2f})" if ends else ""
-            if name not in hidden:
-                print(f"  {name:<{width}}{value:7.{2 if ends else 4}f}{spread}")
+        for name in worth_showing(flat):
+            if ends := details[split]["intervals"].get(name):
+                print(f"  {name:<{width}}{flat[name]:7.2f}  {_INTERVAL.format(**ends)}")
+            elif name != "loss":
+                print(f"  {name:<{width}}{flat[name]:7.4f}")
         _print_accepted(details[split].get("accept", []))
         if names := details[split]["unscorable"]:
             print(f"  Left out of ma and map, with no positive or no negative: {listed(names)}.")
         for column, found in details[split]["slices"].items():
-            if rows := found["values"]:
-                print(printable(f"  Weakest {column}: {_slice(rows[0])}"))
-
-
-def _slice(row: dict[str, Any]) -> str:
-    name, one = next(iter(row["scores"].items()))
-    ends = f"(95%: {one['low']:.2f} to {one['high']:.2f})"
-    return f"{row['value'] or '(unknown)'}, n = {row['n']:,}, {name} {one['score']:.2f}  {ends}"
+            for row in found["values"][:1]:
+                name, one = next(iter(row["scores"].items()))
+                weakest = f"Weakest {column}: {row['value'] or '(unknown)'}, n = {row['n']:,}"
+                score = f"{name} {one['score']:.2f}  {_INTERVAL.format(**one)}"
+                print(printable(f"  {weakest}, {score}"))
 
 
 def _print_accepted(rows: list[dict[str, Any]]) -> None:

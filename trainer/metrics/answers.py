@@ -1,5 +1,6 @@
 """A model's answer in each column, the class and each attribute, with its confidence."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -64,23 +65,19 @@ def answers_of(space: LabelSpace, probabilities: np.ndarray, thresholds: np.ndar
 
 
 def confident_mistakes(
-    answers: Answers, labels: np.ndarray, columns: list[LabelColumn], most: int
-) -> list[tuple[int, LabelColumn]]:
-    """The row and the column of the most confident wrong answers, at most one an image."""
-    if not columns:
-        return []
-    own = [column.span.column for column in columns]
+    space: LabelSpace, answers: Answers, labels: np.ndarray, most: int
+) -> Iterator[tuple[int, LabelColumn]]:
+    """The row and the column of the most confident wrong answers.
+
+    The class has up to `most`, and then the attributes together as many, at most one an image.
+    """
     wrong = (labels != UNKNOWN) & (labels != answers.values)
-    confidence = np.where(wrong, answers.confidences, -1)[:, own]
-    worst = confidence.max(axis=1)
-    rows = np.argsort(-worst, kind="stable")[: min(most, (worst >= 0).sum())]
-    return [(int(row), columns[confidence[row].argmax()]) for row in rows]
-
-
-def galleries_of(space: LabelSpace) -> dict[str, list[LabelColumn]]:
-    """The columns whose mistakes are shown together, by title."""
-    columns, classes = columns_of(space), len(space.class_spans)
-    return {"Classes": columns[:classes], "Attributes": columns[classes:]}
+    every, classes = columns_of(space), len(space.class_spans)
+    for columns in filter(None, (every[:classes], every[classes:])):
+        confidence = np.where(wrong, answers.confidences, -1)[:, [c.span.column for c in columns]]
+        worst = confidence.max(axis=1)
+        for row in np.argsort(-worst, kind="stable")[: min(most, (worst >= 0).sum())]:
+            yield int(row), columns[confidence[row].argmax()]
 
 
 def cam_key(split: str, row: int, column: LabelColumn) -> str:

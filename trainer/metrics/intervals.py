@@ -136,11 +136,13 @@ def score_slices(
     """
     result = {}
     for column, values in slices.items():
-        rows = [
-            {"value": value, "n": len(own), "scores": scores}
-            for value, own in slice_rows(values)
-            if (scores := _scores(outcome.take(own), groups[own], resamples, seed))
-        ]
+        rows: list[dict[str, Any]] = []
+        for value, own in slice_rows(values):
+            part = outcome.take(own)
+            ends = score_intervals(part, groups[own], resamples, seed, GATED)
+            scores = {k: {"score": v, **ends[k]} for k, v in every_score(part, GATED).items()}
+            if scores:
+                rows.append({"value": value, "n": len(own), "scores": scores})
         rows.sort(key=_weakness)
         result[column] = {"values": rows, "not_shown": max(0, len(set(values)) - MOST_VALUES)}
     return result
@@ -148,11 +150,3 @@ def score_slices(
 
 def _weakness(row: dict[str, Any]) -> tuple[float, ...]:
     return (*(row["scores"].get(name, {}).get("score", np.inf) for name in GATED), -row["n"])
-
-
-def _scores(
-    outcome: EvalPrediction, groups: np.ndarray, resamples: int, seed: int
-) -> dict[str, dict[str, float]]:
-    scores = every_score(outcome, GATED)
-    ends = score_intervals(outcome, groups, resamples, seed, GATED)
-    return {name: {"score": scores[name], **ends[name]} for name in scores}

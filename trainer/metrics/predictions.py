@@ -18,6 +18,7 @@ from .answers import Answers, answers_of, top_k
 from .arrays import block_rows, joined
 
 VERSION = 2  # 1 has no digests, slices or name for the class column
+DETAILS_VERSION = 2  # of details.json; 1 also has `few_units` and `rare_attributes`
 _SLICE = "slice:"
 _MANY_CLASSES = 100
 _FLOAT32_DIGITS = np.int64(-1 << 29)  # a float64's sign, exponent and first 23 bits

@@ -14,7 +14,7 @@ from ..core.labels import UNKNOWN
 from ..core.params import MetricPart
 from ..core.plugins import bind_plugin
 from .arrays import harmonic_mean, percent, ratio
-from .eval_prediction import EvalPrediction, column_accuracies, column_key
+from .eval_prediction import EvalPrediction, column_accuracies, column_key, column_of
 
 CLASS_COLUMNS = ("class", "support", "predicted", "precision", "recall", "f1")
 ATTRIBUTE_COLUMNS = ("attribute", "positives", "negatives", "ma", "precision", "recall", "f1", "ap")
@@ -23,6 +23,8 @@ INSTANCE_SCORES = tuple(
     f"attr_{name}{form}" for form in _FORMS for name in ("accuracy", "precision", "recall", "f1")
 )
 F1_PARTS = {f"attr_f1{form}": (f"attr_precision{form}", f"attr_recall{form}") for form in _FORMS}
+SCORES = ("acc1", "acc5", "ma", "map", *INSTANCE_SCORES)
+GATED = ("acc1", "ma")  # what slices, ranks and the gate go by
 
 
 def in_top(outcome: EvalPrediction, k: int) -> np.ndarray:
@@ -70,7 +72,7 @@ def class_table(outcome: EvalPrediction) -> list[dict[str, Any]]:
 
 @dataclass(frozen=True)
 class Counts:
-    """The four cells of each attribute's confusion matrix, as [..., attribute outputs]."""
+    """The four cells of each attribute's confusion matrix, as [attribute outputs]."""
 
     tp: np.ndarray
     fn: np.ndarray
@@ -202,13 +204,16 @@ def attribute_table(outcome: EvalPrediction) -> list[dict[str, Any]]:
     ]
 
 
-SCORES = ("acc1", "acc5", "ma", "map", *INSTANCE_SCORES)
-GATED = ("acc1", "ma")  # what slices, ranks and the gate go by
-
-
 def headline(outcome: EvalPrediction) -> dict[str, float]:
     """Those of SCORES that apply, as percentages."""
     return class_scores(outcome) | attribute_scores(outcome)
+
+
+def worth_showing(keys: Collection[str]) -> list[str]:
+    """Of a split's dotted keys: not `n`, nor the class's column where it only repeats acc1."""
+    columns = [key for key in keys if column_of(key)]
+    repeated = columns if "acc1" in keys and len(columns) == 1 else []
+    return [key for key in keys if key not in ("n", *repeated)]
 
 
 def every_score(outcome: EvalPrediction, only: Collection[str] | None = None) -> dict[str, float]:
@@ -230,9 +235,8 @@ class CustomMetrics:
         for name in parts:
             # DVC's diff fails on a metric with a dot in its name.
             if name in ("n", "loss", "auto", *SCORES) or not name.isidentifier():
-                raise UserError(
-                    f"'{name}' is taken, or is not only letters, digits and _.", key=key
-                )
+                fault = f"'{name}' is taken, or is not only letters, digits and _."
+                raise UserError(fault, key=key)
         self._callables = {
             name: bind_plugin(part.type, part.args, f"{key}.{name}", "outcome")
             for name, part in parts.items()

@@ -9,72 +9,64 @@ from dataclasses import dataclass
 from typing import Any
 
 from ..core import paths
+from ..core.errors import UserError
 from ..core.files import atomic_folder, write_text
 from ..core.params import flatten
-from ..metrics.answers import CAMS_PER_GALLERY, cam_key, confident_mistakes, galleries_of
+from ..metrics.answers import CAMS_PER_GALLERY, cam_key, confident_mistakes
 from ..metrics.eval_prediction import EvalPrediction
 from ..metrics.scores import attribute_table, averages, class_table, confusion
-from .charts import calibration_charts, coverage_chart, precision_recall_charts, training_charts
+from . import charts, summary
 from .config import ReportParams
 from .rendering import heat_picture, picture, render
-from .results import Results, read_results, without_folders
-from .summary import (
-    Score,
-    calibration_rows,
-    cautions,
-    facts,
-    render_summary,
-    resampled,
-    score_rows,
-    title_of,
-)
+from .results import Results, without_folders
 
 _WHOLE_UP_TO, _SHOWN_BEYOND = 32, 24  # classes in the confusion matrix
 _PAIRS = 12
-_SEVERITIES = ("bad", "warning", "dropped", "note")
+_SEVERITIES = {"bad": 0, "warning": 1, "dropped": 2, "note": 3}
 _EXAMPLES = 25
 _LONGEST_CELL = 400
 
 
 def write_report(params: ReportParams, sections: dict[str, Any]) -> None:
     """`sections` holds the `data` and `evaluate` params."""
-    results = read_results(sections, params.split)
-    scores = score_rows(results)
-    with atomic_folder(paths.REPORT) as draft:
-        write_text(draft / "index.html", render_page(results, scores, params))
-    write_text(paths.SUMMARY, render_summary(results, scores, params.title))
-    print(f"Wrote {paths.REPORT.as_posix()}/index.html and {paths.SUMMARY.as_posix()}.")
-
-
-def render_page(results: Results, scores: list[Score], params: ReportParams) -> str:
-    return render(
+    try:
+        results = Results(sections, params.split)
+    except FileNotFoundError as error:
+        raise UserError(f"{error.filename} is missing.", hint="Run `dvc repro`.") from None
+    scores = summary.score_rows(results)
+    page = render(
         "page",
         title=params.title,
-        split=results.split,
+        split=results.split or None,
         splits=sorted(results.scores, key=lambda split: split != results.split),
-        resampled=resampled(results) if results.split else None,
         scores=scores,
         slices=results.split_details.get("slices", {}),
-        title_of=title_of,
-        facts=facts(results),
-        cautions=cautions(results),
-        training=training_charts(results),
-        calibration=calibration_rows(results),
+        title_of=summary.title_of,
+        facts=summary.facts(results),
+        cautions=summary.cautions(results),
+        training=charts.training_charts(results),
+        calibration=summary.calibration_rows(results),
         data=results.data,
         findings=_audit_findings(results.audit),
         params=_param_rows(results.params),
         **_in_depth(results, params.mistakes),
     )
+    with atomic_folder(paths.REPORT) as draft:
+        write_text(draft / "index.html", page)
+    write_text(paths.SUMMARY, summary.render_summary(results, scores, params.title))
+    print(f"Wrote {paths.REPORT.as_posix()}/index.html and {paths.SUMMARY.as_posix()}.")
 
 
 def _in_depth(results: Results, pictures: int) -> dict[str, Any]:
     if (outcome := results.outcome) is None:
-        return dict.fromkeys(("classes", "attributes", "curves", "mistakes", "triage"))
-    scores = results.scores[str(results.split)]
+        return dict.fromkeys(("resampled", "classes", "attributes", "curves", "mistakes", "triage"))
+    scores, units = results.split_scores, results.split_details["units"]
+    curves = charts.precision_recall_charts(outcome, results.file)
     return {
+        "resampled": summary.counted(units, "image" if units == scores["n"] else "group"),
         "classes": _class_section(outcome) if "acc1" in scores else None,
         "attributes": _attribute_section(results, outcome) if "attr_f1" in scores else None,
-        "curves": precision_recall_charts(outcome, results.file) + calibration_charts(results),
+        "curves": curves + charts.calibration_charts(results),
         "mistakes": galleries(results, pictures),
         "heat_maps": CAMS_PER_GALLERY,
         "heat_note": results.details.get("heat_note"),
@@ -84,11 +76,8 @@ def _in_depth(results: Results, pictures: int) -> dict[str, Any]:
 
 def _class_section(outcome: EvalPrediction) -> dict[str, Any]:
     """The confusion matrix, the most frequent confusions, and the table of classes."""
-    cells, names, support = (
-        confusion(outcome),
-        outcome.space.classes,
-        Counter(outcome.label.tolist()),
-    )
+    cells, names = confusion(outcome), outcome.space.classes
+    support = Counter(outcome.label.tolist())
     errors = Counter({(a, b): n for (a, b), n in cells.items() if a != b}).most_common()
     shown = list(range(len(names)))
     if len(names) > _WHOLE_UP_TO:  # those of the most frequent confusions, pair by pair
@@ -130,10 +119,10 @@ def _decision_section(results: Results) -> dict[str, Any] | None:
     return {
         "accept": accept,
         "reject": reject,
-        "rejected": results.scores[str(results.split)].get("reject.share"),
+        "rejected": results.split_scores.get("reject.share"),
         "rows": rows,
         "notes": results.details["triage_notes"],
-        "chart": coverage_chart(rows, 100 * accept["precision"]) if rows else None,
+        "chart": charts.coverage_chart(rows, 100 * accept["precision"]) if rows else None,
     }
 
 
@@ -156,20 +145,19 @@ def galleries(results: Results, most: int) -> dict[str, list[Mistake]]:
     answers = part.answers
     pack_row = {name: row for row, name in enumerate(pack.names)}
     found: dict[str, list[Mistake]] = {}
-    for title, columns in galleries_of(part.space).items():
-        for row, column in confident_mistakes(answers, part.labels, columns, most):
-            cell, name = (row, column.span.column), part.names[row]
-            heat_map = results.heat_maps.get(cam_key(str(results.split), row, column))
-            mistake = Mistake(
-                image=without_folders(name),
-                picture=picture(pack.image(pack_row[name])),
-                attribute=column.attribute,
-                labelled=column.values[part.labels[cell]],
-                predicted=column.values[answers.values[cell]],
-                confidence=100 * float(answers.confidences[cell]),
-                heat=None if heat_map is None else heat_picture(heat_map),
-            )
-            found.setdefault(title, []).append(mistake)
+    for row, column in confident_mistakes(part.space, answers, part.labels, most):
+        cell, name = (row, column.span.column), part.names[row]
+        heat_map = results.heat_maps.get(cam_key(results.split, row, column))
+        mistake = Mistake(
+            image=without_folders(name),
+            picture=picture(pack.image(pack_row[name])),
+            attribute=column.attribute,
+            labelled=column.values[part.labels[cell]],
+            predicted=column.values[answers.values[cell]],
+            confidence=100 * float(answers.confidences[cell]),
+            heat=None if heat_map is None else heat_picture(heat_map),
+        )
+        found.setdefault("Attributes" if column.span.column else "Classes", []).append(mistake)
     return found
 
 
@@ -187,9 +175,7 @@ def _param_rows(params: dict[str, Any]) -> dict[str, dict[str, str]]:
 def _audit_findings(audit: list[dict[str, str]]) -> list[dict[str, Any]]:
     """The audit's rows by kind, the gravest first."""
     kinds: dict[tuple[str, str], list[dict[str, str]]] = {}
-    for row in sorted(
-        audit, key=lambda row: (*_SEVERITIES, row["severity"]).index(row["severity"])
-    ):
+    for row in sorted(audit, key=lambda row: _SEVERITIES.get(row["severity"], len(_SEVERITIES))):
         kinds.setdefault((row["finding"].replace("_", " "), row["severity"]), []).append(row)
     return [
         {

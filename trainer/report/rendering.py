@@ -47,9 +47,9 @@ def picture(pixels: np.ndarray, side: int = _SIDE) -> str:
     image = Image.fromarray(pixels)
     image.thumbnail((side, side))
     # The page enlarges a tiny image, and JPEG's blocks with it.
-    return (
-        _data_url(image, "png") if max(image.size) <= 64 else _data_url(image, "jpeg", quality=85)
-    )
+    if max(image.size) <= 64:
+        return _data_url(image, "png")
+    return _data_url(image, "jpeg", quality=85)
 
 
 def heat_picture(heat_map: np.ndarray) -> str:

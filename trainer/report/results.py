@@ -2,12 +2,9 @@
 
 import csv
 import json
-from dataclasses import dataclass, field, replace
-from functools import cached_property
 from pathlib import Path, PurePosixPath, PureWindowsPath
 from typing import Any
 
-import numpy as np
 from safetensors.numpy import load
 
 from ..core import paths
@@ -17,71 +14,34 @@ from ..core.params import flatten
 from ..core.yaml12 import read_yaml
 from ..data.pack.reader import Pack
 from ..metrics.answers import CAM_FILE
-from ..metrics.eval_prediction import EvalPrediction, outcome_of
-from ..metrics.predictions import Predictions, PredictionsFile
-
-_DETAILS_VERSION = 2
+from ..metrics.eval_prediction import outcome_of
+from ..metrics.predictions import DETAILS_VERSION, PredictionsFile
 
 
-@dataclass(frozen=True)
 class Results:
-    pack: Pack
-    params: dict[str, Any]  # by section
-    data: dict[str, Any]  # metrics/data.json
-    train: dict[str, Any]  # metrics/train.json
-    scores: dict[str, dict[str, float]]  # metrics/eval.json: by split, under dotted keys
-    details: dict[str, Any]  # artifacts/eval/details.json
-    history: dict[str, list[float]]  # by column; NaN for a blank cell
-    audit: list[dict[str, str]]
-    split: str | None  # the one that is shown in depth; None if val and test are empty
-    predictions: Predictions | None = None  # of that split, for the scored attributes
-    heat_maps: dict[str, np.ndarray] = field(default_factory=dict)  # by `heat_key`
+    """`scores` has each split's metrics/eval.json under dotted keys; `params` is by section."""
 
-    @cached_property
-    def outcome(self) -> EvalPrediction | None:
-        return outcome_of(self.predictions) if self.predictions else None
+    def __init__(self, sections: dict[str, Any], wanted_split: str) -> None:
+        """`sections` are the params of prepare and evaluate; train's are in the model folder."""
+        self.scores = {split: flatten(one) for split, one in _json(paths.EVAL_METRICS).items()}
+        trained_with = read_yaml(paths.MODEL / "params.yaml")
+        self.params = {"data": sections["data"], **trained_with, "evaluate": sections["evaluate"]}
+        self.pack = Pack(paths.DATA)
+        self.data, self.train = _json(paths.DATA_METRICS), _json(paths.TRAIN_METRICS)
+        self.details = read_versioned(paths.EVAL / "details.json", "result", DETAILS_VERSION)
+        self.history, self.audit = _table(paths.HISTORY), _table(paths.DATA / "audit.csv")
+        file = paths.EVAL / CAM_FILE
+        self.heat_maps = load(file.read_bytes()) if file.is_file() else {}  # by `cam_key`
 
-    @property
-    def file(self) -> PredictionsFile:
-        path = paths.EVAL / f"{self.split}.parquet"
-        return PredictionsFile(path, str(path))
-
-    @property
-    def split_details(self) -> dict[str, Any]:
-        return dict(self.details["splits"].get(self.split, {}))
-
-
-def read_results(sections: dict[str, Any], wanted_split: str) -> Results:
-    """`sections` are the params of prepare and evaluate; train's are in the model folder."""
-    try:
-        return _read(sections, wanted_split)
-    except FileNotFoundError as error:
-        raise UserError(f"{error.filename} is missing.", hint="Run `dvc repro`.") from None
-
-
-def _read(sections: dict[str, Any], wanted_split: str) -> Results:
-    scores = {split: flatten(one) for split, one in _json(paths.EVAL_METRICS).items()}
-    params = read_yaml(paths.MODEL / "params.yaml")
-    history = _table(paths.HISTORY)
-    columns = history[0] if history else {}
-    results = Results(
-        pack=Pack(paths.DATA),
-        params={"data": sections["data"], **params, "evaluate": sections["evaluate"]},
-        data=_json(paths.DATA_METRICS),
-        train=_json(paths.TRAIN_METRICS),
-        scores=scores,
-        details=read_versioned(paths.EVAL / "details.json", "result", _DETAILS_VERSION),
-        history={name: [float(row[name] or "nan") for row in history] for name in columns},
-        audit=_table(paths.DATA / "audit.csv"),
-        split=wanted_split if wanted_split in scores else next(iter(scores), None),
-    )
-    if results.split is None:
-        return results
-    predictions, file = results.file.read(), paths.EVAL / CAM_FILE
-    heat_maps = load(file.read_bytes()) if file.is_file() else {}
-    return replace(
-        results, predictions=predictions.limited(predictions.scored), heat_maps=heat_maps
-    )
+        # The rest is of the one split that is shown in depth. It is blank with no val and no test.
+        self.split = wanted_split if wanted_split in self.scores else next(iter(self.scores), "")
+        self.split_scores = self.scores.get(self.split, {})
+        self.split_details: dict[str, Any] = self.details["splits"].get(self.split, {})
+        file = paths.EVAL / f"{self.split}.parquet"
+        self.file = PredictionsFile(file, str(file))
+        whole = self.file.read() if self.split else None
+        self.predictions = whole.limited(whole.scored) if whole else None
+        self.outcome = outcome_of(self.predictions) if self.predictions else None
 
 
 def _json(path: Path) -> dict[str, Any]:

@@ -9,10 +9,10 @@ import numpy as np
 
 from ..core.console import printable
 from ..core.errors import listed
-from ..core.labels import UNKNOWN, LabelSpace
+from ..core.labels import SPLITS, UNKNOWN, LabelSpace
 from ..metrics.arrays import ratio
 from ..metrics.eval_prediction import column_of, outcome_of
-from ..metrics.scores import attribute_table, class_table, every_score
+from ..metrics.scores import attribute_table, class_table, every_score, worth_showing
 from .results import Results, without_folders
 
 _WEAKEST = 3
@@ -72,10 +72,7 @@ def title_of(key: str) -> str:
 
 
 def score_rows(results: Results) -> list[Score]:
-    keys = dict.fromkeys(key for split in results.scores.values() for key in split if key != "n")
-    columns = [key for key in keys if column_of(key)]
-    if "acc1" in keys and len(columns) == 1:  # the class alone, which acc1 has told
-        del keys[columns[0]]
+    keys = worth_showing(dict.fromkeys(key for split in results.scores.values() for key in split))
     intervals, baseline = results.split_details.get("intervals", {}), majority_scores(results)
     return [
         Score(
@@ -96,11 +93,8 @@ def majority_scores(results: Results) -> dict[str, float]:
     pack, space, labels = results.pack, results.predictions.space, results.predictions.labels
     train = pack.labels[pack.rows("train")]
     classes = np.bincount(train[train[:, 0] != UNKNOWN, 0], minlength=len(space.classes))
-    places = {
-        attribute: span.column
-        for attribute, span in zip(pack.space.attributes, pack.space.spans, strict=True)
-    }
-    columns = [0, *(places[attribute] for attribute in space.attributes)]
+    scored = set(space.attributes)
+    columns = [True, *(attribute in scored for attribute in pack.space.attributes)]
     truth = LabelSpace((), space.attributes).attribute_truth(train[:, columns])
     rates = ratio((truth == 1).sum(axis=0), (truth != UNKNOWN).sum(axis=0))
     priors = np.concatenate([ratio(classes, classes.sum()), rates])
@@ -120,9 +114,7 @@ def facts(results: Results) -> dict[str, str]:
     return {
         "Model": f"{model['type']} {start or 'from scratch'}, {size} px",
         "Labels": ", ".join(counted(*kind) for kind in kinds if kind[0]),
-        "Images": ", ".join(
-            f"{results.data[split]:,} {split}" for split in ("train", "val", "test")
-        ),
+        "Images": ", ".join(f"{results.data[split]:,} {split}" for split in SPLITS),
         "Weights": f"{weights}, from epoch {train['best_epoch']} of {train['epochs']}",
     }
 
@@ -133,9 +125,9 @@ def counted(number: int, one: str, many: str | None = None) -> str:
 
 def cautions(results: Results) -> list[str]:
     """Reasons not to take the scores at face value. They hold no text of the user's."""
-    notes = []
-    if results.split is None:
+    if not results.split:
         return ["Val and test are empty, so there are no scores."]
+    notes = []
     if results.split == "val":
         notes.append("Val chose the epoch and any tuned setting, so its scores are optimistic.")
     if results.predictions and results.predictions.space != results.pack.space:
@@ -151,12 +143,6 @@ def cautions(results: Results) -> list[str]:
             "curation/corrections.csv. Any made to test on a model's advice flatter that model."
         )
     return notes
-
-
-def resampled(results: Results) -> str:
-    """What the bootstrap drew from, such as '120 groups'."""
-    units = results.split_details["units"]
-    return counted(units, "image" if units == results.scores[str(results.split)]["n"] else "group")
 
 
 def calibration_rows(results: Results) -> list[dict[str, Any]]:
@@ -178,7 +164,7 @@ def render_summary(results: Results, scores: list[Score], title: str) -> str:
     about["Model"] = literal(about["Model"])
     blocks = [
         f"### {title if title.replace(' ', '').isalnum() else literal(title)}",
-        _table(results, scores),
+        _table(results, scores) if results.split else "",
         "\n".join(f"- {name}: {text}" for name, text in (about | _findings(results)).items()),
         *(f"> {note}" for note in cautions(results)),
     ]
@@ -186,8 +172,6 @@ def render_summary(results: Results, scores: list[Score], title: str) -> str:
 
 
 def _table(results: Results, scores: list[Score]) -> str:
-    if results.split is None:
-        return ""
     others = [split for split in results.scores if split != results.split]
     rows = [["Metric", results.split, "95% interval", "majority baseline", *others]]
     for score in scores:
@@ -199,17 +183,15 @@ def _table(results: Results, scores: list[Score]) -> str:
 
 
 def _findings(results: Results) -> dict[str, str]:
-    outcome = results.outcome
-    if outcome is None:
+    if (outcome := results.outcome) is None:
         return {}
     errors = [f"{row['ece']:.2f} ({row['title'].lower()})" for row in calibration_rows(results)]
     classes = class_table(outcome) if outcome.space.classes else []
+    attributes = attribute_table(outcome)
     found = {
         "Calibration error": ", ".join(errors),
         "Weakest classes by recall": _weakest(classes, "class", "recall", "support"),
-        "Weakest attributes by mA": _weakest(
-            attribute_table(outcome), "attribute", "ma", "positives"
-        ),
+        "Weakest attributes by mA": _weakest(attributes, "attribute", "ma", "positives"),
         "Left out of mA": listed(map(literal, results.split_details["unscorable"])),
     }
     for column, scored in results.split_details.get("slices", {}).items():
