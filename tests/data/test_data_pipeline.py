@@ -48,10 +48,10 @@ def test_every_image_is_seen_once_an_epoch(count, batch, accum, processes):
     sampler = Sampler(np.arange(count) * 3, 1, batch, accum, processes)
     seen = []
     for global_batch in sampler.global_batches(2):
-        shares = [sampler.micro_batches(global_batch, rank) for rank in range(processes)]
-        assert len({len(share) for share in shares}) == 1  # or a process would wait for ever
-        assert all(len(rows) <= batch for share in shares for rows in share)
-        seen += [row for share in shares for rows in share for row in rows]
+        shards = [sampler.micro_batches(global_batch, rank) for rank in range(processes)]
+        assert len({len(shard) for shard in shards}) == 1  # or a process would wait for ever
+        assert all(len(rows) <= batch for shard in shards for rows in shard)
+        seen += [row for shard in shards for rows in shard for row in rows]
     assert sorted(seen) == list(range(0, 3 * count, 3))
     assert len(sampler.global_batches(2)) == sampler.updates_per_epoch
 
@@ -156,9 +156,9 @@ def test_color_jitter_matches_pillows_enhancers():
 
 def test_erasing_covers_up_to_a_third_at_the_asked_rate():
     image, rng = noise(40, 40), np.random.default_rng(0)
-    shares = np.array([(augment.erase(image, rng, 0.25) != image).mean() for _ in range(400)])
-    assert 0.19 < (shares > 0).mean() < 0.31
-    assert 0.25 < shares.max() < 0.36
+    fractions = np.array([(augment.erase(image, rng, 0.25) != image).mean() for _ in range(400)])
+    assert 0.19 < (fractions > 0).mean() < 0.31
+    assert 0.25 < fractions.max() < 0.36
 
 
 @pytest.mark.parametrize(
@@ -213,7 +213,7 @@ def test_a_letterbox_keeps_the_shape_and_pads_the_rest_with_grey(shape, rows, co
 def test_under_a_letterbox_a_random_crop_keeps_a_square_square():
     image = np.zeros((400, 100, 3), np.uint8)
     image[180:220, 30:70] = 255
-    rng, view = np.random.default_rng(0), Preprocessing(64, 64, letterbox=True)
+    rng, preprocessing = np.random.default_rng(0), Preprocessing(64, 64, letterbox=True)
     for _ in range(20):
-        white = augment.resized_crop(image, rng, view, 0.7)[..., 0] > 200
+        white = augment.resized_crop(image, rng, preprocessing, 0.7)[..., 0] > 200
         assert abs(white.any(axis=0).sum() - white.any(axis=1).sum()) <= 1

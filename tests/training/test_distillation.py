@@ -133,9 +133,9 @@ def test_a_teacher_or_start_that_trained_on_held_out_images_is_refused(trial, te
 
 
 def test_a_teacher_with_no_record_of_its_images_says_so(teacher, tiny_pack):
-    card = read_model_config(teacher)
+    config = read_model_config(teacher)
     (teacher / TRAINED_ON_FILE).unlink()
-    write_model_config(teacher, card)
+    write_model_config(teacher, config)
     assert "no record of its training images" in open_teacher(teacher, Pack(tiny_pack)).notes[0]
 
 
@@ -164,10 +164,10 @@ def test_a_teacher_whose_outputs_cannot_fit_is_refused(trial, teacher, monkeypat
 
 
 def test_outputs_are_matched_by_name_and_take_the_releases_temperature(teacher):
-    card = read_model_config(teacher)
-    space = LabelSpace(card.space.classes, (Attribute("dark"), card.space.attributes[1]))
+    config = read_model_config(teacher)
+    space = LabelSpace(config.space.classes, (Attribute("dark"), config.space.attributes[1]))
     decisions = {"temperature": {"label": 2.0, "binary": 3.0, "many_valued": 4.0}}
-    write_model_config(teacher, replace(card, space=space, decisions=decisions))
+    write_model_config(teacher, replace(config, space=space, decisions=decisions))
     pack = repacked(
         lambda _, row: [cell.replace("blue", "red") for cell in row],
         attributes=["stripe", "bright"],

@@ -35,17 +35,17 @@ def validator(space, labels, logits, group=None, **train):
 
 
 def all_at_once(space, labels, logits):
-    outcome = apply_thresholds(space, labels, to_probabilities(space, logits))
-    return {"loss": round(plain_loss(space, labels, logits), 6), **headline(outcome)}
+    prediction = apply_thresholds(space, labels, to_probabilities(space, logits))
+    return {"loss": round(plain_loss(space, labels, logits), 6), **headline(prediction)}
 
 
 @pytest.fixture
-def outcomes(monkeypatch):
+def predictions(monkeypatch):
     """Those that the user's metric is given."""
     given = []
 
-    def metric(outcome):
-        given.append(outcome)
+    def metric(prediction):
+        given.append(prediction)
         return 0
 
     monkeypatch.setattr("trainer.metrics.scores.bind_plugin", lambda *_: metric)
@@ -54,13 +54,13 @@ def outcomes(monkeypatch):
 
 @pytest.mark.parametrize("cells", [30, 100, 1 << 20])
 @pytest.mark.parametrize("parts", [(CLASSES, ()), ((), ATTRIBUTES), (CLASSES, ATTRIBUTES)])
-def test_blocks_of_any_size_give_the_scores_of_the_whole(monkeypatch, outcomes, parts, cells):
+def test_blocks_of_any_size_give_the_scores_of_the_whole(monkeypatch, predictions, parts, cells):
     space = LabelSpace(*parts)
     labels, logits = made(space, 53)
     expected = all_at_once(space, labels, logits) | {"own": 0}
     monkeypatch.setattr("trainer.metrics.arrays._CELLS", cells)
     assert validator(space, labels, logits, **OWN)(lambda: False) == expected
-    given = np.hstack([outcomes[0].class_probability, outcomes[0].probability])
+    given = np.hstack([predictions[0].class_probability, predictions[0].probability])
     assert np.array_equal(given, to_probabilities(space, logits))
 
 
@@ -90,7 +90,7 @@ def test_memory_does_not_grow_with_images_times_classes(monkeypatch):
     assert peak < logits.nbytes / 10
 
 
-def test_a_metric_whose_probabilities_cannot_fit_is_refused_at_once(monkeypatch, outcomes):
+def test_a_metric_whose_probabilities_cannot_fit_is_refused_at_once(monkeypatch, predictions):
     space = LabelSpace(CLASSES)
     monkeypatch.setattr("psutil.virtual_memory", lambda: SimpleNamespace(total=1000))
     validator(space, *made(space, 53))

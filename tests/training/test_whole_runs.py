@@ -172,8 +172,8 @@ def test_a_metric_that_the_data_lacks_is_refused_before_training(trial, capsys):
     assert "epoch 1" not in capsys.readouterr().out
 
 
-def fewest_found(outcome, scale=1):
-    return scale * outcome.found.sum()
+def fewest_found(prediction, scale=1):
+    return scale * prediction.found.sum()
 
 
 def test_a_users_metric_picks_the_epoch(trial):

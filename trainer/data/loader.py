@@ -55,7 +55,7 @@ class Sampler:
         return np.split(shuffled, self.global_batch * np.arange(1, self.updates_per_epoch))
 
     def micro_batches(self, global_batch: np.ndarray, rank: int) -> list[np.ndarray]:
-        """One process's micro-batches of an update. A short global batch is shared out evenly.
+        """One process's micro-batches of an update. A short global batch is split evenly.
 
         Every process gets the same number of them, so in a tiny update one may be empty.
         """

@@ -43,18 +43,17 @@ class _Logits(nn.Layer):
 
 
 def open_data_source(
-    job: Job, card: ModelConfig, network: Network, pack: Pack, group: ProcessGroup
+    job: Job, config: ModelConfig, network: Network, pack: Pack, group: ProcessGroup
 ) -> DataSource:
     """Collective. It also fits the heads' standardizers, where the model has them."""
     params, heads, train, val = job.train, heads_of(network), pack.rows("train"), pack.rows("val")
     val_amp = params.amp if params.amp.validation else FLOAT32
-    cached = card.frozen and not params.augment.is_random
-    if cached or card.standardized:
+    cached, workers = config.frozen and not params.augment.is_random, job.workers
+    if cached or config.standardized:
         splits = {"train": params.amp} | ({"val": val_amp} if cached else {})
-        features = frozen_features(
-            card, network, pack, splits, params.batch_size, job.workers, group, job.runtime.cache_gb
-        )
-    if card.standardized:
+        size, cache_gb = params.batch_size, job.runtime.cache_gb
+        features = frozen_features(config, network, pack, splits, size, workers, group, cache_gb)
+    if config.standardized:
         fit_standardizers(network, features["train"])
 
     def feature_batch(epoch: int, rows: np.ndarray) -> Batch:
@@ -63,11 +62,11 @@ def open_data_source(
     def logits(head: Head, parts: list[np.ndarray]) -> Iterator[np.ndarray]:
         if cached:
             return infer(head, (features["val"][part] for part in parts), val_amp)
-        batches = pack_batches(pack, card.preprocessing, (val[part] for part in parts), job.workers)
+        batches = pack_batches(pack, config.preprocessing, (val[part] for part in parts), workers)
         return infer(lambda images: head(network.features(images)), batches, val_amp)
 
     val_logits: dict[str, ValLogits] = {name: partial(logits, head) for name, head in heads.items()}
     if cached:
         return DataSource(_Logits(heads.values()), feature_batch, val_logits, workers=0)
-    image_batch = augmented_batches(pack, card.preprocessing, params.augment, params.seed)
-    return DataSource(_Logits(heads.values(), network), image_batch, val_logits, job.workers)
+    image_batch = augmented_batches(pack, config.preprocessing, params.augment, params.seed)
+    return DataSource(_Logits(heads.values(), network), image_batch, val_logits, workers)

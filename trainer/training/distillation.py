@@ -46,9 +46,9 @@ def open_teacher(folder: Path, pack: Pack) -> Teacher:
             f"{_KEY}: {folder} is not a model folder. Copy an artifacts/release there, as "
             "`oarlock recipe distill` does; or fetch it with `dvc pull`."
         )
-    card = read_model_config(folder)
-    temperatures = (card.decisions or {}).get("temperature", {})
-    theirs, taught, untaught = _outputs_by_name(card.space), [], []
+    config = read_model_config(folder)
+    temperatures = (config.decisions or {}).get("temperature", {})
+    theirs, taught, untaught = _outputs_by_name(config.space), [], []
     sources, divisors = np.zeros(pack.space.width, np.int64), np.ones(pack.space.width, np.float32)
     for name, (column, term, outputs) in _outputs_by_name(pack.space).items():
         if name not in theirs:

@@ -1,42 +1,100 @@
-"""The training loop."""
+"""The training loop, and the parts that it drives."""
 
 import time
-from collections.abc import Callable
-from contextlib import closing, nullcontext
-from dataclasses import dataclass
+from contextlib import ExitStack, closing, nullcontext
 from itertools import chain, pairwise
-from typing import Any
+from pathlib import Path
+
+import numpy as np
 
 from ..core.errors import Interrupted
-from ..data.loader import Loader
+from ..core.labels import UNKNOWN
+from ..core.params import flatten
+from ..data.loader import Loader, Sampler
+from ..models.backbones.build import frozen_layers
+from ..runtime.precision import compile_model
 from ..runtime.process_group import ProcessGroup
+from ..runtime.profile import profiling
+from ..runtime.stopping import StopRequest
 from .checkpoints import Checkpoints, Snapshot
-from .job import Job
-from .monitor import Meter, Monitor
+from .data_source import open_data_source
+from .distillation import Distillation, with_teacher
+from .monitor import Events, Log, Meter, Monitor
+from .objective import Objective
 from .optimizer import Schedule
+from .probe import with_weight_decay
+from .setup import Setup
 from .state import TrainState
 from .step import Stepper, StopFlags
-from .validation import Validator, ValLogits
+from .validation import Validator
 
 
-@dataclass(frozen=True)
 class Run:
-    """The parts of a run. Of these, only `state` holds anything that outlives an interruption."""
+    """The parts of a run. Only `state` holds anything that outlives an interruption."""
 
-    job: Job
-    group: ProcessGroup
-    inputs: dict[str, Any]  # what `resume_from` compares
-    state: TrainState
-    loader: Loader
-    schedule: Schedule
-    stepper: Stepper
-    meter: Meter
-    validator: Validator | None  # None with an empty val split
-    val_logits: dict[str, ValLogits]  # by head
-    checkpoints: Checkpoints | None  # only the main process has them
-    monitor: Monitor
-    should_stop: Callable[[], bool]
-    after_update: Callable[[], None]
+    def __init__(
+        self,
+        setup: Setup,
+        group: ProcessGroup,
+        folder: Path | None,
+        log: Log,
+        snapshot: Snapshot | None,
+        stop: StopRequest,
+        stack: ExitStack,
+    ) -> None:
+        """Collective. Only the main process has a `folder`. `stack` closes what is opened there."""
+        job, pack, network = setup.job, setup.pack, setup.network
+        params, space, val = job.train, pack.space, pack.rows("val")
+        self.job, self.group, self.inputs, self.should_stop = job, group, setup.inputs, stop.is_set
+
+        source = open_data_source(job, setup.config, network, pack, group)
+        make_batch, distillation = source.make_batch, None
+        if teacher := setup.teacher:
+            log.say("\n".join([f"Learning from the teacher {teacher.folder}.", *teacher.notes]))
+            make_batch = with_teacher(make_batch, teacher, job, pack, group)
+            distillation = Distillation(params.distill, space, teacher.taught)
+        rows, processes = _rows_to_learn(setup, log), group.world_size
+        sampler = Sampler(rows, params.seed, params.batch_size, params.accum_steps, processes)
+        self.loader = Loader(sampler, make_batch, group.rank, source.workers)
+
+        frozen = frozen_layers(network.backbone, job.model.freeze)
+        self.state = TrainState(network, with_weight_decay(params, len(rows)), frozen)
+        if snapshot:
+            self.state.restore(snapshot)
+        labels, heads = pack.labels[pack.rows("train")], list(source.val_logits)
+        objective = Objective(params.loss, space, labels, network.aux_names, distillation, heads)
+        model = compile_model(source.model) if params.to_static else source.model
+        self.stepper = Stepper(self.state, model, objective, pack.labels, params, group)
+        self.schedule = Schedule(params)
+        self.validator = Validator(params, space, pack.labels[val], group) if len(val) else None
+        self.val_logits = source.val_logits
+
+        self.checkpoints = Checkpoints(folder) if folder else None
+        events = None
+        if folder:
+            kept_bytes = snapshot.about["events_bytes"] if snapshot else 0
+            events = stack.enter_context(closing(Events(folder, kept_bytes)))
+            if events.length() == 0:
+                shown = [f"val/{key}" for key in self.validator.selected] if self.validator else []
+                events.hyperparameters(folder.name, flatten(setup.params), shown or ["train/loss"])
+        self.meter = Meter(space, objective, group, self.state.epoch_sums)
+        self.monitor = Monitor(job, sampler.updates_per_epoch, objective.names, log, events)
+        trace = folder / "trace.json" if folder and job.runtime.profile else None
+        self.after_update = stack.enter_context(profiling(trace, log.say))
+
+
+def _rows_to_learn(setup: Setup, log: Log) -> np.ndarray:
+    """Without a teacher, an image with no label teaches a head nothing."""
+    rows = setup.pack.rows("train")
+    labelled = rows[(setup.pack.labels[rows] != UNKNOWN).any(axis=1)]
+    if setup.teacher:
+        return rows
+    if len(labelled) < len(rows) / 2:
+        log.say(
+            f"Only {len(labelled):,} of {len(rows):,} training images have a label. A teacher can "
+            "use the others: see `oarlock recipe distill`."
+        )
+    return labelled if setup.config.standardized and len(labelled) else rows
 
 
 def fit(run: Run) -> None:
@@ -134,9 +192,8 @@ def _save_checkpoint(run: Run) -> None:
     """Collective. All processes hold the same state, so only the main one writes."""
     run.meter.gather()
     if run.checkpoints and run.monitor.events:
-        snapshot = run.state.snapshot()
-        extra = {"inputs": run.inputs, "events_bytes": run.monitor.events.length()}
-        run.checkpoints.add(Snapshot(snapshot.about | extra, snapshot.tensors))
+        events_bytes = run.monitor.events.length()
+        run.checkpoints.add(run.state.snapshot(inputs=run.inputs, events_bytes=events_bytes))
     run.group.barrier()  # nobody leaves until it is on disk
 
 

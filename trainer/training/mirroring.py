@@ -69,12 +69,14 @@ def _independent_rows(pack: Pack) -> np.ndarray:
 def _comparisons(codes: np.ndarray, count: int) -> Iterator[tuple[int, np.ndarray, np.ndarray]]:
     """Each value, with the positions of up to `count` of its images and as many others."""
     known = np.flatnonzero(codes != UNKNOWN)
-    values = np.unique(codes[known]).tolist()
-    for value in values[1:] if len(values) == 2 else values:
-        is_own = codes[known] == value
-        size = min(count, is_own.sum(), (~is_own).sum())
+    by_value = known[np.argsort(codes[known], kind="stable")]
+    values, starts = np.unique(codes[by_value], return_index=True)
+    groups = list(zip(values.tolist(), np.split(by_value, starts)[1:], strict=True))
+    for value, own in groups[1:] if len(groups) == 2 else groups:
+        size = min(count, len(own), len(known) - len(own))
+        first = known[: len(own) + size]  # enough to hold the others, so the time stays linear
         if size > 1:
-            yield value, known[is_own][:size], known[~is_own][:size]
+            yield value, own[:size], first[codes[first] != value][:size]
 
 
 def _features(image: np.ndarray) -> np.ndarray:

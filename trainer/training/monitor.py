@@ -63,13 +63,12 @@ class Meter:
     def _count(self) -> None:
         if not self._logits:
             return
+        labels = np.concatenate(self._labels)
         logits = np.concatenate(self._logits).reshape(-1, self._space.width)
         # Decisions need no probabilities: the likeliest output is the same, and 0.5 is logit 0.
-        outcome = apply_thresholds(
-            self._space, np.concatenate(self._labels), logits, thresholds=0.0
-        )
-        known, cells = outcome.label != UNKNOWN, count(outcome)
-        right = known & (outcome.label == outcome.predicted)
+        prediction = apply_thresholds(self._space, labels, logits, thresholds=0.0)
+        known, cells = prediction.label != UNKNOWN, count(prediction)
+        right = known & (prediction.label == prediction.predicted)
         self._hits += np.r_[right.sum(), known.sum(), cells.tp, cells.fn, cells.fp, cells.tn]
         self._labels, self._logits = [], []
 

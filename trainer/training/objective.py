@@ -120,10 +120,8 @@ class Objective:
         sides = [(batch.labels, np.ones(len(batch.labels)))]
         if batch.partners is not None and batch.fractions is not None:
             # Losses are mixed, not targets: each side has its own unknown cells.
-            sides = [
-                (batch.labels, batch.fractions),
-                (batch.labels[batch.partners], 1 - batch.fractions),
-            ]
+            own = batch.fractions
+            sides = [(batch.labels, own), (batch.labels[batch.partners], 1 - own)]
         arrays = [
             array
             for pieces, count in zip(self._pieces, labelled, strict=False)

@@ -107,7 +107,8 @@ class TrainState:
                 "checkpoints and EMA hold no other kind of changing buffer."
             )
 
-    def snapshot(self) -> Snapshot:
+    def snapshot(self, **notes: Any) -> Snapshot:
+        """`notes` are stored with it, for whoever resumes."""
         self._check_constants()
         moments = {key: value.numpy() for key, value in self.optimizer.state_dict().items()}
         if moments:
@@ -124,7 +125,7 @@ class TrainState:
             "scaler": self.scaler.state(),
             "groups": self.groups,
         }
-        return Snapshot(about, {kind: group for kind, group in tensors.items() if group})
+        return Snapshot(about | notes, {kind: group for kind, group in tensors.items() if group})
 
     def restore(self, snapshot: Snapshot) -> None:
         tensors = snapshot.tensors

@@ -90,13 +90,13 @@ class Stepper:
         staged = self._next if self._next and self._next.update is update else self._stage(update)
         labelled = staged.labelled
         terms, logits = self._accumulate(staged)
-        shared = self._exchange([terms, self._device_flags[flags]])
+        summed = self._exchange([terms, self._device_flags[flags]])
         scaling = state.scaler.unscale(state.optimizer)
         norm = parameters.grad_norm()
         means = [_mean_grad(p) for p in parameters.trained.values()] if detail else []
         self._next = self._stage(upcoming) if upcoming else None
         # The update's one wait for the device: all that the host needs comes in one array.
-        fetched = paddle.concat([*shared, scaling, norm, *means, *logits]).numpy()
+        fetched = paddle.concat([*summed, scaling, norm, *means, *logits]).numpy()
         term_values, rest = fetched[: len(labelled)], fetched[len(labelled) :]
         scalars, logit_values = rest[: 5 + len(means)].tolist(), rest[5 + len(means) :]
         stop, checkpoint, overflowed, loss_scale, gradient_norm, *mean_values = scalars
@@ -180,9 +180,8 @@ class Stepper:
         place = f"at update {progress.update + 1}, in epoch {progress.epoch + 1}"
         hint = "Lower train.lr, add warm-up, or set train.clip_norm."
         if not np.isfinite(terms).all():
-            values = ", ".join(
-                f"{n} {v:g}" for n, v in zip(self._objective.names, terms, strict=True)
-            )
+            named = zip(self._objective.names, terms, strict=True)
+            values = ", ".join(f"{name} {value:g}" for name, value in named)
             if self._state.scaler.enabled:
                 hint += " If float16 overflowed, try train.amp.dtype: bfloat16."
             raise UserError(f"The loss is not finite {place} ({values}). {hint}")

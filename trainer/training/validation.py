@@ -40,7 +40,7 @@ class Validator:
                 f"Giving your own metric {len(labels):,} val images' {space.width:,} probabilities",
                 "Give val fewer images, or take it out of train.metrics and train.select_by.",
             )
-        possible = ["loss", *headline(_Accumulator(space, labels).outcome())]
+        possible = ["loss", *headline(_Accumulator(space, labels).prediction())]
         self.selected = [chosen]
         if chosen == "auto":
             self.selected = [key for key in ("acc1", "ma") if key in possible] or ["loss"]
@@ -82,8 +82,8 @@ class Validator:
                 raise UserError("The model's outputs on val are not finite. Lower train.lr.")
             for rows in row_blocks(logits):
                 seen.add(block[rows], logits[rows])
-        outcome = seen.outcome()
-        return {"loss": round(seen.loss(), 6), **headline(outcome), **self._custom(outcome)}
+        prediction = seen.prediction()
+        return {"loss": round(seen.loss(), 6), **headline(prediction), **self._custom(prediction)}
 
 
 class _Accumulator:
@@ -114,7 +114,7 @@ class _Accumulator:
         of_class = self._class_loss / max(_known(self._labels[:, 0]), 1)
         return of_class + plain_loss(self._attributes, self._labels, self._attribute_logits)
 
-    def outcome(self) -> EvalPrediction:
+    def prediction(self) -> EvalPrediction:
         attributes, logits = self._attributes, self._attribute_logits
         blocks = (to_probabilities(attributes, logits[rows]) for rows in row_blocks(logits))
         probability = joined(blocks, len(logits))
