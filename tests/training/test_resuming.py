@@ -8,7 +8,7 @@ import pytest
 
 from trainer.commands.doctor.trial import StopAfter
 from trainer.core.errors import Interrupted, UserError
-from trainer.training.runs import claim_run
+from trainer.training.checkpoints import claim_run
 
 
 def interrupt(run, looks):
@@ -52,7 +52,7 @@ def test_changed_params_or_code_start_afresh(trial, capsys, monkeypatch):
     run = interrupt(trial(), 3)
     run.train["lr"] = 0.02
     interrupt(run, 3)
-    monkeypatch.setattr("trainer.training.runs.code_digest", lambda: "edited")
+    monkeypatch.setattr("trainer.training.checkpoints.code_digest", lambda: "edited")
     run.run()
     assert "Resuming" not in capsys.readouterr().out
 

@@ -1,22 +1,50 @@
-"""Checkpoints: folders of safetensors and JSON, written whole and checked when read."""
+"""Checkpoints, and the folders under runs/ that hold them: which one a run gets and resumes from.
+
+A checkpoint is a folder of safetensors and JSON, written whole and checked when read.
+"""
 
 import hashlib
 import json
+import os
 import shutil
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from itertools import count
 from pathlib import Path
 from typing import Any
 
+from filelock import FileLock, Timeout
 from safetensors.numpy import load, save
 
 from ..core.errors import UserError, explain
-from ..core.files import atomic_folder, check_version, value_digest
+from ..core.files import atomic_folder, check_version, file_digest, value_digest, write_json
+from ..core.params import flatten
+from ..core.paths import real_project
 from ..models.tensors import Tensors
+from ..runtime.config import runs_folder
+from ..runtime.identity import code_digest
 
 VERSION = 1
 _STATE = "state.json"
+# A stage whose dvc was killed stops by itself within about this time, and then is resumed.
+_PATIENCE_SECONDS = 10.0
+# What a saved state cannot be carried across. All else may change under `resume_from`.
+_FIXED = (
+    "data",
+    "weights",
+    "model",
+    "train.batch_size",
+    "train.accum_steps",
+    "train.processes",
+    "train.optimizer.type",
+    "train.fast_paths",
+    "train.select_by",
+    "train.distill.teacher",
+    "teacher",
+)
+_ABSENT_IN_OLDER_RUNS = {"train.fast_paths": True, "train.distill.teacher": None}
 
 
 class Damaged(UserError):
@@ -109,3 +137,114 @@ class Checkpoints:
     def keep(self, count: int) -> None:
         for folder in self._all()[count:]:
             shutil.rmtree(folder)
+
+
+@contextmanager
+def run_folder(inputs: dict[str, Any], named: Path | None, keep_runs: int) -> Iterator[Path]:
+    """This run's folder, held while the block runs. If that ends well, the run is finished."""
+    runs, name = runs_folder(), os.environ.get("DVC_EXP_NAME", "workspace")
+    with claim_run(runs, fingerprint(inputs, named)) as folder:
+        write_json(folder / "run.json", {"name": name, "finished": False})
+        _thin(runs, keep_runs, spare=named)
+        yield folder
+        write_json(folder / "run.json", {"name": name, "finished": True})
+        Checkpoints(folder).keep(1)
+        _thin(runs, keep_runs, spare=named)
+
+
+@contextmanager
+def claim_run(runs: Path, fingerprint: str, patience: float = _PATIENCE_SECONDS) -> Iterator[Path]:
+    """An unfinished run of this fingerprint that no live process holds, or else a new one."""
+    deadline = time.monotonic() + patience
+    for number in count(1):
+        folder = runs / f"{fingerprint[:12]}-{number}"
+        folder.mkdir(parents=True, exist_ok=True)
+        try:  # the kernel drops the lock when its holder ends, however it ends
+            lock = FileLock(folder / "lock", timeout=max(deadline - time.monotonic(), 0))
+            held = lock.acquire()
+        except Timeout:
+            continue
+        with held:
+            if not _finished(folder):
+                yield folder
+                return
+
+
+def _thin(runs: Path, keep: int, spare: Path | None) -> None:
+    """Delete all checkpoints but those of the newest `keep` finished and `keep` unfinished runs.
+
+    Counted apart, so that a queue of experiments cannot push out one that waits to be resumed.
+    """
+    holders = [path.parent for path in runs.glob("*/run.json")]
+    holders = [folder for folder in holders if (folder / "checkpoints").is_dir()]
+    holders.sort(key=lambda folder: (folder / "run.json").stat().st_mtime_ns, reverse=True)
+    for finished in (True, False):
+        for folder in [run for run in holders if _finished(run) == finished][keep:]:
+            if spare and spare.resolve().is_relative_to(folder.resolve()):
+                continue
+            with suppress(Timeout), FileLock(folder / "lock", timeout=0):
+                shutil.rmtree(folder / "checkpoints", ignore_errors=True)
+
+
+def _finished(folder: Path) -> bool:
+    try:
+        return bool(json.loads((folder / "run.json").read_bytes())["finished"])
+    except (FileNotFoundError, ValueError, KeyError):
+        return False
+
+
+def named_checkpoint(resume_from: str | None) -> Path | None:
+    """The checkpoint folder that `train.resume_from` means: itself, or a run's newest."""
+    if resume_from is None:
+        return None
+    path = real_project() / resume_from
+    for folder in (path, *sorted(path.glob("checkpoints/[0-9]*"), reverse=True)):
+        if (folder / _STATE).is_file():
+            return folder
+    raise UserError(
+        f"train.resume_from: there is no checkpoint in {resume_from}. Name a folder under runs/; "
+        "only the newest runtime.keep_runs of them keep their checkpoints."
+    )
+
+
+def fingerprint(inputs: dict[str, Any], named: Path | None) -> str:
+    """`inputs` holds the `model` and `train` params, and digests of the data and the weights."""
+    return value_digest([inputs, code_digest(), named and file_digest(named / _STATE)])
+
+
+def starting_point(
+    run: Path, named: Path | None, inputs: dict[str, Any], say: Callable[[str], None]
+) -> Snapshot | None:
+    found = Checkpoints(run).latest(say)
+    if found is None and named:
+        snapshot = read_checkpoint(named)
+        _check_continues(snapshot, inputs)
+        found = named, Snapshot(snapshot.about | {"events_bytes": 0}, snapshot.tensors)
+    if found is None:
+        return None
+    folder, snapshot = found
+    epochs, updates = (snapshot.about["progress"][key] for key in ("epoch", "position"))
+    say(f"Resuming from {folder}: {epochs} epochs and {updates} updates are done.")
+    return snapshot
+
+
+def _check_continues(snapshot: Snapshot, inputs: dict[str, Any]) -> None:
+    before, now = _ABSENT_IN_OLDER_RUNS | flatten(snapshot.about["inputs"]), flatten(inputs)
+    changed = [
+        key if key in ("data", "weights", "teacher") else f"{key} (was {before[key]!r})"
+        for key in before
+        if key in now
+        and before[key] != now[key]
+        and any(f"{key}.".startswith(f"{fixed}.") for fixed in _FIXED)
+    ]
+    if changed:
+        raise UserError(
+            f"train.resume_from: that run had other {', '.join(changed)}. Put that back; or, to "
+            "fine-tune, copy its model folder under data/weights/ and set model.pretrained."
+        )
+    done = snapshot.about["progress"]["epoch"]
+    if done > inputs["train"]["epochs"]:
+        raise UserError(
+            f"train.resume_from: that run has done {done} epochs. train.epochs counts them too, "
+            "so raise it."
+        )

@@ -18,12 +18,11 @@ from ..runtime.identity import machine_kind
 from ..runtime.precision import uses_amp
 from ..runtime.process_group import ProcessGroup
 from ..runtime.stopping import StopRequest
-from .checkpoints import Snapshot
+from .checkpoints import Snapshot, fingerprint, named_checkpoint, run_folder, starting_point
 from .fit import Run, fit
 from .job import Job
 from .monitor import Log
 from .probe import keep_one_head
-from .runs import fingerprint, named_checkpoint, run_folder, starting_point
 from .setup import Setup, set_up
 from .setup import start_model as start_model
 from .state import TrainState
