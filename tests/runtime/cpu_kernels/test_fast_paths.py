@@ -46,16 +46,16 @@ def through(function, *arrays):
     return [output.numpy(), *(t.grad.numpy() for t in [*inputs, *own] if not t.stop_gradient)]
 
 
-def assert_close(found, expected, share=2e-5):
+def assert_close(found, expected, tolerance=2e-5):
     for one, other in zip(found, expected, strict=True):
         assert one.shape == other.shape
-        assert np.abs(one - other).max() <= share * np.abs(other).max()
+        assert np.abs(one - other).max() <= tolerance * np.abs(other).max()
 
 
 def fast_copy(layer):
-    twin = copy.deepcopy(layer)
-    paddle_layers.switch_layers(twin)
-    return twin
+    fast = copy.deepcopy(layer)
+    paddle_layers.switch_layers(fast)
+    return fast
 
 
 @settings(max_examples=80, deadline=None)
@@ -202,7 +202,7 @@ def test_a_run_with_the_fast_paths_off_gives_the_same_losses(trial, more):
 
 
 def test_with_the_fast_paths_off_none_is_taken_and_a_run_still_resumes(trial, monkeypatch):
-    monkeypatch.setattr(paddle_layers, "_FAST_CLASSES", None)
+    monkeypatch.setattr(paddle_layers, "switch_layers", None)
     monkeypatch.setattr(onednn, "primitive", None)
     monkeypatch.setattr(flat, "as_array", None)
     monkeypatch.setattr(paddle.Tensor, "_share_buffer_to", None)

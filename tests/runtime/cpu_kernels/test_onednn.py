@@ -25,7 +25,7 @@ ARGS = {kind: model["args"] for kind, model in SMALL_BACKBONES.items()} | {
     "mobilenet_v1": {"scale": 0.25},
     "mobilenet_v2": {"scale": 0.25},
     "mobilenet_v3_small": {"scale": 0.5},
-    "vit_tiny": {"width": 16, "depth": 2, "heads": 2, "patch_size": 8, "qkv_bias": False},
+    "vit_tiny": {"width": 16, "depth": 2, "heads": 2, "patch_size": 4, "qkv_bias": False},
 }
 IMAGES = np.random.default_rng(0).integers(256, size=(5, 36, 32, 3), dtype=np.uint8)
 
@@ -40,9 +40,9 @@ def bfloat16(monkeypatch):
 def made(kind, cpu_dtype="float32"):
     """With norms, gains and biases that are not the identity, so that folding them shows."""
     start = find_pretrained(ModelParams(type=kind, args=ARGS[kind], image_size=[36, 32]))
-    space, view = LabelSpace(("a", "b")), Preprocessing(36, 32)
+    space, preprocessing = LabelSpace(("a", "b")), Preprocessing(36, 32)
     network = start_network(
-        ModelConfig(start.architecture, space, view, {}, features="layers"), start, 0
+        ModelConfig(start.architecture, space, preprocessing, {}, features="layers"), start, 0
     )
     rng = np.random.default_rng(1)
     for tensor in network.backbone.state_dict().values():
@@ -75,7 +75,7 @@ def gap(found, expected):
 
 def on_onednn(network):
     layers = network.backbone.sublayers()
-    return any(type(layer).__module__.endswith("onednn_layers") for layer in layers)
+    return any(hasattr(layer, "plain") for layer in layers)
 
 
 @pytest.mark.parametrize("kind", ARGS)
@@ -102,6 +102,18 @@ def test_a_network_with_depthwise_layers_trains_as_the_plain_one_and_repeats(kin
     for one, other, most in zip(found, expected, (1e-3, 5e-2, 1e-5), strict=True):
         assert gap(one, other) < most
     np.testing.assert_equal(trained(second), found)
+
+
+@pytest.mark.parametrize("kind", ["lcnet_035", "vit_tiny"])
+def test_a_traced_backbone_keeps_the_plain_layers(kind, monkeypatch):
+    network = made(kind)
+    speed_up(network, fixed=True)
+    assert on_onednn(network)
+    expected = features(network)
+    monkeypatch.setattr(onednn, "primitive", None)
+    traced = paddle.jit.to_static(network.features, full_graph=True)
+    with paddle.no_grad():
+        assert gap(traced(paddle.to_tensor(IMAGES)).numpy(), expected) < 1e-5
 
 
 def test_kernels_that_disagree_with_paddles_are_not_used(monkeypatch, capsys):

@@ -71,7 +71,7 @@ def _use_onednn(network: Network, fixed: bool) -> None:
     layers = network.backbone.sublayers(include_self=True)
     switched = [(layer, fast) for layer in layers if (fast := onednn_layers.fast_class(layer))]
     for layer, fast in switched:
-        layer.plain, layer.mode, layer.__class__ = type(layer), mode, fast
+        layer.mode, layer.__class__ = mode, fast
     gap, length = np.linalg.norm(features() - expected), np.linalg.norm(expected)
     if np.isfinite(length) and not gap <= _TOLERANCE[network.cpu_dtype] * length:
         print(f"oneDNN's {network.cpu_dtype} differs from Paddle's own layers, so those are used.")

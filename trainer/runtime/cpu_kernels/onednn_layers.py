@@ -1,6 +1,6 @@
 """A backbone's layers on oneDNN: fused for fixed weights, else one by one."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -22,6 +22,8 @@ _STEPS = {
     nn.GELU: dnn.GELU,
 }
 _SHORTCUT = object()  # in a list of layers: add the shortcut here
+_FAST_CLASSES: dict[type, type] = {}  # by Paddle's or Oarlock's plain class
+Forward = Callable[[Any, Tensor], Tensor]
 
 
 @dataclass
@@ -50,7 +52,7 @@ def _run(mode: Mode, layers: Sequence[Any], maps: Tensor, shortcut: Tensor | Non
         return rest.pop() if rest and isinstance(rest[-1], kinds) else None
 
     while rest:
-        if not (layer := take(_Conv2D | _Linear)):
+        if not (layer := take((_Conv2D, _Linear))):
             layer = rest.pop()
             maps = maps + shortcut if layer is _SHORTCUT else layer(maps)
             continue
@@ -58,173 +60,144 @@ def _run(mode: Mode, layers: Sequence[Any], maps: Tensor, shortcut: Tensor | Non
         folded = mode.folded(layer, take(_BatchNorm2D if is_conv else stack.LayerScale))
         adds = bool(rest) and rest[-1] is _SHORTCUT and rest.pop()
         steps = [dnn.SUM] if adds else []
-        if activation := take(_Activation):
-            steps.append(activation.step)
-        result = mode.dtype if rest and isinstance(rest[-1], _Conv2D | _Linear) else float32
+        if activation := take(_ACTIVATIONS):
+            steps.append(_STEPS[activation.plain])
+        result = mode.dtype if rest and isinstance(rest[-1], (_Conv2D, _Linear)) else float32
         product = fused.convolve if is_conv else fused.linear
         how = tuple(steps), shortcut if adds else None, (mode.dtype, result)
         maps = product(layer, folded, maps, *how)
     return maps
 
 
-class _Conv2D(nn.Conv2D):
-    def forward(self, maps: Tensor) -> Tensor:
-        if not paddle.in_dynamic_mode():
-            return nn.Conv2D.forward(self, maps)
-        if self.mode.fuses:
-            return _run(self.mode, [self], maps)
-        shapes = operators.Geometry.of(self, maps.shape)
-        maps = operators.Convolution.apply(maps, self.weight, shapes, self.mode.dtype)
-        return maps if self.bias is None else maps + self.bias
+def _replaces(
+    *classes: type, method: str = "forward", fused_only: bool = False
+) -> Callable[[Forward], Forward]:
+    """Give each class a subclass that runs the function as `method`. Traced graphs stay plain."""
+
+    def register(fast: Forward) -> Forward:
+        def run(layer: Any, inputs: Tensor) -> Tensor:
+            if layer.mode.fuses if fused_only else paddle.in_dynamic_mode():
+                return fast(layer, inputs)
+            return getattr(layer.plain, method)(layer, inputs)
+
+        for plain in classes:
+            _FAST_CLASSES[plain] = type(plain.__name__, (plain,), {method: run, "plain": plain})
+        return fast
+
+    return register
 
 
-class _Linear(nn.Linear):
-    def forward(self, inputs: Tensor) -> Tensor:
-        if self.mode.fuses:
-            return _run(self.mode, [self], inputs)
-        if self.mode.dtype == float32 or not paddle.in_dynamic_mode():
-            return nn.Linear.forward(self, inputs)
-        rows = inputs.reshape([-1, inputs.shape[-1]])
-        rows = operators.Product.apply(rows, self.weight, self.mode.dtype)
-        return (rows if self.bias is None else rows + self.bias).reshape([*inputs.shape[:-1], -1])
+@_replaces(nn.Conv2D)
+def _convolution(layer: nn.Conv2D, maps: Tensor) -> Tensor:
+    if layer.mode.fuses:
+        return _run(layer.mode, [layer], maps)
+    shapes = operators.Geometry.of(layer, maps.shape)
+    maps = operators.Convolution.apply(maps, layer.weight, shapes, layer.mode.dtype)
+    return maps if layer.bias is None else maps + layer.bias
 
 
-class _BatchNorm2D(nn.BatchNorm2D):
-    def forward(self, maps: Tensor) -> Tensor:
-        if not (self.training and paddle.in_dynamic_mode()):
-            return nn.BatchNorm2D.forward(self, maps)
-        found = {arg: dnn.empty(self.weight.shape) for arg in (dnn.MEAN, dnn.VARIANCE)}
-        maps = operators.BatchNorm.apply(maps, self.weight, self.bias, found, self._epsilon)
-        for running, value in zip((self._mean, self._variance), found.values(), strict=True):
-            move_towards(running, value, 1 - self._momentum)
-        return maps
+@_replaces(nn.Linear)
+def _linear(layer: nn.Linear, inputs: Tensor) -> Tensor:
+    if layer.mode.fuses:
+        return _run(layer.mode, [layer], inputs)
+    if layer.mode.dtype == float32:
+        return nn.Linear.forward(layer, inputs)
+    rows = inputs.reshape([-1, inputs.shape[-1]])
+    rows = operators.Product.apply(rows, layer.weight, layer.mode.dtype)
+    return (rows if layer.bias is None else rows + layer.bias).reshape([*inputs.shape[:-1], -1])
 
 
-class _LayerNorm(nn.LayerNorm):
-    def forward(self, inputs: Tensor) -> Tensor:
-        if self.mode.fuses:
-            return fused.layer_norm(self, inputs, float32)
-        return nn.LayerNorm.forward(self, inputs)
+@_replaces(nn.BatchNorm2D)
+def _batch_norm(layer: nn.BatchNorm2D, maps: Tensor) -> Tensor:
+    if not layer.training:
+        return nn.BatchNorm2D.forward(layer, maps)
+    found = {arg: dnn.empty(layer.weight.shape) for arg in (dnn.MEAN, dnn.VARIANCE)}
+    maps = operators.BatchNorm.apply(maps, layer.weight, layer.bias, found, layer._epsilon)
+    for running, value in zip((layer._mean, layer._variance), found.values(), strict=True):
+        move_towards(running, value, 1 - layer._momentum)
+    return maps
 
 
-class _Activation(nn.Layer):
-    @property
-    def step(self) -> dnn.Step:
-        return _STEPS[self.plain]
-
-    def forward(self, inputs: Tensor) -> Tensor:
-        if not paddle.in_dynamic_mode():
-            return self.plain.forward(self, inputs)
-        return operators.Activation.apply(inputs, self.step)
+@_replaces(nn.LayerNorm, fused_only=True)
+def _layer_norm(layer: nn.LayerNorm, inputs: Tensor) -> Tensor:
+    return fused.layer_norm(layer, inputs, float32)
 
 
-class _MaxPool2D(nn.MaxPool2D):
-    def forward(self, maps: Tensor) -> Tensor:
-        if not paddle.in_dynamic_mode():
-            return nn.MaxPool2D.forward(self, maps)
-        return operators.MaxPool.apply(maps, self.ksize, self.stride, self.padding)
+@_replaces(*_STEPS)
+def _activation(layer: nn.Layer, inputs: Tensor) -> Tensor:
+    return operators.Activation.apply(inputs, _STEPS[layer.plain])
 
 
-def _mean(maps: Tensor) -> Tensor:
+@_replaces(nn.MaxPool2D)
+def _max_pool(layer: nn.MaxPool2D, maps: Tensor) -> Tensor:
+    return operators.MaxPool.apply(maps, layer.ksize, layer.stride, layer.padding)
+
+
+@_replaces(stack.Stack, method="averaged")
+def _mean(layer: nn.Layer, maps: Tensor) -> Tensor:
     return operators.summed(maps, 1 / (maps.shape[1] * maps.shape[2]))
 
 
-class _GlobalPool(nn.AdaptiveAvgPool2D):
-    def forward(self, maps: Tensor) -> Tensor:
-        if not paddle.in_dynamic_mode():
-            return nn.AdaptiveAvgPool2D.forward(self, maps)
-        return _mean(maps).reshape([maps.shape[0], 1, 1, -1])
+@_replaces(nn.AdaptiveAvgPool2D)
+def _global_pool(layer: nn.AdaptiveAvgPool2D, maps: Tensor) -> Tensor:
+    return _mean(layer, maps).reshape([maps.shape[0], 1, 1, -1])
 
 
-class _Stack(stack.Stack):
-    def averaged(self, maps: Tensor) -> Tensor:
-        return _mean(maps) if paddle.in_dynamic_mode() else stack.Stack.averaged(self, maps)
+@_replaces(inverted.SqueezeExcite)
+def _squeeze_excite(layer: inverted.SqueezeExcite, maps: Tensor) -> Tensor:
+    gains = layer.gate(layer.conv_expand(layer.act(layer.conv_reduce(_mean(layer, maps)))))
+    return operators.Gate.apply(maps, gains)
 
 
-class _SqueezeExcite(inverted.SqueezeExcite):
-    def forward(self, maps: Tensor) -> Tensor:
-        if not paddle.in_dynamic_mode():
-            return inverted.SqueezeExcite.forward(self, maps)
-        gains = self.gate(self.conv_expand(self.act(self.conv_reduce(_mean(maps)))))
-        return operators.Gate.apply(maps, gains)
+@_replaces(mobilenetv3.SqueezeExcitation)
+def _vision_squeeze_excite(layer: mobilenetv3.SqueezeExcitation, maps: Tensor) -> Tensor:
+    return operators.Gate.apply(maps, layer._scale(maps).flatten(1))
 
 
-class _VisionSqueezeExcite(mobilenetv3.SqueezeExcitation):
-    def forward(self, maps: Tensor) -> Tensor:
-        if not paddle.in_dynamic_mode():
-            return mobilenetv3.SqueezeExcitation.forward(self, maps)
-        return operators.Gate.apply(maps, self._scale(maps).flatten(1))
+@_replaces(nn.Sequential, ConvNormActivation, fused_only=True)
+def _sequential(block: nn.Sequential, maps: Tensor) -> Tensor:
+    return _run(block.mode, list(block._sub_layers.values()), maps)
 
 
-class _Sequential(nn.Sequential):
-    def forward(self, maps: Tensor) -> Tensor:
-        if self.mode.fuses:
-            return _run(self.mode, list(self._sub_layers.values()), maps)
-        return nn.Sequential.forward(self, maps)
+@_replaces(stack.Residual, fused_only=True)
+def _residual(block: stack.Residual, maps: Tensor) -> Tensor:
+    return _run(block.mode, [*block._sub_layers.values(), _SHORTCUT], maps, maps)
 
 
-class _Residual(stack.Residual):
-    def forward(self, maps: Tensor) -> Tensor:
-        if self.mode.fuses:
-            return _run(self.mode, [*self._sub_layers.values(), _SHORTCUT], maps, maps)
-        return stack.Residual.forward(self, maps)
+@_replaces(resnet.BasicBlock, resnet.BottleneckBlock, fused_only=True)
+def _resnet_block(block: nn.Layer, maps: Tensor) -> Tensor:
+    layers = [block.conv1, block.bn1, block.relu, block.conv2, block.bn2]
+    if isinstance(block, resnet.BottleneckBlock):
+        layers += [block.relu, block.conv3, block.bn3]
+    shortcut = maps if block.downsample is None else block.downsample(maps)
+    return _run(block.mode, [*layers, _SHORTCUT, block.relu], maps, shortcut)
 
 
-class _ResNetBlock(nn.Layer):
-    def forward(self, maps: Tensor) -> Tensor:
-        if not self.mode.fuses:
-            return self.plain.forward(self, maps)
-        layers = [self.conv1, self.bn1, self.relu, self.conv2, self.bn2]
-        if self.plain is resnet.BottleneckBlock:
-            layers += [self.relu, self.conv3, self.bn3]
-        shortcut = maps if self.downsample is None else self.downsample(maps)
-        return _run(self.mode, [*layers, _SHORTCUT, self.relu], maps, shortcut)
+@_replaces(vision.ResNet, method="stem", fused_only=True)
+def _resnet_stem(model: vision.ResNet, images: Tensor) -> Tensor:
+    return _run(model.mode, [model.conv1, model.bn1, model.relu, model.maxpool], images)
 
 
-class _ResNet(vision.ResNet):
-    def stem(self, images: Tensor) -> Tensor:
-        if self.mode.fuses:
-            return _run(self.mode, [self.conv1, self.bn1, self.relu, self.maxpool], images)
-        return vision.ResNet.stem(self, images)
+@_replaces(vit.Block, fused_only=True)
+def _transformer_block(block: vit.Block, tokens: Tensor) -> Tensor:
+    mode, attention = block.mode, block.attn
+
+    def widened(layer: nn.Linear, norm: nn.LayerNorm, *steps: dnn.Step) -> Tensor:
+        inputs = fused.layer_norm(norm, tokens, mode.dtype)
+        return fused.linear(layer, mode.folded(layer), inputs, steps, None, (mode.dtype,) * 2)
+
+    if isinstance(attention, vit.Attention):
+        mixed = fused.attend(widened(attention.qkv, block.norm1), attention._heads)
+        tokens = _run(mode, [attention.proj, block.ls1, _SHORTCUT], mixed, tokens)
+    else:
+        tokens = tokens + block.ls1(attention(block.norm1(tokens)))
+    hidden = widened(block.fc1, block.norm2, dnn.GELU)
+    return _run(mode, [block.fc2, block.ls2, _SHORTCUT], hidden, tokens)
 
 
-class _Block(vit.Block):
-    def forward(self, tokens: Tensor) -> Tensor:
-        mode, attention = self.mode, self.attn
-        if not mode.fuses:
-            return vit.Block.forward(self, tokens)
-
-        def widened(layer: nn.Linear, norm: nn.LayerNorm, *steps: dnn.Step) -> Tensor:
-            inputs = fused.layer_norm(norm, tokens, mode.dtype)
-            return fused.linear(layer, mode.folded(layer), inputs, steps, None, (mode.dtype,) * 2)
-
-        if isinstance(attention, vit.Attention):
-            mixed = fused.attend(widened(attention.qkv, self.norm1), attention._heads)
-            tokens = _run(mode, [attention.proj, self.ls1, _SHORTCUT], mixed, tokens)
-        else:
-            tokens = tokens + self.ls1(attention(self.norm1(tokens)))
-        hidden = widened(self.fc1, self.norm2, dnn.GELU)
-        return _run(mode, [self.fc2, self.ls2, _SHORTCUT], hidden, tokens)
-
-
-_FAST_CLASSES: dict[type, type] = dict.fromkeys(_STEPS, _Activation) | {
-    nn.Conv2D: _Conv2D,
-    nn.Linear: _Linear,
-    nn.BatchNorm2D: _BatchNorm2D,
-    nn.LayerNorm: _LayerNorm,
-    nn.MaxPool2D: _MaxPool2D,
-    nn.AdaptiveAvgPool2D: _GlobalPool,
-    nn.Sequential: _Sequential,
-    ConvNormActivation: _Sequential,
-    stack.Stack: _Stack,
-    stack.Residual: _Residual,
-    inverted.SqueezeExcite: _SqueezeExcite,
-    mobilenetv3.SqueezeExcitation: _VisionSqueezeExcite,
-    resnet.BasicBlock: _ResNetBlock,
-    resnet.BottleneckBlock: _ResNetBlock,
-    vision.ResNet: _ResNet,
-    vit.Block: _Block,
-}
+_Conv2D, _Linear = _FAST_CLASSES[nn.Conv2D], _FAST_CLASSES[nn.Linear]
+_BatchNorm2D = _FAST_CLASSES[nn.BatchNorm2D]
+_ACTIVATIONS = tuple(_FAST_CLASSES[plain] for plain in _STEPS)
 
 
 def fast_class(layer: nn.Layer) -> type | None:

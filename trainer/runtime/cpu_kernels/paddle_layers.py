@@ -21,9 +21,12 @@ def switch_layers(network: nn.Layer) -> None:
     """Switch the layers that gain to their faster versions."""
     for layer in network.sublayers(include_self=True):
         # A subclass may have a forward pass of its own, so only the exact types are switched.
-        fast = _FAST_CLASSES.get(type(layer))
-        if fast and fast.suits(layer):
-            layer.__class__ = fast
+        if type(layer) is nn.Conv2D and _Conv2D.suits(layer):
+            layer.__class__ = _Conv2D
+        elif type(layer) is nn.MaxPool2D and _MaxPool2D.suits(layer):
+            layer.__class__ = _MaxPool2D
+        elif type(layer) is Attention:
+            layer.__class__ = _Attention
 
 
 def _is_eager_float32(inputs: paddle.Tensor) -> bool:
@@ -76,10 +79,6 @@ class _MaxPool2D(nn.MaxPool2D):
 class _Attention(Attention):
     """Paddle's CPU transpose moves one number at a time; `gather` copies whole rows."""
 
-    @staticmethod
-    def suits(layer: Attention) -> bool:
-        return True
-
     def forward(self, tokens: paddle.Tensor) -> paddle.Tensor:
         if not _is_eager_float32(tokens):
             return Attention.forward(self, tokens)
@@ -101,10 +100,3 @@ def _row_orders(images: int, length: int, heads: int) -> tuple[list[paddle.Tenso
     mixed = np.arange(images * heads * length).reshape(images, heads, length)
     by_head = [paddle.to_tensor(part.ravel()) for part in stacked.transpose(2, 0, 3, 1)]
     return by_head, paddle.to_tensor(mixed.transpose(0, 2, 1).ravel())
-
-
-_FAST_CLASSES: dict[type, type[_Conv2D | _MaxPool2D | _Attention]] = {
-    nn.Conv2D: _Conv2D,
-    nn.MaxPool2D: _MaxPool2D,
-    Attention: _Attention,
-}
