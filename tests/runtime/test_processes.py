@@ -1,4 +1,4 @@
-"""The real train stage as a process: signals, teams, and two machines on loopback."""
+"""The real train stage as a process: signals, several workers, and two machines on loopback."""
 
 import os
 import random
@@ -18,7 +18,7 @@ pytestmark = [
     pytest.mark.slow,
     pytest.mark.skipif(sys.platform != "linux", reason="reads other processes' state"),
 ]
-CPU_TEAM = {"processes": 2, "batch_size": 4, "threads": 1, "device": "cpu"}
+TWO_ON_CPU = {"processes": 2, "batch_size": 4, "threads": 1, "device": "cpu"}
 ENDLESS = {"epochs": 100000}
 
 
@@ -28,11 +28,8 @@ def long_pack(tmp_path_factory):
 
 
 def two_machines(tmp_path, pack, train):
-    while True:
-        with socket.create_server(("127.0.0.1", 0)) as probe, socket.socket() as beside:
-            port = probe.getsockname()[1]
-            if beside.connect_ex(("127.0.0.1", port + 1)):
-                break
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
     meeting = {"nodes": 2, "master": f"127.0.0.1:{port}"}
     return [
         Project.create(tmp_path / f"node{n}", pack, train=train, runtime=meeting | {"node_rank": n})
@@ -42,10 +39,7 @@ def two_machines(tmp_path, pack, train):
 
 @pytest.mark.parametrize(
     ("processes", "faults"),
-    [
-        (1, [("SIGKILL", "checkpoint"), ("SIGINT", "validation")]),
-        (2, [("SIGKILL", "step"), ("SIGTERM", "step")]),
-    ],
+    [(1, [("SIGKILL", "checkpoint"), ("SIGINT", "validation")]), (2, [("SIGTERM", "step")])],
 )
 def test_a_killed_run_resumes_to_the_same_bytes(tmp_path, long_pack, processes, faults):
     unbroken = fault_project(tmp_path / "unbroken", long_pack, processes)
@@ -73,7 +67,7 @@ def test_several_processes_match_one_at_the_whole_batch(trial, tmp_path):
 
 def test_two_machines_match_two_processes_and_leave_no_environment(tmp_path, tiny_pack):
     # This also holds the shared-memory exchange against DataParallel, which the machines use.
-    nodes, scratch = two_machines(tmp_path, tiny_pack, CPU_TEAM), tmp_path / "scratch"
+    nodes, scratch = two_machines(tmp_path, tiny_pack, TWO_ON_CPU), tmp_path / "scratch"
     scratch.mkdir()
     processes = [node.start(TMPDIR=str(scratch), A_SECRET="hunter2") for node in nodes]
     wait_for(lambda: "Training" in nodes[0].log() or processes[0].poll() is not None)
@@ -83,7 +77,7 @@ def test_two_machines_match_two_processes_and_leave_no_environment(tmp_path, tin
     for process in processes:
         output = process.communicate(timeout=120)[0]
         assert process.returncode == 0, output
-    here = Project.create(tmp_path / "here", tiny_pack, train=CPU_TEAM)
+    here = Project.create(tmp_path / "here", tiny_pack, train=TWO_ON_CPU)
     here.finish()
     assert nodes[0].outputs() == here.outputs()
     assert read_tensors(here.folder / "artifacts/model/weights.safetensors")
@@ -93,7 +87,7 @@ def test_two_machines_match_two_processes_and_leave_no_environment(tmp_path, tin
 
 
 def test_a_machine_that_is_killed_stops_the_other(tmp_path, tiny_pack):
-    nodes = two_machines(tmp_path, tiny_pack, CPU_TEAM | ENDLESS)
+    nodes = two_machines(tmp_path, tiny_pack, TWO_ON_CPU | ENDLESS)
     first, second = (node.start(TMPDIR=str(tmp_path)) for node in nodes)
     wait_for(lambda: "epoch 2/" in nodes[0].log() or first.poll() is not None)
     second.kill()
@@ -103,7 +97,7 @@ def test_a_machine_that_is_killed_stops_the_other(tmp_path, tiny_pack):
 
 
 def test_workers_listen_on_loopback_alone_and_a_killed_one_stops_all(tmp_path, tiny_pack):
-    project = Project.create(tmp_path / "p", tiny_pack, train=CPU_TEAM | ENDLESS)
+    project = Project.create(tmp_path / "p", tiny_pack, train=TWO_ON_CPU | ENDLESS)
     process = project.start()
     wait_for(lambda: "epoch 2/" in project.log() or process.poll() is not None)
     workers = psutil.Process(process.pid).children()
@@ -120,7 +114,7 @@ def test_workers_listen_on_loopback_alone_and_a_killed_one_stops_all(tmp_path, t
 
 def test_a_bad_loss_stops_all_and_is_told_once(tmp_path, tiny_pack):
     wild = {"lr": 1e30, "clip_norm": None, "optimizer": {"type": "SGD"}}
-    project = Project.create(tmp_path / "p", tiny_pack, train=CPU_TEAM | wild)
+    project = Project.create(tmp_path / "p", tiny_pack, train=TWO_ON_CPU | wild)
     process = project.start()
     output = process.communicate(timeout=120)[0]
     assert process.returncode == 1

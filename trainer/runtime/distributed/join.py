@@ -1,10 +1,5 @@
-"""A worker takes its device and joins the process group: NCCL for GPUs, gloo for CPUs.
+"""A worker takes its device and joins the process group: NCCL for GPUs, gloo for CPUs."""
 
-CPU processes on one machine pass their gradients through shared memory, and gloo only keeps them
-in step: its loopback sockets, and DataParallel's copies into buckets, are slower.
-"""
-
-import ctypes
 import mmap
 import os
 import time
@@ -18,6 +13,7 @@ from paddle import distributed, nn
 from ...core.files import write_text
 from .. import cuda
 from ..config import DeviceName
+from ..cpu_kernels.flat import as_array
 from ..device import activate, on_cuda, on_gpu
 from ..process_group import ProcessGroup
 from ..reservation import reserve_devices
@@ -29,12 +25,6 @@ _BACKENDS = {"cpu": "gloo", cuda.KIND: "nccl", "xpu": "bkcl"}  # any plug-in's d
 class DistributedGroup(ProcessGroup):
     def __init__(self) -> None:
         self.rank, self.world_size = distributed.get_rank(), distributed.get_world_size()
-
-    def wrap(self, model: nn.Layer) -> nn.Layer:
-        return paddle.DataParallel(model)
-
-    def micro_batch(self, model: nn.Layer, last: bool) -> AbstractContextManager[object]:
-        return nullcontext() if last else model.no_sync()
 
     def all_reduce(self, tensor: paddle.Tensor) -> paddle.Tensor:
         distributed.all_reduce(tensor)  # a sum: gloo has no average
@@ -55,23 +45,30 @@ class DistributedGroup(ProcessGroup):
         return bytes(tensor.numpy().tobytes()[:length])
 
 
+class DataParallelGroup(DistributedGroup):
+    def wrap(self, model: nn.Layer) -> nn.Layer:
+        return paddle.DataParallel(model)
+
+    def micro_batch(self, model: nn.Layer, last: bool) -> AbstractContextManager[object]:
+        return nullcontext() if last else model.no_sync()
+
+
 class SharedMemoryGroup(DistributedGroup):
+    """CPU processes on one machine. Every member built the same weights, from one seed.
+
+    gloo only keeps them in step: its loopback sockets, and DataParallel's copies into buckets, are
+    slower than shared memory.
+    """
+
     def __init__(self, descriptor: int) -> None:
         """`descriptor` is an anonymous file that every member inherited from the supervisor."""
         super().__init__()
         self._descriptor = descriptor
         self._slots: np.ndarray | None = None  # float32 [members, gradients]
 
-    def wrap(self, model: nn.Layer) -> nn.Layer:
-        return model  # every member built the same weights, from one seed
-
-    def micro_batch(self, model: nn.Layer, last: bool) -> AbstractContextManager[object]:
-        return nullcontext()
-
     def average(self, gradients: paddle.Tensor) -> None:
         """Each member averages one part, in rank order, and then collects the others' parts."""
-        length = gradients.shape[0]
-        own = np.ctypeslib.as_array((ctypes.c_float * length).from_address(gradients.data_ptr()))
+        own, length = as_array(gradients), gradients.shape[0]
         if self._slots is None:
             os.ftruncate(self._descriptor, own.nbytes * self.world_size)
             memory = mmap.mmap(self._descriptor, own.nbytes * self.world_size)
@@ -112,7 +109,7 @@ def join_group(
         if MEMORY_VARIABLE in os.environ and not on_gpu():
             yield SharedMemoryGroup(int(os.environ[MEMORY_VARIABLE]))
         else:
-            yield DistributedGroup()
+            yield DataParallelGroup()
 
 
 def _connect_to_store() -> None:

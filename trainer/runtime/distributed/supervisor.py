@@ -6,7 +6,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from contextlib import ExitStack, closing
+from contextlib import ExitStack
 from pathlib import Path
 
 import psutil
@@ -16,8 +16,7 @@ from ...core.files import scratch_folder
 from ...core.paths import is_installed
 from ..config import RuntimeParams
 from ..stopping import StopRequest
-from .store import serving_store
-from .watchdog import Watchdog
+from .rendezvous import Rendezvous, meet
 from .worker import FOLDER_VARIABLE, MEMORY_VARIABLE, PARENT_VARIABLE
 
 Process = subprocess.Popen[bytes]
@@ -29,58 +28,49 @@ def supervise(module: str, payload: str, count: int, runtime: RuntimeParams) -> 
         raise UserError("params.yaml: train.processes: several do not run on Windows. Set it to 1.")
     stop = StopRequest()
     with ExitStack() as stack:
-        watchdog = stack.enter_context(closing(Watchdog(runtime)))
+        meeting = stack.enter_context(meet(runtime))
         folder = stack.enter_context(scratch_folder(Path(tempfile.gettempdir())))
         (folder / "payload").write_text(payload, "utf-8")
         stack.enter_context(stop.deferred())
-        variables = _meeting_variables(runtime, count, watchdog, stack)
+        variables = _paddle_variables(runtime, count, meeting)
+        if runtime.nodes == 1 and hasattr(os, "memfd_create"):
+            memory = os.memfd_create("oarlock")  # nameless, so nothing is left however they end
+            stack.callback(os.close, memory)
+            variables[MEMORY_VARIABLE] = str(memory)
         processes = [
             _start(module, folder, variables, runtime.node_rank * count + n, n)
             for n in range(count)
         ]
         stack.callback(_kill, processes)
         try:
-            _watch(processes, folder, stop, watchdog)
+            _watch(processes, folder, stop, meeting)
         except UserError as error:
-            watchdog.announce(error)
+            meeting.announce(error)
             raise
-        watchdog.announce(None)
+        meeting.announce(None)
     if runtime.node_rank:
         print("Training is done. Its outputs are on the first machine.")
 
 
-def _meeting_variables(
-    runtime: RuntimeParams, count: int, watchdog: Watchdog, stack: ExitStack
-) -> dict[str, str]:
-    """Open the store on the first machine, and give the variables that Paddle's engine reads.
+def _paddle_variables(runtime: RuntimeParams, count: int, meeting: Rendezvous) -> dict[str, str]:
+    """The variables that Paddle's engine reads.
 
     Paddle's launcher would set these too, but it listens on every interface, and writes the
     environment, secrets included, to disk.
     """
-    host, port = watchdog.master_address
-    if runtime.node_rank == 0:
-        try:
-            port = stack.enter_context(serving_store(host, port))
-        except OSError as error:
-            message = f"cannot listen on {host}:{port} ({error.strerror})."
-            raise UserError(message, key="runtime.master", hint="Choose another port.") from None
-    address, world_size = f"{host}:{port}", count * runtime.nodes
+    address, world_size = f"{meeting.host}:{meeting.port}", count * runtime.nodes
     variables = {
         "PADDLE_MASTER": address,
         "PADDLE_CURRENT_ENDPOINT": address,
         "PADDLE_TRAINER_ENDPOINTS": ",".join([address] * world_size),
         "PADDLE_TRAINERS_NUM": str(world_size),
         "PADDLE_LOCAL_SIZE": str(count),
-        "MASTER_ADDR": host,
-        "MASTER_PORT": str(port),
+        "MASTER_ADDR": meeting.host,
+        "MASTER_PORT": str(meeting.port),
     }
     for name in ("GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME"):
         if runtime.nodes == 1 or name not in os.environ:
-            variables[name] = _interface_of(watchdog.own_address)
-    if runtime.nodes == 1 and hasattr(os, "memfd_create"):
-        memory = os.memfd_create("oarlock")  # it has no name, so nothing is left however they end
-        stack.callback(os.close, memory)
-        variables[MEMORY_VARIABLE] = str(memory)
+            variables[name] = _interface_of(meeting.own_address)
     return variables
 
 
@@ -112,16 +102,16 @@ def _start(
     )
 
 
-def _watch(processes: list[Process], folder: Path, stop: StopRequest, watchdog: Watchdog) -> None:
+def _watch(processes: list[Process], folder: Path, stop: StopRequest, meeting: Rendezvous) -> None:
     while True:
         codes = [process.poll() for process in processes]
         if any(codes) or any(folder.glob("failure-*")):
             # A failure elsewhere shows here as a broken connection, so wait a moment for its cause.
-            raise watchdog.news(wait=1.0) or _cause(processes, folder)
+            raise meeting.failure_elsewhere(wait=1.0) or _cause(processes, folder)
         if None not in codes:
             return
-        if news := watchdog.news():
-            raise news
+        if failure := meeting.failure_elsewhere():
+            raise failure
         if stop.is_set():
             if not (folder / "started").exists():
                 raise Interrupted("Stopped.")
