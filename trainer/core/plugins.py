@@ -2,13 +2,12 @@
 
 import ast
 import importlib
-import importlib.util
 import inspect
 import re
 import sys
 from collections.abc import Callable, Iterator, Mapping
 from functools import partial
-from importlib.util import find_spec
+from importlib.util import find_spec, resolve_name
 from pathlib import Path
 from typing import Any
 
@@ -102,7 +101,7 @@ def check_plugin(name: str, key: str, stage: str, root: Path = Path()) -> None:
         )
     if not files:
         return
-    names = _names(_parse(files[-1]))
+    names = _names(_parse(list(files)[-1]))
     if not names & {attribute, "*", "__getattr__"}:
         raise UserError(
             f"{key}: {module} has no '{attribute}'. {nearest(attribute, sorted(names))}"
@@ -121,16 +120,19 @@ def check_plugin(name: str, key: str, stage: str, root: Path = Path()) -> None:
             )
 
 
-def _files(module: str, root: Path) -> list[Path] | None:
-    """The files that importing `module` runs, its own last. [] if installed; None if absent."""
+def _files(module: str, root: Path) -> dict[Path, str] | None:
+    """The files that importing `module` runs, its own last, each with the package that it is in.
+
+    None if it is absent, and empty if it is installed.
+    """
     top, *rest = module.split(".")
     if top == "oarlock":  # in a clone too, it counts as installed
-        return []
+        return {}
     found = _entry(root / top)
     if found is None or found.is_dir():  # a folder with no __init__.py yields to any real module
         if top in sys.stdlib_module_names:
-            return []
-        spec = importlib.util.find_spec(top)
+            return {}
+        spec = find_spec(top)
         if spec and spec.origin:
             found = Path(spec.origin)
         elif spec and spec.submodule_search_locations:
@@ -138,14 +140,18 @@ def _files(module: str, root: Path) -> list[Path] | None:
     if found is None:
         return None
     if is_installed(found):
-        return []
+        return {}
     chain = [found]
     for part in rest:
         package = chain[-1].parent if chain[-1].name == "__init__.py" else chain[-1]
         if (found := _entry(package / part)) is None:
             return None
         chain.append(found)
-    return [path for path in chain if path.suffix == ".py"]
+    return {
+        path: ".".join([top, *rest][: depth + 1 if path.name == "__init__.py" else depth])
+        for depth, path in enumerate(chain)
+        if path.suffix == ".py"
+    }
 
 
 def _entry(path: Path) -> Path | None:
@@ -158,7 +164,7 @@ def _reachable(module: str, root: Path) -> Iterator[Path]:
     pending, seen = [module], set()
     while pending:
         name = pending.pop()
-        for file in _files(name, root) or []:
+        for file, package in (_files(name, root) or {}).items():
             if file in seen:
                 continue
             seen.add(file)
@@ -166,16 +172,7 @@ def _reachable(module: str, root: Path) -> Iterator[Path]:
             if len(tree.body) > (ast.get_docstring(tree) is not None):
                 yield file
             if not name.startswith("trainer."):  # dvc.yaml already follows the pipeline's imports
-                pending.extend(_imports(tree, _package(name, file)))
-
-
-def _package(module: str, file: Path) -> str:
-    """The package that `file` lies in. It is one of those that importing `module` runs."""
-    parts = module.split(".")
-    for count in range(len(parts), 0, -1):
-        if file.parent.parts[-count:] == tuple(parts[:count]):
-            return ".".join(parts[:count])
-    return ""
+                pending.extend(_imports(tree, package))
 
 
 def _imports(tree: ast.Module, package: str) -> Iterator[str]:
@@ -184,7 +181,7 @@ def _imports(tree: ast.Module, package: str) -> Iterator[str]:
             yield from (alias.name for alias in node.names)
         elif isinstance(node, ast.ImportFrom):
             try:
-                base = importlib.util.resolve_name("." * node.level + (node.module or ""), package)
+                base = resolve_name("." * node.level + (node.module or ""), package)
             except ImportError:
                 continue  # the real import will say so
             yield base

@@ -1,7 +1,8 @@
 """YAML by the 1.2 rules, as DVC reads it.
 
 PyYAML follows 1.1, where `1e-05` is a string, `no` is false, `010` is 8 and a key may repeat.
-A stage must see the very values that DVC hashed.
+A stage must see the very values that DVC hashed. DVC's parser, ruamel.yaml, is slower, and would
+turn a label such as 2024-05-01 into a date.
 """
 
 import json

@@ -21,11 +21,6 @@ def _paddle() -> Any:
     return paddle
 
 
-def tune_allocator() -> None:
-    """Before Paddle loads. Or else it pins and frees each large batch's memory anew."""
-    os.environ.setdefault("FLAGS_use_auto_growth_pinned_allocator", "1")
-
-
 def forbid_tf32() -> None:
     """Before the first operator. cuDNN and cuBLAS otherwise round float32 inputs to 10 bits."""
     if device_count():

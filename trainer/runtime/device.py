@@ -98,24 +98,19 @@ def using(device: str) -> Iterator[None]:
 @cache
 def _check_arithmetic(device: str) -> None:
     """On a card that its build lacks kernels for, Paddle only logs a warning, and gives zeros."""
+    # Paddle's own kernels, cuDNN and cuBLAS, on whole numbers that even TF32 holds.
+    values = np.arange(64, dtype=np.float32).reshape(8, 8) % 5 + 1
     try:
-        if _computes_rightly():
+        x = paddle.to_tensor(values - 1) + 1
+        maps = x.reshape([1, 1, 8, 8])
+        pairs = (paddle.matmul(x, x), values @ values), (F.conv2d(maps, maps), (values**2).sum())
+        if all(np.allclose(found.numpy(), wanted, rtol=1e-2) for found, wanted in pairs):
             return
         fault = "gives wrong results for a small convolution and product"
     except (OSError, RuntimeError) as error:
         fault = f"fails on a small convolution and product ({str(error).strip()})"
     advice = cuda.build_advice() if on_cuda() else "Install a Paddle that supports it"
     raise UserError(f"{device} {fault}. {advice}, or choose the device cpu.")
-
-
-def _computes_rightly() -> bool:
-    """Through Paddle's own kernels, cuDNN and cuBLAS, on whole numbers that even TF32 holds."""
-    values = np.arange(64, dtype=np.float32).reshape(8, 8) % 5
-    x = paddle.to_tensor(values) + 1
-    products = paddle.matmul(x, x), F.conv2d(x.reshape([1, 1, 8, 8]), x.reshape([1, 1, 8, 8]))
-    expected = (values + 1) @ (values + 1), np.square(values + 1).sum()
-    pairs = zip(products, expected, strict=True)
-    return all(np.allclose(found.numpy(), wanted, rtol=1e-2) for found, wanted in pairs)
 
 
 def set_repeatable(repeatable: bool) -> None:

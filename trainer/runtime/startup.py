@@ -12,7 +12,6 @@ from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 
 from ..core.process import compute_threads
-from .cuda import tune_allocator
 
 _AVX512 = {"avx512f", "avx512cd", "avx512bw", "avx512dq", "avx512vl"}
 _M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4  # from glibc's malloc.h
@@ -55,7 +54,8 @@ def load_paddle(threads: int | None = None) -> None:
     if "paddle" in sys.modules:
         return
     tune_cpu(threads or compute_threads())
-    tune_allocator()
+    # Or else, with CUDA, Paddle pins and frees each large batch's memory anew.
+    os.environ.setdefault("FLAGS_use_auto_growth_pinned_allocator", "1")
     os.environ.setdefault("GLOG_minloglevel", "2")
     if _is_paddle_2():
         # Paddle 2.6 exports a zlib of its own; a library loaded later binds to it and crashes.

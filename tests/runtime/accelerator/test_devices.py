@@ -18,6 +18,8 @@ from trainer.evaluation import job as evaluation
 from trainer.evaluation.config import EvaluateParams
 from trainer.runtime.config import RuntimeParams
 from trainer.runtime.device import gpu_count, gpus, using
+from trainer.runtime.distributed.sync_batch_norm import syncs_batch_norm
+from trainer.runtime.precision import FLOAT32, check_compilable
 from trainer.runtime.reservation import reserve_devices
 from trainer.training.checkpoints import read_checkpoint
 
@@ -83,10 +85,9 @@ def test_synced_batch_norm_matches_one_device_and_leaves_out_blanks(trial, tmp_p
     assert_alike(two.run(), trial(NO_DROPOUT, batch_size=2, **common).run())
 
 
-@two_gpus
-def test_to_static_refuses_synced_batch_norm(trial):
-    with pytest.raises(UserError, match=r"cannot compile the exchange of train\.sync_batch_norm"):
-        trial(processes=2, sync_batch_norm=True, to_static=True).run()
+def test_to_static_refuses_synced_batch_norm():
+    with using(gpus()[0]), pytest.raises(UserError, match="cannot compile the exchange"):
+        check_compilable(FLOAT32, syncs_batch_norm(asked=True, processes=2))
 
 
 def test_two_jobs_take_two_devices_and_a_third_waits(simulated, tiny_pack, tmp_path):

@@ -83,7 +83,7 @@ def test_frozen_features_take_amp_large_batches_and_one_wait(
     pack = make_pack(tmp_path, train=150)
     run = trial({"freeze": True}, pack=pack, epochs=1, augment={}).run()
     monkeypatch.setenv("DVC_ROOT", str(tmp_path))
-    card, network = load_network(run.folder / "model")
+    config, network = load_network(run.folder / "model")
     seen = []
     network.backbone.register_forward_post_hook(
         lambda _, __, out: seen.append((out.shape[0], out.dtype, simulated.counts().downloads))
@@ -91,7 +91,7 @@ def test_frozen_features_take_amp_large_batches_and_one_wait(
 
     def features(**amp):
         splits = {"train": AmpParams(**amp)}
-        return frozen_features(card, network, Pack(pack), splits, 16, 0, ProcessGroup())["train"]
+        return frozen_features(config, network, Pack(pack), splits, 16, 0, ProcessGroup())["train"]
 
     half = features(level="O2")
     assert seen == [(size, paddle.float16, seen[0][2]) for size in (64, 64, 64)]
