@@ -46,7 +46,7 @@ def test_it_is_calibrated_on_train_scored_on_val_and_has_its_own_thresholds(proj
     # Of 60 images, 0.05 leaves two beyond the limit, and all others have their class accepted.
     assert [one.decision for one in answers].count("reject") == 2
     own, theirs = export.decisions.triage, release.decisions.triage
-    assert own.reject_above != theirs.reject_above and own.accept_from[0] != theirs.accept_from[0]
+    assert own.reject.distance != theirs.reject.distance and own.accept.label != theirs.accept.label
 
 
 def test_a_clear_loss_is_refused_unless_forced(project, monkeypatch):
