@@ -17,7 +17,7 @@ stages:
       - trainer/commands/stage.py
       - trainer/core
       - trainer/data/images
-      - trainer/data/pack
+      - trainer/data/pack.py
       - trainer/ingest
       - plugins/prepare
       - curation
@@ -86,7 +86,7 @@ stages:
       - stages/report.py
       - trainer/commands/stage.py
       - trainer/core
-      - trainer/data/pack
+      - trainer/data/pack.py
       - trainer/metrics
       - trainer/report
       - plugins/report

@@ -22,11 +22,11 @@ from benchmarks.answering import (
     product_pace,
     square_matrix,
 )
-from trainer.commands.pipeline.check import checked_params
+from trainer.commands.params_check import checked_params
 from trainer.core import paths
-from trainer.data.config import AugmentParams
+from trainer.data.augment import AugmentParams
 from trainer.data.loader import Loader, Sampler, augmented_batches, plain_images
-from trainer.data.pack.reader import Pack
+from trainer.data.pack import Pack
 from trainer.inference.load import load_model
 from trainer.ingest.config import DataParams, SplitParams
 from trainer.ingest.prepare import prepare
@@ -95,8 +95,8 @@ def _bare_steps(job: Job) -> Callable[[int], None]:
 
     from trainer.runtime.cpu_kernels.fast_layers import speed_up
     from trainer.runtime.device import select_device, set_repeatable
+    from trainer.training.setup import start_model
     from trainer.training.state import TrainState
-    from trainer.training.train import start_model
 
     select_device(job.train.device, "--device")
     set_repeatable(job.train.deterministic)

@@ -15,7 +15,7 @@ import numpy as np
 
 from trainer.commands.review.job import choose_backbone, pack_features
 from trainer.commands.review.suspects import rank_labels, standardised
-from trainer.data.pack.reader import Pack
+from trainer.data.pack import Pack
 from trainer.models.config import ModelParams
 from trainer.runtime.config import RuntimeParams
 

@@ -8,15 +8,14 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from trainer.core.errors import UserError
-    from trainer.serving.prediction import Prediction
-    from trainer.serving.predictor import Predictor
+    from trainer.serving.predictor import Prediction, Predictor
     from trainer.version import __version__
 
 __all__ = ["Prediction", "Predictor", "UserError", "__version__"]
 
 _HOMES = {
     "__version__": "version",
-    "Prediction": "serving.prediction",
+    "Prediction": "serving.predictor",
     "Predictor": "serving.predictor",
     "UserError": "core.errors",
 }

@@ -33,8 +33,8 @@ def test_clutter_changes_no_fingerprint_and_a_plug_ins_data_does(clone):
         ("commands/experiments/text.py", []),
         ("commands/predict.py", []),
         ("version.py", []),
-        ("runtime/distributed/supervisor.py", ["train"]),
-        ("reporting/templates/page.css", ["report"]),
+        ("runtime/workers.py", ["train", "evaluate"]),
+        ("report/templates/page.css", ["report"]),
         ("models/network.py", ["train", "evaluate"]),
     ],
 )

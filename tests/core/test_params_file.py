@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from trainer.commands.pipeline.check import checked_params
+from trainer.commands.params_check import checked_params
 from trainer.core.errors import UserError
 from trainer.core.yaml12 import dump_yaml, load_yaml, read_yaml
 

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from PIL import Image, ImageEnhance, ImageOps
 
 from trainer.data import augment
-from trainer.data.config import AugmentParams
+from trainer.data.augment import AugmentParams
 from trainer.data.loader import Loader, Sampler, augmented_batches
 from trainer.models.preprocessing import Preprocessing
 

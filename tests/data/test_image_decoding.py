@@ -8,7 +8,7 @@ from PIL import Image, ImageCms
 
 from tests.support.made_data import decode, encoded, packed, picture
 from trainer.data.images.decode import BadImage
-from trainer.data.pack.pack_format import as_packed
+from trainer.data.pack import as_packed
 
 UPRIGHT = np.array(picture(0, (96, 64)))
 # What a camera stores for each EXIF orientation, from the standard's table.

@@ -8,8 +8,7 @@ from hypothesis import strategies as st
 
 from tests.support.made_data import packed, write_images
 from trainer.core.errors import UserError
-from trainer.data.pack.reader import Pack
-from trainer.data.pack.writer import shard_starts
+from trainer.data.pack import Pack, shard_starts
 
 FIRST_VERSION = Path(__file__).parents[1] / "stored/v1/artifacts/data"
 

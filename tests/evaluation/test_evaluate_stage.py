@@ -21,7 +21,7 @@ from trainer.core.errors import UserError
 from trainer.core.files import write_json
 from trainer.core.labels import Attribute, LabelSpace
 from trainer.core.params import flatten
-from trainer.data.pack.reader import Pack
+from trainer.data.pack import Pack
 from trainer.evaluation.calibration import fit_decisions, fit_threshold, reliability
 from trainer.evaluation.config import EvaluateParams
 from trainer.evaluation.job import run_evaluation

@@ -110,7 +110,7 @@ def test_what_cannot_fit_the_memory_is_refused_before_the_model_runs(monkeypatch
     monkeypatch.setattr(psutil, "virtual_memory", lambda: SimpleNamespace(total=logits.nbytes))
     with pytest.raises(UserError, match="Scoring 300 images on 11 outputs needs over"):
         evaluate(MIXED, labels, None, 2)
-    with pytest.raises(UserError, match="Comparing 2 runs on 5 attribute outputs needs over"):
+    with pytest.raises(UserError, match="Comparing 2 runs' attribute outputs needs over"):
         compare_predictions([FILE.read()], [FILE.read()])
 
 

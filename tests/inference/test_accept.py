@@ -7,8 +7,15 @@ from hypothesis import strategies as st
 from scipy.stats import beta, binom
 
 from trainer.core.labels import Attribute, LabelSpace
-from trainer.inference.accept import accept_threshold, effective_size, images_needed
-from trainer.inference.triage import DECISIONS, Accept, Reject, Triage
+from trainer.inference.triage import (
+    DECISIONS,
+    Accept,
+    Reject,
+    Triage,
+    accept_threshold,
+    effective_size,
+    images_needed,
+)
 from trainer.metrics.answers import Answers
 
 SETS = 1000

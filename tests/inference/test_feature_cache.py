@@ -7,7 +7,7 @@ from tests.support.curated import curated, write_corrections
 from tests.support.made_data import write_images
 from tests.support.projects import ROOT, append
 from trainer.commands.doctor.trial import make_pack
-from trainer.inference.features import frozen_features
+from trainer.inference.loop import frozen_features
 from trainer.ingest import packing
 from trainer.models.config import ModelParams
 from trainer.models.model_folder import ModelConfig
@@ -83,7 +83,7 @@ def test_other_pack_settings_reuse_nothing(root, capsys):
 
 @pytest.mark.parametrize("batch", [24, 32])
 def test_features_do_not_depend_on_an_images_place_in_its_batch(root, monkeypatch, batch):
-    monkeypatch.setattr("trainer.inference.features._CPU_BATCH", batch)
+    monkeypatch.setattr("trainer.inference.loop._CPU_BATCH", batch)
     one, other = (outputs(root, 0, split={"seed": seed})[1] for seed in (0, 1))
     assert one == other
     assert len(set(one.values())) == 60 and np.frombuffer(one["a/0.png"], np.float32).any()

@@ -7,8 +7,8 @@ from tests.support.fuzz import mutations
 from tests.support.made_data import write_columns
 from trainer.commands.review import apply_decisions
 from trainer.core.errors import UserError
-from trainer.ingest.curation.corrections import read_corrections
-from trainer.ingest.curation.pins import write_pins
+from trainer.ingest.corrections import read_corrections
+from trainer.ingest.curation import write_pins
 
 PARAMS = {"labels": "t.csv", "attributes": "all"}
 DECISIONS = "image,column,old,new\n0.png,label,a,b\n,label,c,a\n1.png,hat,1,\n2.png,,,\n3,hat,1,1\n"

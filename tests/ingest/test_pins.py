@@ -12,7 +12,7 @@ from trainer.core.errors import UserError
 from trainer.core.labels import LabelSpace
 from trainer.ingest.audit import Audit
 from trainer.ingest.config import SplitParams
-from trainer.ingest.curation.pins import pinned_splits, read_pins, write_pins
+from trainer.ingest.curation import pinned_splits, read_pins, write_pins
 from trainer.ingest.dataset import Dataset
 from trainer.ingest.duplicates import Copies, firsts
 from trainer.ingest.listing import Entry

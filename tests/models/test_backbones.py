@@ -14,7 +14,7 @@ from benchmarks.parity_inputs import made_images, write_made_model
 from trainer.core.errors import UserError
 from trainer.core.labels import LabelSpace
 from trainer.models.backbones import vit
-from trainer.models.backbones.build import frozen_layers
+from trainer.models.backbones.stack import frozen_layers
 from trainer.models.config import ModelParams
 from trainer.models.model_folder import ModelConfig
 from trainer.models.preprocessing import Preprocessing

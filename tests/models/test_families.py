@@ -11,7 +11,7 @@ from trainer.commands.doctor.trial import StopAfter, make_pack
 from trainer.commands.export import export
 from trainer.core.errors import Interrupted, UserError
 from trainer.core.params import parse_section
-from trainer.models.backbones.build import layers_by_depth, set_channels_last, suits_channels_last
+from trainer.models.backbones.stack import layers_by_depth, set_channels_last, suits_channels_last
 from trainer.models.config import ModelParams
 from trainer.models.store import weights_of
 from trainer.training.config import OptimizerParams

@@ -8,7 +8,7 @@ from tests.models.test_backbones import SMALL, build
 from trainer.core.errors import UserError
 from trainer.core.labels import LabelSpace
 from trainer.core.params import parse_section
-from trainer.models.backbones.build import set_channels_last, suits_channels_last
+from trainer.models.backbones.stack import set_channels_last, suits_channels_last
 from trainer.models.config import ModelParams
 from trainer.models.model_folder import Architecture, ModelConfig
 from trainer.models.network import Network

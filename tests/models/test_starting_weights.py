@@ -313,7 +313,7 @@ def test_a_failed_download_names_the_mirror_and_the_cause(hub_cache, monkeypatch
 
 
 def test_finding_weights_and_checking_params_load_no_paddle():
-    modules = "trainer.commands.pipeline.check, trainer.models.pretrained_weights"
+    modules = "trainer.commands.params_check, trainer.models.pretrained_weights"
     code = f"import sys, {modules}; sys.exit('paddle' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code], cwd=ROOT).returncode == 0
 

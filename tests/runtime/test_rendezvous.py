@@ -8,7 +8,7 @@ import pytest
 
 from trainer.core.errors import Interrupted, UserError
 from trainer.runtime.config import RuntimeParams
-from trainer.runtime.distributed.rendezvous import meet
+from trainer.runtime.rendezvous import meet
 
 
 def machine(port, rank):

@@ -7,7 +7,7 @@ import pytest
 
 from tests.support.commands import run
 from tests.support.made_model import ARGS, write_images, write_model
-from trainer.data.pack.reader import Pack
+from trainer.data.pack import Pack
 from trainer.inference.load import load_model, onnx_runner
 from trainer.models.backbones.stack import LayerScale
 from trainer.models.model_folder import read_model_config, write_model_config

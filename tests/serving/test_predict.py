@@ -23,8 +23,7 @@ from trainer.ingest.prepare import prepare
 from trainer.metrics.eval_prediction import outcome_of
 from trainer.runtime.config import RuntimeParams
 from trainer.serving.inputs import find_images
-from trainer.serving.prediction import found_names
-from trainer.serving.predictor import Predictor
+from trainer.serving.predictor import Predictor, found_names
 
 
 @pytest.fixture

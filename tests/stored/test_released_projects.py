@@ -14,7 +14,7 @@ from tests.support import commands
 from tests.support.internals import read_yaml, run_stage
 from tests.support.projects import ROOT, STAGES, append, commit, contents, edit, ran, run
 from trainer.commands.doctor.trial import DATA, MODEL, TRAIN, make_photos
-from trainer.commands.pipeline.check import checked_params
+from trainer.commands.params_check import checked_params
 from trainer.commands.project import files
 from trainer.core.params import flatten
 

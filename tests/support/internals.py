@@ -8,7 +8,7 @@ import pyarrow as pa
 from trainer.commands.stage import stage_command
 from trainer.core.errors import UserError
 from trainer.core.yaml12 import dump_yaml, read_yaml
-from trainer.data.pack.reader import Pack
+from trainer.data.pack import Pack
 from trainer.metrics.predictions import Predictions, PredictionsFile
 from trainer.models.model_folder import read_model_config
 from trainer.training.checkpoints import read_checkpoint

@@ -13,7 +13,7 @@ from PIL import Image
 from trainer.commands.init.guess import Hints, guess_data
 from trainer.core.labels import SPLITS
 from trainer.data.images.decode import read_photo
-from trainer.data.pack.reader import Pack
+from trainer.data.pack import Pack
 from trainer.ingest.config import DataParams
 from trainer.ingest.prepare import prepare
 

@@ -7,9 +7,8 @@ from pathlib import Path
 import numpy as np
 
 from trainer.core.labels import Attribute, LabelSpace
-from trainer.data.pack import pack_format
-from trainer.data.pack.reader import Pack
-from trainer.data.pack.writer import Contents, PackWriter
+from trainer.data import pack as pack_format
+from trainer.data.pack import Contents, Pack, PackWriter
 from trainer.evaluation.assess import assess
 from trainer.evaluation.config import EvaluateParams
 from trainer.metrics.eval_prediction import to_probabilities

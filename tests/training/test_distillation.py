@@ -15,7 +15,7 @@ from trainer.core.errors import Interrupted, UserError
 from trainer.core.labels import UNKNOWN, Attribute, LabelSpace
 from trainer.core.params import parse_section
 from trainer.data.loader import Batch
-from trainer.data.pack.reader import Pack
+from trainer.data.pack import Pack
 from trainer.ingest.config import DataParams
 from trainer.ingest.prepare import prepare
 from trainer.models.model_folder import (

@@ -12,12 +12,12 @@ from trainer.commands.doctor.trial import DATA, StopAfter, make_photos
 from trainer.core.errors import Interrupted, UserError
 from trainer.core.params import parse_section
 from trainer.data.loader import plain_images
-from trainer.data.pack.reader import Pack
+from trainer.data.pack import Pack
 from trainer.inference.load import load_model
 from trainer.ingest.config import DataParams
 from trainer.ingest.prepare import prepare
 from trainer.metrics.eval_prediction import plain_loss, to_probabilities
-from trainer.models.head import Head, Standardizer
+from trainer.models.network import Head, Standardizer
 from trainer.training import probe
 from trainer.training.checkpoints import read_checkpoint
 from trainer.training.config import TrainParams

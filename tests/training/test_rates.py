@@ -8,7 +8,7 @@ import psutil
 import pytest
 
 from trainer.core.labels import LabelSpace
-from trainer.models.backbones.build import frozen_layers
+from trainer.models.backbones.stack import frozen_layers
 from trainer.models.config import ModelParams
 from trainer.models.model_folder import ModelConfig
 from trainer.models.preprocessing import Preprocessing

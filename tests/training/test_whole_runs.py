@@ -11,7 +11,7 @@ from visualdl import LogReader
 from trainer.commands.doctor.checks import CHECKS
 from trainer.commands.doctor.trial import StopAfter, make_pack
 from trainer.core.errors import Interrupted, UserError
-from trainer.data.pack.reader import Pack
+from trainer.data.pack import Pack
 from trainer.inference.load import load_model
 from trainer.metrics.eval_prediction import plain_loss
 from trainer.models.backbones.convnet import ConvNet

@@ -13,7 +13,7 @@ from ..core.files import atomic_file
 from ..core.labels import UNKNOWN
 from ..core.params import parse_section, read_params
 from ..data.images.decode import BadImage
-from ..data.pack.reader import Pack
+from ..data.pack import Pack
 from ..inference.load import load_model
 from ..inference.manifest import release_of
 from ..inference.model import packed_pixels

@@ -6,9 +6,8 @@ import click
 
 from ..core import paths
 from ..core.errors import UserError
-from ..data.pack.reader import Pack
-from ..ingest.curation.pins import write_pins
-from ..ingest.curation.sheet import FOLDER, PINS, next_step
+from ..data.pack import Pack
+from ..ingest.curation import FOLDER, PINS, next_step, write_pins
 
 
 @click.command()

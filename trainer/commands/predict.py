@@ -15,8 +15,7 @@ from ..core.errors import UserError, listed
 from ..core.files import atomic_file
 from ..runtime.config import DeviceName
 from ..serving.inputs import find_images
-from ..serving.prediction import Prediction, row_writer
-from ..serving.predictor import OneImagePredictor, Predictor
+from ..serving.predictor import OneImagePredictor, Prediction, Predictor, row_writer
 
 
 @click.command()

@@ -35,12 +35,12 @@ def stage_command(stage: str) -> click.Command:
 
 
 def _run(stage: str) -> None:
-    from .pipeline.check import check_ahead, checked_params
+    from .params_check import check_ahead, checked_params
 
     params = checked_params()
     match stage:
         case "prepare":
-            from ..ingest.curation.sheet import FOLDER
+            from ..ingest.curation import FOLDER
             from ..ingest.prepare import prepare
 
             prepare(params.data, paths.DATA, paths.DATA_METRICS, FOLDER, params.runtime.cache_gb)

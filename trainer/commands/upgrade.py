@@ -18,7 +18,7 @@ from ..core.yaml12 import load_yaml
 from ..ingest.config import DataParams
 from ..ingest.tables.table import NotText, TextFile
 from ..version import __version__
-from .pipeline.check import parse_params
+from .params_check import parse_params
 from .project import files
 from .project.params_text import changed_values, overlay, rewritten
 

@@ -11,8 +11,8 @@ from .errors import UserError, nearest
 from .plugins import is_plugin
 from .yaml12 import read_yaml
 
-Share = Annotated[float, Field(ge=0, le=1)]
-ShareBelowOne = Annotated[float, Field(ge=0, lt=1)]
+Fraction = Annotated[float, Field(ge=0, le=1)]
+FractionBelowOne = Annotated[float, Field(ge=0, lt=1)]
 Positive = Annotated[float, Field(gt=0)]
 NonNegative = Annotated[float, Field(ge=0)]
 Count = Annotated[int, Field(ge=1)]
@@ -45,7 +45,7 @@ class Section(BaseModel):
         return raw
 
 
-class Part(Section):
+class ComponentConfig(Section):
     """A built-in name or a user's `module:callable`, with its arguments."""
 
     built_in: ClassVar[Mapping[str, type[Section]]] = {}  # name: the schema of its args
@@ -54,7 +54,7 @@ class Part(Section):
     args: dict[str, Any] = {}
 
     @model_validator(mode="after")
-    def _known_type(self) -> "Part":
+    def _known_type(self) -> "ComponentConfig":
         if is_plugin(self.type):
             return self
         if self.type not in self.built_in:
@@ -75,7 +75,7 @@ class Part(Section):
         return self.built_in[self.type].model_validate(self.args).model_dump()
 
 
-class MetricPart(Part):
+class MetricConfig(ComponentConfig):
     """A user's metric."""
 
     higher_is_better: bool = True

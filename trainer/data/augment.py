@@ -1,24 +1,44 @@
-"""Random changes to uint8 RGB images. All randomness comes from the generator passed in."""
+"""`train.augment`: random changes to uint8 RGB images, drawn from the generator passed in."""
 
 import math
 from collections.abc import Callable
 from functools import partial
+from typing import Annotated, Literal
 
 import cv2
 import numpy as np
 from numpy.random import Generator
+from pydantic import Field
 
 from ..core.errors import UserError
-from ..core.params import Part
+from ..core.params import ComponentConfig, Fraction, NonNegative, Section, Whole
 from ..core.plugins import bind_plugin
 from ..models.preprocessing import Preprocessing
-from .config import AugmentParams
 
 Transform = Callable[[np.ndarray, Generator], np.ndarray]
 _LUMA = np.array([0.299, 0.587, 0.114])
 _LEVELS = np.arange(256)
 _GREY = (128, 128, 128)
 _SMOOTH = np.array([[1, 1, 1], [1, 5, 1], [1, 1, 1]], np.float32) / 13
+
+
+class AugmentParams(Section):
+    """In the order in which they are applied. Each default changes nothing."""
+
+    resized_crop: Annotated[float, Field(gt=0, le=1)] | None = None
+    pad_crop: Whole = 0
+    flip: Fraction | Literal["auto"] = 0.0  # train turns auto into a number before it starts
+    rand_augment: Annotated[float, Field(ge=0, le=10)] = 0.0
+    color_jitter: Fraction = 0.0
+    custom: list[ComponentConfig] = []
+    erase: Fraction = 0.0
+    mixup: NonNegative = 0.0
+    cutmix: NonNegative = 0.0
+
+    @property
+    def is_random(self) -> bool:
+        """Whether a training image can differ from its eval transform. A user's own step may."""
+        return any(getattr(self, key) for key in AugmentParams.model_fields)
 
 
 def build_augment(params: AugmentParams, preprocessing: Preprocessing) -> Transform:
@@ -48,7 +68,7 @@ def build_augment(params: AugmentParams, preprocessing: Preprocessing) -> Transf
     return augment
 
 
-def _custom(part: Part, key: str) -> Transform:
+def _custom(part: ComponentConfig, key: str) -> Transform:
     step = bind_plugin(part.type, part.args, key, "image", "rng")
 
     def checked(image: np.ndarray, rng: Generator) -> np.ndarray:

@@ -10,9 +10,8 @@ import numpy as np
 
 from ..core.process import ordered_map
 from ..models.preprocessing import Preprocessing
-from .augment import build_augment, mix_pair
-from .config import AugmentParams
-from .pack.reader import Pack
+from .augment import AugmentParams, build_augment, mix_pair
+from .pack import Pack
 
 
 class Purpose(IntEnum):

@@ -12,7 +12,7 @@ from ..core.console import printable
 from ..core.errors import UserError, listed
 from ..core.files import atomic_folder, write_json
 from ..core.labels import UNKNOWN
-from ..data.pack.reader import Pack
+from ..data.pack import Pack
 from ..inference.decisions import Decisions
 from ..metrics.arrays import joined
 from ..metrics.bootstrap import clusters_of

@@ -5,8 +5,8 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from ..core.errors import UserError, nearest
-from ..core.params import Count, MetricPart, Part, Positive, Section, Seed, Share
-from ..data.pack.reader import Pack
+from ..core.params import ComponentConfig, Count, Fraction, MetricConfig, Positive, Section, Seed
+from ..data.pack import Pack
 from ..metrics.arrays import ATTRIBUTE_CELL, require_memory
 from ..runtime.config import CpuDtype, DeviceName
 
@@ -22,7 +22,7 @@ class AcceptParams(Section):
 
 
 class EvaluateParams(Section):
-    threshold: Share | Literal["tuned"] = 0.5
+    threshold: Fraction | Literal["tuned"] = 0.5
     tune_for: Literal["ma", "f1"] = "ma"
     temperature: Positive | Literal["tuned"] = "tuned"
     accept: AcceptParams = AcceptParams()
@@ -30,8 +30,8 @@ class EvaluateParams(Section):
     attributes: Annotated[list[str], Field(min_length=1)] | None = None
     resamples: Annotated[int, Field(ge=100, le=100_000)] = 2000
     seed: Seed = 0
-    metrics: dict[str, MetricPart] = {}
-    postprocess: Part | None = None
+    metrics: dict[str, MetricConfig] = {}
+    postprocess: ComponentConfig | None = None
     device: DeviceName = "auto"
     batch_size: Count = 64
     amp: EvaluateAmp = EvaluateAmp()

@@ -7,13 +7,12 @@ from typing import TYPE_CHECKING
 
 from ..core import paths
 from ..core.errors import UserError
-from ..data.pack.reader import Pack
+from ..data.pack import Pack
 from ..inference.load import load_model
 from ..runtime.config import AmpParams, RuntimeParams
 from ..runtime.cuda import forbid_tf32
-from ..runtime.distributed.supervisor import supervise
-from ..runtime.distributed.worker import Assignment, working
 from ..runtime.startup import load_paddle
+from ..runtime.workers import Assignment, supervise, working
 from .assess import assess, assist
 from .config import EvaluateParams
 from .selective import can_reject
@@ -77,7 +76,7 @@ def _evaluate(
 def _work(assignment: Assignment) -> None:
     section, runtime, threads = json.loads(assignment.payload)
     load_paddle(threads)
-    from ..runtime.distributed.join import join_group
+    from ..runtime.process_group import join_group
 
     params = EvaluateParams(**section)
     with join_group(params.device, assignment, key="evaluate.device") as group:

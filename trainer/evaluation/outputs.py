@@ -14,7 +14,7 @@ from ..core.console import printable
 from ..core.errors import listed
 from ..core.files import atomic_folder, csv_line, write_csv, write_json, write_text
 from ..core.params import flatten
-from ..data.pack.reader import Pack
+from ..data.pack import Pack
 from ..inference.ood import MahalanobisOOD
 from ..metrics.answers import CAM_FILE, CAMS_PER_GALLERY, cam_key, columns_of, confident_mistakes
 from ..metrics.eval_prediction import EvalPrediction, outcome_of

@@ -6,10 +6,17 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ..core.labels import UNKNOWN, LabelSpace
-from ..data.pack.reader import Pack
-from ..inference.accept import accepted_counts, effective_size
+from ..data.pack import Pack
 from ..inference.ood import MahalanobisOOD, fit_mahalanobis, images_needed_to_reject, sample_of
-from ..inference.triage import ACCEPT, REJECT, Accept, Reject, Triage
+from ..inference.triage import (
+    ACCEPT,
+    REJECT,
+    Accept,
+    Reject,
+    Triage,
+    accepted_counts,
+    effective_size,
+)
 from ..metrics.answers import Answers, columns_of
 from ..metrics.arrays import percent
 from ..metrics.intervals import proportion_interval

@@ -10,7 +10,7 @@ from pydantic import BaseModel, ValidationError
 from ..core.errors import UserError, listed
 from ..core.files import check_version
 from ..core.labels import LabelSpace, Span
-from ..core.params import Count, Positive, Section, Share
+from ..core.params import Count, Fraction, Positive, Section
 from ..core.plugins import bind_plugin, is_projects_own
 from ..metrics.eval_prediction import to_probabilities
 from ..models.model_folder import MODEL_FILE, ModelConfig
@@ -54,7 +54,7 @@ class _Postprocess(Section):
 
 class _Stored(Section):
     format_version: Count
-    thresholds: dict[str, Share]
+    thresholds: dict[str, Fraction]
     temperature: dict[str, Positive]
     postprocess: _Postprocess | None
     accept: Accept | None

@@ -17,8 +17,13 @@ from ..core.errors import UserError
 from ..core.files import read_versioned
 from ..core.labels import LabelSpace
 from ..core.paths import RELEASE
-from ..models.checksums import verify_checksums
-from ..models.model_folder import MODEL_FILE, WEIGHTS_FILE, ModelConfig, read_model_config
+from ..models.model_folder import (
+    MODEL_FILE,
+    WEIGHTS_FILE,
+    ModelConfig,
+    read_model_config,
+    verify_checksums,
+)
 from ..models.preprocessing import Preprocessing
 from .decisions import Decisions, damaged, validated
 

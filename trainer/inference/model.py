@@ -11,7 +11,7 @@ from PIL import Image
 
 from ..core.errors import UserError
 from ..data.images.decode import is_kept_whole, read_photo
-from ..data.pack.pack_format import Settings, as_packed
+from ..data.pack import Settings, as_packed
 from .manifest import Manifest
 
 Source = str | os.PathLike[str] | bytes | np.ndarray  # a path, a file's bytes, or uint8 RGB

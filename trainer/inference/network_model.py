@@ -12,7 +12,7 @@ import paddle
 from ..core.cache import DEFAULT_GB
 from ..core.console import track
 from ..core.labels import Span
-from ..data.pack.reader import Pack
+from ..data.pack import Pack
 from ..metrics.arrays import row_blocks
 from ..metrics.eval_prediction import to_probabilities
 from ..models.model_folder import ModelConfig
@@ -23,8 +23,7 @@ from ..runtime.device import using
 from ..runtime.precision import FLOAT32
 from ..runtime.process_group import ProcessGroup
 from .cam import heat_maps
-from .features import frozen_features
-from .loop import Forward, chunks, infer, pack_batches
+from .loop import Forward, chunks, frozen_features, infer, pack_batches
 from .manifest import Manifest
 from .model import Model, Outputs
 from .ood import MahalanobisOOD

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field, model_validator
 
-from ..core.params import Count, Part, Section, Seed, ShareBelowOne, refuse
+from ..core.params import ComponentConfig, Count, FractionBelowOne, Section, Seed, refuse
 from .tables import cells
 from .tables.table import is_encoding
 
@@ -35,8 +35,8 @@ class SplitFiles(Section):
 
 class SplitParams(Section):
     column: Name | None = "split"
-    val: ShareBelowOne = 0.1
-    test: ShareBelowOne = 0.2
+    val: FractionBelowOne = 0.1
+    test: FractionBelowOne = 0.2
     group: Name | None = None
     leaks: Literal["drop", "keep"] = "drop"
     seed: Seed = 0
@@ -75,7 +75,7 @@ class DataParams(Section):
     format: Format = "auto"
     encoding: Name = "utf-8"
     names: Name | None = None
-    reader: Part | None = None
+    reader: ComponentConfig | None = None
     image: Name = "image"
     image_folder: Name | None = None
     follow_links: bool = False

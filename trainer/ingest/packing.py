@@ -19,8 +19,7 @@ from ..core.console import track
 from ..core.errors import UserError
 from ..core.process import core_count, ordered_map
 from ..data.images.decode import FACTS, BadImage, read_photo
-from ..data.pack.pack_format import encode, short_digest
-from ..data.pack.writer import PackWriter
+from ..data.pack import PackWriter, encode, short_digest
 from .config import DataParams
 from .duplicates import THUMBNAIL_BYTES, Copies, find_copies, fingerprint
 from .listing import Listing
@@ -29,7 +28,7 @@ _SIZE_SAMPLE = 32
 _CHUNK = 8  # images in a thread's task
 _DECODING_CODE = (
     "data/images",
-    "data/pack",
+    "data/pack.py",
     "core/limits.py",
     "ingest/packing.py",
     "ingest/duplicates.py",

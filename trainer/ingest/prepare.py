@@ -7,12 +7,11 @@ import numpy as np
 from ..core.errors import UserError, listed
 from ..core.files import atomic_folder, write_json
 from ..core.labels import SPLITS
-from ..data.pack.writer import Contents
+from ..data.pack import Contents
 from .audit import Audit
 from .config import DataParams
-from .curation.corrections import Corrected, correct, read_corrections
-from .curation.pins import pinned_splits, read_pins
-from .curation.sheet import CORRECTIONS, PINS, refuse_misnamed
+from .corrections import Corrected, correct, read_corrections
+from .curation import CORRECTIONS, PINS, pinned_splits, read_pins, refuse_misnamed
 from .dataset import (
     TRAIN,
     Dataset,

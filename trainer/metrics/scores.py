@@ -11,7 +11,7 @@ import numpy as np
 
 from ..core.errors import UserError
 from ..core.labels import UNKNOWN
-from ..core.params import MetricPart
+from ..core.params import MetricConfig
 from ..core.plugins import bind_plugin
 from .arrays import harmonic_mean, percent, ratio
 from .eval_prediction import EvalPrediction, column_accuracies, column_key, column_of
@@ -229,7 +229,7 @@ def every_score(outcome: EvalPrediction, only: Collection[str] | None = None) ->
 
 
 class CustomMetrics:
-    def __init__(self, parts: Mapping[str, MetricPart], key: str) -> None:
+    def __init__(self, parts: Mapping[str, MetricConfig], key: str) -> None:
         """`key` is the param that holds them, for messages."""
         self._key, self._parts = key, parts
         for name in parts:

@@ -6,13 +6,13 @@ from typing import Annotated, Literal
 from pydantic import Field, model_validator
 
 from ..core.params import (
+    ComponentConfig,
     Count,
-    Part,
+    Fraction,
+    FractionBelowOne,
     Positive,
     ProjectPath,
     Section,
-    Share,
-    ShareBelowOne,
     Whole,
     refuse,
 )
@@ -25,11 +25,11 @@ class _AutoArgs(Section):
     """What weights leave open. These are checked again once the architecture is known."""
 
     pool: Literal["token", "mean"] | None = None
-    drop_path: ShareBelowOne | None = None
-    dropout: ShareBelowOne | None = None
+    drop_path: FractionBelowOne | None = None
+    dropout: FractionBelowOne | None = None
 
 
-class ModelParams(Part):
+class ModelParams(ComponentConfig):
     built_in = {"auto": _AutoArgs, **TYPES}
 
     type: str = "convnet"
@@ -39,7 +39,7 @@ class ModelParams(Part):
     center_crop: Annotated[float, Field(gt=0, le=1)] | None = None
     letterbox: bool = False
     features: Literal["last", "layers", "auto"] = "last"
-    mean: Annotated[list[Share], Field(min_length=3, max_length=3)] | None = None
+    mean: Annotated[list[Fraction], Field(min_length=3, max_length=3)] | None = None
     std: Annotated[list[Positive], Field(min_length=3, max_length=3)] | None = None
     freeze: bool | Whole = False  # 1 == True in Python: ask `freeze is True` for the whole backbone
 

@@ -1,9 +1,12 @@
 """The files of a model folder, and model.json, which describes the model. No Paddle.
 
 Version 2 adds `features`, `standardized` and `view.letterbox`. Version 3 adds model.sha256.
+Checksums are in the format of `sha256sum`, beside the manifest; an export's are in export.sha256.
 """
 
 import json
+import re
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -11,10 +14,10 @@ from typing import Annotated, Any, Literal
 import numpy as np
 from pydantic import Field, TypeAdapter, ValidationError
 
+from ..core.code import text_digest
 from ..core.errors import UserError
-from ..core.files import files_under, read_versioned, write_json
+from ..core.files import file_digest, files_under, read_versioned, write_json, write_text
 from ..core.labels import LabelSpace
-from .checksums import verify_checksums, write_checksums
 from .preprocessing import Preprocessing
 from .tensors import Tensors, read_tensors
 
@@ -23,6 +26,7 @@ MODEL_FILE = "model.json"
 WEIGHTS_FILE = "weights.safetensors"
 PARAMS_FILE = "params.yaml"
 TRAINED_ON_FILE = "trained_on.npy"  # sorted `Pack.image_digests`; older folders lack it
+_LINE = re.compile(rb"([0-9a-f]{64}) [ *]([\w.-]+)")
 
 
 @dataclass(frozen=True)
@@ -91,3 +95,42 @@ def _verified(folder: Path, only: str | None = None) -> dict[str, Any]:
     about = read_versioned(folder / MODEL_FILE, "model folder", VERSION)
     verify_checksums(folder / MODEL_FILE, required=int(about["format_version"]) >= 3, only=only)
     return about
+
+
+def write_checksums(manifest: Path, names: Iterable[str]) -> None:
+    """Of `manifest` and the named files beside it. Call it once they are all written."""
+    files = [manifest.with_name(name) for name in sorted({manifest.name, *names})]
+    lines = (f"{_digest(file)}  {file.name}\n" for file in files)
+    write_text(manifest.with_suffix(".sha256"), "".join(lines))
+
+
+def verify_checksums(manifest: Path, *, required: bool, only: str | None = None) -> None:
+    """Refuse a folder in which a listed file, or the one named `only`, is changed or missing.
+
+    `required` is false for the format versions that had no checksums.
+    """
+    listing, again = manifest.with_suffix(".sha256"), "Copy the whole folder again."
+    if not listing.is_file():
+        if required:
+            raise UserError(f"{manifest.parent} lacks {listing.name}.", hint=again)
+        return
+    lines = [_LINE.fullmatch(line) for line in listing.read_bytes().splitlines() if line]
+    if not lines or None in lines:
+        raise UserError(f"{listing} is damaged.", hint=again)
+    for line in filter(None, lines):
+        file = manifest.with_name(line[2].decode())
+        if only not in (None, file.name):
+            continue
+        if not file.is_file():
+            raise UserError(f"{manifest.parent} lacks {file.name}.", hint=again)
+        if _digest(file) != line[1].decode():
+            raise UserError(
+                f"{file} is damaged: it does not match its checksum.",
+                hint=f"{again} If you edited it on purpose, delete its line in {listing.name}.",
+            )
+
+
+def _digest(file: Path) -> str:
+    # git's autocrlf may change the line endings of a text file, which is no damage.
+    is_text = file.suffix in (".json", ".yaml")
+    return text_digest(file.read_bytes()) if is_text else file_digest(file)

@@ -12,7 +12,7 @@ from ..core.errors import UserError
 from ..core.files import from_cell, read_versioned
 from ..core.params import flatten
 from ..core.yaml12 import read_yaml
-from ..data.pack.reader import Pack
+from ..data.pack import Pack
 from ..metrics.answers import CAM_FILE
 from ..metrics.eval_prediction import outcome_of
 from ..metrics.predictions import DETAILS_VERSION, PredictionsFile

@@ -15,9 +15,8 @@ _NOT_CODE = ("artifacts", "data/weights", "trainer", ".oarlock")
 _FEATURE_CODE = (
     "models",
     "runtime",
-    "inference/features.py",
     "inference/loop.py",
-    "data/pack/pack_format.py",
+    "data/pack.py",
 )
 
 

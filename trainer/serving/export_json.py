@@ -11,7 +11,7 @@ from typing import Any
 
 from ..core.files import write_json
 from ..inference.manifest import DISTANCE, EXPORT_FILE, INPUT, PROBABILITIES, VERSION, Manifest
-from ..models.checksums import write_checksums
+from ..models.model_folder import write_checksums
 from ..models.preprocessing import LETTERBOX_GREY, Preprocessing
 
 REDUCING_GAP = 3

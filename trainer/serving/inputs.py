@@ -13,7 +13,7 @@ from ..core.errors import UserError, listed
 from ..core.paths import DATA, ROOT, find_project
 from ..data.images.decode import IMAGE_SUFFIXES
 from ..data.images.walk import walk
-from ..data.pack.reader import Pack
+from ..data.pack import Pack
 from ..inference.model import Source
 
 T = TypeVar("T")

@@ -11,7 +11,7 @@ from ..core.errors import UserError, listed
 from ..core.labels import UNKNOWN
 from ..core.paths import DATA
 from ..data.loader import plain_images
-from ..data.pack.reader import Pack
+from ..data.pack import Pack
 from ..inference.load import onnx_runner
 from ..inference.loop import chunks
 from ..inference.manifest import Manifest

@@ -7,20 +7,20 @@ from pydantic import Field, model_validator
 
 from ..core.errors import nearest
 from ..core.params import (
+    ComponentConfig,
     Count,
-    MetricPart,
+    FractionBelowOne,
+    MetricConfig,
     NonNegative,
-    Part,
     Positive,
     ProjectPath,
     Section,
     Seed,
-    ShareBelowOne,
     Whole,
     refuse,
 )
 from ..core.plugins import is_plugin
-from ..data.config import AugmentParams
+from ..data.augment import AugmentParams
 from ..metrics.scores import SCORES
 from ..models.config import WEIGHTS_FOLDER
 from ..runtime.config import AmpParams, CpuDtype, DeviceName
@@ -33,17 +33,17 @@ class _SgdArgs(Section):
 
 
 class _MomentumArgs(_SgdArgs):
-    momentum: ShareBelowOne = 0.9
+    momentum: FractionBelowOne = 0.9
     use_nesterov: bool = False
 
 
 class _AdamArgs(_SgdArgs):
-    beta1: ShareBelowOne = 0.9
-    beta2: ShareBelowOne = 0.999
+    beta1: FractionBelowOne = 0.9
+    beta2: FractionBelowOne = 0.999
     epsilon: Positive = 1e-8
 
 
-class OptimizerParams(Part):
+class OptimizerParams(ComponentConfig):
     built_in = {"AdamW": _AdamArgs, "Adam": _AdamArgs, "Momentum": _MomentumArgs, "SGD": _SgdArgs}
 
     type: str = "AdamW"
@@ -78,7 +78,7 @@ class _PlateauArgs(_CosineArgs):
     watch: Literal["loss", "select_by"] = "loss"
 
 
-class ScheduleParams(Part):
+class ScheduleParams(ComponentConfig):
     built_in = {
         "cosine": _CosineArgs,
         "multistep": _MultistepArgs,
@@ -90,9 +90,9 @@ class ScheduleParams(Part):
     warmup_epochs: NonNegative = 0.0
 
 
-class Term(Part):
+class Term(ComponentConfig):
     weight: NonNegative = 1.0
-    smoothing: ShareBelowOne = 0.0
+    smoothing: FractionBelowOne = 0.0
 
 
 class _FocalArgs(Section):
@@ -111,7 +111,7 @@ class _BalancedArgs(Section):
 class _AsymmetricArgs(Section):
     gamma_positive: NonNegative = 0.0
     gamma_negative: NonNegative = 4.0
-    margin: ShareBelowOne = 0.05
+    margin: FractionBelowOne = 0.05
 
 
 class SoftmaxTerm(Term):
@@ -172,7 +172,7 @@ class TrainParams(Section):
     distill: DistillParams = Field(default_factory=DistillParams)
     augment: AugmentParams = Field(default_factory=AugmentParams)
     amp: AmpParams = Field(default_factory=AmpParams)
-    ema: ShareBelowOne | None = None
+    ema: FractionBelowOne | None = None
     clip_norm: NonNegative | None = None
     to_static: bool = False
     fast_paths: bool = True
@@ -180,7 +180,7 @@ class TrainParams(Section):
     deterministic: bool = True
     sync_batch_norm: bool = False
     early_stopping: Count | None = None
-    metrics: dict[str, MetricPart] = {}
+    metrics: dict[str, MetricConfig] = {}
     select_by: str = "auto"
     resume_from: ProjectPath | None = None
 

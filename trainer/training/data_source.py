@@ -8,12 +8,10 @@ import numpy as np
 from paddle import Tensor, nn
 
 from ..data.loader import Batch, MakeBatch, augmented_batches
-from ..data.pack.reader import Pack
-from ..inference.features import frozen_features
-from ..inference.loop import infer, pack_batches
-from ..models.head import Head
+from ..data.pack import Pack
+from ..inference.loop import frozen_features, infer, pack_batches
 from ..models.model_folder import ModelConfig
-from ..models.network import Network
+from ..models.network import Head, Network
 from ..runtime.precision import FLOAT32
 from ..runtime.process_group import ProcessGroup
 from .job import Job

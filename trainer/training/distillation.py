@@ -12,7 +12,7 @@ from ..core.errors import UserError, listed
 from ..core.files import file_digest, value_digest
 from ..core.labels import LabelSpace
 from ..data.loader import Batch, MakeBatch
-from ..data.pack.reader import Pack
+from ..data.pack import Pack
 from ..inference.load import load_model
 from ..inference.loop import chunks, infer
 from ..metrics.arrays import joined, require_memory

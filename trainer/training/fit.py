@@ -11,15 +11,14 @@ from ..core.errors import Interrupted
 from ..core.labels import UNKNOWN
 from ..core.params import flatten
 from ..data.loader import Loader, Sampler
-from ..models.backbones.build import frozen_layers
+from ..models.backbones.stack import frozen_layers
 from ..runtime.precision import compile_model
 from ..runtime.process_group import ProcessGroup
-from ..runtime.profile import profiling
 from ..runtime.stopping import StopRequest
 from .checkpoints import Checkpoints, Snapshot
 from .data_source import open_data_source
 from .distillation import Distillation, with_teacher
-from .monitor import Events, Log, Meter, Monitor
+from .monitor import Events, Log, Meter, Monitor, profiling
 from .objective import Objective
 from .optimizer import Schedule
 from .probe import with_weight_decay

@@ -6,10 +6,9 @@ from pydantic import TypeAdapter
 
 from ..core.errors import UserError
 from ..models.hub import fetch
-from ..runtime.distributed.supervisor import supervise
-from ..runtime.distributed.worker import Assignment, working
 from ..runtime.startup import load_paddle
 from ..runtime.stopping import StopRequest
+from ..runtime.workers import Assignment, supervise, working
 from .job import Job
 
 
@@ -39,7 +38,7 @@ def _work(assignment: Assignment) -> None:
     """As one of several processes, which the supervisor starts by this module's name."""
     job = TypeAdapter(Job).validate_python(json.loads(assignment.payload))
     load_paddle(job.threads)
-    from ..runtime.distributed.join import join_group
+    from ..runtime.process_group import join_group
     from .train import train
 
     with join_group(job.train.device, assignment) as group:

@@ -15,7 +15,7 @@ import numpy as np
 from ..core.console import printable
 from ..core.errors import listed
 from ..core.labels import UNKNOWN
-from ..data.pack.reader import Pack
+from ..data.pack import Pack
 
 _SIDE = 64
 # Mirroring turns the angle a into 180° - a, and so reverses this list.

@@ -3,7 +3,7 @@
 import struct
 import sys
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
 from datetime import timedelta
@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import paddle
 from visualdl.component import base_component as records
 
 from ..core.console import progress_bar
@@ -19,6 +20,7 @@ from ..data.loader import Update
 from ..metrics.arrays import percent, ratio
 from ..metrics.eval_prediction import apply_thresholds
 from ..metrics.scores import Counts, count
+from ..runtime.device import gpu_count, on_cuda
 from ..runtime.process_group import ProcessGroup
 from .job import Job
 from .objective import Objective
@@ -29,6 +31,7 @@ _UPDATES_COUNTED_AT_ONCE, _MOST_LOGITS_HELD = 32, 1 << 22
 _LOGS_BETWEEN_DETAILS = 10  # per-parameter gradients cost two operations a tensor
 _SECONDS_BETWEEN_LINES = 2.0  # on a console that is no terminal; train.log gets every line
 _STARVED = 0.2  # the fraction of an epoch spent waiting for data that earns a hint
+_TRACED = (3, 8)  # from and to which update of this process; the first ones are warming up
 
 
 class Meter:
@@ -272,3 +275,23 @@ class Monitor:
         else:
             self._last_line = time.monotonic()
             self.log.say(line)
+
+
+@contextmanager
+def profiling(path: Path | None, say: Callable[[str], None]) -> Iterator[Callable[[], None]]:
+    """Yields what to call after each update. With no path, nothing is traced."""
+    if path and paddle.is_compiled_with_cuda() and not gpu_count():
+        say("runtime.profile: Paddle's GPU build cannot trace without a GPU, so there is no trace.")
+        path = None
+    if path is None:
+        yield lambda: None
+        return
+
+    def write(profiler: paddle.profiler.Profiler) -> None:
+        profiler.export(str(path), "json")
+        say(f"Wrote a trace of a few updates to {path}.")
+
+    kinds = paddle.profiler.ProfilerTarget
+    targets = [kinds.CPU, kinds.GPU] if on_cuda() else [kinds.CPU]
+    with paddle.profiler.Profiler(targets=targets, scheduler=_TRACED, on_trace_ready=write) as run:
+        yield run.step

@@ -12,7 +12,7 @@ import paddle
 
 from ..core.errors import UserError
 from ..core.plugins import bind_plugin, is_plugin
-from ..models.backbones.build import layers_by_depth
+from ..models.backbones.stack import layers_by_depth
 from ..models.network import Network
 from ..runtime.cpu_kernels import flat as flat_kernels
 from .config import OptimizerParams, TrainParams

@@ -3,8 +3,7 @@
 import numpy as np
 import paddle
 
-from ..models.head import Head
-from ..models.network import Network
+from ..models.network import Head, Network
 from ..models.tensors import Tensors
 from .config import OptimizerParams, TrainParams
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from ..core.errors import UserError, listed
 from ..core.files import value_digest
-from ..data.pack.reader import Pack
+from ..data.pack import Pack
 from ..models.model_folder import WEIGHTS_FILE, ModelConfig, read_trained_on
 from ..models.network import Network
 from ..models.preprocessing import Preprocessing
@@ -16,8 +16,8 @@ from ..models.pretrained_weights import find_pretrained
 from ..models.store import start_network
 from ..runtime.cpu_kernels.fast_layers import speed_up
 from ..runtime.device import set_repeatable
-from ..runtime.distributed.sync_batch_norm import syncs_batch_norm
 from ..runtime.precision import check_compilable, uses_amp
+from ..runtime.sync_batch_norm import syncs_batch_norm
 from .distillation import Teacher, open_teacher
 from .job import Job
 from .mirroring import choose_flip

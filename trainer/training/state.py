@@ -6,8 +6,7 @@ from typing import Any
 import paddle
 
 from ..core.errors import UserError, listed
-from ..models.head import Standardizer
-from ..models.network import Network
+from ..models.network import Network, Standardizer
 from ..models.store import weights_of
 from ..models.tensors import Tensors
 from ..runtime.device import upload

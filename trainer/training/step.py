@@ -12,9 +12,9 @@ from ..core.errors import UserError
 from ..core.labels import UNKNOWN
 from ..data.loader import Batch, Purpose, Update, random_for
 from ..runtime.device import Prefetch, upload
-from ..runtime.distributed.sync_batch_norm import SyncBatchNorm, syncs_batch_norm
 from ..runtime.precision import autocast
 from ..runtime.process_group import ProcessGroup
+from ..runtime.sync_batch_norm import SyncBatchNorm, syncs_batch_norm
 from .config import TrainParams
 from .objective import Objective
 from .state import TrainState

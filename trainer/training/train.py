@@ -24,7 +24,6 @@ from .job import Job
 from .monitor import Log
 from .probe import keep_one_head
 from .setup import Setup, set_up
-from .setup import start_model as start_model
 from .state import TrainState
 
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from ..core.errors import UserError, listed
 from ..core.labels import UNKNOWN, LabelSpace
-from ..core.params import MetricPart
+from ..core.params import MetricConfig
 from ..core.plugins import is_plugin
 from ..inference.loop import chunks
 from ..metrics.answers import TOP, top_k
@@ -32,7 +32,7 @@ class Validator:
             name = "selected"
             while name in parts:
                 name += "_"
-            parts[name], chosen = MetricPart(type=chosen), name
+            parts[name], chosen = MetricConfig(type=chosen), name
         self._custom = CustomMetrics(parts, "train.metrics")
         if self._custom:
             require_memory(

@@ -11,7 +11,7 @@ from tests.support.made_project import made_predictions
 from trainer.commands.experiments.rescore import rescored
 from trainer.commands.experiments.runs import Run, Side
 from trainer.core.errors import UserError
-from trainer.data.pack.reader import Pack
+from trainer.data.pack import Pack
 from trainer.ingest.config import DataParams
 from trainer.ingest.prepare import prepare
 from trainer.metrics.eval_prediction import outcome_of

@@ -29,7 +29,10 @@ def test_a_stage_depends_on_exactly_the_packages_that_it_imports(stage, imports)
     deps = STAGES[stage]["deps"]
     listed = {dep for dep in deps if dep.startswith("trainer/")}
     listed.remove(CALLS.relative_to(ROOT).as_posix())
-    covered = {dep: {file for file in files if file.startswith(f"{dep}/")} for dep in listed}
+    covered = {
+        dep: {file for file in files if file.startswith(dep.removesuffix(".py") + "/")}
+        for dep in listed
+    }
     assert all(covered.values()), "a dependency that the stage never imports"
     assert set().union(*covered.values()) == files
     assert f"stages/{stage}.py" in deps

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from trainer.commands.pipeline.check import SCHEMAS
+from trainer.commands.params_check import SCHEMAS
 from trainer.core.params import Section
 from trainer.core.yaml12 import load_yaml
 from trainer.training.config import Term

@@ -13,7 +13,7 @@ from pathlib import Path
 import pytest
 
 from trainer.commands.doctor.trial import DATA, make_photos
-from trainer.commands.pipeline.check import checked_params
+from trainer.commands.params_check import checked_params
 from trainer.core.errors import UserError, plain_errors
 from trainer.core.plugins import load_plugin
 from trainer.core.yaml12 import dump_yaml, load_yaml

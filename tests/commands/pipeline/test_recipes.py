@@ -3,7 +3,7 @@
 import pytest
 
 from tests.support.projects import ROOT
-from trainer.commands.pipeline.check import checked_params, parse_params
+from trainer.commands.params_check import checked_params, parse_params
 from trainer.commands.project.params_text import overlay
 from trainer.core.params import read_params
 

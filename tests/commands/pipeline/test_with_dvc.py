@@ -10,7 +10,7 @@ from dvc.repo import Repo
 from tests.support.internals import run_stage
 from tests.support.projects import ROOT, STAGES, append, commit, edit, ran, run
 from trainer.commands.doctor.trial import DATA, MODEL, TRAIN, make_photos
-from trainer.commands.pipeline.check import check_ahead, checked_params
+from trainer.commands.params_check import check_ahead, checked_params
 from trainer.core import paths
 from trainer.core.errors import UserError
 

@@ -12,7 +12,7 @@ from tests.support.commands import CLASS_FOLDERS, photos
 from tests.support.projects import ROOT, environment
 from trainer.commands.init import plan
 from trainer.commands.init.guess import Guess, Hints
-from trainer.commands.pipeline.check import parse_params
+from trainer.commands.params_check import parse_params
 from trainer.commands.project.params_text import overlay
 from trainer.core.params import read_params
 from trainer.ingest.config import DataParams

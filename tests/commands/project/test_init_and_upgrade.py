@@ -16,7 +16,7 @@ import oarlock
 from tests.support import projects
 from tests.support.commands import CLASS_FOLDERS, git, photos, run
 from tests.support.projects import append, contents
-from trainer.commands.pipeline.check import checked_params
+from trainer.commands.params_check import checked_params
 from trainer.commands.project import files as project_files
 from trainer.commands.project.carried import carried_names
 from trainer.core.files import atomic_file, files_under

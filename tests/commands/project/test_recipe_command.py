@@ -10,7 +10,7 @@ from dvc.utils.hydra import apply_overrides
 from tests.support.commands import git, run
 from tests.support.made_project import MIXED, made_model_config
 from tests.support.projects import ROOT, contents
-from trainer.commands.pipeline.check import checked_params
+from trainer.commands.params_check import checked_params
 from trainer.commands.project.params_text import overlay, rewritten
 from trainer.core.yaml12 import read_yaml
 from trainer.models.model_folder import write_model_config

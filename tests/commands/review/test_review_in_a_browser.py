@@ -10,8 +10,8 @@ from tests.support.projects import edit, ran, run
 from trainer.commands.doctor.trial import DATA, MODEL, make_photos
 from trainer.commands.review.job import write_review
 from trainer.core.labels import Attribute, LabelSpace
-from trainer.data.pack.reader import Pack
-from trainer.ingest.curation.corrections import read_corrections
+from trainer.data.pack import Pack
+from trainer.ingest.corrections import read_corrections
 
 
 def saved(page, file):

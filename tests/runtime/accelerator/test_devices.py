@@ -13,14 +13,14 @@ from benchmarks.faults import ROOT, Project, break_run, fault_pack
 from oarlock import Predictor
 from trainer.commands.doctor.trial import StopAfter, make_pack
 from trainer.core.errors import Interrupted, UserError
-from trainer.data.pack.reader import Pack
+from trainer.data.pack import Pack
 from trainer.evaluation import job as evaluation
 from trainer.evaluation.config import EvaluateParams
 from trainer.runtime.config import RuntimeParams
 from trainer.runtime.device import gpu_count, gpus, using
-from trainer.runtime.distributed.sync_batch_norm import syncs_batch_norm
 from trainer.runtime.precision import FLOAT32, check_compilable
 from trainer.runtime.reservation import reserve_devices
+from trainer.runtime.sync_batch_norm import syncs_batch_norm
 from trainer.training.checkpoints import read_checkpoint
 
 pytestmark = pytest.mark.gpu

@@ -8,10 +8,10 @@ from paddle import nn
 
 from trainer.commands.doctor import checks, doctor, speed
 from trainer.core.errors import UserError
-from trainer.data.pack.reader import Pack
+from trainer.data.pack import Pack
 from trainer.runtime.device import gpus, using
 from trainer.runtime.precision import autocast
-from trainer.training.train import start_model
+from trainer.training.setup import start_model
 
 pytestmark = pytest.mark.gpu
 # At O1 a bias is added in float32, so the product that is watched has none.

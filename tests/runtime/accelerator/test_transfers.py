@@ -6,8 +6,8 @@ import pytest
 
 from trainer.commands.doctor.trial import make_pack
 from trainer.core.errors import UserError
-from trainer.data.pack.reader import Pack
-from trainer.inference.features import frozen_features
+from trainer.data.pack import Pack
+from trainer.inference.loop import frozen_features
 from trainer.models.store import load_network
 from trainer.runtime import device
 from trainer.runtime.config import AmpParams

@@ -10,16 +10,16 @@ import numpy as np
 
 from ...core.errors import UserError
 from ...data.loader import Update
-from ...data.pack.reader import Pack
+from ...data.pack import Pack
 from ...runtime.cuda import UnsupportedPrecision
 from ...runtime.device import on_gpu
 from ...runtime.process_group import ProcessGroup
 from ...training.data_source import open_data_source
 from ...training.job import Job
 from ...training.objective import Objective
+from ...training.setup import start_model
 from ...training.state import TrainState
 from ...training.step import Stepper, StopFlags
-from ...training.train import start_model
 from .trial import Trial
 
 _WARM_UP, _TIMED = 3, 10  # updates; in the first ones cuDNN chooses its algorithms

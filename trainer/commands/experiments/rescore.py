@@ -19,8 +19,7 @@ from ...core.labels import UNKNOWN, Attribute, LabelSpace
 from ...core.params import parse_section
 from ...core.process import core_count, ordered_map
 from ...data.images.decode import BadImage
-from ...data.pack.pack_format import short_digest
-from ...data.pack.reader import Pack
+from ...data.pack import Pack, short_digest
 from ...evaluation.calibration import probability_blocks
 from ...inference.load import load_model
 from ...ingest.audit import Audit

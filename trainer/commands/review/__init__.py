@@ -9,8 +9,8 @@ import click
 
 from ...core.errors import UserError, listed
 from ...core.paths import find_project
-from ...ingest.curation.corrections import COLUMNS, read_corrections
-from ...ingest.curation.sheet import CORRECTIONS, FOLDER, PINS, Line, next_step, write_sheet
+from ...ingest.corrections import COLUMNS, read_corrections
+from ...ingest.curation import CORRECTIONS, FOLDER, PINS, Line, next_step, write_sheet
 
 _PATH = click.Path(path_type=Path, resolve_path=True)
 

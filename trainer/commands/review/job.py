@@ -13,13 +13,13 @@ from ...core.files import write_text
 from ...core.labels import SPLITS
 from ...core.params import parse_section
 from ...core.plugins import is_plugin
-from ...data.pack.reader import Pack
+from ...data.pack import Pack
 from ...models.config import ModelParams
 from ...report.rendering import nearest, picture, render
 from ...runtime.config import DeviceName, RuntimeParams
 from ...runtime.cuda import forbid_tf32
 from ...runtime.startup import load_paddle
-from ..pipeline.check import checked_params
+from ..params_check import checked_params
 from .suspects import Ranking, rank_labels, standardised, write_suspects
 
 _WEIGHTS, _PATCH = "facebook/dinov2-small", 14

@@ -13,7 +13,7 @@ from scipy.special import log_softmax
 from ...core.console import track
 from ...core.files import csv_line, write_text
 from ...core.labels import SPLITS, UNKNOWN
-from ...data.pack.reader import Pack
+from ...data.pack import Pack
 from ...ingest.duplicates import find_copies, fingerprint
 from ...ingest.split import clusters_of
 

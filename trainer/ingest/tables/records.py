@@ -10,7 +10,7 @@ from xml.etree import ElementTree
 
 from ...core import limits
 from ...core.errors import UserError
-from ...core.params import Part
+from ...core.params import ComponentConfig
 from ...core.plugins import bind_plugin
 from . import cells
 from .names import told_apart
@@ -106,7 +106,7 @@ def _check_size(path: Path) -> None:
         raise UserError(f"{path} has over {_MOST_BYTES:,} bytes, the limit. Export it as CSV.")
 
 
-def read_with_plugin(reader: Part, folder: Path) -> Table:
+def read_with_plugin(reader: ComponentConfig, folder: Path) -> Table:
     read = bind_plugin(reader.type, reader.args, "data.reader", "folder")
 
     def items() -> _Items:

@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field, create_model, model_validator
 
-from ...core.params import Count, Positive, Section, ShareBelowOne, refuse
+from ...core.params import Count, FractionBelowOne, Positive, Section, refuse
 
 Args = dict[str, Any]
 _Counts = Annotated[list[Count], Field(min_length=1)]
@@ -16,7 +16,7 @@ _Counts = Annotated[list[Count], Field(min_length=1)]
 class _ConvNetArgs(Section):
     widths: _Counts = [16, 32, 64, 128]
     batch_norm: bool = True
-    dropout: ShareBelowOne = 0.0
+    dropout: FractionBelowOne = 0.0
 
 
 class _MobileNetArgs(Section):
@@ -24,11 +24,11 @@ class _MobileNetArgs(Section):
 
 
 class _LCNetArgs(_MobileNetArgs):
-    dropout: ShareBelowOne = 0.0
+    dropout: FractionBelowOne = 0.0
 
 
 class _MobileNetV3Args(_LCNetArgs):
-    drop_path: ShareBelowOne = 0.0
+    drop_path: FractionBelowOne = 0.0
 
 
 class _EfficientNetArgs(_MobileNetV3Args):
@@ -39,7 +39,7 @@ class _ConvNeXtArgs(Section):
     widths: _Counts
     depths: _Counts
     last_norm_eps: Positive = 1e-6
-    drop_path: ShareBelowOne = 0.0
+    drop_path: FractionBelowOne = 0.0
 
     @model_validator(mode="after")
     def _one_of_each_a_stage(self) -> "_ConvNeXtArgs":
@@ -55,7 +55,7 @@ class SwinArgs(Section):
     window: Count = 7
     patch_size: Count = 4
     mlp_ratio: Positive = 4.0
-    drop_path: ShareBelowOne = 0.0
+    drop_path: FractionBelowOne = 0.0
 
     @model_validator(mode="after")
     def _heads_divide_each_width(self) -> "SwinArgs":
@@ -77,7 +77,7 @@ class ViTArgs(Section):
     layer_scale: bool = False
     norm_eps: Positive = 1e-6
     pool: Literal["token", "mean"] = "token"
-    drop_path: ShareBelowOne = 0.0
+    drop_path: FractionBelowOne = 0.0
 
     @model_validator(mode="after")
     def _heads_divide_the_width(self) -> "ViTArgs":

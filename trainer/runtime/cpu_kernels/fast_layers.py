@@ -5,8 +5,7 @@ import numpy as np
 import paddle
 from paddle import nn
 
-from ...models.backbones.build import suits_channels_last
-from ...models.backbones.stack import Stack
+from ...models.backbones.stack import Stack, suits_channels_last
 from ...models.backbones.vit import ViT
 from ...models.network import Network
 from ..device import on_gpu

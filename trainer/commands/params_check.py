@@ -9,18 +9,18 @@ from typing import Any
 
 import numpy as np
 
-from ...core.console import shell_words
-from ...core.errors import UserError, nearest
-from ...core.params import Section, parse_section, read_params
-from ...core.paths import real_project
-from ...core.plugins import check_plugin, is_plugin
-from ...data.pack.reader import Pack
-from ...evaluation.config import EvaluateParams, check_against_data
-from ...ingest.config import DataParams
-from ...models.config import WEIGHTS_FOLDER, ModelParams
-from ...report.config import ReportParams
-from ...runtime.config import RuntimeParams
-from ...training.config import TrainParams
+from ..core.console import shell_words
+from ..core.errors import UserError, nearest
+from ..core.params import Section, parse_section, read_params
+from ..core.paths import real_project
+from ..core.plugins import check_plugin, is_plugin
+from ..data.pack import Pack
+from ..evaluation.config import EvaluateParams, check_against_data
+from ..ingest.config import DataParams
+from ..models.config import WEIGHTS_FOLDER, ModelParams
+from ..report.config import ReportParams
+from ..runtime.config import RuntimeParams
+from ..training.config import TrainParams
 
 # The stages that run a section's plug-ins. evaluate builds the backbone too.
 _RUN_BY = {

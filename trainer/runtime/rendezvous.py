@@ -18,8 +18,8 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 
-from ...core.errors import Interrupted, UserError
-from ..config import RuntimeParams
+from ..core.errors import Interrupted, UserError
+from .config import RuntimeParams
 
 _JOIN_SECONDS = 600
 _DONE, _STOPPED, _FAILED = b"D", b"S", b"F"

@@ -6,15 +6,15 @@ from pathlib import Path
 
 import numpy as np
 
-from ...core.errors import UserError, listed, nearest
-from ...core.labels import UNKNOWN, Attribute, LabelSpace
-from ..audit import Audit
-from ..config import DataParams
-from ..labels.columns import Labelling
-from ..labels.kinds import label_key
-from ..listing import Listing
-from ..tables import cells
-from .sheet import Images, Line, read_sheet
+from ..core.errors import UserError, listed, nearest
+from ..core.labels import UNKNOWN, Attribute, LabelSpace
+from .audit import Audit
+from .config import DataParams
+from .curation import Images, Line, read_sheet
+from .labels.columns import Labelling
+from .labels.kinds import label_key
+from .listing import Listing
+from .tables import cells
 
 COLUMNS = ("image", "column", "old", "new")
 

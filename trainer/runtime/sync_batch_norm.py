@@ -13,9 +13,9 @@ from typing import Any
 import paddle
 from paddle import nn
 
-from ...models.head import without_amp
-from ..device import on_gpu
-from ..process_group import ProcessGroup
+from ..models.network import without_amp
+from .device import on_gpu
+from .process_group import ProcessGroup
 
 _BATCH_NORMS = (nn.BatchNorm1D, nn.BatchNorm2D, nn.BatchNorm3D)
 

@@ -1,1 +1,0 @@
-"""The four stages, and what each checks before it starts."""

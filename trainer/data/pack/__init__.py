@@ -1,1 +1,0 @@
-"""The packed data set: its format, read and written. No Paddle."""

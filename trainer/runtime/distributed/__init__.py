@@ -1,1 +1,0 @@
-"""Several training processes, and their collectives."""
