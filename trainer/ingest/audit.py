@@ -49,6 +49,8 @@ TITLES: dict[Severity, dict[str, str]] = {
     },
     "note": {
         "unused_image": "images that no label names",
+        "unmatched_image": "images that do not fit data.pattern",
+        "excluded_file": "files that data.exclude leaves out",
         "stray_file": "files that are not images",
     },
 }

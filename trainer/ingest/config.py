@@ -7,9 +7,11 @@ from pydantic import Field, model_validator
 
 from ..core.params import ComponentConfig, Count, FractionBelowOne, Section, Seed, refuse
 from .tables import cells
+from .tables.pattern import Pattern
 from .tables.table import is_encoding
 
 Name = Annotated[str, Field(min_length=1)]
+Values = Annotated[list[Name | int], Field(min_length=2)]
 Format = Literal[
     "auto",
     "csv",
@@ -23,6 +25,16 @@ Format = Literal[
     "pa100k",
     "celeba",
     "cub",
+    "market1501",
+    "labelme",
+    "fiftyone",
+    "coco",
+    "voc",
+    "yolo",
+    "mot",
+]
+BoxFormat = Literal[
+    "auto", "xyxy", "xywh", "cxcywh", "xyxy_relative", "xywh_relative", "cxcywh_relative"
 ]
 Kind = Literal["binary", "ticks", "values", "tags", "vector", "pooled"]
 
@@ -33,8 +45,15 @@ class SplitFiles(Section):
     test: Name | None = None
 
 
+class SplitLists(Section):
+    train: Name | None = None
+    val: Name | None = None
+    test: Name | None = None
+
+
 class SplitParams(Section):
     column: Name | None = "split"
+    lists: SplitLists | None = None
     val: FractionBelowOne = 0.1
     test: FractionBelowOne = 0.2
     group: Name | None = None
@@ -58,6 +77,12 @@ class SplitParams(Section):
         return self
 
 
+class BoxParams(Section):
+    columns: Annotated[list[Name], Field(min_length=4, max_length=4)] | None = None
+    format: BoxFormat = "auto"
+    margin: Annotated[float, Field(ge=0, le=10)] = 0.0
+
+
 class PackParams(Section):
     size: Count = 256
     format: Literal["raw", "jpeg"] = "raw"
@@ -71,16 +96,23 @@ class RareClasses(Section):
 
 class DataParams(Section):
     path: Name = "data/sample"
-    labels: Name | SplitFiles | None = None
+    pattern: Name | None = None
+    exclude: list[Name] = []
+    labels: Name | Annotated[list[Name], Field(min_length=1)] | SplitFiles | None = None
     format: Format = "auto"
     encoding: Name = "utf-8"
     names: Name | None = None
     reader: ComponentConfig | None = None
     image: Name = "image"
+    key: Name | None = None
+    box: BoxParams = Field(default_factory=BoxParams)
     image_folder: Name | None = None
     follow_links: bool = False
     label: Name | Annotated[list[Name], Field(min_length=2)] | None = "label"
     attributes: list[Name] | Literal["all"] = []
+    classes: Values | None = None
+    values: dict[str, Values] = {}
+    one_of: dict[str, Annotated[list[Name], Field(min_length=2)]] = {}
     kinds: dict[str, Kind] = {}
     match_case: bool = False
     minus_one: Literal["auto", "unknown", "absent"] = "auto"
@@ -90,6 +122,7 @@ class DataParams(Section):
     pixel_range: (
         Annotated[list[float], Field(min_length=2, max_length=2)] | Literal["auto", "image"]
     ) = "auto"
+    bands: list[Count] | None = None
     split: SplitParams = Field(default_factory=SplitParams)
     bad_rows: Literal["stop", "skip"] = "stop"
     duplicates: Literal["keep", "drop"] = "keep"
@@ -114,7 +147,7 @@ class DataParams(Section):
     def pack_settings(self) -> dict[str, Any]:
         """What decides the packed pixels, for predict to repeat. Packing fits an `auto` range."""
         deep = {} if self.pixel_range == "auto" else {"pixel_range": self.pixel_range}
-        return self.pack.model_dump() | deep
+        return self.pack.model_dump() | deep | ({"bands": self.bands} if self.bands else {})
 
     @model_validator(mode="after")
     def _consistent(self) -> "DataParams":
@@ -130,6 +163,12 @@ class DataParams(Section):
                 raise refuse("attributes", f"'{name}' is already the class column, data.label.")
         if isinstance(self.pixel_range, list) and self.pixel_range[0] >= self.pixel_range[1]:
             raise refuse("pixel_range", "in [low, high], low must be below high.")
+        if self.bands is not None and len(self.bands) not in (1, 3):
+            raise refuse("bands", "give one band for grey, or three for red, green and blue.")
+        try:
+            Pattern(self.pattern or "{}")
+        except ValueError as error:
+            raise refuse("pattern", str(error)) from None
         if self.reader and self.labels:
             raise refuse("labels", "data.reader finds the labels itself. Set labels to null.")
         return self
