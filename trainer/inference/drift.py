@@ -1,0 +1,154 @@
+"""Whether new photos still resemble val: the sample that a model keeps, and the test against it."""
+
+from contextlib import suppress
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+import numpy as np
+from safetensors import SafetensorError
+from safetensors.numpy import load, save
+
+from ..core.errors import UserError
+from ..core.files import check_version
+from ..core.labels import NO_GROUP, UNKNOWN, LabelSpace
+from ..metrics.answers import Answers, columns_of
+from ..metrics.predictions import Predictions
+from .ood import unit_length
+
+VERSION = 1
+DRIFT_FILE = "drift.safetensors"
+FEWEST_PHOTOS = 20  # on each side
+SIGNIFICANCE = 0.01
+LEAST_EFFECT = 0.05  # or any large sample would drift
+_KEPT_IMAGES = 1000
+_PERMUTATIONS = 999
+_RIDGE = 0.3
+
+
+@dataclass(frozen=True)
+class DriftReference:
+    """What evaluate keeps of val. Columns are those of the label matrix."""
+
+    features: np.ndarray  # float16 [sample, features], of unit length
+    values: np.ndarray  # int32 [sample, columns]: the model's answers
+    accuracy: np.ndarray  # float64 [columns], on all of val; NaN where it has no label
+    threshold: np.ndarray  # likewise: the confidence that as many answers reach as are right
+
+    @staticmethod
+    def of(val: Predictions, features: np.ndarray) -> "DriftReference":
+        """`features` are those of the images at `reference_sample(val.groups)`."""
+        answers = val.answers
+        accuracy, threshold = np.full((2, val.labels.shape[1]), np.nan)
+        for i, labels in enumerate(val.labels.T):
+            if (known := labels != UNKNOWN).any():
+                right = answers.values[known, i] == labels[known]
+                ranked = np.append(np.sort(answers.confidences[known, i]), np.inf)
+                accuracy[i], threshold[i] = right.mean(), ranked[(~right).sum()]
+        values = answers.values[reference_sample(val.groups)].astype(np.int32)
+        return DriftReference(unit_length(features).astype(np.float16), values, accuracy, threshold)
+
+    def write(self, folder: Path) -> None:
+        (folder / DRIFT_FILE).write_bytes(save(asdict(self) | {"version": np.array([VERSION])}))
+
+    @staticmethod
+    def read(folder: Path) -> "DriftReference":
+        file = folder / DRIFT_FILE
+        if not file.is_file():
+            raise UserError(
+                f"{folder} keeps no sample of val to measure drift against.",
+                hint="Evaluate again with `dvc repro`, and export again, without --int8.",
+            )
+        with suppress(SafetensorError, KeyError, TypeError):
+            arrays = load(file.read_bytes())
+            check_version(int(arrays.pop("version")[0]), VERSION, str(file))
+            return DriftReference(**arrays)
+        raise UserError(f"{file} is damaged.", hint="Copy the whole folder again.")
+
+
+def reference_sample(groups: np.ndarray) -> np.ndarray:
+    """Positions in val, evenly spread. One image a group, since the test needs independent ones."""
+    chosen = groups == NO_GROUP
+    chosen[np.unique(groups, return_index=True)[1]] = True
+    positions = np.flatnonzero(chosen)
+    count = min(len(positions), _KEPT_IMAGES)
+    return positions[np.arange(count) * len(positions) // count]
+
+
+@dataclass(frozen=True)
+class ColumnShift:
+    column: str
+    shift: float  # the total variation distance between val's answers and the new ones
+    chance: float  # the shift that 95% of samples of these sizes stay within
+    value: str  # the answer whose share moved most
+    before: float  # its share in val
+    after: float
+    val_accuracy: float  # NaN where val has no label
+    estimated_accuracy: float
+
+
+@dataclass(frozen=True)
+class Drift:
+    p_value: float
+    effect: float  # the share of wholly foreign photos that would make as large a difference
+    change: np.ndarray  # [photos]: higher for those that set the new photos apart from val
+    columns: list[ColumnShift]
+
+    @property
+    def found(self) -> bool:
+        return self.p_value <= SIGNIFICANCE and self.effect >= LEAST_EFFECT
+
+
+def measure_drift(
+    space: LabelSpace, reference: DriftReference, features: np.ndarray, answers: Answers
+) -> Drift:
+    """Of new photos' features and answers. The same input gives the same result."""
+    rng, shifts = np.random.default_rng(0), []
+    for column in columns_of(space):
+        i = column.span.column
+        sides = reference.values[:, i], answers.values[:, i]
+        counts = [np.bincount(side, minlength=len(column.values)) for side in sides]
+        before, after = (count / count.sum() for count in counts)
+        pooled = np.add(*counts)
+        pooled = pooled[pooled > 0] / pooled.sum()
+        drawn = np.subtract(*(rng.multinomial(len(s), pooled, 200) / len(s) for s in sides))
+        moved, val_accuracy = np.abs(after - before).argmax(), reference.accuracy[i]
+        # Average thresholded confidence (Garg et al. 2022).
+        estimate = (answers.confidences[:, i] >= reference.threshold[i]).mean()
+        shifts.append(
+            ColumnShift(
+                column.title,
+                shift=np.abs(after - before).sum() / 2,
+                chance=float(np.quantile(np.abs(drawn).sum(axis=1) / 2, 0.95)),
+                value=column.values[moved],
+                before=before[moved],
+                after=after[moved],
+                val_accuracy=val_accuracy,
+                estimated_accuracy=np.nan if np.isnan(val_accuracy) else estimate,
+            )
+        )
+    return Drift(*two_sample_test(reference.features, features), shifts)
+
+
+def two_sample_test(old: np.ndarray, new: np.ndarray) -> tuple[float, float, np.ndarray]:
+    """The p-value, the effect and each new row's change, as `Drift` has them.
+
+    Kernel ridge regression tells each row's side from all the other rows. Unlike a plain maximum
+    mean discrepancy, that weighs up directions in which photos seldom vary, such as exposure. Its
+    matrix does not depend on the sides, so permuting them is cheap and gives an exact test.
+    """
+    points = unit_length(np.concatenate([old, new]))
+    distances = (2 - 2 * points @ points.T).clip(0)
+    kernel = np.exp(-distances / max(2 * distances.mean(), 1e-6))
+    kernel -= kernel.mean(axis=0)
+    kernel -= kernel.mean(axis=1, keepdims=True)
+    hat = -_RIDGE * np.linalg.inv(kernel + _RIDGE * np.eye(len(points)))
+    np.fill_diagonal(hat, 0)  # no row may vote for its own side
+    share = len(new) / len(points)
+    sides = (np.arange(len(points)) >= len(old)) - share
+    shuffled = np.random.default_rng(0).permuted(np.tile(sides, (_PERMUTATIONS, 1)), axis=1)
+    scores = hat @ sides
+    as_large = ((shuffled @ hat) * shuffled).sum(axis=1) >= scores @ sides - 1e-9
+    # With a fraction f of foreign photos, the best fit has r^2 = f (1 - share) / (1 - f share).
+    explained = max(0, scores @ sides) ** 2 / max((scores @ scores) * (sides @ sides), 1e-12)
+    effect = explained / (1 - share + share * explained)
+    return (1 + int(as_large.sum())) / (1 + _PERMUTATIONS), float(effect), scores[len(old) :]
