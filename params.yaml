@@ -2,16 +2,26 @@
 
 data:                       # read by prepare; see docs/data.md
   path: data/sample         # a folder
-  labels: labels.parquet    # a file in it, {train: FILE, val: FILE, test: FILE}, or null for class folders
-  format: auto              # or csv, xlsx, json, jsonl, parquet, cvat, paddleclas, paths, pa100k, celeba, cub
+  pattern: null             # turns a path into columns, such as "{split}/{label}/{}" or "{label}.{}.jpg"
+  exclude: []               # globs of files to leave out
+  labels: labels.parquet    # a file in it, a glob, a list, {train: FILE, val: FILE, test: FILE}, or null for class folders
+  format: auto              # or csv, xlsx, json, parquet, cvat, coco, voc, yolo, mot, labelme, ... (docs/data.md)
   encoding: utf-8           # of text files; or gbk, cp1252, cp949, ...
   names: null               # a file that names numbered or coded classes, or a list's attributes
   reader: null              # your own, in place of labels: {type: module:callable, args: {}}
   image: image              # column holding a path, a file's stem or the image's bytes
+  key: null                 # column that joins a table of people or tracks to the samples
+  box:                      # a sample is then a box in a photo; see docs/boxes.md
+    columns: null           # a table's four columns of coordinates
+    format: auto            # or xyxy, xywh, cxcywh; with _relative for fractions of the photo
+    margin: 0.0             # context added on each side, as a fraction of the box
   image_folder: null        # the folder in data.path that holds the images; null searches
   follow_links: false       # true reads linked folders, in which DVC sees no change
   label: label              # class column, a list of one-hot columns, or null
   attributes: [footwear, upper_body, long_sleeves, worn_on]   # attribute columns, [] or all
+  classes: null             # the classes, declared before any photo has them
+  values: {}                # likewise an attribute's values: {colour: [red, green]}
+  one_of: {}                # one many-valued attribute from yes/no columns: {colour: [red, green]}
   kinds: {}                 # by column: binary, ticks, values, tags, vector or pooled, where the guess is wrong
   match_case: false         # true keeps labels such as A and a apart
   minus_one: auto           # in a yes/no column, -1 is unknown or absent
@@ -19,8 +29,10 @@ data:                       # read by prepare; see docs/data.md
   slices: []                # columns to score by and not learn, such as camera
   unlabelled: null          # a folder in data.path of photos without labels; they join train
   pixel_range: auto         # of images deeper than 8 bits: auto fits it on train; or [low, high], or image
+  bands: null               # of a multi-band TIFF: one band, or those of red, green and blue, from 1
   split:
     column: split           # else split folders or files, else made from the fractions below
+    lists: null             # files of image names: {train: FILE, val: FILE, test: FILE}
     val: 0.1                # with 0, the last weights are kept
     test: 0.2               # fraction of the images
     group: null             # column, or /pattern/ in the path, whose images stay on one side

@@ -20,7 +20,8 @@ from ...core.yaml12 import dump_inline, load_yaml
 
 Edit = tuple[int, int, str]  # the start and end of some text, and what replaces it
 
-_FREE_MAPPINGS = ("args", "aux", "metrics", "kinds")  # whose keys are the user's, or follow a type
+# Their keys are the user's, or follow a type.
+_FREE_MAPPINGS = ("args", "aux", "metrics", "kinds", "values", "one_of")
 _REST_OF_LINE = re.compile(r"[^\r\n]*")
 
 
