@@ -6,8 +6,9 @@ import pytest
 from tests.support.damage import ODD, REMOVED, changed, places
 from tests.support.made_project import MIXED
 from trainer.core.errors import UserError
-from trainer.inference.decisions import Decisions
+from trainer.inference.decisions import Decisions, logits_to_pool
 from trainer.inference.triage import Accept, Reject, Triage
+from trainer.metrics.eval_prediction import to_probabilities
 
 LEAST = {"hat": None, "colour": 0.6, "bag": None}
 ACCEPT = Accept(precision=0.9, confidence=0.95, label=0.7, attributes=LEAST)
@@ -21,7 +22,7 @@ def read(about):
 
 def test_decisions_come_back_as_they_were_written():
     assert STORED["accept"]["attributes"] == {"hat": None, "colour": 0.6, "bag": None}
-    assert (STORED["format_version"], read(STORED).triage) == (2, TRIAGE)
+    assert (STORED["format_version"], read(STORED).triage) == (3, TRIAGE)
 
 
 def test_thresholds_keep_their_columns_where_a_tool_sorted_the_keys():
@@ -33,8 +34,20 @@ def test_thresholds_keep_their_columns_where_a_tool_sorted_the_keys():
 
 def test_version_1_is_read_and_never_written():
     about = Decisions(np.full(5, 0.5)).to_json(MIXED)
-    assert (about["format_version"], about.pop("accept"), about.pop("reject")) == (2, None, None)
-    assert read(about | {"format_version": 1}).triage == Triage()
+    assert (about["format_version"], about.pop("accept"), about.pop("reject")) == (3, None, None)
+    ones = about.pop("pooled_temperature")
+    old = read(about | {"format_version": 1})
+    assert (old.triage, old.pooled_temperature) == (Triage(), ones)
+
+
+def test_pooling_averages_logits_and_leaves_a_lone_image_as_it_is():
+    decisions = Decisions(np.full(5, 0.5), pooled_temperature={"binary": 0.5})
+    logits = np.random.RandomState(0).normal(size=(3, MIXED.width))
+    each = logits_to_pool(MIXED, to_probabilities(MIXED, logits))
+    pooled = decisions.pooled(MIXED, np.stack([each[0] + each[1], each[2]]), np.array([2, 1]))
+    expected = np.stack([logits[:2].mean(axis=0), logits[2]])
+    expected[0, [span.start for span in MIXED.binary]] *= 2
+    np.testing.assert_allclose(pooled, to_probabilities(MIXED, expected))
 
 
 @pytest.mark.parametrize(

@@ -16,9 +16,10 @@ from ..metrics.eval_prediction import to_probabilities
 from ..models.model_folder import MODEL_FILE, ModelConfig
 from .triage import Accept, Reject, Triage
 
-VERSION = 2
+VERSION = 3  # 2 adds `accept` and `reject`, and 3 `pooled_temperature`
 Schema = TypeVar("Schema", bound=BaseModel)
 DEFAULT_THRESHOLD = 0.5
+_SUREST = 1 - 1e-5  # an export's float32 has few digits left for what is nearer to 1
 
 
 class Postprocess:
@@ -59,6 +60,7 @@ class _Stored(Section):
     postprocess: _Postprocess | None
     accept: Accept | None
     reject: Reject | None
+    pooled_temperature: dict[str, Positive]
 
 
 def _read(space: LabelSpace, about: Any, file: str) -> _Stored:
@@ -67,9 +69,12 @@ def _read(space: LabelSpace, about: Any, file: str) -> _Stored:
         check_version(version, VERSION, f"`decisions` in {file}")
     if version == 1:  # which has neither
         about = {"accept": None, "reject": None} | about
+    if version in (1, 2):
+        about = {"pooled_temperature": dict.fromkeys(terms(space), 1.0)} | about
     stored = validated(_Stored, about, file, "decisions")
     _require_keys(stored.thresholds, binary_outputs(space), file, "thresholds")
     _require_keys(stored.temperature, terms(space), file, "temperature")
+    _require_keys(stored.pooled_temperature, terms(space), file, "pooled_temperature")
     if stored.accept:
         names = (one.name for one in space.attributes)
         _require_keys(stored.accept.attributes, names, file, "accept.attributes")
@@ -110,12 +115,30 @@ def binary_outputs(space: LabelSpace) -> dict[str, int]:
     return {space.attribute_names[i]: i for i in positions}
 
 
+def logits_to_pool(space: LabelSpace, tempered: np.ndarray) -> np.ndarray:
+    """float64 [images, outputs], from probabilities with the temperature and no post-process."""
+    logits = np.log(tempered.astype(np.float64).clip(min=np.finfo(np.float32).tiny))
+    binary = [span.start for span in space.binary]
+    yes = tempered[:, binary].astype(np.float64).clip(1 - _SUREST, _SUREST)
+    logits[:, binary] = np.log(yes / (1 - yes))
+    return logits
+
+
+def _divisors(space: LabelSpace, temperature: Mapping[str, float]) -> np.ndarray:
+    divisors = np.ones(space.width)
+    for term, spans in terms(space).items():
+        for span in spans:
+            divisors[span.start : span.stop] = temperature.get(term, 1.0)
+    return divisors
+
+
 @dataclass(frozen=True)
 class Decisions:
     thresholds: np.ndarray  # float64 [attribute outputs]; unused for many-valued attributes
     temperature: Mapping[str, float] = field(default_factory=dict)  # by term; 1 where absent
     postprocess: Postprocess | None = None
     triage: Triage = field(default_factory=Triage)
+    pooled_temperature: Mapping[str, float] = field(default_factory=dict)  # on top of the first
 
     @staticmethod
     def of(config: ModelConfig) -> "Decisions":
@@ -136,7 +159,8 @@ class Decisions:
         if accept := stored.accept:  # a tool may have sorted the file's keys
             ordered = {one.name: accept.attributes[one.name] for one in space.attributes}
             accept = accept.model_copy(update={"attributes": ordered})
-        return Decisions(thresholds, stored.temperature, postprocess, Triage(accept, stored.reject))
+        triage, pooled = Triage(accept, stored.reject), stored.pooled_temperature
+        return Decisions(thresholds, stored.temperature, postprocess, triage, pooled)
 
     def to_json(self, space: LabelSpace) -> dict[str, Any]:
         part, accept, reject = self.postprocess, self.triage.accept, self.triage.reject
@@ -147,15 +171,24 @@ class Decisions:
             "postprocess": {"type": part.name, "args": part.args} if part else None,
             "accept": accept.model_dump() if accept else None,
             "reject": reject.model_dump() if reject else None,
+            "pooled_temperature": {t: self.pooled_temperature.get(t, 1.0) for t in terms(space)},
         }
 
     def scaled(self, space: LabelSpace, logits: np.ndarray) -> np.ndarray:
         """float64 [images, outputs]: the logits over their temperatures."""
-        divisors = np.ones(space.width)
-        for term, spans in terms(space).items():
-            for span in spans:
-                divisors[span.start : span.stop] = self.temperature.get(term, 1.0)
-        return logits / divisors
+        return logits / _divisors(space, self.temperature)
+
+    def pooled_logits(self, space: LabelSpace, sums: np.ndarray, sizes: np.ndarray) -> np.ndarray:
+        """[groups, outputs], from each group's sum of `logits_to_pool` and its count of images.
+
+        Frames are not independent evidence, so it is their mean, with a temperature of its own.
+        """
+        counts = np.asarray(sizes)[:, None]
+        return sums / counts / np.where(counts > 1, _divisors(space, self.pooled_temperature), 1)
+
+    def pooled(self, space: LabelSpace, sums: np.ndarray, sizes: np.ndarray) -> np.ndarray:
+        """The probabilities of `pooled_logits`, with the post-process applied."""
+        return self.finished(space, to_probabilities(space, self.pooled_logits(space, sums, sizes)))
 
     def probabilities(self, space: LabelSpace, logits: np.ndarray) -> np.ndarray:
         """float64 [images, outputs], with the temperature and the post-process applied."""
