@@ -31,6 +31,7 @@ _UPDATES_COUNTED_AT_ONCE, _MOST_LOGITS_HELD = 32, 1 << 22
 _LOGS_BETWEEN_DETAILS = 10  # per-parameter gradients cost two operations a tensor
 _SECONDS_BETWEEN_LINES = 2.0  # on a console that is no terminal; train.log gets every line
 _STARVED = 0.2  # the fraction of an epoch spent waiting for data that earns a hint
+_KEPT = ("kept/acc1", "kept/ma", "kept/loss", "kept/epoch")
 _TRACED = (3, 8)  # from and to which update of this process; the first ones are warming up
 
 
@@ -145,9 +146,13 @@ class Events:
         self._write(records.image(tag, images, step, _now(), dataformats="NHWC"))
 
     def hyperparameters(self, name: str, params: Mapping[str, Any], metrics: list[str]) -> None:
-        # VisualDL raises on a boolean, and drops lists and nulls.
-        plain = {k: v if type(v) in (int, float) else str(v) for k, v in params.items()}
-        self._write(records.hparam(name, plain, metrics, _now()))
+        """`metrics` are tags. The table shows the last value of each, and of `_KEPT`."""
+        # VisualDL raises on a boolean, drops lists and nulls, and shows a dotted key as blank.
+        plain = {
+            key.replace(".", "/"): value if type(value) in (int, float) else str(value)
+            for key, value in params.items()
+        }
+        self._write(records.hparam(name, plain, list(dict.fromkeys([*_KEPT, *metrics])), _now()))
 
     def _write(self, *items: Any) -> None:
         encoded = [item.SerializeToString() for item in items]
@@ -243,6 +248,12 @@ class Monitor:
                 f"Hint: the device waited for data {starved:.0%} of the time. Raise "
                 "runtime.workers, use data.pack.format: raw, or keep artifacts/ on a faster disk."
             )
+
+    def kept(self, epoch: int, val_scores: Mapping[str, float]) -> None:
+        """These weights are the best so far."""
+        if self.events:
+            scores = {**val_scores, "epoch": epoch}
+            self.events.scalars({f"kept/{k}": v for k, v in scores.items()}, 1000 * epoch)
 
     def _scalars(self, result: StepResult, lr: float) -> dict[str, float]:
         terms = zip(self._terms, result.terms.tolist(), strict=True)
