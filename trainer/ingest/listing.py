@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from ..core.boxes import Box, parse_id, sample_id
 from .tables import cells
 
 
@@ -47,6 +48,15 @@ class Entry:
     group: str = ""
     slices: tuple[str, ...] = ()  # its value in each column of data.slices
     unlabelled: bool = False  # from data.unlabelled: it has no cell in any column, and no split
+    box: Box | None = None  # None for a whole photo
+    video: str = ""  # the sequence that a box's photo belongs to, where it has a track or a frame
+    track: str = ""  # unique in the listing; blank where there is none
+    frame: int | None = None  # its photo's place in the video
+
+    @property
+    def photo(self) -> str:
+        """The same for all the boxes of one photo."""
+        return parse_id(self.name)[0] if self.box else self.name
 
 
 @dataclass
@@ -69,7 +79,7 @@ class Listing:
 
     def add(self, name: str, texts: Iterable[str], **fields: Any) -> None:
         """An entry, with its text in each column. A name that is listed again becomes `name#2`."""
-        name = unique = cells.text(name)
+        name = unique = sample_id(cells.text(name), fields.get("box"))
         while unique in self._uses:
             self._uses[name] += 1
             unique = f"{name}#{self._uses[name]}"
