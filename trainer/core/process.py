@@ -1,6 +1,7 @@
 """The settings of a whole process, its threads, and mapping over them in bounded memory."""
 
 import io
+import logging
 import os
 import sys
 import warnings
@@ -17,6 +18,7 @@ def own_the_process() -> None:
     os.environ.setdefault("DVC_NO_ANALYTICS", "1")
     # Loader threads already use the cores; OpenCV's own pool would only fight them.
     os.environ.setdefault("OPENCV_FOR_THREADS_NUM", "1")
+    logging.getLogger("tifffile").setLevel(logging.CRITICAL)  # as for PIL, below
     warnings.filterwarnings("ignore", module=r"PIL\.")  # damaged metadata, and large images
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):

@@ -16,7 +16,8 @@ from PIL import Image, ImageCms, UnidentifiedImageError
 
 from ...core import limits
 from ...core.errors import UserError
-from .deep import Depth, PixelRange, eight_bit
+from .bands import is_tiff, is_transparency, read_bands, unexplained_bands
+from .deep import Depth, PixelRange, eight_bit, from_samples
 
 IMAGE_SUFFIXES = frozenset(
     {".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".bmp", ".tif", ".tiff", ".gif"}
@@ -38,6 +39,7 @@ _TURNS = {
 _JPEG_END = b"\xff\xd9"
 # With restart markers, so that a file cut just before one of its own takes the noise too.
 _NOISE = b"".join(bytes([*range(0xDB, 0x50, -7), 0xFF, restart]) for restart in range(0xD0, 0xD8))
+_TOO_LARGE = f"it has over {limits.IMAGE_PIXELS:,} pixels, which is the limit; scale it down"
 _HUGE_PIXELS = 30_000_000
 _one_huge_image = threading.RLock()  # or memory would grow with the number of cores
 
@@ -69,11 +71,35 @@ def read_photo(source: Path | bytes, settings: Mapping[str, Any]) -> tuple[np.nd
 
     They are uint8 RGB [height, width, 3], upright, with anything transparent laid over white.
     """
-    image, depth = _whole(source, settings["size"], settings.get("pixel_range", "auto"))
+    size, pixel_range = settings["size"], settings.get("pixel_range", "auto")
+    banded = _banded(source, settings.get("bands"), size, pixel_range)
+    image, depth = banded or _whole(source, size, pixel_range)
     pixels = np.array(image)
     lows, highs = pixels.min(axis=0).min(axis=0), pixels.max(axis=0).max(axis=0)
     facts = (image.height, image.width, highs.max(), (highs - lows).max(), *depth)
     return pixels, np.array(facts, FACTS)
+
+
+def _banded(
+    source: Path | bytes, bands: list[int] | None, short_side: int | None, pixel_range: PixelRange
+) -> tuple[Image.Image, Depth] | None:
+    """A TIFF's chosen bands. None for an image whose colours need no choice."""
+    with _refusing(source):
+        if not is_tiff(_start(source)):
+            return None
+        if not bands:
+            if count := unexplained_bands(source):
+                advice = "choose one or three with data.bands, such as [1, 2, 3]"
+                raise BadImage(source, f"it has {count} bands; {advice}")
+            return None
+        try:
+            samples, orientation = read_bands(source, bands)
+        except ValueError as error:
+            raise BadImage(source, f"data.bands cannot be read from it: {error}") from None
+        image, depth = from_samples(samples, pixel_range)
+        target = _target(image.size, short_side)
+        image = image.resize(target, Image.Resampling.BICUBIC, reducing_gap=3)
+        return image.transpose(_TURNS[orientation]) if orientation in _TURNS else image, depth
 
 
 def _whole(
@@ -158,7 +184,15 @@ def _target(size: tuple[int, int], short_side: int | None) -> tuple[int, int]:
 
 @contextmanager
 def _opened(source: Path | bytes) -> Iterator[Image.Image]:
-    too_large = f"it has over {limits.IMAGE_PIXELS:,} pixels, which is the limit; scale it down"
+    with _refusing(source), _within_our_limit(source) as image:
+        if image.width * image.height > limits.IMAGE_PIXELS:
+            raise BadImage(source, _TOO_LARGE)
+        yield image
+
+
+@contextmanager
+def _refusing(source: Path | bytes) -> Iterator[None]:
+    """Check the file's size, and turn whatever a decoder raises into a `BadImage`."""
     try:
         if isinstance(source, Path) and source.exists() and not source.is_file():
             raise BadImage(source, "it is not a file")
@@ -167,14 +201,11 @@ def _opened(source: Path | bytes) -> Iterator[Image.Image]:
             raise BadImage(source, f"it has over {limits.IMAGE_BYTES:,} bytes, which is the limit")
         if size == 0:
             raise BadImage(source, "the file is empty")
-        with _within_our_limit(source) as image:
-            if image.width * image.height > limits.IMAGE_PIXELS:
-                raise BadImage(source, too_large)
-            yield image
+        yield
     except BadImage:
         raise
     except Image.DecompressionBombError:
-        raise BadImage(source, too_large) from None
+        raise BadImage(source, _TOO_LARGE) from None
     except UnidentifiedImageError:
         raise BadImage(source, _why_unknown(source)) from None
     except MemoryError:
@@ -257,7 +288,7 @@ def _as_rgb(image: Image.Image, profile: object) -> Image.Image:
         image = transform.apply(image)
     elif image.mode != "RGB":
         image = image.convert("RGB")
-    if alpha is not None:
+    if alpha is not None and is_transparency(alpha):
         image = Image.composite(image, Image.new("RGB", image.size, "white"), alpha)
     return image
 

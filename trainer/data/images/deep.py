@@ -33,6 +33,21 @@ def eight_bit(
     return file, Depth()
 
 
+def from_samples(values: np.ndarray, pixel_range: PixelRange) -> tuple[Image.Image, Depth]:
+    """The same, from [height, width, 3] of any type."""
+    if values.dtype == np.uint8:
+        return Image.fromarray(values), Depth()
+    white = SIXTEEN_BITS if values.dtype == np.uint16 else _usual_white(values)
+    depth = Depth(white, *_extremes(values, trimmed=True))
+    return Image.fromarray(_scaled(values, pixel_range, white)), depth
+
+
+def _usual_white(values: np.ndarray) -> float:
+    """32-bit samples have no agreed white: take the first usual one that fits."""
+    usual, high = (1, 255) if values.dtype.kind == "f" else (255,), _extremes(values)[1]
+    return next((top for top in (*usual, SIXTEEN_BITS) if high <= top), high)
+
+
 def _declared_white(file: Image.Image, content: Callable[[], bytes]) -> int:
     """The largest sample that the header allows, which loading forgets. 255 if it is not deep."""
     decoding = next((tile[3] for tile in getattr(file, "tile", ())), None)
@@ -50,9 +65,8 @@ def _grey(file: Image.Image, white: float, pixel_range: PixelRange) -> tuple[Ima
     """Pillow's own conversion would clip it to white, and ignore a TIFF's WhiteIsZero."""
     values = np.asarray(file)
     is_sixteen = file.mode.startswith("I;16") or (file.format, file.mode) == ("PPM", "I")
-    if not is_sixteen:  # 32-bit samples have no agreed white: take the first usual one that fits
-        usual, high = (1, 255) if file.mode == "F" else (255,), _extremes(values)[1]
-        white = next((top for top in (*usual, SIXTEEN_BITS) if high <= top), high)
+    if not is_sixteen:
+        white = _usual_white(values)
     elif white <= 255:
         white = SIXTEEN_BITS
     if getattr(file, "tag_v2", {}).get(_PHOTOMETRIC) == _WHITE_IS_ZERO:
