@@ -26,6 +26,7 @@ class Dataset:
     labels: np.ndarray
     copies: Copies
     pins: np.ndarray  # each image's position in SPLITS by curation/split.csv, or OPEN
+    by_time: bool = False  # whether there are too few videos to give each split whole ones
 
     def only(self, keep: np.ndarray) -> "Dataset":
         """The images where `keep` is true, and the classes and values that they have."""
@@ -40,14 +41,15 @@ class Dataset:
                 values = tuple(values[code] for code in used)
             every.append(Attribute(attribute.name, values))
         space = LabelSpace(every[0].values, tuple(every[1:]))
-        return Dataset(self.rows[keep], entries, space, labels, copies, self.pins[keep])
+        rows, pins = self.rows[keep], self.pins[keep]
+        return Dataset(rows, entries, space, labels, copies, pins, self.by_time)
 
     def labelled(self) -> np.ndarray:
         """False for the images of data.unlabelled."""
         return np.array([not entry.unlabelled for entry in self.entries])
 
     def groups(self) -> np.ndarray:
-        """A number for each image's `split.group` value."""
+        """A number for each image's group: its `split.group` value, or else its family or track."""
         names = sorted({entry.group for entry in self.entries} - {""})
         numbers = {name: number for number, name in enumerate(names)}
         return np.array([numbers.get(entry.group, NO_GROUP) for entry in self.entries], np.int32)
@@ -130,7 +132,10 @@ def require_learnable(data: Dataset, audit: Audit) -> None:
     if not data.entries:
         raise UserError("data.duplicates and data.rare_classes drop every image. Keep more.")
     if (data.labels == UNKNOWN).all():
-        raise UserError("Every label is unknown. Check data.label and data.attributes.")
+        raise UserError(
+            "Every label is unknown.",
+            hint="Label some photos with `oarlock label`, or check data.label and data.attributes.",
+        )
     if len(data.space.classes) == 1 and not data.space.attributes:
         head = f"every usable image has the class '{data.space.classes[0]}'"
         lines = [f"{head}; a classifier needs two.", *audit.lines("bad"), *audit.lines("dropped")]

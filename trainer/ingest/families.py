@@ -1,15 +1,19 @@
-"""Families of photos: augmented copies of one photo, or frames of one clip.
+"""Related samples, which no split may part: boxes of a photo or a track, and families of photos.
 
+A family is the augmented copies of one photo, or the frames of one clip.
 Photos whose names are the same up to a counter or a hash are candidates. A way of reading the names
 is believed only if it gives several candidates, and most of them hold photos that are much more
 alike than others of their class. So `IMG_0001` and `rose_17` make no family.
 """
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 
 import numpy as np
 
+from ..core.errors import listed
+from .dataset import Dataset
 from .duplicates import firsts, joined
 
 _COUNTER = re.compile(r"(?<![0-9a-z])[0-9a-f]{8,}(?![0-9a-z])|[0-9]+")  # or a hash
@@ -18,6 +22,54 @@ _ALIKE = 0.9  # of other photos of the class, the fraction that a sibling is nea
 _AGREEING = 0.6  # of the candidates, the fraction that must be alike; by chance, a fifth are
 _LARGE = 20  # photos; a larger candidate must be alike itself
 _TRIED, _PAIRS, _STRANGERS = 300, 4, 20  # candidates, links in each, and photos to set against one
+_FEWEST_GROUPS, _LARGEST_GROUP = 10, 0.3  # for a split by whole videos; a fraction of the samples
+
+
+def with_related_grouped(data: Dataset, thumbnails: np.ndarray) -> Dataset:
+    """Give related samples one group. `thumbnails` are by row of the listing.
+
+    Where the user has named groups, no families are looked for.
+    """
+    entries, alone = data.entries, np.arange(len(data.entries))
+    tracks = _sharing(_sharing(alone, (e.group for e in entries)), (e.track for e in entries))
+    photos = _sharing(alone, (entry.photo if entry.box else "" for entry in entries))
+    groups = _sharing(joined(tracks, np.stack([alone, photos], axis=1)), (e.video for e in entries))
+    sizes = np.bincount(groups)
+    too_few = (sizes > 0).sum() < _FEWEST_GROUPS or sizes.max() > _LARGEST_GROUP * len(entries)
+    if too_few and all(entry.frame is not None for entry in entries):
+        untracked = (entry.photo * (not entry.track) for entry in entries)
+        return replace(_with_groups(data, _sharing(tracks, untracked)), by_time=True)
+    if not any(entry.group or entry.video for entry in entries):
+        rows = np.unique(photos)
+        names = [entries[row].photo for row in rows]
+        families = rows[find_families(names, data.labels[rows, 0], thumbnails[data.rows[rows]])]
+        if count := len(np.unique(families[families != rows])):
+            members = np.flatnonzero(families == families[families != rows][0])
+            example = listed((names[member] for member in members), 2)
+            print(f"{count:,} families of like photos each stay in one split, such as {example}.")
+            groups = joined(groups, np.stack([rows, families], axis=1))
+    return _with_groups(data, groups)
+
+
+def _sharing(sets: np.ndarray, keys: Iterable[str]) -> np.ndarray:
+    """`sets`, merged wherever two samples have the same key. A blank key joins nothing."""
+    first: dict[str, int] = {}
+    links = [(row, first.setdefault(key, row)) for row, key in enumerate(keys) if key]
+    return joined(sets, np.array(links, np.int64).reshape(-1, 2))
+
+
+def _with_groups(data: Dataset, sets: np.ndarray) -> Dataset:
+    """Name each set of several by its least group, or else by its least name."""
+    least: dict[int, tuple[bool, str]] = {}
+    for row in np.flatnonzero(np.bincount(sets)[sets] > 1).tolist():
+        entry, first = data.entries[row], int(sets[row])
+        own = (not entry.group, entry.group or entry.name)
+        least[first] = min(own, least.get(first, own))
+    entries = [
+        replace(entry, group=least[first][1]) if first in least else entry
+        for entry, first in zip(data.entries, sets.tolist(), strict=True)
+    ]
+    return replace(data, entries=entries)
 
 
 def find_families(names: Sequence[str], classes: np.ndarray, thumbnails: np.ndarray) -> np.ndarray:

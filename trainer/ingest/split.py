@@ -144,10 +144,16 @@ def choose_splits(
     by_group = f", by '{params.group}'" if params.group else ""
     origin = f"given by {source}" if len(given) > 1 else f"made with seed {params.seed}{by_group}"
     if VAL not in splits:
+        if data.by_time and len(given) == 1:
+            origin = "made by time: val and test are the end of each video"
         if len(given) > 1 and params.val:
             origin += "; val is cut from train"
         free = data.labelled() & (splits == TRAIN)
-        splits[free] = _made(data, free, TEST in given, params)
+        fractions = (params.val, 0.0 if TEST in given else params.test)
+        if data.by_time:
+            data, splits = _cut_by_time(data, splits, free, fractions, audit)
+        else:
+            splits[free] = _made(data, free, TEST in given, fractions, params.seed)
         data, splits = _without_leaks(data, splits, params, audit)  # by pins, or unlabelled
     origin = f"The split is {origin}."
     pinned = data.labelled() & (data.pins != OPEN)
@@ -194,7 +200,9 @@ def clusters_of(copies: np.ndarray, groups: np.ndarray) -> np.ndarray:
     return joined(copies, np.stack([grouped, firsts(groups)[grouped]], axis=1))
 
 
-def _made(data: Dataset, free: np.ndarray, test_is_given: bool, params: SplitParams) -> np.ndarray:
+def _made(
+    data: Dataset, free: np.ndarray, test_is_given: bool, fractions: tuple[float, float], seed: int
+) -> np.ndarray:
     """The splits of the images where `free` is true."""
     splits = np.where(free & ~(test_is_given & (data.pins == TEST)), data.pins, OPEN)
     clusters = clusters_of(data.copies.near, data.groups())
@@ -206,8 +214,38 @@ def _made(data: Dataset, free: np.ndarray, test_is_given: bool, params: SplitPar
         splits = np.where((splits == OPEN) & (first[sets] < len(SPLITS)), first[sets], splits)
     clusters = clusters * (1 + len(SPLITS)) + splits - OPEN  # pins may cut a cluster in parts
     keys = [data.entries[row].group or data.entries[row].name for row in np.flatnonzero(free)]
-    fractions = (params.val, 0.0 if test_is_given else params.test)
-    made = make_split(data.labels[free], clusters[free], keys, fractions, params.seed, splits[free])
+    made = make_split(data.labels[free], clusters[free], keys, fractions, seed, splits[free])
     if TRAIN not in made:
         raise UserError("curation/split.csv leaves no image for train. Delete some of its lines.")
     return made
+
+
+def _cut_by_time(
+    data: Dataset,
+    splits: np.ndarray,
+    free: np.ndarray,
+    fractions: tuple[float, float],
+    audit: Audit,
+) -> tuple[Dataset, np.ndarray]:
+    """Give each video's last frames to val and test, and drop the tracks that cross a cut."""
+    frames = np.array([entry.frame or 0 for entry in data.entries])
+    videos = firsts(np.array([entry.video for entry in data.entries]))
+    for video in np.unique(videos[free]):
+        rows = np.flatnonzero(free & (videos == video))
+        times, places = np.unique(frames[rows], return_inverse=True)
+        cuts = [1 - sum(fractions), 1 - fractions[1]]
+        splits[rows] = np.searchsorted(cuts, (places + 0.5) / len(times))
+    pinned = free & (data.pins != OPEN)
+    splits[pinned] = data.pins[pinned]
+    groups = data.groups()
+    sides = np.unique(np.stack([groups, splits], axis=1)[free & (groups != NO_GROUP)], axis=0)
+    crossing = free & ~pinned & np.isin(groups, sides[1:, 0][np.diff(sides[:, 0]) == 0])
+    for row in np.flatnonzero(crossing):
+        audit.flag("dropped_leak", data.entries[row], "its track crosses a cut between two splits")
+    if TRAIN not in splits[free & ~crossing]:
+        raise UserError(
+            "Every track in train goes on into val or test, so a cut by time leaves none to learn.",
+            hint="Add videos, give the split in data.split.column, or set data.split.val and "
+            "data.split.test to 0.",
+        )
+    return data.only(~crossing), splits[~crossing]

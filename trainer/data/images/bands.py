@@ -19,6 +19,16 @@ def is_tiff(start: bytes) -> bool:
     return start[:4] in (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 
 
+def tiff_size(source: Path | bytes) -> tuple[int, int]:
+    """The upright width and height. Pillow does not open a TIFF of many bands."""
+    import tifffile
+
+    with tifffile.TiffFile(_file(source)) as tiff:
+        page = tiff.pages.first
+        size = int(page.imagewidth), int(page.imagelength)
+        return size[::-1] if page.tags.valueof("Orientation", 1) > 4 else size
+
+
 def unexplained_bands(source: Path | bytes) -> int:
     """How many bands a TIFF has, if they are more than grey, RGB or CMYK with an alpha; else 0."""
     import tifffile

@@ -16,7 +16,7 @@ from PIL import Image, ImageCms, UnidentifiedImageError
 
 from ...core import limits
 from ...core.errors import UserError
-from .bands import is_tiff, is_transparency, read_bands, unexplained_bands
+from .bands import is_tiff, is_transparency, read_bands, tiff_size, unexplained_bands
 from .deep import Depth, PixelRange, eight_bit, from_samples
 
 IMAGE_SUFFIXES = frozenset(
@@ -36,6 +36,7 @@ _TURNS = {
     7: Image.Transpose.TRANSVERSE,
     8: Image.Transpose.ROTATE_90,
 }
+_PNG_TURNS = rb"eXIf|Raw profile|Orientation"
 _JPEG_END = b"\xff\xd9"
 # With restart markers, so that a file cut just before one of its own takes the noise too.
 _NOISE = b"".join(bytes([*range(0xDB, 0x50, -7), 0xFF, restart]) for restart in range(0xD0, 0xD8))
@@ -50,6 +51,10 @@ class BadImage(UserError):
     def __init__(self, source: Path | bytes, reason: str) -> None:
         super().__init__(f"{source if isinstance(source, Path) else 'The image'}: {reason}.")
         self.reason = reason
+
+
+class TooLarge(BadImage):
+    """An image over the limit on pixels."""
 
 
 # What the audit is told of an image.
@@ -71,9 +76,30 @@ def read_photo(source: Path | bytes, settings: Mapping[str, Any]) -> tuple[np.nd
 
     They are uint8 RGB [height, width, 3], upright, with anything transparent laid over white.
     """
+    return described(*upright(source, settings))
+
+
+def upright(source: Path | bytes, settings: Mapping[str, Any]) -> tuple[Image.Image, Depth]:
+    """What `read_photo` decodes, still as an image."""
     size, pixel_range = settings["size"], settings.get("pixel_range", "auto")
     banded = _banded(source, settings.get("bands"), size, pixel_range)
-    image, depth = banded or _whole(source, size, pixel_range)
+    return banded or _whole(source, size, pixel_range)
+
+
+def upright_size(source: Path | bytes) -> tuple[int, int]:
+    """The width and height of the upright photo, from its header alone."""
+    with _refusing(source):
+        if is_tiff(_start(source)):
+            return tiff_size(source)
+    with _opened(source) as file:
+        # To look for a PNG's EXIF, Pillow would decode all of it.
+        is_plain = file.format == "PNG" and not re.search(_PNG_TURNS, _bytes(source))
+        turns = not is_plain and _turn(file) in [_TURNS[code] for code in (5, 6, 7, 8)]
+        return (file.height, file.width) if turns else file.size
+
+
+def described(image: Image.Image, depth: Depth) -> tuple[np.ndarray, np.ndarray]:
+    """Its pixels, and their FACTS record."""
     pixels = np.array(image)
     lows, highs = pixels.min(axis=0).min(axis=0), pixels.max(axis=0).max(axis=0)
     facts = (image.height, image.width, highs.max(), (highs - lows).max(), *depth)
@@ -97,7 +123,7 @@ def _banded(
         except ValueError as error:
             raise BadImage(source, f"data.bands cannot be read from it: {error}") from None
         image, depth = from_samples(samples, pixel_range)
-        target = _target(image.size, short_side)
+        target = shrunk_size(image.size, short_side)
         image = image.resize(target, Image.Resampling.BICUBIC, reducing_gap=3)
         return image.transpose(_TURNS[orientation]) if orientation in _TURNS else image, depth
 
@@ -149,7 +175,7 @@ def _decoded(
     source: Path | bytes, short_side: int | None, pixel_range: PixelRange
 ) -> tuple[Image.Image, Depth]:
     with _opened(source) as file:
-        target = _target(file.size, short_side)
+        target = shrunk_size(file.size, short_side)
         box = None
         if target != file.size and file.format in ("JPEG", "MPO"):
             # JPEG can skip detail, which is several times faster.
@@ -161,7 +187,7 @@ def _decoded(
             is_grey = image.mode in ("1", "L") and not image.has_transparency_data
             image = image.convert("L") if is_grey else _as_rgb(image, file.info.get("icc_profile"))
             if box is None:
-                target = _target(image.size, short_side)  # loading a TIFF turns it upright
+                target = shrunk_size(image.size, short_side)  # loading a TIFF turns it upright
             if target != image.size:
                 image = image.resize(target, Image.Resampling.BICUBIC, box, reducing_gap=3)
             if (turn := _turn(file)) is not None:
@@ -172,10 +198,10 @@ def _decoded(
 def is_kept_whole(height: int, width: int, settings: Mapping[str, Any]) -> bool:
     """Whether `read_photo` gives an image of this size back as it is."""
     size = width, height
-    return height * width <= limits.IMAGE_PIXELS and _target(size, settings["size"]) == size
+    return height * width <= limits.IMAGE_PIXELS and shrunk_size(size, settings["size"]) == size
 
 
-def _target(size: tuple[int, int], short_side: int | None) -> tuple[int, int]:
+def shrunk_size(size: tuple[int, int], short_side: int | None) -> tuple[int, int]:
     if short_side is None:
         return size
     scale = min(1, short_side / min(size), 65_500 / max(size))  # JPEG holds no longer side
@@ -186,7 +212,7 @@ def _target(size: tuple[int, int], short_side: int | None) -> tuple[int, int]:
 def _opened(source: Path | bytes) -> Iterator[Image.Image]:
     with _refusing(source), _within_our_limit(source) as image:
         if image.width * image.height > limits.IMAGE_PIXELS:
-            raise BadImage(source, _TOO_LARGE)
+            raise TooLarge(source, _TOO_LARGE)
         yield image
 
 
@@ -205,7 +231,7 @@ def _refusing(source: Path | bytes) -> Iterator[None]:
     except BadImage:
         raise
     except Image.DecompressionBombError:
-        raise BadImage(source, _TOO_LARGE) from None
+        raise TooLarge(source, _TOO_LARGE) from None
     except UnidentifiedImageError:
         raise BadImage(source, _why_unknown(source)) from None
     except MemoryError:
@@ -307,3 +333,6 @@ def _to_srgb(profile: bytes, mode: str) -> ImageCms.ImageCmsTransform | None:
     colours = np.array([list(product(range(32, 256, 32), repeat=3))], np.uint8)
     shift = np.asarray(transform.apply(Image.fromarray(colours)), int) - colours if named else 255
     return None if np.abs(shift).max() <= 2 else transform
+
+
+_target = shrunk_size
