@@ -16,7 +16,7 @@ from ..runtime.startup import load_paddle
     "--format",
     "kind",
     type=click.Choice(["paddle", "onnx"]),
-    help="Needed, but for the two ONNX options.",
+    help="Needed, but for the ONNX options.",
 )
 @click.option(
     "--out", type=click.Path(file_okay=False, path_type=Path), required=True, help="A folder."
@@ -28,6 +28,13 @@ from ..runtime.startup import load_paddle
     help="Images to check the export on. Without it: the project's data, or else the sample.",
 )
 @click.option("--any-size", is_flag=True, help="Put the resizing into the graph (ONNX).")
+@click.option(
+    "--input",
+    "dtype",
+    type=click.Choice(["uint8", "float"]),
+    default="uint8",
+    help="float is float32 NCHW in 0..1, for OpenCV's dnn and TensorRT (ONNX).",
+)
 @click.option("--int8", is_flag=True, help="Quantise on train, and score the change on val (ONNX).")
 @click.option("--force", is_flag=True, help="Write an int8 model even at a clear loss.")
 def export(
@@ -36,13 +43,17 @@ def export(
     out: Path,
     images: tuple[str, ...],
     any_size: bool,
+    dtype: str,
     int8: bool,
     force: bool,
 ) -> None:
     """Write MODEL for Paddle Inference or ONNX, and check that it gives the same answers."""
-    if any_size or int8:
+    float_input = dtype == "float"
+    if any_size and float_input:
+        raise UserError("--any-size takes uint8 photos. Leave it out, or leave out --input float.")
+    if any_size or int8 or float_input:
         if kind == "paddle":
-            raise UserError("--any-size and --int8 are for ONNX. Give --format onnx.")
+            raise UserError("--any-size, --int8 and --input float are for ONNX. Give --format onnx.")
         kind = "onnx"
     if kind is None:
         raise click.UsageError("Missing option '--format'. Choose from: paddle, onnx.")
@@ -52,5 +63,5 @@ def export(
     load_paddle()
     from ..serving.export import export_model
 
-    export_model(folder, out, kind, images, any_size=any_size, int8=int8, force=force)
+    export_model(folder, out, kind, images, any_size=any_size, int8=int8, force=force, float_input=float_input)
     print(printable(f"Wrote {out}."))

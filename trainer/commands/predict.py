@@ -15,7 +15,8 @@ from ..core.errors import UserError, listed
 from ..core.files import atomic_file
 from ..runtime.config import DeviceName
 from ..serving.inputs import find_images
-from ..serving.predictor import OneImagePredictor, Prediction, Predictor, row_writer
+from ..serving.predictor import OneImagePredictor, Prediction, Predictor
+from ..serving.table import Table
 
 
 @click.command()
@@ -49,10 +50,11 @@ def predict(
     closed = [Prediction(image=error.filename, error=error.strerror) for error in found.closed]
     rows = chain(closed, predictor.predict_many(found.images))
     count, unreadable = len(closed) + len(found.images), 0
+    table = Table(predictor.manifest.space, all_classes)
     with _opened(out) as file:
-        write = row_writer(file, suffix, predictor.manifest.space, all_classes)
+        write = table.writer(file, suffix)
         for one in track(rows, "Predicting", count) if out else rows:
-            write(one)
+            write(table.row(one))
             if one.error:
                 _say(f"Could not read {one.image}: {one.error}.")
                 unreadable += 1

@@ -18,7 +18,7 @@ from ..models.model_folder import read_model_config
 from ..runtime.config import DeviceName
 from ..runtime.cuda import forbid_tf32
 from ..runtime.startup import load_paddle_as_guest
-from .manifest import EXPORT_FILE, INPUT, ONNX_FILE, Manifest, is_export, read_export
+from .manifest import DISTANCE, EXPORT_FILE, FEATURES, INPUT, ONNX_FILE, Manifest, is_export, read_export
 from .model import Model, Outputs, Runner
 
 if TYPE_CHECKING:
@@ -39,7 +39,7 @@ def load_model(
     """Open a model folder or an export.
 
     With no `device` it takes the current one, which a stage has reserved and set up.
-    `exports=False` is for callers that need logits, features or gradients, which an export lacks.
+    `exports=False` is for callers that need logits or gradients, which an export lacks.
     `fast_layers=False` keeps Paddle's own layers, which load sooner and give gradients.
     """
     if is_export(path):
@@ -71,6 +71,7 @@ def load_model(
 class ExportedModel(Model):
     def __init__(self, folder: Path) -> None:
         self.folder, self.manifest = folder, read_export(folder)
+        self.has_features = self.manifest.feature_width is not None
         if self.manifest.format == "onnx":
             self.run = onnx_runner(folder / ONNX_FILE, self.manifest.input_shape)
         else:
@@ -94,7 +95,7 @@ def _paddle_runner(folder: Path, manifest: Manifest) -> Runner:
         predictor.get_input_handle(INPUT).copy_from_cpu(images)
         predictor.run()
         handles = map(predictor.get_output_handle, predictor.get_output_names())
-        return Outputs(*(np.array(handle.copy_to_cpu()) for handle in handles))
+        return _named(manifest.graph_outputs, [np.array(one.copy_to_cpu()) for one in handles])
 
     return run
 
@@ -109,7 +110,20 @@ def onnx_runner(model: Path | bytes, shape: list[int | None] | None = None) -> R
             f"{model!s} is not the graph that {EXPORT_FILE} describes: it takes {inputs}. Copy the "
             "whole folder again."
         )
-    return lambda images: Outputs(*session.run(None, {INPUT: images}))
+    names = [one.name for one in session.get_outputs()]
+    takes_float = session.get_inputs()[0].type == "tensor(float)"
+
+    def run(images: np.ndarray) -> Outputs:
+        if takes_float:
+            images = images.transpose(0, 3, 1, 2).astype(np.float32, "C") / 255
+        return _named(names, session.run(None, {INPUT: images}))
+
+    return run
+
+
+def _named(names: list[str], arrays: list[np.ndarray]) -> Outputs:
+    by_name = dict(zip(names, arrays, strict=False))
+    return Outputs(arrays[0], by_name.get(DISTANCE), by_name.get(FEATURES))
 
 
 def onnx_session(model: Path | bytes, options: Any = None) -> Any:

@@ -1,6 +1,7 @@
 """export.json, and what a model folder and an export have in common. No Paddle.
 
-Version 2 adds `input.any_size`, `input.steps`, `output` and `int8`. Version 3 adds export.sha256.
+Version 2 adds `input.any_size`, `input.steps`, `output` and `int8`. Version 3 adds export.sha256,
+the output `features`, and a float input.
 """
 
 import filecmp
@@ -29,7 +30,7 @@ from .decisions import Decisions, damaged, validated
 
 VERSION = 3
 EXPORT_FILE = "export.json"
-INPUT, PROBABILITIES, DISTANCE = "images", "probabilities", "distance"
+INPUT, PROBABILITIES, DISTANCE, FEATURES = "images", "probabilities", "distance", "features"
 ONNX_FILE = "model.onnx"
 _FILES = {
     "onnx": [[ONNX_FILE]],
@@ -53,6 +54,8 @@ class Manifest:
     files: tuple[str, ...] = ()
     any_size: bool = False
     int8: bool = False
+    float_input: bool = False  # float32 NCHW in 0..1, in place of uint8 NHWC
+    feature_width: int | None = None  # of an export that gives features
 
     @staticmethod
     def of(config: ModelConfig) -> "Manifest":
@@ -66,7 +69,15 @@ class Manifest:
     def input_shape(self) -> list[int | None]:
         """Of an export's graph, with None for a side that is free."""
         transform = self.preprocessing
+        if self.float_input:
+            return [None, 3, transform.height, transform.width]
         return [None, *((None, None) if self.any_size else (transform.height, transform.width)), 3]
+
+    @property
+    def graph_outputs(self) -> list[str]:
+        """Of an export's graph, in order."""
+        given = {PROBABILITIES: True, DISTANCE: self.rejects, FEATURES: self.feature_width}
+        return [name for name in given if given[name]]
 
     @property
     def outputs(self) -> list[str]:
@@ -96,6 +107,7 @@ class _Pack(_Keys, extra="allow"):
 
 
 class _Input(_Keys):
+    dtype: Literal["uint8", "float32"] = "uint8"
     shape: list[int | None]
     view: _Transform
     pack: _Pack
@@ -108,6 +120,7 @@ class _Export(_Keys):
     int8: bool = False
     input: _Input
     outputs: list[str]
+    feature_width: PositiveInt | None = None
     labels: LabelSpace
     decisions: Any
 
@@ -147,6 +160,8 @@ def read_export(folder: Path) -> Manifest:
         tuple(stored.files),
         stored.input.any_size,
         stored.int8,
+        stored.input.dtype == "float32",
+        stored.feature_width,
     )
     if sorted(stored.files) not in _FILES[stored.format]:
         raise damaged(str(file), "files", f"they are not those of the format {stored.format}")

@@ -4,14 +4,17 @@ import io
 import os
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
 from PIL import Image
 
 from ..core.errors import UserError
+from ..core.files import file_digest, value_digest
 from ..data.images.decode import is_kept_whole, read_photo
 from ..data.pack import Settings, as_packed
+from ..models.model_folder import WEIGHTS_FILE
 from .manifest import Manifest
 
 Source = str | os.PathLike[str] | bytes | np.ndarray  # a path, a file's bytes, or uint8 RGB
@@ -21,6 +24,7 @@ Source = str | os.PathLike[str] | bytes | np.ndarray  # a path, a file's bytes, 
 class Outputs:
     probabilities: np.ndarray  # [images, outputs], with the temperature and no post-process
     distances: np.ndarray | None = None  # [images], from a model that rejects
+    features: np.ndarray | None = None  # [images, features]; older exports give none
 
     def fit(self, manifest: Manifest) -> bool:
         """Whether they are numbers, and the very outputs that the manifest names."""
@@ -33,11 +37,9 @@ class Outputs:
 
     @staticmethod
     def joined(parts: list["Outputs"]) -> "Outputs":
-        distances = [part.distances for part in parts if part.distances is not None]
-        return Outputs(
-            np.concatenate([part.probabilities for part in parts]),
-            np.concatenate(distances) if distances else None,
-        )
+        first = vars(parts[0])
+        names = [name for name in first if first[name] is not None]
+        return Outputs(**{n: np.concatenate([vars(part)[n] for part in parts]) for n in names})
 
 
 Runner = Callable[[np.ndarray], Outputs]  # takes uint8 RGB [images, height, width, 3]
@@ -49,6 +51,23 @@ class Model:
     folder: Path
     manifest: Manifest
     run: Runner  # `outputs`, unchecked
+    has_features = True
+
+    @cached_property
+    def digest(self) -> str:
+        """SHA-256 of all that decides an answer: weights, labels, preprocessing and thresholds."""
+        about = self.manifest
+        weights = [file_digest(self.folder / name) for name in about.files or [WEIGHTS_FILE]]
+        inputs = [dict(about.pack), vars(about.preprocessing)]
+        rules = [about.space.to_json(), about.decisions.to_json(about.space)]
+        return value_digest([weights, inputs, rules])
+
+    def require_features(self) -> None:
+        if not self.has_features:
+            raise UserError(
+                f"{self.folder} was exported by an earlier Oarlock, and gives no features.",
+                hint="Export it again, or name the model folder that it was made from.",
+            )
 
     def preprocess(self, source: Source) -> np.ndarray:
         """uint8 RGB [height, width, 3], by the very steps of prepare and evaluate."""

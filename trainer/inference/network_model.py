@@ -174,11 +174,11 @@ class NetworkModel(Model):
 
     def run(self, images: np.ndarray) -> Outputs:
         space, ood = self.config.space, self.ood
-        forward = logits_and_features(self.network) if ood else self.network
+        forward = logits_and_features(self.network)
         logits, features = np.split(self._infer(forward, images), [space.width], axis=1)
         with np.errstate(invalid="ignore"):  # `outputs` explains those that are not numbers
             probabilities = to_probabilities(space, self.manifest.decisions.scaled(space, logits))
-            return Outputs(probabilities, ood.distances(features) if ood else None)
+            return Outputs(probabilities, ood.distances(features) if ood else None, features)
 
     def _infer(self, forward: Forward, images: np.ndarray) -> np.ndarray:
         with using(self.device):

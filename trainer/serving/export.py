@@ -1,5 +1,6 @@
 """Writing a deployable model. It is made and checked in a draft, so a refusal writes nothing."""
 
+import shutil
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -10,9 +11,11 @@ import numpy as np
 from ..core.console import printable
 from ..core.errors import UserError, listed
 from ..core.files import atomic_folder, read_versioned, scratch_folder
-from ..inference.load import load_model
+from ..inference.drift import DRIFT_FILE
+from ..inference.load import load_model, onnx_runner
 from ..inference.manifest import EXPORT_FILE, GRAPH_FILES, ONNX_FILE, VERSION
 from ..inference.model import Outputs, Runner
+from ..models.model_folder import MODEL_FILE
 from ..runtime.device import using
 from . import graph
 from .export_json import write_manifest
@@ -32,6 +35,7 @@ def export_model(
     any_size: bool,
     int8: bool,
     force: bool,
+    float_input: bool,
 ) -> None:
     """`kind` is onnx or paddle, and `images` are the paths to check the export on, if any."""
     earlier = _earlier_graph(out)
@@ -55,7 +59,8 @@ def export_model(
         write = graph.write_onnx if kind == "onnx" else graph.write_paddle
         write(graph.Deployed(model), draft)
         files = tuple(sorted(file.name for file in draft.iterdir()))
-        manifest = replace(model.manifest, format=kind, files=files)
+        width = model.network.last_width
+        manifest = replace(model.manifest, format=kind, files=files, feature_width=width)
         write_manifest(draft, manifest)
         difference = _require_same(wanted, _tried(load_model(draft).run, pixels))
         print(
@@ -69,9 +74,17 @@ def export_model(
             from .any_size import add_resizer
 
             add_resizer(draft / ONNX_FILE, manifest, photos)
-        write_manifest(draft, replace(manifest, any_size=any_size))
-    for name in earlier.difference(files):  # of an export in another format
-        (out / name).unlink()
+        if float_input:
+            before = _tried(onnx_runner(draft / ONNX_FILE), pixels)
+            graph.take_float_input(draft / ONNX_FILE)
+            _require_same(before, _tried(onnx_runner(draft / ONNX_FILE), pixels))
+        if (folder / DRIFT_FILE).is_file() and not int8:  # whose features are no longer val's
+            shutil.copyfile(folder / DRIFT_FILE, draft / DRIFT_FILE)
+        elif not (out / MODEL_FILE).exists():
+            earlier.add(DRIFT_FILE)
+        write_manifest(draft, replace(manifest, any_size=any_size, float_input=float_input))
+    for name in earlier.difference(files):  # of another export
+        (out / name).unlink(missing_ok=True)
 
 
 def _earlier_graph(out: Path) -> set[str]:
@@ -111,6 +124,10 @@ def _tried(run: Runner, images: np.ndarray) -> Outputs:
     return Outputs.joined([run(images[:1]), run(images[1:])])
 
 
+def _close(got: np.ndarray, wanted: np.ndarray) -> bool:
+    return bool(np.linalg.norm(got - wanted) <= _DISTANCE_TOLERANCE * np.linalg.norm(wanted))
+
+
 def _require_same(wanted: Outputs, got: Outputs) -> float:
     """Gives the largest change of a probability."""
     difference = float(np.abs(got.probabilities - wanted.probabilities).max())
@@ -120,6 +137,8 @@ def _require_same(wanted: Outputs, got: Outputs) -> float:
         np.asarray(got.distances), wanted.distances, _DISTANCE_TOLERANCE, 0.05
     ):
         fault = "the distances by which it rejects differ"
+    elif not _close(np.asarray(got.features), np.asarray(wanted.features)):
+        fault = "the features differ"
     else:
         return difference
     raise UserError(

@@ -10,17 +10,27 @@ from pathlib import Path
 from typing import Any
 
 from ..core.files import write_json
-from ..inference.manifest import DISTANCE, EXPORT_FILE, INPUT, PROBABILITIES, VERSION, Manifest
+from ..inference.drift import DRIFT_FILE
+from ..inference.manifest import DISTANCE, EXPORT_FILE, FEATURES, INPUT, PROBABILITIES, VERSION, Manifest
 from ..models.model_folder import write_checksums
 from ..models.preprocessing import LETTERBOX_GREY, Preprocessing
 
 REDUCING_GAP = 3
 LONGEST_SIDE = 65_500
+_TO_FLOAT = {
+    "step": "scale",
+    "in_graph": False,
+    "divisor": 255,
+    "layout": "NCHW",
+    "rule": "Divide by divisor as float32, and put the channels first. Subtract no mean: the graph "
+    "normalises. From OpenCV's B, G, R, this is cv2.dnn.blobFromImage(image, 1 / 255, swapRB=True).",
+}
 
 
 def write_manifest(folder: Path, manifest: Manifest) -> None:
     """With the checksums, so the graph must be there already."""
     space, transform = manifest.space, manifest.preprocessing
+    steps = list(input_steps(manifest.pack, transform, manifest.any_size))
     about = {
         "format_version": VERSION,
         "format": manifest.format,
@@ -28,21 +38,23 @@ def write_manifest(folder: Path, manifest: Manifest) -> None:
         "int8": manifest.int8,
         "input": {
             "name": INPUT,
-            "dtype": "uint8",
+            "dtype": "float32" if manifest.float_input else "uint8",
             "shape": manifest.input_shape,
             "channels": "RGB",
             "any_size": manifest.any_size,
-            "steps": list(input_steps(manifest.pack, transform, manifest.any_size)),
+            "steps": [*steps, _TO_FLOAT] if manifest.float_input else steps,
             "pack": manifest.pack,
             "view": asdict(transform),
         },
         "output": _outputs(manifest),
         "outputs": manifest.outputs,
+        "feature_width": manifest.feature_width,
         "labels": space.to_json(),
         "decisions": manifest.decisions.to_json(space),
     }
     write_json(folder / EXPORT_FILE, about)
-    write_checksums(folder / EXPORT_FILE, manifest.files)
+    reference = [DRIFT_FILE] if (folder / DRIFT_FILE).is_file() else []
+    write_checksums(folder / EXPORT_FILE, [*manifest.files, *reference])
 
 
 def _outputs(manifest: Manifest) -> list[dict[str, Any]]:
@@ -60,6 +72,9 @@ def _outputs(manifest: Manifest) -> list[dict[str, Any]]:
     if manifest.rejects:
         rule = "Above decisions.reject.distance, reject the photo, whatever its confidences."
         outputs.append({"name": DISTANCE, "shape": [None], "rule": rule})
+    if manifest.feature_width:
+        rule = "The backbone's output, for search and clustering. Compare by cosine."
+        outputs.append({"name": FEATURES, "shape": [None, manifest.feature_width], "rule": rule})
     return outputs
 
 

@@ -4,7 +4,7 @@ import errno
 import shutil
 import sys
 import tempfile
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -16,7 +16,7 @@ from paddle.nn import functional
 
 from ..core.errors import UserError
 from ..inference.load import held_output, load_onnxruntime
-from ..inference.manifest import DISTANCE, INPUT, ONNX_FILE, PROBABILITIES
+from ..inference.manifest import INPUT, ONNX_FILE
 from ..inference.network_model import NetworkModel
 from ..inference.ood import TINY, MahalanobisOOD
 
@@ -32,12 +32,13 @@ _STEM = "inference"  # Paddle 3 writes STEM.json, which must not be taken for a 
 
 
 class Deployed(nn.Layer):
-    """uint8 RGB [images, height, width, 3] to probabilities, and to distances if it rejects."""
+    """uint8 RGB [images, height, width, 3] to probabilities, distances if it rejects, features."""
 
     def __init__(self, model: NetworkModel) -> None:
         super().__init__()
         manifest, space = model.manifest, model.manifest.space
         self.network = model.network
+        self.names = replace(manifest, feature_width=model.network.last_width).graph_outputs
         self.distance = _Distance(model.ood) if model.ood else None
         self.size = [manifest.preprocessing.height, manifest.preprocessing.width]
         scale = manifest.decisions.scaled(space, np.ones((1, space.width)))
@@ -54,9 +55,10 @@ class Deployed(nn.Layer):
         probabilities = paddle.concat(
             [_activate(logits[:, start:stop], binary) for start, stop, binary in self.pieces], 1
         )
+        own = self.network.last_features(features)
         if self.distance is None:
-            return probabilities
-        return probabilities, self.distance(self.network.last_features(features))
+            return probabilities, own
+        return probabilities, self.distance(own), own
 
 
 def _activate(logits: paddle.Tensor, binary: bool) -> paddle.Tensor:
@@ -109,11 +111,30 @@ def write_onnx(deployed: Deployed, folder: Path) -> None:
             model = onnx.load_from_string(data)
             if not model.graph.output:
                 raise ValueError("The converter gave an empty graph.")
-    for output, name in zip(model.graph.output, (PROBABILITIES, DISTANCE), strict=False):
+    for output, name in zip(model.graph.output, deployed.names, strict=True):
         model.graph.node.append(onnx.helper.make_node("Identity", [output.name], [name]))
         output.name = name
     _drop_unused_constants(model.graph)
     (folder / ONNX_FILE).write_bytes(model.SerializeToString())
+
+
+def take_float_input(file: Path) -> None:
+    """Make the model in `file` take float32 [images, 3, height, width] in 0..1."""
+    import onnx
+    from onnx.helper import make_node, make_tensor, make_tensor_value_info
+
+    model, real = onnx.load(file), onnx.TensorProto.FLOAT
+    graph = model.graph
+    height, width = (side.dim_value for side in graph.input[0].type.tensor_type.shape.dim[1:3])
+    for node in graph.node:
+        node.input[:] = ["input.pixels" if name == INPUT else name for name in node.input]
+    graph.initializer.append(make_tensor("input.white", real, [], [255]))
+    graph.node.insert(0, make_node("Mul", [INPUT, "input.white"], ["input.levels"]))
+    graph.node.insert(
+        1, make_node("Transpose", ["input.levels"], ["input.pixels"], perm=[0, 2, 3, 1])
+    )
+    graph.input[0].CopyFrom(make_tensor_value_info(INPUT, real, ["batch", 3, height, width]))
+    onnx.save(model, file)
 
 
 def _drop_unused_constants(graph: Any) -> None:

@@ -1,19 +1,17 @@
-"""The public `oarlock.Predictor`, its predictions, and the table of them that predict writes."""
+"""The public `oarlock.Predictor`, and its predictions."""
 
-import csv
 import io
-import json
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from itertools import compress, groupby, islice
+from itertools import chain, compress, groupby, islice
 from pathlib import Path
-from typing import Any, TextIO, get_args
+from typing import Any, Literal, TypeVar, get_args
 
 import numpy as np
+from PIL import Image, ImageFile
 
 from ..core.errors import UserError
-from ..core.files import csv_line, from_cell
 from ..core.labels import LabelSpace
 from ..core.process import core_count, ordered_map
 from ..data.images.decode import BadImage
@@ -26,8 +24,11 @@ from ..metrics.answers import answers_of, columns_of
 from ..metrics.eval_prediction import find_attributes
 from ..runtime.config import DeviceName
 
-ATTRIBUTE_PREFIX = "prob:"
-CLASS_PREFIX = "class:"
+T = TypeVar("T")
+Box = tuple[float, float, float, float]
+Photo = Source | Image.Image
+Channels = Literal["rgb", "bgr"]
+_ORIENTATION = 0x0112
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -45,10 +46,22 @@ class Prediction:
     confidences: dict[str, float] = field(default_factory=dict, repr=False)  # of those values
     decision: str | None = None  # for the class: accept, review, reject, or None with no threshold
     decisions: dict[str, str | None] = field(default_factory=dict, repr=False)  # by attribute
+    box: Box | None = None  # x0, y0, x1, y1 in the upright photo's pixels
+    embedding: np.ndarray | None = field(default=None, repr=False, compare=False)  # float32
+
+
+@dataclass(frozen=True)
+class Sample:
+    """A photo or a box, ready for the model; or, in `error`, why it could not be read."""
+
+    image: str | None
+    box: Box | None = None
+    pixels: np.ndarray | None = None  # as `Model.preprocess` gives them
+    error: str | None = None
 
 
 def decide(
-    space: LabelSpace, decisions: Decisions, names: Sequence[str | None], outputs: Outputs
+    space: LabelSpace, decisions: Decisions, samples: Sequence[Sample], outputs: Outputs
 ) -> list[Prediction]:
     """One prediction for each image, by the rules that evaluate scores."""
     probabilities = decisions.finished(space, outputs.probabilities)
@@ -56,7 +69,7 @@ def decide(
     answers = answers_of(space, probabilities, decisions.thresholds)
     decided = decisions.triage(answers, outputs.distances)
     columns, count, predictions = columns_of(space), len(space.classes), []
-    for i, (name, row) in enumerate(zip(names, probabilities.tolist(), strict=True)):
+    for i, (sample, row) in enumerate(zip(samples, probabilities.tolist(), strict=True)):
         values: dict[Any, str] = {}  # by attribute, with the class under None
         confidences: dict[Any, float] = {}
         words: dict[Any, str | None] = {}
@@ -67,7 +80,9 @@ def decide(
             words[column.attribute] = DECISIONS[decided[cell]]
         predictions.append(
             Prediction(
-                image=name,
+                image=sample.image,
+                box=sample.box,
+                embedding=None if outputs.features is None else outputs.features[i].copy(),
                 label=values.pop(None, None),
                 confidence=confidences.pop(None, None),
                 decision=words.pop(None, None),
@@ -82,64 +97,11 @@ def decide(
     return predictions
 
 
-def row_writer(
-    file: TextIO, suffix: str, space: LabelSpace, every_class: bool
-) -> Callable[[Prediction], object]:
-    """A function that adds one prediction to a `.csv` or `.jsonl` file."""
-    classes = space.classes if every_class else ()
-    names = [attribute.name for attribute in space.attributes]
-    columns = [
-        *("image", "label", "confidence", "attributes"),
-        *(ATTRIBUTE_PREFIX + name for name in space.attribute_names),
-        *(CLASS_PREFIX + name for name in classes),
-        "decision",
-        *(f"{kind}:{name}" for name in names for kind in ("value", "confidence", "decision")),
-        "error",
-    ]
-
-    def cells(one: Prediction, attributes: object) -> list[object]:
-        if one.error:
-            return [one.image, *[None] * (len(columns) - 2), one.error]
-        by_attribute = one.values, one.confidences, one.decisions
-        return [
-            *(one.image, one.label, one.confidence, attributes),
-            *one.attribute_probabilities.values(),
-            *(one.class_probabilities[name] for name in classes),
-            one.decision,
-            *(kind[name] for name in names for kind in by_attribute),
-            None,
-        ]
-
-    def json_line(one: Prediction) -> None:
-        row = dict(zip(columns, cells(one, one.attributes), strict=True))
-        file.write(json.dumps(row, ensure_ascii=False) + "\n")
-
-    if suffix == ".jsonl":
-        return json_line
-    file.write(csv_line(columns))
-    return lambda one: file.write(csv_line(cells(one, _found_cell(one.attributes))))
-
-
-def _found_cell(names: tuple[str, ...]) -> str:
-    text = io.StringIO()
-    csv.writer(text, delimiter=";").writerow(names)  # with this ending, a lone \r is quoted
-    return text.getvalue().removesuffix("\r\n")
-
-
-def found_names(cell: object) -> list[str]:
-    """The names in a cell of the `attributes` column."""
-    if isinstance(cell, list):
-        return cell
-    return next(csv.reader([from_cell(str(cell or ""))], delimiter=";"))
-
-
-_Read = tuple[str | None, np.ndarray] | Prediction  # a name and pixels, or the error
-
-
 class Predictor:
     """Labels images with a model folder, such as `artifacts/release`, or with an export.
 
-    An image is a path, a file's bytes, or a uint8 RGB array of [height, width, 3].
+    An image is a path, a file's bytes, a PIL image, or a uint8 array of [height, width, 3]. An
+    array comes with `channels`: "bgr" from OpenCV, "rgb" from most other libraries.
     """
 
     _fast_layers = True
@@ -151,8 +113,8 @@ class Predictor:
             raise UserError(f"device is {device!r}; expected 'auto', 'cpu' or 'gpu'.")
         if not isinstance(batch_size, int) or batch_size < 1:
             raise UserError(f"batch_size is {batch_size!r}; expected a whole number from 1.")
-        self._model = load_model(release_of(Path(model)), device, fast_layers=self._fast_layers)
-        self.manifest, self._batch_size = self._model.manifest, batch_size
+        self.model = load_model(release_of(Path(model)), device, fast_layers=self._fast_layers)
+        self.manifest, self._batch_size = self.model.manifest, batch_size
 
     @property
     def classes(self) -> tuple[str, ...]:
@@ -170,35 +132,46 @@ class Predictor:
         thresholds = self.manifest.decisions.thresholds
         return {name: float(thresholds[i]) for name, i in positions.items()}
 
-    def predict(self, image: Source) -> Prediction:
+    def predict(self, image: Photo, *, channels: Channels | None = None) -> Prediction:
         """One image's prediction. An unreadable image raises UserError."""
-        return self._run([(_name(image), self._model.preprocess(image))])[0]
+        pixels = self.model.preprocess(_as_source(image, channels))
+        return self.run([Sample(_name(image), None, pixels)])[0]
 
-    def predict_many(self, images: Iterable[Source]) -> Iterator[Prediction]:
+    def predict_many(
+        self, images: Iterable[Photo], *, channels: Channels | None = None
+    ) -> Iterator[Prediction]:
         """A prediction for each image, in order and as they come. Unreadable ones have `error`."""
-        if isinstance(images, str | os.PathLike | bytes):
+        if isinstance(images, str | os.PathLike | bytes | Image.Image):
             raise TypeError("predict_many takes a list of images. For one image, call predict.")
-        # A camera loop often refills one array, while a thread here has yet to read it.
-        owned = (image.copy() if isinstance(image, np.ndarray) else image for image in images)
-        return self._stream(ordered_map(self._read, owned, min(8, core_count()), self._batch_size))
+        return self.stream(self.read, (_as_source(image, channels) for image in images))
 
-    def _read(self, image: Source) -> _Read:
+    def read(self, image: Source, boxes: None = None, name: str | None = None) -> list[Sample]:
+        """Decode a photo once. Threads may call it together."""
+        name = name or _name(image)
         try:
-            return _name(image), self._model.preprocess(image)
+            return [Sample(name, None, self.model.preprocess(image))]
         except BadImage as error:
-            return Prediction(image=_name(image), error=error.reason)
+            return [Sample(name, error=error.reason)]
 
-    def _stream(self, read: Iterator[_Read]) -> Iterator[Prediction]:
-        while batch := list(islice(read, self._batch_size)):
-            readable = [item for item in batch if isinstance(item, tuple)]
-            made = iter(self._run(readable) if readable else ())
-            yield from (next(made) if isinstance(item, tuple) else item for item in batch)
+    def stream(self, read: Callable[[T], list[Sample]], items: Iterable[T]) -> Iterator[Prediction]:
+        """Threads call `read` on the next items, while the model runs on a batch."""
+        parts = ordered_map(read, items, min(8, core_count()), self._batch_size)
+        samples = chain.from_iterable(parts)
+        while batch := list(islice(samples, self._batch_size)):
+            yield from self.run(batch)
 
-    def _run(self, batch: list[tuple[str | None, np.ndarray]]) -> list[Prediction]:
-        names, images = zip(*batch, strict=True)
-        # Only a graph that resizes is given several shapes, and it takes one at a time.
-        parts = [self._model.outputs(np.stack(list(same))) for _, same in groupby(images, np.shape)]
-        return decide(self.manifest.space, self.manifest.decisions, names, Outputs.joined(parts))
+    def run(self, samples: Sequence[Sample]) -> list[Prediction]:
+        """One batch's predictions, in order."""
+        readable, made = [one for one in samples if not one.error], iter(list[Prediction]())
+        if readable:
+            # Only a graph that resizes is given several shapes, and it takes one at a time.
+            shapes = groupby((np.asarray(one.pixels) for one in readable), np.shape)
+            outputs = Outputs.joined([self.model.outputs(np.stack([*same])) for _, same in shapes])
+            made = iter(decide(self.manifest.space, self.manifest.decisions, readable, outputs))
+        return [
+            Prediction(image=one.image, box=one.box, error=one.error) if one.error else next(made)
+            for one in samples
+        ]
 
 
 class OneImagePredictor(Predictor):
@@ -207,5 +180,36 @@ class OneImagePredictor(Predictor):
     _fast_layers = False
 
 
-def _name(image: Source) -> str | None:
+def _name(image: Photo) -> str | None:
     return os.fspath(image) if isinstance(image, str | os.PathLike) else None
+
+
+def _as_source(image: Photo, channels: Channels | None) -> Source:
+    """A copy: a camera loop often refills one array, while a thread here has yet to read it."""
+    if isinstance(image, Image.Image):
+        return _file_of(image)
+    if not isinstance(image, np.ndarray):
+        return image
+    if channels not in get_args(Channels):
+        raise UserError(
+            "An array needs the order of its channels, since the wrong one changes answers.",
+            hint='Add channels="bgr" for an array from OpenCV, or else channels="rgb", which '
+            "earlier releases assumed.",
+        )
+    return (image[..., ::-1] if channels == "bgr" else image).copy()
+
+
+def _file_of(image: Image.Image) -> bytes:
+    """So that its orientation, colour profile and transparency count as they do in a file."""
+    if isinstance(image, ImageFile.ImageFile) and image.tile and image.fp and not image.tell():
+        image.fp.seek(0)  # it is not loaded yet, so it is still what its file holds
+        return image.fp.read()
+    file, exif = io.BytesIO(), Image.Exif()
+    image.load()
+    exif[_ORIENTATION] = image.getexif().get(_ORIENTATION, 1)
+    if image.mode in ("CMYK", "I", "F"):
+        image.save(file, "TIFF", exif=exif, compression="raw")
+    else:
+        in_png = image.mode in ("1", "L", "LA", "P", "RGB", "RGBA", "I;16", "I;16B")
+        (image if in_png else image.convert("RGBA")).save(file, "PNG", exif=exif, compress_level=0)
+    return file.getvalue()
