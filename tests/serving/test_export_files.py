@@ -63,10 +63,10 @@ def test_garbled_text_is_refused_or_usable(folder):
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
 def test_export_json_may_be_saved_by_a_windows_editor_with_a_users_own_key(folder, encoding):
-    before, file = Predictor(folder).predict(PIXELS), folder / "export.json"
+    before, file = Predictor(folder).predict(PIXELS, channels="rgb"), folder / "export.json"
     text = json.dumps(json.loads(file.read_bytes()) | {"owner": "é"}, indent=1, ensure_ascii=False)
     file.write_text(text, encoding, newline="\r\n")
-    assert Predictor(folder).predict(PIXELS) == before
+    assert Predictor(folder).predict(PIXELS, channels="rgb") == before
 
 
 @pytest.mark.parametrize(

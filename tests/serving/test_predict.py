@@ -5,10 +5,11 @@ import subprocess
 import sys
 from pathlib import Path
 
+import cv2
 import numpy as np
 import pytest
 from click.testing import CliRunner
-from PIL import Image
+from PIL import Image, ImageOps
 
 from tests.support.internals import read_predictions
 from tests.support.made_model import write_images, write_model
@@ -23,7 +24,8 @@ from trainer.ingest.prepare import prepare
 from trainer.metrics.eval_prediction import outcome_of
 from trainer.runtime.config import RuntimeParams
 from trainer.serving.inputs import find_images
-from trainer.serving.predictor import Predictor, found_names
+from trainer.serving.predictor import Predictor
+from trainer.serving.table import found_names
 
 
 @pytest.fixture
@@ -168,7 +170,7 @@ def test_a_model_that_was_never_evaluated_says_so(images):
 def test_a_path_bytes_and_an_array_give_one_prediction(images):
     predictor, file = Predictor("model", batch_size=2), images[3]
     first, bad, *rest = predictor.predict_many(
-        [file, b"x", file.read_bytes(), np.array(Image.open(file))]
+        [file, b"x", file.read_bytes(), np.array(Image.open(file))], channels="rgb"
     )
     assert (first.image, bad.label) == (str(file), None)
     assert "not a JPEG" in bad.error
@@ -176,9 +178,37 @@ def test_a_path_bytes_and_an_array_give_one_prediction(images):
         assert one.class_probabilities == pytest.approx(first.class_probabilities, abs=1e-4)
     assert predictor.thresholds == {"hat": 0.3, "bag": 0.8}
     with pytest.raises(UserError, match="uint8 RGB"):
-        predictor.predict(np.zeros((3, 8, 8), np.float32))
+        predictor.predict(np.zeros((3, 8, 8), np.float32), channels="rgb")
     with pytest.raises(UserError, match=r"absent\.jpg"):
         predictor.predict("absent.jpg")
+
+
+def test_an_array_must_say_the_order_of_its_channels(images):
+    predictor, bgr = Predictor("model"), cv2.imread(str(images[3]))
+    assert predictor.predict(bgr, channels="bgr") == predictor.predict(images[3].read_bytes())
+    assert predictor.predict(bgr, channels="rgb") != predictor.predict(images[3].read_bytes())
+    with pytest.raises(UserError, match='channels="bgr"'):
+        predictor.predict(bgr)
+    with pytest.raises(UserError, match='channels="bgr"'):
+        list(predictor.predict_many([bgr], channels="BGRA"))
+
+
+def test_a_pil_image_is_read_as_its_file_is(images):
+    predictor, photo, exif = Predictor("model"), Image.open(images[3]), Image.Exif()
+    exif[0x0112] = 6
+    clear = photo.convert("RGBA")
+    clear.putalpha(photo.getchannel("R"))
+    deep = Image.fromarray(np.array(photo.convert("L")).astype(np.uint16) * 257)
+    kinds = {"a.png": clear, "b.png": photo.convert("P"), "c.png": deep}
+    kinds |= {"d.tif": photo.convert("CMYK"), "e.jpg": photo, "f.jpg": photo.convert("CMYK")}
+    for name, image in kinds.items():
+        image.save(name, exif=exif)
+        wanted = predictor.predict(Path(name).read_bytes())
+        with Image.open(name) as opened:
+            assert predictor.predict(opened) == wanted, name
+            opened.load()
+            assert predictor.predict(opened) == wanted, name
+            assert predictor.predict(ImageOps.exif_transpose(opened)).label == wanted.label, name
 
 
 @pytest.mark.slow

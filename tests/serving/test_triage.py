@@ -18,7 +18,7 @@ from trainer.evaluation.job import run_evaluation
 from trainer.runtime.config import RuntimeParams
 from trainer.serving.predictor import Predictor
 
-STRANGERS = [np.array(picture(seed)) for seed in range(20)]
+STRANGERS = [picture(seed) for seed in range(20)]
 
 
 def read(file):

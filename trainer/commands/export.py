@@ -53,7 +53,9 @@ def export(
         raise UserError("--any-size takes uint8 photos. Leave it out, or leave out --input float.")
     if any_size or int8 or float_input:
         if kind == "paddle":
-            raise UserError("--any-size, --int8 and --input float are for ONNX. Give --format onnx.")
+            raise UserError(
+                "--any-size, --int8 and --input float are for ONNX. Give --format onnx."
+            )
         kind = "onnx"
     if kind is None:
         raise click.UsageError("Missing option '--format'. Choose from: paddle, onnx.")
@@ -63,5 +65,14 @@ def export(
     load_paddle()
     from ..serving.export import export_model
 
-    export_model(folder, out, kind, images, any_size=any_size, int8=int8, force=force, float_input=float_input)
+    export_model(
+        folder,
+        out,
+        kind,
+        images,
+        any_size=any_size,
+        int8=int8,
+        force=force,
+        float_input=float_input,
+    )
     print(printable(f"Wrote {out}."))

@@ -18,7 +18,16 @@ from ..models.model_folder import read_model_config
 from ..runtime.config import DeviceName
 from ..runtime.cuda import forbid_tf32
 from ..runtime.startup import load_paddle_as_guest
-from .manifest import DISTANCE, EXPORT_FILE, FEATURES, INPUT, ONNX_FILE, Manifest, is_export, read_export
+from .manifest import (
+    DISTANCE,
+    EXPORT_FILE,
+    FEATURES,
+    INPUT,
+    ONNX_FILE,
+    Manifest,
+    is_export,
+    read_export,
+)
 from .model import Model, Outputs, Runner
 
 if TYPE_CHECKING:

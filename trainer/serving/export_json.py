@@ -11,7 +11,15 @@ from typing import Any
 
 from ..core.files import write_json
 from ..inference.drift import DRIFT_FILE
-from ..inference.manifest import DISTANCE, EXPORT_FILE, FEATURES, INPUT, PROBABILITIES, VERSION, Manifest
+from ..inference.manifest import (
+    DISTANCE,
+    EXPORT_FILE,
+    FEATURES,
+    INPUT,
+    PROBABILITIES,
+    VERSION,
+    Manifest,
+)
 from ..models.model_folder import write_checksums
 from ..models.preprocessing import LETTERBOX_GREY, Preprocessing
 

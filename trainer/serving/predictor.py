@@ -1,5 +1,6 @@
 """The public `oarlock.Predictor`, and its predictions."""
 
+import csv
 import io
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -12,6 +13,7 @@ import numpy as np
 from PIL import Image, ImageFile
 
 from ..core.errors import UserError
+from ..core.files import from_cell
 from ..core.labels import LabelSpace
 from ..core.process import core_count, ordered_map
 from ..data.images.decode import BadImage
@@ -213,3 +215,13 @@ def _file_of(image: Image.Image) -> bytes:
         in_png = image.mode in ("1", "L", "LA", "P", "RGB", "RGBA", "I;16", "I;16B")
         (image if in_png else image.convert("RGBA")).save(file, "PNG", exif=exif, compress_level=0)
     return file.getvalue()
+
+
+ATTRIBUTE_PREFIX, CLASS_PREFIX = "prob:", "class:"
+
+
+def found_names(cell: object) -> list[str]:
+    """The names in a cell of the `attributes` column."""
+    if isinstance(cell, list):
+        return cell
+    return next(csv.reader([from_cell(str(cell or ""))], delimiter=";"))
