@@ -206,7 +206,7 @@ def test_deep_photos_are_scaled_by_the_models_own_range(images):
     run_export("--images", "photos")
     for predictor in (Predictor(model), Predictor("out")):
         assert predictor.predict("thermal.png").class_probabilities == (
-            predictor.predict(np.dstack([pixels] * 3)).class_probabilities
+            predictor.predict(np.dstack([pixels] * 3), channels="rgb").class_probabilities
         )
     decode = json.loads(Path("out/export.json").read_bytes())["input"]["steps"][0]
     assert decode["pixel_range"] == [29000, 29510]

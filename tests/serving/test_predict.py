@@ -177,7 +177,7 @@ def test_a_path_bytes_and_an_array_give_one_prediction(images):
     for one in (*rest, predictor.predict(str(file))):
         assert one.class_probabilities == pytest.approx(first.class_probabilities, abs=1e-4)
     assert predictor.thresholds == {"hat": 0.3, "bag": 0.8}
-    with pytest.raises(UserError, match="uint8 RGB"):
+    with pytest.raises(UserError, match="must be uint8"):
         predictor.predict(np.zeros((3, 8, 8), np.float32), channels="rgb")
     with pytest.raises(UserError, match=r"absent\.jpg"):
         predictor.predict("absent.jpg")

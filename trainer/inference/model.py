@@ -2,7 +2,7 @@
 
 import io
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -10,8 +10,10 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
+from ..core.boxes import Box
 from ..core.errors import UserError
 from ..core.files import file_digest, value_digest
+from ..data.images.crop import read_crops
 from ..data.images.decode import is_kept_whole, read_photo
 from ..data.pack import Settings, as_packed
 from ..models.model_folder import WEIGHTS_FILE
@@ -71,7 +73,17 @@ class Model:
 
     def preprocess(self, source: Source) -> np.ndarray:
         """uint8 RGB [height, width, 3], by the very steps of prepare and evaluate."""
-        pixels = packed_pixels(self.manifest.pack, source)
+        return self._fitted(packed_pixels(self.manifest.pack, source))
+
+    def crops(self, source: Source, boxes: Sequence[Box]) -> list[np.ndarray | str]:
+        """Likewise for each box of one photo, or why that box gives none."""
+        pack = self.manifest.pack
+        return [
+            one if isinstance(one, str) else self._fitted(as_packed(one, pack))
+            for one in read_crops(_checked(source), boxes, pack)
+        ]
+
+    def _fitted(self, pixels: np.ndarray) -> np.ndarray:
         # A graph that resizes finds these small enough, and takes the remaining steps itself.
         return pixels if self.manifest.any_size else self.manifest.preprocessing(pixels)
 
@@ -92,18 +104,27 @@ class Model:
 
 def packed_pixels(settings: Settings, source: Source) -> np.ndarray:
     """uint8 RGB, as a pack with these settings would hold the image."""
-    if isinstance(source, np.ndarray):
-        if source.dtype != np.uint8 or source.shape[2:] != (3,) or not source.size:
-            raise UserError(
-                f"An array must be uint8 RGB of [height, width, 3]; this one is {source.dtype} "
-                f"of {list(source.shape)}."
-            )
-        if is_kept_whole(source.shape[0], source.shape[1], settings):
-            return as_packed(np.ascontiguousarray(source), settings)
+    photo = _checked(source)
+    if isinstance(photo, np.ndarray):
+        if is_kept_whole(photo.shape[0], photo.shape[1], settings):
+            return as_packed(np.ascontiguousarray(photo), settings)
         file = io.BytesIO()
-        Image.fromarray(source).save(file, "BMP")
-        source = file.getvalue()
-    if not isinstance(source, str | os.PathLike | bytes):
-        raise TypeError(f"An image is a path, bytes or an array, not {type(source).__name__}.")
-    pixels = read_photo(source if isinstance(source, bytes) else Path(source), settings)[0]
-    return as_packed(pixels, settings)
+        Image.fromarray(photo).save(file, "BMP")
+        photo = file.getvalue()
+    return as_packed(read_photo(photo, settings)[0], settings)
+
+
+def _checked(source: Source) -> Path | bytes | np.ndarray:
+    if isinstance(source, str | os.PathLike):
+        return Path(source)
+    if isinstance(source, bytes):
+        return source
+    if not isinstance(source, np.ndarray):
+        kind = type(source).__name__
+        raise TypeError(f"An image is a path, bytes, a PIL image or an array, not {kind}.")
+    if source.dtype != np.uint8 or source.shape[2:] != (3,) or not source.size:
+        raise UserError(
+            f"An array must be uint8 of [height, width, 3]; this one is {source.dtype} "
+            f"of {list(source.shape)}."
+        )
+    return source

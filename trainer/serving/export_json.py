@@ -31,7 +31,7 @@ _TO_FLOAT = {
     "divisor": 255,
     "layout": "NCHW",
     "rule": "Divide by divisor as float32, and put the channels first. Subtract no mean: the graph "
-    "normalises. From OpenCV's B, G, R, this is cv2.dnn.blobFromImage(image, 1 / 255, swapRB=True).",
+    "normalises. From B, G, R, this is cv2.dnn.blobFromImage(image, 1 / 255, swapRB=True).",
 }
 
 

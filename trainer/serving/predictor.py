@@ -7,11 +7,12 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import chain, compress, groupby, islice
 from pathlib import Path
-from typing import Any, Literal, TypeVar, get_args
+from typing import Any, Literal, TypeVar, get_args, overload
 
 import numpy as np
 from PIL import Image, ImageFile
 
+from ..core.boxes import Box
 from ..core.errors import UserError
 from ..core.files import from_cell
 from ..core.labels import LabelSpace
@@ -20,14 +21,14 @@ from ..data.images.decode import BadImage
 from ..inference.decisions import Decisions, binary_outputs
 from ..inference.load import load_model
 from ..inference.manifest import release_of
-from ..inference.model import Outputs, Source
+from ..inference.model import Outputs, Source, packed_pixels
 from ..inference.triage import DECISIONS
 from ..metrics.answers import answers_of, columns_of
 from ..metrics.eval_prediction import find_attributes
 from ..runtime.config import DeviceName
 
 T = TypeVar("T")
-Box = tuple[float, float, float, float]
+Boxes = Iterable[Iterable[float]]  # x0, y0, x1, y1 each
 Photo = Source | Image.Image
 Channels = Literal["rgb", "bgr"]
 _ORIENTATION = 0x0112
@@ -134,10 +135,30 @@ class Predictor:
         thresholds = self.manifest.decisions.thresholds
         return {name: float(thresholds[i]) for name, i in positions.items()}
 
-    def predict(self, image: Photo, *, channels: Channels | None = None) -> Prediction:
-        """One image's prediction. An unreadable image raises UserError."""
-        pixels = self.model.preprocess(_as_source(image, channels))
-        return self.run([Sample(_name(image), None, pixels)])[0]
+    @overload
+    def predict(self, image: Photo, *, channels: Channels | None = ...) -> Prediction: ...
+    @overload
+    def predict(
+        self, image: Photo, *, boxes: Boxes, box_format: str = ..., channels: Channels | None = ...
+    ) -> list[Prediction]: ...
+    def predict(
+        self,
+        image: Photo,
+        *,
+        boxes: Boxes | None = None,
+        box_format: str = "xyxy",
+        channels: Channels | None = None,
+    ) -> Prediction | list[Prediction]:
+        """One image's prediction, or one for each of its boxes. An unreadable image raises."""
+        source, name = _as_source(image, channels), _name(image)
+        if boxes is None:
+            return self.run([Sample(name, None, self.model.preprocess(source))])[0]
+        if box_format.endswith("_relative") and not isinstance(source, np.ndarray):
+            source = packed_pixels({**self.manifest.pack, "size": None, "format": "raw"}, source)
+        samples = self._cut(
+            source, _as_boxes(boxes, box_format, getattr(source, "shape", ())), name
+        )
+        return list(self._batched(iter(samples)))
 
     def predict_many(
         self, images: Iterable[Photo], *, channels: Channels | None = None
@@ -147,18 +168,31 @@ class Predictor:
             raise TypeError("predict_many takes a list of images. For one image, call predict.")
         return self.stream(self.read, (_as_source(image, channels) for image in images))
 
-    def read(self, image: Source, boxes: None = None, name: str | None = None) -> list[Sample]:
+    def read(
+        self, image: Source, boxes: Boxes | None = None, name: str | None = None
+    ) -> list[Sample]:
         """Decode a photo once. Threads may call it together."""
         name = name or _name(image)
+        whole = None if boxes is None else [Box.of(*box) for box in boxes]
         try:
-            return [Sample(name, None, self.model.preprocess(image))]
+            if whole is None:
+                return [Sample(name, None, self.model.preprocess(image))]
+            return self._cut(image, whole, name)
         except BadImage as error:
-            return [Sample(name, error=error.reason)]
+            return [Sample(name, box, error=error.reason) for box in whole or [None]]
+
+    def _cut(self, image: Source, boxes: list[Box], name: str | None) -> list[Sample]:
+        return [
+            Sample(name, box, error=one) if isinstance(one, str) else Sample(name, box, one)
+            for box, one in zip(boxes, self.model.crops(image, boxes), strict=True)
+        ]
 
     def stream(self, read: Callable[[T], list[Sample]], items: Iterable[T]) -> Iterator[Prediction]:
         """Threads call `read` on the next items, while the model runs on a batch."""
         parts = ordered_map(read, items, min(8, core_count()), self._batch_size)
-        samples = chain.from_iterable(parts)
+        return self._batched(chain.from_iterable(parts))
+
+    def _batched(self, samples: Iterator[Sample]) -> Iterator[Prediction]:
         while batch := list(islice(samples, self._batch_size)):
             yield from self.run(batch)
 
@@ -199,6 +233,28 @@ def _as_source(image: Photo, channels: Channels | None) -> Source:
             "earlier releases assumed.",
         )
     return (image[..., ::-1] if channels == "bgr" else image).copy()
+
+
+def _as_boxes(boxes: Boxes, box_format: str, shape: tuple[int, ...]) -> list[Box]:
+    """`shape` is the photo's, which only a relative format needs."""
+    kind, rows = box_format.removesuffix("_relative"), [list(map(float, box)) for box in boxes]
+    if kind not in ("xyxy", "xywh", "cxcywh"):
+        raise UserError(
+            f"box_format is {box_format!r}; expected xyxy, xywh or cxcywh, with _relative added "
+            "for fractions."
+        )
+    if not all(len(row) == 4 and np.isfinite(row).all() for row in rows):
+        raise UserError("Each box must be four numbers. Leave out its score and its class.")
+    values = np.reshape(rows, (-1, 2, 2))
+    if kind != box_format:
+        values = values * (shape[1], shape[0])
+    elif rows and values.max() <= 1:
+        raise UserError(f'No box passes 1 pixel. For fractions, give box_format="{kind}_relative".')
+    if kind == "cxcywh":
+        values[:, 0] -= values[:, 1] / 2
+    if kind != "xyxy":
+        values[:, 1] += values[:, 0]
+    return [Box.of(*box.flat) for box in values]
 
 
 def _file_of(image: Image.Image) -> bytes:
