@@ -104,6 +104,8 @@ class _Pack(_Keys, extra="allow"):
     pixel_range: (
         Annotated[list[float], Field(min_length=2, max_length=2)] | Literal["auto", "image"]
     ) = "auto"
+    bands: list[PositiveInt] | None = None
+    margin: Annotated[float, Field(ge=0)] = 0  # around a box, as a fraction of its size
 
 
 class _Input(_Keys):
