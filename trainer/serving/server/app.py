@@ -1,0 +1,268 @@
+"""The server's routes."""
+
+import asyncio
+import json
+import time
+from collections.abc import AsyncGenerator, Iterator
+from contextlib import contextmanager
+from functools import partial
+from typing import Annotated, Any
+
+from fastapi import FastAPI, Query, Request, Response
+from fastapi.exceptions import RequestValidationError
+from fastapi.responses import HTMLResponse, JSONResponse
+from pydantic import FiniteFloat, TypeAdapter, ValidationError
+from starlette.exceptions import HTTPException
+from starlette.formparsers import MultiPartException, MultiPartParser
+from starlette.requests import ClientDisconnect
+
+from ...core.errors import UserError
+from ...report.rendering import render
+from ...version import __version__
+from ..drift import Window
+from ..predictor import Prediction, Predictor, Sample
+from ..table import Table
+from . import protocol
+from .batching import Batcher, Limits
+from .monitoring import Monitor
+
+# These say nothing of the model, so probes and browsers need no token for them.
+PUBLIC = ("/", "/docs", "/openapi.json", "/v2/health/live", "/v2/health/ready")
+_SILENT_SECONDS = 30  # or a client that has gone would keep its place in the queue for ever
+_Boxes = list[tuple[FiniteFloat, FiniteFloat, FiniteFloat, FiniteFloat]]
+_BOXES = TypeAdapter(list[_Boxes | None])
+_ABOUT_BOXES = (
+    "JSON: [[x0, y0, x1, y1], ...] in the upright photo's pixels. For several photos, a list of "
+    "one such list for each, with null for a whole photo."
+)
+_FILE = {"type": "string", "format": "binary"}
+_FORM = {"files": {"type": "array", "items": _FILE}, "boxes": {"type": "string"}}
+_BODIES = {
+    "multipart/form-data": {"schema": {"type": "object", "properties": _FORM}},
+    "application/octet-stream": {"schema": _FILE},
+}
+
+
+class Service:
+    """One model's endpoints. A public method's docstring is its text in the API docs."""
+
+    def __init__(self, predictor: Predictor, name: str, limits: Limits, window: Window | None):
+        self._predictor, self._name, self._limits = predictor, name, limits
+        self._digest, self._space = predictor.model.digest, predictor.manifest.space
+        self._tensors = protocol.tensors(predictor.manifest)
+        self._monitor, self._batcher = Monitor(self._digest, window), Batcher(self._run, limits)
+        self._in_hand = 0
+        self._monitor.queue.set_function(lambda: self._in_hand)
+
+    async def predict(
+        self,
+        request: Request,
+        boxes: Annotated[str | None, Query(description=_ABOUT_BOXES)] = None,
+        all_classes: Annotated[bool, Query(description="Add class:NAME probabilities.")] = False,
+    ) -> Response:
+        """Label photos: uploads named `files`, or one as the raw body. It gives `model`, the
+        digest, and `predictions`, with a row of predict's columns for each photo or box."""
+        with self._admitted("predict"):
+            if request.headers.get("content-type", "").lower().startswith("multipart/"):
+                names, files, boxes = await self._uploads(request, boxes)
+            else:
+                names, files = [None], [await self._body(request)]
+            each = _boxes(boxes, len(files)) if boxes else [None] * len(files)
+            self._limits.check_photos(sum(1 if one is None else len(one) for one in each))
+            photos = zip(files, each, names, strict=True)
+            reads = [partial(self._read, *photo) for photo in photos if photo[1] != []]
+            table = Table(self._space, all_classes, bool(boxes))
+            rows = list(map(table.row, await self._answers(reads)))
+            return JSONResponse({"model": self._digest, "predictions": rows})
+
+    async def infer(self, request: Request) -> Response:
+        """Open Inference Protocol: label photos, given as JSON or as binary tensors."""
+        self._check_name(request)
+        with self._admitted("infer"):
+            body = await self._body(request)
+            length = int(request.headers.get(protocol.HEADER_LENGTH, len(body)))
+            asked = protocol.InferRequest.model_validate_json(body[:length])
+            protocol.check_request(asked, self._tensors)
+            given = asked.inputs[0]
+            self._limits.check_photos(given.shape[0])
+            photos = protocol.read_input(given, body[length:])
+            read = _as_given if given.name == "images" else self._read
+            found = await self._answers([partial(read, photo) for photo in photos])
+            table, width = Table(self._space), self._space.width
+            outputs, binary = protocol.write_outputs(asked, found, table, width)
+            answer = {"model_name": self._name, "model_version": "1", "id": asked.id}
+            head = json.dumps(answer | {"parameters": {"model": self._digest}, "outputs": outputs})
+            if not binary:
+                return Response(head, media_type="application/json")
+            headers = {protocol.HEADER_LENGTH: str(len(head))}  # it is ASCII
+            return Response(head.encode() + binary, 200, headers, "application/octet-stream")
+
+    async def model_metadata(self, request: Request) -> dict[str, Any]:
+        """Open Inference Protocol: the model's tensors, its digest and its outputs' names."""
+        self._check_name(request)
+        about = {"model": self._digest, "outputs": json.dumps(self._predictor.manifest.outputs)}
+        identity = {"name": self._name, "versions": ["1"], "platform": "oarlock"}
+        return identity | self._tensors | {"parameters": about}
+
+    async def model_ready(self, request: Request) -> dict[str, Any]:
+        """Open Inference Protocol: 200 for the model that is served."""
+        self._check_name(request)
+        return {"name": self._name, "ready": True}
+
+    def metrics(self) -> Response:
+        """For Prometheus: requests, latency, batch sizes, decisions and drift."""
+        return Response(self._monitor.text(), media_type="text/plain; version=0.0.4")
+
+    def _check_name(self, request: Request) -> None:
+        named = request.path_params
+        if (named["name"], named.get("version", "1")) != (self._name, "1"):
+            raise HTTPException(404, f"The only model here is '{self._name}', version 1.")
+
+    @contextmanager
+    def _admitted(self, route: str) -> Iterator[None]:
+        """Holds a place in the queue, from before the body is read. Bad input is a ValueError."""
+        start, status = time.perf_counter(), 500
+        self._in_hand += 1
+        try:
+            if self._in_hand > self._limits.max_queue:
+                raise HTTPException(503, "The queue is full (--max-queue).", {"Retry-After": "1"})
+            try:
+                yield
+            except (ValueError, ClientDisconnect) as error:
+                raise HTTPException(400, _reason(error)) from None
+            status = 200
+        except HTTPException as error:
+            status = error.status_code
+            raise
+        finally:
+            self._in_hand -= 1
+            self._monitor.requests.labels(route, status).inc()
+            self._monitor.seconds.labels(route).observe(time.perf_counter() - start)
+
+    async def _chunks(self, request: Request) -> AsyncGenerator[bytes, None]:
+        if request.headers.get("content-encoding", "identity") != "identity":
+            raise HTTPException(415, "Send the body without a Content-Encoding.")
+        limit, stream, size = self._limits.max_bytes, request.stream(), 0
+        declared = int(request.headers.get("content-length", 0))
+        while max(size, declared) <= limit:
+            try:
+                if not (chunk := await asyncio.wait_for(anext(stream), _SILENT_SECONDS)):
+                    return
+            except asyncio.TimeoutError:
+                raise HTTPException(408, "The rest of the body did not come.") from None
+            size += len(chunk)
+            yield chunk
+        raise HTTPException(413, f"The body has over {limit:,} bytes (--max-bytes).")
+
+    async def _body(self, request: Request) -> bytes:
+        return b"".join([chunk async for chunk in self._chunks(request)])
+
+    async def _uploads(
+        self, request: Request, boxes: str | None
+    ) -> tuple[list[str | None], list[bytes], str | None]:
+        """Their names, their bytes, and the form's `boxes` if it has them."""
+        most, names, files = self._limits.max_photos, [], []
+        try:
+            form = await MultiPartParser(
+                request.headers, self._chunks(request), max_files=most
+            ).parse()
+        except MultiPartException as error:
+            raise HTTPException(
+                413 if "Too many" in error.message else 400, error.message
+            ) from None
+        try:
+            for key, part in form.multi_items():
+                if key == "files" and not isinstance(part, str):
+                    names.append(part.filename)
+                    files.append(await part.read())
+                elif key == "boxes" and not boxes:
+                    boxes = (
+                        part if isinstance(part, str) else (await part.read()).decode("utf-8-sig")
+                    )
+                else:
+                    raise ValueError(f"Unexpected form field '{key}'. Send -F files=@photo.jpg.")
+        finally:
+            await form.close()
+        if not files:
+            raise ValueError("The form has no uploads named files.")
+        return names, files, boxes
+
+    async def _answers(self, reads: list[Any]) -> list[Prediction]:
+        try:
+            found = await self._batcher.predict(reads)
+        except UserError as error:
+            raise HTTPException(500, str(error)) from None
+        if found and all(one.error for one in found):
+            raise HTTPException(400, f"No photo could be read: {found[0].error}.")
+        return found
+
+    def _read(self, photo: Any, boxes: Any = None, name: str | None = None) -> list[Sample]:
+        self._limits.check_pixels(photo)
+        return self._predictor.read(photo, boxes, name)
+
+    def _run(self, samples: list[Sample]) -> list[Prediction]:
+        predictions = self._predictor.run(samples)
+        self._monitor.add(predictions)
+        return predictions
+
+
+def _as_given(pixels: Any) -> list[Sample]:
+    return [Sample(None, pixels=pixels)]
+
+
+def _boxes(text: str, photos: int) -> list[Any]:
+    for form in [text] if photos > 1 else [f"[{text}]", text]:
+        try:
+            if len(each := _BOXES.validate_json(form, strict=True)) == photos:
+                return each
+        except ValidationError:
+            continue
+    raise ValueError(f"boxes must be {_ABOUT_BOXES}")
+
+
+def _reason(error: Exception) -> str:
+    if isinstance(error, ValidationError | RequestValidationError):
+        first = error.errors()[0]
+        return f"{'.'.join(map(str, first['loc'])) or 'body'}: {first['msg']}."
+    return str(error)
+
+
+def make_app(predictor: Predictor, name: str, limits: Limits, window: Window | None) -> FastAPI:
+    service = Service(predictor, name, limits, window)
+    # FastAPI's own docs pages load their scripts from the network.
+    app = FastAPI(title="Oarlock", version=__version__, docs_url=None, redoc_url=None)
+    app.post("/predict", openapi_extra={"requestBody": {"content": _BODIES}})(service.predict)
+    app.get("/metrics")(service.metrics)
+    for keys in (["name"], ["name", "version"]):
+        path = "/v2/models/{name}" + "/versions/{version}" * (len(keys) - 1)
+        named = [
+            {"name": k, "in": "path", "required": True, "schema": {"type": "string"}} for k in keys
+        ]
+        extra: dict[str, Any] = {"openapi_extra": {"parameters": named}}
+        app.post(f"{path}/infer", **extra)(service.infer)
+        app.get(path, **extra)(service.model_metadata)
+        app.get(f"{path}/ready", **extra)(service.model_ready)
+
+    @app.get("/v2/health/live")
+    @app.get("/v2/health/ready")
+    async def health() -> dict[str, bool]:
+        """Open Inference Protocol: 200 once the model has loaded."""
+        return {"live": True, "ready": True}
+
+    @app.get("/v2")
+    async def server_metadata() -> dict[str, Any]:
+        """Open Inference Protocol: the server's version and extensions."""
+        return {"name": "oarlock", "version": __version__, "extensions": ["binary_tensor_data"]}
+
+    @app.exception_handler(HTTPException)
+    @app.exception_handler(RequestValidationError)
+    async def refuse(request: Request, error: Exception) -> Response:
+        if not isinstance(error, HTTPException):
+            error = HTTPException(400, _reason(error))
+        body = {"error": error.detail, "model": predictor.model.digest}
+        return JSONResponse(body, error.status_code, error.headers)
+
+    pages = {"/": render("serve"), "/docs": render("serve_docs", api=app.openapi())}
+    for path in pages:
+        app.add_route(path, lambda request: HTMLResponse(pages[request.url.path]))
+    return app
