@@ -44,9 +44,9 @@ def drift(model: Path, paths: tuple[str, ...], out: Path, device: DeviceName) ->
     if not (measured := window.measure()):
         raise UserError(f"Drift needs {FEWEST_PHOTOS} readable photos; there are {len(answered)}.")
     result, rejected = measured
-    reject = predictor.manifest.decisions.triage.reject
+    reject, kept = predictor.manifest.decisions.triage.reject, len(window.reference.values)
     lines = [
-        f"{len(answered):,} of {len(every):,} photos, against {len(window.reference.values):,} of val.",
+        f"{len(answered):,} of {len(every):,} photos, against {kept:,} of val.",
         f"Features: p = {result.p_value:.3f}, effect {result.effect:.0%}. "
         f"Drift is p up to {SIGNIFICANCE} with an effect from {LEAST_EFFECT:.0%}.",
         f"Rejected: {rejected:.1%}; up to {reject.share:.1%} is usual."
@@ -65,7 +65,8 @@ def drift(model: Path, paths: tuple[str, ...], out: Path, device: DeviceName) ->
     for column in columns[:_PRINTED_COLUMNS]:
         line = f"{column.column}: answers shifted {column.shift:.1%} (chance: {column.chance:.1%})"
         if not math.isnan(column.val_accuracy):
-            line += f"; estimated accuracy {column.estimated_accuracy:.1%} (val: {column.val_accuracy:.1%})"
+            line += f"; estimated accuracy {column.estimated_accuracy:.1%}"
+            line += f" (val: {column.val_accuracy:.1%})"
         lines.append(f"{line}.")
     verdict = "Drift: the photos differ from val." if result.found else "No drift found."
     print(*map(printable, [verdict, *lines, f"Wrote {out}."]), sep="\n")

@@ -24,7 +24,7 @@ class Window:
             (column, {value: code for code, value in enumerate(column.values)})
             for column in columns_of(self._space)
         ]
-        self._rows: deque[tuple[np.ndarray | None, np.ndarray, np.ndarray, bool]] = deque([], size)
+        self._rows: deque[tuple[object, ...]] = deque(maxlen=size)
 
     def add(self, one: Prediction) -> None:
         width = 1 + len(self._space.attributes)

@@ -46,7 +46,9 @@ _BODIES = {
 class Service:
     """One model's endpoints. A public method's docstring is its text in the API docs."""
 
-    def __init__(self, predictor: Predictor, name: str, limits: Limits, window: Window | None):
+    def __init__(
+        self, predictor: Predictor, name: str, limits: Limits, window: Window | None
+    ) -> None:
         self._predictor, self._name, self._limits = predictor, name, limits
         self._digest, self._space = predictor.model.digest, predictor.manifest.space
         self._tensors = protocol.tensors(predictor.manifest)
