@@ -168,6 +168,7 @@ def tensor(**changes):
         ({"files": [("files", ("a", SMALL))] * 41}, 413, "Too many files"),
         ({"content": SMALL, "params": {"boxes": str([[0, 0, 4, 4]] * 41)}}, 413, "--max-photos"),
         ({"content": SMALL, "params": {"boxes": "[[0, 0, 4]]"}}, 400, "boxes must be"),
+        ({"content": SMALL, "params": {"boxes": "[[0.1, 0.1, 0.9, 0.9]]"}}, 400, "fractions"),
         ({"content": SMALL, "params": {"all_classes": "perhaps"}}, 400, "all_classes"),
         ({"files": {"file": SMALL}}, 400, "field 'file'"),
         ({"content": b""}, 400, "empty"),

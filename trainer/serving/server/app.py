@@ -4,7 +4,7 @@ import asyncio
 import json
 import time
 from collections.abc import AsyncGenerator, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
 from typing import Annotated, Any
 
@@ -214,11 +214,12 @@ def _as_given(pixels: Any) -> list[Sample]:
 
 def _boxes(text: str, photos: int) -> list[Any]:
     for form in [text] if photos > 1 else [f"[{text}]", text]:
-        try:
-            if len(each := _BOXES.validate_json(form, strict=True)) == photos:
+        with suppress(ValidationError):
+            each = _BOXES.validate_json(form, strict=True)
+            if any(0 < max(box) <= 1 for boxes in each for box in boxes or ()):
+                raise ValueError("A box is given in fractions of the photo. Give it in pixels.")
+            if len(each) == photos:
                 return each
-        except ValidationError:
-            continue
     raise ValueError(f"boxes must be {_ABOUT_BOXES}")
 
 
