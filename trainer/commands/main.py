@@ -30,10 +30,14 @@ COMMANDS = {
     "Ship": {
         "export": "Write a Paddle or ONNX model, and check it.",
         "predict": "Label image files with a model or an export.",
+        "serve": "Answer requests over HTTP.",
         "score": "Score a table of predictions against labels.",
         "explain": "Show where a model looked.",
     },
-    "Keep up": {"upgrade": "Move the project to the installed version."},
+    "Keep up": {
+        "drift": "Say whether new photos still resemble val.",
+        "upgrade": "Move the project to the installed version.",
+    },
 }
 
 
