@@ -18,7 +18,6 @@ from sklearn.metrics import accuracy_score, balanced_accuracy_score, f1_score, l
 from tests.support.internals import read_predictions
 from tests.support.made_project import MIXED, evaluate, made_labels, made_logits
 from trainer.core.errors import UserError
-from trainer.core.files import write_json
 from trainer.core.labels import Attribute, LabelSpace
 from trainer.core.params import flatten
 from trainer.data.pack import Pack
@@ -159,7 +158,8 @@ def test_the_same_inputs_give_the_same_bytes(case):
 def test_intervals_stay_out_of_the_metrics_file(case):
     scores = flatten(evaluate(*case)["test"])
     details = json.loads(Path("artifacts/eval/details.json").read_bytes())["splits"]["test"]
-    assert list(scores) == ["n", "loss", *details["intervals"]]
+    keys = [key for key in scores if not key.endswith("baseline")]
+    assert keys == ["n", "loss", *details["intervals"]]
     for name, ends in details["intervals"].items():
         assert ends["low"] <= scores[name] <= ends["high"]
 
@@ -325,10 +325,9 @@ def test_the_class_and_each_many_valued_column_have_their_accuracy(case):
     scores = evaluate(space, labels, logits, splits, resamples=100)["test"]
     known = (splits == 2) & (labels[:, 2] >= 0)
     colour = 100 * accuracy_score(labels[known, 2], logits[known, 7:10].argmax(axis=1))
-    assert scores["columns"] == {
-        "label": {"acc": scores["acc1"]},
-        "top_colour": {"acc": round(colour, 4)},
-    }
+    found = {name: column["acc"] for name, column in scores["columns"].items()}
+    assert list(found) == ["label", "top_colour", "hat", "bag"]
+    assert (found["label"], found["top_colour"]) == (scores["acc1"], round(colour, 4))
 
 
 def test_slices_come_weakest_first_and_a_perfect_one_keeps_a_wide_interval(case, capsys):
@@ -336,8 +335,7 @@ def test_slices_come_weakest_first_and_a_perfect_one_keeps_a_wide_interval(case,
     cameras = np.array(["good"] * 5 + ["", "old\x1b[2J"] * 72 + ["good"])
     logits[cameras == "good", :6] = np.eye(6)[labels[cameras == "good", 0]]
     logits[cameras == "old\x1b[2J", :6] *= -1
-    write_json(Path("artifacts/data/slices.json"), {"camera": cameras.tolist()})
-    evaluate(space, labels, logits, 2)
+    evaluate(space, labels, logits, 2, slices={"camera": cameras.tolist()})
     details = json.loads(Path("artifacts/eval/details.json").read_bytes())
     rows = details["splits"]["test"]["slices"]["camera"]["values"]
     assert [row["value"] for row in rows] == ["old\x1b[2J", "", "good"]

@@ -37,7 +37,7 @@ def made_logits(space, labels, rng, skill=2.0):
     return (skill * (push - 0.5) + rng.normal(size=push.shape)).astype(np.float32)
 
 
-def write_pack(space, labels, splits, names=None, groups=-1):
+def write_pack(space, labels, splits, names=None, groups=-1, slices=None):
     """artifacts/data under the current folder. `splits` gives each image's, as 0, 1 or 2."""
     folder, images, shape = Path("artifacts/data"), len(labels), (SIDE, SIDE, 3)
     names = names or [f"{i}.jpg" for i in range(images)]
@@ -48,7 +48,8 @@ def write_pack(space, labels, splits, names=None, groups=-1):
     with writer.appending() as append:
         for row, data in enumerate(map(bytes, pixels)):
             append(row, data, shape, pack_format.short_digest(data))
-    writer.finish(np.arange(images), Contents(names, space, "label", labels, splits, groups, {}, 0))
+    contents = Contents(names, space, "label", labels, splits, groups, slices or {}, 0)
+    writer.finish(np.arange(images), contents)
     return Pack(folder)
 
 
@@ -61,9 +62,12 @@ def made_model_config(space):
     )
 
 
-def evaluate(space, labels, logits, splits, names=None, groups=-1, **params):
+def evaluate(space, labels, logits, splits, names=None, groups=-1, slices=None, **params):
     """Run the stage on these logits in the current folder. Gives metrics/eval.json."""
-    pack, config = write_pack(space, labels, splits, names, groups), made_model_config(space)
+    pack, config = (
+        write_pack(space, labels, splits, names, groups, slices),
+        made_model_config(space),
+    )
     Path("artifacts/model").mkdir(exist_ok=True)
     write_model_config(Path("artifacts/model"), config)
     checked = EvaluateParams.model_validate({"temperature": 1.0} | params)

@@ -36,7 +36,7 @@ def fit_decisions(
     for term, spans in terms(space).items():
         if params.temperature != "tuned":
             temperature[term] = params.temperature
-        elif logits is not None and (fitted := _fit_temperature(space, spans, labels, logits)):
+        elif logits is not None and (fitted := fit_temperature(space, spans, labels, logits)):
             temperature[term] = fitted
         else:
             print(f"Val has too few mistakes to fit a temperature, so 1 stays for: {term}.")
@@ -78,7 +78,7 @@ def fit_threshold(truth: np.ndarray, probability: np.ndarray, goal: str) -> floa
     return float(best[np.argmin(np.abs(best - DEFAULT_THRESHOLD))])
 
 
-def _fit_temperature(
+def fit_temperature(
     space: LabelSpace, spans: list[Span], labels: np.ndarray, logits: np.ndarray
 ) -> float | None:
     """The temperature with the least loss on these outputs.

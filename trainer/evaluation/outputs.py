@@ -15,6 +15,7 @@ from ..core.errors import listed
 from ..core.files import atomic_folder, csv_line, write_csv, write_json, write_text
 from ..core.params import flatten
 from ..data.pack import Pack
+from ..inference.drift import DriftReference
 from ..inference.ood import MahalanobisOOD
 from ..metrics.answers import CAM_FILE, CAMS_PER_GALLERY, cam_key, columns_of, confident_mistakes
 from ..metrics.eval_prediction import EvalPrediction, outcome_of
@@ -22,6 +23,9 @@ from ..metrics.predictions import DETAILS_VERSION, TRAINED_FILE, Predictions, wr
 from ..metrics.scores import (
     ATTRIBUTE_COLUMNS,
     CLASS_COLUMNS,
+    COLUMN_ACC,
+    COLUMN_BASELINE,
+    GATED,
     attribute_table,
     class_table,
     confusion,
@@ -33,17 +37,21 @@ from ..models.model_folder import ModelConfig, read_trained_on, write_model_conf
 if TYPE_CHECKING:
     from ..inference.network_model import PackModel
 
-_ATTRIBUTES_PRINTED = 8
+_ATTRIBUTES_PRINTED, _UNLEARNED_PRINTED = 8, 15
 _INTERVAL = "(95%: {low:.2f} to {high:.2f})"
 
 
-def write_release(config: ModelConfig, ood: MahalanobisOOD | None) -> None:
+def write_release(
+    config: ModelConfig, ood: MahalanobisOOD | None, reference: DriftReference | None
+) -> None:
     """The model folder, with the decisions in `config`."""
     with atomic_folder(paths.RELEASE) as draft:
         for file in paths.MODEL.iterdir():
             shutil.copyfile(file, draft / file.name)  # not copy2: DVC may have made it read-only
         if ood:
             ood.write(draft)
+        if reference:
+            reference.write(draft)
         write_model_config(draft, config)  # last, for its checksums of the other files
 
 
@@ -130,12 +138,18 @@ def print_scores(metrics: dict[str, dict[str, Any]], details: dict[str, Any]) ->
     for split, scores in metrics.items():
         print(f"{split}: {scores['n']:,} images, loss {scores['loss']:.4f}")
         flat = flatten(scores)
-        width = max(14, *map(len, flat)) + 1
+        width = max(14, *map(len, worth_showing(flat))) + 1
         for name in worth_showing(flat):
             if ends := details[split]["intervals"].get(name):
                 print(f"  {name:<{width}}{flat[name]:7.2f}  {_INTERVAL.format(**ends)}")
             elif name != "loss":
                 print(f"  {name:<{width}}{flat[name]:7.4f}")
+        if COLUMN_BASELINE in scores:
+            print(f"  The constant answer has a {COLUMN_ACC} of {scores[COLUMN_BASELINE]:.2f}.")
+        if "pooled.n" in flat:
+            keys = [key for key in (*GATED, "map", COLUMN_ACC) if key in scores["pooled"]]
+            pooled = ", ".join(f"{key} {scores['pooled'][key]:.2f}" for key in keys)
+            print(f"  Pooled over each of {flat['pooled.n']:,} groups: {pooled or 'no score'}")
         _print_accepted(details[split].get("accept", []))
         if names := details[split]["unscorable"]:
             print(f"  Left out of ma and map, with no positive or no negative: {listed(names)}.")
@@ -145,6 +159,23 @@ def print_scores(metrics: dict[str, dict[str, Any]], details: dict[str, Any]) ->
                 weakest = f"Weakest {column}: {row['value'] or '(unknown)'}, n = {row['n']:,}"
                 score = f"{name} {one['score']:.2f}  {_INTERVAL.format(**one)}"
                 print(printable(f"  {weakest}, {score}"))
+
+
+def print_unlearned(details: dict[str, Any]) -> None:
+    """The columns that do no better than the constant answer on test, or else on val."""
+    split = "test" if "test" in details else "val"
+    columns = list(details[split]["columns"].values()) if details else []
+    rows = [row for row in columns if not row["learned"]]
+    if rows:
+        count = f"{len(rows):,} of {len(columns):,} columns"
+        print(f"Learned nothing (no better than the constant answer on {split}), {count}:")
+    for row in rows[:_UNLEARNED_PRINTED]:
+        images, groups = row["train_positives"], row["train_positive_groups"]
+        positives = f"{images:,}" + (f", from {groups:,} of its groups" if groups < images else "")
+        text = "  {title}: {acc:.2f} against {baseline:.2f}; positives in train: ".format(**row)
+        print(printable(text + positives))
+    if len(rows) > _UNLEARNED_PRINTED:
+        print(f"  The report has {len(rows) - _UNLEARNED_PRINTED:,} more.")
 
 
 def _print_accepted(rows: list[dict[str, Any]]) -> None:

@@ -16,7 +16,7 @@ from scipy.special import chdtri, stdtrit
 from ..core.labels import NO_GROUP, UNKNOWN
 from .arrays import block_rows, harmonic_mean, ratio
 from .eval_prediction import EvalPrediction, column_key
-from .scores import F1_PARTS, cell_kinds, count, every_score, image_scores, in_top
+from .scores import COLUMN_ACC, F1_PARTS, cell_kinds, count, every_score, image_scores, in_top
 
 Z95 = 1.959964
 _RESAMPLES_AT_ONCE = 64  # more would no longer fit the processor's cache
@@ -216,6 +216,9 @@ class WeightedScores:
             for name, hits, known in _image_hits(outcome)
             if name in wanted
         }
+        if COLUMN_ACC in wanted:
+            cells = np.stack([one for one in outcome.columns.values() if (one != UNKNOWN).any()])
+            self._rates[COLUMN_ACC] = Rates(cells == 1, cells == 0, clusters)
         if wanted & {"ma", "map"}:
             kept = np.flatnonzero(count(outcome).scorable)
             tp, fn, fp, tn = (kind.T[kept] for kind in cell_kinds(outcome))

@@ -20,7 +20,8 @@ Hits = dict[str, np.ndarray]  # by column: int8 [images] of 1 for right, 0 for w
 def column_spans(space: LabelSpace, class_column: str) -> dict[str, Span]:
     """By the name that the column has in a metric's key: DVC's diff fails on one with a dot."""
     named = [(class_column, span) for span in space.class_spans]
-    named += [(space.attributes[span.column - 1].name, span) for span in space.many_valued]
+    for span in space.many_valued + space.binary:
+        named.append((space.attributes[span.column - 1].name, span))
     spans: dict[str, Span] = {}
     for name, span in named:
         key = printable(name).replace(".", "_")
@@ -115,13 +116,14 @@ def apply_thresholds(
 def outcome_of(predictions: "Predictions") -> EvalPrediction:
     """The outcome on the class and the scored attributes."""
     part, hits = predictions.limited(predictions.scored), {}
+    outcome = _outcome(part.space, part.labels, part.top, part.probability, part.thresholds)
     for name, span in column_spans(part.space, part.class_column).items():
         label, said = part.labels[:, span.column], part.top[:, 0]
         if span.column:
             start, stop = (end - len(part.space.classes) for end in (span.start, span.stop))
-            said = part.probability[:, start:stop].argmax(axis=1)
+            found, attribute = outcome.found[:, start:stop], part.space.attributes[span.column - 1]
+            said = found.argmax(axis=1) if attribute.values else found[:, 0]
         hits[name] = np.where(label == UNKNOWN, UNKNOWN, said == label).astype(np.int8)
-    outcome = _outcome(part.space, part.labels, part.top, part.probability, part.thresholds)
     return replace(outcome, columns=hits)
 
 

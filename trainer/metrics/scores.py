@@ -25,6 +25,9 @@ INSTANCE_SCORES = tuple(
 F1_PARTS = {f"attr_f1{form}": (f"attr_precision{form}", f"attr_recall{form}") for form in _FORMS}
 SCORES = ("acc1", "acc5", "ma", "map", *INSTANCE_SCORES)
 GATED = ("acc1", "ma")  # what slices, ranks and the gate go by
+COLUMN_ACC, COLUMN_BASELINE = "column_acc", "column_baseline"  # the means over several columns
+MOST_COLUMNS = 100  # that get keys of their own
+_COLUMNS_SHOWN = 8
 
 
 def in_top(outcome: EvalPrediction, k: int) -> np.ndarray:
@@ -210,10 +213,15 @@ def headline(outcome: EvalPrediction) -> dict[str, float]:
 
 
 def worth_showing(keys: Collection[str]) -> list[str]:
-    """Of a split's dotted keys: not `n`, nor the class's column where it only repeats acc1."""
+    """Of a split's dotted keys: not `n`, baselines or pooled scores.
+
+    Nor the columns, where they are many, or only repeat acc1.
+    """
     columns = [key for key in keys if column_of(key)]
-    repeated = columns if "acc1" in keys and len(columns) == 1 else []
-    return [key for key in keys if key not in ("n", *repeated)]
+    left_out = {"n", COLUMN_BASELINE, *(key.removesuffix("acc") + "baseline" for key in columns)}
+    if len(columns) > _COLUMNS_SHOWN or ("acc1" in keys and len(columns) == 1):
+        left_out.update(columns)
+    return [key for key in keys if key not in left_out and not key.startswith("pooled.")]
 
 
 def every_score(outcome: EvalPrediction, only: Collection[str] | None = None) -> dict[str, float]:
@@ -223,8 +231,11 @@ def every_score(outcome: EvalPrediction, only: Collection[str] | None = None) ->
         if counts.scorable.any():
             scores["ma"] = percent(counts.ma)
     else:
-        columns = column_accuracies(outcome.columns)
-        scores = headline(outcome) | {column_key(name): score for name, score in columns.items()}
+        scores, columns = headline(outcome), column_accuracies(outcome.columns)
+        if len(columns) > 1:
+            scores[COLUMN_ACC] = percent(np.mean(list(columns.values())) / 100)
+        if len(columns) <= MOST_COLUMNS:
+            scores |= {column_key(name): score for name, score in columns.items()}
     return {name: score for name, score in scores.items() if only is None or name in only}
 
 

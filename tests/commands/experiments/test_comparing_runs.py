@@ -23,7 +23,7 @@ from trainer.metrics.predictions import read_trained, write_trained
 def test_a_run_against_itself_gives_zero_in_any_order_of_images():
     run = mixed_run(2)
     result = compare_predictions(run, run.take(np.arange(200)[::-1]), 200)
-    assert len(result.scores) == 14
+    assert len(result.scores) == 17
     assert {astuple(score)[2:5] for score in result.scores.values()} == {(0, 0, 0)}
     assert set(verdicts(result).values()) == {"the same"}
     assert (result.classes, result.attributes, result.notes) == ([], [], [])

@@ -8,6 +8,7 @@ import numpy as np
 
 from ...core.errors import UserError, listed
 from ...core.labels import UNKNOWN, Attribute, LabelSpace
+from ...metrics.answers import columns_of
 from ...metrics.arrays import ATTRIBUTE_CELL, require_memory
 from ...metrics.bootstrap import clusters_of, resample
 from ...metrics.eval_prediction import EvalPrediction, column_spans, outcome_of
@@ -176,7 +177,7 @@ def _same_columns(runs: list[Predictions]) -> list[EvalPrediction]:
     for run in runs:
         # One name for the class in every run: older predictions do not know its column's.
         part = replace(run.limited(run.scored), class_column=runs[-1].class_column)
-        values = [part.space.classes, *(attribute.values for attribute in part.space.attributes)]
+        values = {column.span.column: column.values for column in columns_of(part.space)}
         spans = column_spans(part.space, part.class_column).items()
         truths.append({n: _named(values[s.column], part.labels[:, s.column]) for n, s in spans})
         evals.append(outcome_of(part))

@@ -16,6 +16,7 @@ from ...core.console import printable, shell_words
 from ...core.errors import listed
 from ...core.params import flatten
 from ...metrics.intervals import Difference
+from ...metrics.scores import worth_showing
 from ...report.summary import literal, table
 from .comparison import Comparison
 from .runs import SEED, Run, Side, differing
@@ -133,7 +134,7 @@ def _causes(a: Side, b: Side, style: Style) -> Iterator[str]:
 
 
 def _scores(result: Comparison, style: Style) -> str:
-    rows = [[style.name(name), *_cells(score)] for name, score in result.scores.items()]
+    rows = [[style.name(key), *_cells(result.scores[key])] for key in worth_showing(result.scores)]
     groups = f" in {result.clusters:,} groups" if result.clusters < result.images else ""
     title = f"{result.split.capitalize()}, {result.images:,} images{groups}"
     return style.table([title, "A", "B", "B - A", "95% interval", ""], rows, "<>>>><")
