@@ -7,14 +7,16 @@ digests.npy  one DIGESTS record an image
 labels.npy   the label matrix of `core.labels`
 names.json   each image's name, unique in the pack
 slices.json  each image's value in each column of data.slices, if there is one
+photos.zip   a small JPEG of each photo that has a box, with the photo's size as its comment
 
 Version 1 has one shard, images.bin, and no digests.npy.
 """
 
 import hashlib
 import json
+import zipfile
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
@@ -25,6 +27,7 @@ import cv2
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
+from ..core.boxes import Box, parse_id
 from ..core.errors import UserError
 from ..core.files import file_digest, read_versioned, value_digest, write_json
 from ..core.labels import SPLITS, UNKNOWN, LabelSpace
@@ -60,6 +63,10 @@ def short_digest(*parts: bytes) -> int:
     return int.from_bytes(digest.digest()[:8], "little")
 
 
+def sample_digest(file_digest: int, box: Box | None) -> int:
+    return file_digest if box is None else short_digest(f"{file_digest}:{tuple(box)}".encode())
+
+
 def packed_digest(data: bytes, height: int, width: int) -> int:
     return short_digest(f"{height}x{width}:".encode(), data)
 
@@ -92,6 +99,16 @@ def as_packed(pixels: np.ndarray, settings: Settings) -> np.ndarray:
         return pixels
     data = np.frombuffer(encode(pixels, settings), np.uint8)
     return decode(data, pixels.shape[0], pixels.shape[1], settings)
+
+
+def outlined(pixels: np.ndarray, box: Box, scale: float = 1) -> np.ndarray:
+    """A copy of a photo, here `scale` times its own size, with a box drawn on it."""
+    height, width = pixels.shape[:2]
+    inside = Box.of(*(corner * scale for corner in box)).clipped(width - 1, height - 1)
+    pixels, thickness = pixels.copy(), max(1, max(height, width) // 190)
+    for colour, extra in (((0, 0, 0), 2), ((255, 214, 0), 0)):  # seen on any background
+        cv2.rectangle(pixels, inside[:2], inside[2:], colour, thickness + extra)
+    return pixels
 
 
 class Pack:
@@ -136,7 +153,7 @@ class Pack:
 
     @cached_property
     def image_digests(self) -> np.ndarray:
-        """uint64 [images]: the same for the same image file, in any pack of any settings.
+        """uint64 [images]: the same for the same file and box, in any pack of any settings.
 
         A version 1 pack does not know its files, and gives the digests of its pixels.
         """
@@ -170,6 +187,22 @@ class Pack:
             raise UserError(
                 f"{self._shards[row]}: the packed image {self.names[row]} is damaged. {_HINT}"
             ) from None
+
+    def in_photo(self, row: int) -> np.ndarray | None:
+        """uint8 RGB: a box's photo, small, with the box outlined. None for a whole photo."""
+        name, box = parse_id(self.names[row])
+        if box is None or self._overviews is None:
+            return None
+        with self._reading("photos.zip"):
+            member = self._overviews.getinfo(_member(name))
+            data = np.frombuffer(self._overviews.read(member), np.uint8)
+            pixels = decode(data, 0, 0, {"format": "jpeg"})
+            return outlined(pixels, box, max(pixels.shape[:2]) / max(json.loads(member.comment)))
+
+    @cached_property
+    def _overviews(self) -> zipfile.ZipFile | None:
+        with self._reading("photos.zip") as file:
+            return zipfile.ZipFile(file) if file.is_file() else None
 
     def _read(self, row: int) -> bytes:
         # No memory maps: each would hold a file open, and there may be thousands of shards.
@@ -208,6 +241,10 @@ class Pack:
             raise
         except Exception:  # NumPy raises many kinds on a damaged header
             raise UserError(f"{file} is damaged or cut short. {_HINT}") from None
+
+
+def _member(photo: str) -> str:
+    return f"{short_digest(photo.encode()):016x}.jpg"
 
 
 def _require(sound: bool) -> None:
@@ -258,11 +295,13 @@ class PackWriter:
         self._file = folder / "unsharded.bin"
         self._index = np.zeros(count, INDEX)
         self._digests = np.zeros(count, DIGESTS)
+        self._overviews: zipfile.ZipFile | None = None
 
     @contextmanager
     def appending(self) -> Iterator[Append]:
         """Yields a function that adds a row's encoded bytes, its shape and its file's digest."""
-        with self._file.open("wb", buffering=1 << 20) as file:
+        self._open, self._overviews = ExitStack(), None
+        with self._open, self._file.open("wb", buffering=1 << 20) as file:
 
             def append(row: int, data: bytes, shape: tuple[int, ...], digest: int) -> None:
                 self._index[row] = (file.tell(), len(data), *shape[:2], 0, 0)
@@ -270,6 +309,15 @@ class PackWriter:
                 file.write(data)
 
             yield append
+
+    def add_overview(self, photo: str, size: tuple[int, ...], jpeg: bytes) -> None:
+        """While appending."""
+        if self._overviews is None:
+            file = self.folder / "photos.zip"
+            self._overviews = self._open.enter_context(zipfile.ZipFile(file, "w"))
+        member = zipfile.ZipInfo(_member(photo))  # dated 1980, so that the bytes repeat
+        member.comment, member.create_system = json.dumps(size).encode(), 0
+        self._overviews.writestr(member, jpeg)
 
     def image(self, row: int) -> np.ndarray:
         offset, length, height, width = self._index.item(row)[:4]
@@ -298,6 +346,8 @@ class PackWriter:
         (self.folder / "images").mkdir()
         offsets = np.zeros(len(index), np.int64)
         shards = list(pairwise([*shard_starts(digests["file"]).tolist(), len(index)]))
+        # Images were appended photo by photo, which need not be the order of their rows.
+        needed = np.maximum.accumulate(np.r_[0, index["offset"] + index["length"]])
         with self._file.open("r+b", buffering=0) as source:
             # From the end, giving the space back, so that the disk never holds the pack twice.
             for start, stop in reversed(shards):
@@ -306,7 +356,7 @@ class PackWriter:
                         offsets[row] = file.tell()
                         source.seek(index["offset"][row])
                         file.write(source.read(index["length"][row]))
-                source.truncate(index["offset"][start])
+                source.truncate(needed[start])
         self._file.unlink()
         return offsets
 

@@ -94,8 +94,20 @@ class Listing:
         for entry in self.entries:
             yield next(embedded) if entry.file is None else self.root / entry.file
 
+    def photos(self, count: int | None = None) -> Iterator[tuple[Path | bytes, list[int]]]:
+        """Each photo once, with its entries' rows.
+
+        With a `count`, about that many: files from all over the listing, or a table's first bytes.
+        """
+        rows: dict[str | int, list[int]] = {}
+        for row, entry in enumerate(self.entries):
+            rows.setdefault(entry.file or row, []).append(row)
+        step = max(1, len(rows) // count) if count else 1
+        embedded = zip(
+            self.embedded(), ([row] for row in rows if isinstance(row, int)), strict=False
+        )
+        for key in islice(rows, 0, None, step):
+            yield (self.root / key, rows[key]) if isinstance(key, str) else next(embedded)
+
     def sample(self, count: int) -> Iterator[Path | bytes]:
-        """About `count` images: files from all over the listing, or a table's first bytes."""
-        spread = self.entries[:: max(1, len(self.entries) // count)]
-        yield from (self.root / entry.file for entry in spread if entry.file)
-        yield from islice(self.embedded(), sum(not entry.file for entry in spread))
+        return (source for source, _ in self.photos(count))

@@ -3,7 +3,9 @@
 import math
 import shutil
 import struct
+from collections.abc import Callable
 from contextlib import suppress
+from functools import cache
 from importlib.metadata import PackageNotFoundError, version
 from itertools import islice
 from pathlib import Path
@@ -14,33 +16,42 @@ import numpy as np
 from rich import filesize
 
 from ..core import limits
+from ..core.boxes import Box
 from ..core.cache import Cache, source_digest
 from ..core.console import track
 from ..core.errors import UserError
 from ..core.process import core_count, ordered_map
-from ..data.images.decode import FACTS, BadImage, read_photo
-from ..data.pack import PackWriter, encode, short_digest
+from ..data.images.crop import crop, overview
+from ..data.images.decode import FACTS, BadImage, described, read_photo, upright
+from ..data.pack import PackWriter, encode, sample_digest, short_digest
 from .config import DataParams
 from .duplicates import THUMBNAIL_BYTES, Copies, find_copies, fingerprint
 from .listing import Listing
 
 _SIZE_SAMPLE = 32
-_CHUNK = 8  # images in a thread's task
+_CHUNK = 8  # photos in a thread's task
 _DECODING_CODE = (
     "data/images",
     "data/pack.py",
+    "core/boxes.py",
     "core/limits.py",
     "ingest/packing.py",
     "ingest/duplicates.py",
 )
 # Before an image's packed bytes: its height, width, FACTS, and the two parts of its fingerprint.
 _HEAD = struct.Struct(f"<ii{FACTS.itemsize}s16s{THUMBNAIL_BYTES}s")
+_SIZE = struct.Struct("<ii")
 
 
 class _Decoded(NamedTuple):
-    file_digest: int
-    record: bytes  # _HEAD, then the packed bytes
+    digest: int
+    record: bytes  # _HEAD, then the packed bytes; or a photo's _SIZE, then its overview
     is_new: bool
+
+
+class _Photo(NamedTuple):
+    samples: dict[int, _Decoded | str]  # by row; text says why there is none
+    overview: _Decoded | None = None  # where it has a box
 
 
 class Packer:
@@ -54,10 +65,10 @@ class Packer:
         self.writer = PackWriter(folder, params.pack_settings(), len(listing.entries))
         self.facts = np.zeros(len(listing.entries), FACTS)
         self._digests = np.zeros(len(listing.entries), "S16")
-        self._thumbnails = np.zeros((len(listing.entries), THUMBNAIL_BYTES), np.uint8)
+        self.thumbnails = np.zeros((len(listing.entries), THUMBNAIL_BYTES), np.uint8)
 
     def copies(self, rows: np.ndarray) -> Copies:
-        digests, thumbnails = self._digests[rows], self._thumbnails[rows]
+        digests, thumbnails = self._digests[rows], self.thumbnails[rows]
         return find_copies(digests, thumbnails, lambda n: self.writer.image(rows[n]))
 
     def fit_pixel_range(self, rows: np.ndarray) -> None:
@@ -79,50 +90,93 @@ class Packer:
         self._cache = None if self._cache_gb is None else Cache("pixels", recipe, self._cache_gb)
         self._sampled: dict[int, _Decoded] = {}  # for the pack's size; not decoded again
         self._announce_size()
-        sources, cores, failed, decoded = self._listing.sources(), core_count(), {}, 0
-        chunks = iter(lambda: list(islice(sources, _CHUNK)), [])
+        tasks, cores, failed, decoded = self._listing.photos(), core_count(), {}, 0
+        chunks = iter(lambda: list(islice(tasks, _CHUNK)), [])
         done = ordered_map(lambda chunk: list(map(self._decode, chunk)), chunks, cores, 2 * cores)
-        images = track((image for chunk in done for image in chunk), "Packing", len(self.facts))
+        photos = (photo for chunk in done for photo in chunk)
+        samples = (
+            (*sample, photo.overview) for photo in photos for sample in photo.samples.items()
+        )
+        shown: set[str] = set()
         with self.writer.appending() as append:
-            for row, image in enumerate(images):
+            for row, image, whole in track(samples, "Packing", len(self.facts)):
                 if isinstance(image, str):
                     failed[row] = image
                     continue
                 height, width, facts, self._digests[row], small = _HEAD.unpack_from(image.record)
                 self.facts[row] = np.frombuffer(facts, FACTS)[0]
-                self._thumbnails[row] = np.frombuffer(small, np.uint8)
-                append(row, image.record[_HEAD.size :], (height, width), image.file_digest)
+                self.thumbnails[row] = np.frombuffer(small, np.uint8)
+                append(row, image.record[_HEAD.size :], (height, width), image.digest)
                 decoded += image.is_new
-                if image.is_new and self._cache:
-                    self._cache.put(image.file_digest, image.record)
+                self._keep(image)
+                if whole and (name := self._listing.entries[row].photo) not in shown:
+                    shown.add(name)
+                    size, jpeg = _SIZE.unpack_from(whole.record), whole.record[_SIZE.size :]
+                    self.writer.add_overview(name, size, jpeg)
+                    self._keep(whole)
         if self._cache:
             self._cache.flush()
         print(f"Images: {decoded:,} decoded, {len(self.facts) - len(failed) - decoded:,} reused.")
         return failed
 
-    def _decode(self, source: Path | bytes) -> _Decoded | str:
-        try:
-            # Read once, so that the digest is of the very bytes that are decoded.
-            data = source if isinstance(source, bytes) else _content(source)
-            digest = short_digest(data)
+    def _keep(self, image: _Decoded) -> None:
+        if image.is_new and self._cache:
+            self._cache.put(image.digest, image.record)
+
+    def _decode(self, task: tuple[Path | bytes, list[int]]) -> _Photo:
+        """A photo is decoded once for all its boxes, and not at all if the cache has them."""
+        (source, rows), settings = task, self.writer.settings
+        # Read once, so that the digest is of the very bytes that are decoded.
+        data = source if isinstance(source, bytes) else _content(source)
+        file_digest = short_digest(data)
+        whole = cache(lambda: upright(data or source, settings | {"size": None}))
+
+        def cached(digest: int, make: Callable[[], bytes]) -> _Decoded:
             if data and digest in self._sampled:
                 return self._sampled[digest]
-            if data and self._cache and (record := self._cache.get(digest)):
-                return _Decoded(digest, record, is_new=False)
-            pixels, facts = read_photo(data or source, self.writer.settings)
+            record = self._cache.get(digest) if data and self._cache else None
+            return _Decoded(digest, record or make(), is_new=not record)
+
+        def sample(box: Box | None) -> _Decoded:
+            digest = sample_digest(file_digest, box)
+            if box is None:
+                return cached(
+                    digest, lambda: self._record(digest, *read_photo(data or source, settings))
+                )
+            return cached(digest, lambda: self._record(digest, *cut(box)))
+
+        def cut(box: Box) -> tuple[np.ndarray, np.ndarray]:
+            photo, depth = whole()
+            if fault := box.fault(*photo.size):  # the file has changed since it was listed
+                raise BadImage(source, fault)
+            return described(crop(photo, box, settings), depth)
+
+        boxes = {row: self._listing.entries[row].box for row in rows}
+        try:
+            photo = _Photo({row: sample(box) for row, box in boxes.items()})
+            if not any(boxes.values()):
+                return photo
+            key = sample_digest(file_digest, Box(0, 0, 0, 0))  # which no sample has
+            small = cached(key, lambda: _SIZE.pack(*whole()[0].size) + overview(whole()[0]))
+            return photo._replace(overview=small)
         except BadImage as error:
-            return error.reason
+            return _Photo(dict.fromkeys(rows, error.reason))
+
+    def _record(self, digest: int, pixels: np.ndarray, facts: np.ndarray) -> bytes:
         same, thumbnail = fingerprint(pixels)
         if facts["white"]:  # two deep images beyond the pixel range are both blank, yet differ
             same = digest.to_bytes(16, "big")
         head = _HEAD.pack(*pixels.shape[:2], facts.tobytes(), same, thumbnail.tobytes())
-        return _Decoded(digest, head + encode(pixels, self.writer.settings), is_new=True)
+        return head + encode(pixels, self.writer.settings)
 
     def _announce_size(self) -> None:
         cores, count = core_count(), len(self.facts)
-        sample = ordered_map(self._decode, self._listing.sample(_SIZE_SAMPLE), cores, cores)
-        images = [image for image in sample if not isinstance(image, str)]
-        self._sampled = {image.file_digest: image for image in images}
+        photos = list(ordered_map(self._decode, self._listing.photos(_SIZE_SAMPLE), cores, cores))
+        images = [
+            one for photo in photos for one in photo.samples.values() if not isinstance(one, str)
+        ]
+        overviews = [photo.overview for photo in photos if photo.overview]
+        self._sampled = {image.digest: image for image in (*images, *overviews)}
         sizes = [len(image.record) - _HEAD.size for image in images]
         need = count * sum(sizes) // max(1, len(sizes))
         free = shutil.disk_usage(self.writer.folder).free

@@ -21,6 +21,7 @@ from .dataset import (
     without_dropped,
     without_look_alikes,
 )
+from .families import with_related_grouped
 from .labels.columns import describe
 from .labels.locate import common_to_paths
 from .labels.read import read_listing
@@ -56,6 +57,7 @@ def prepare(
         data = Dataset(rows, entries, labelling.space, labels, copies, pins[rows])
         data = without_dropped(without_look_alikes(data, audit), params, audit)
         require_learnable(data, audit)
+        data = with_related_grouped(data, packer.thumbnails)
         data, splits, origin = choose_splits(data, params.split, listing.split_source, audit)
         packer.fit_pixel_range(data.rows[splits == TRAIN])
         require_scorable(data, splits, params.split)

@@ -4,11 +4,14 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+import cv2
 import numpy as np
 from PIL import Image
 
 from ...core.boxes import Box
-from .decode import _target, read_photo
+from .decode import shrunk_size, upright
+
+_OVERVIEW_SIDE = 384
 
 
 def read_crops(
@@ -18,14 +21,25 @@ def read_crops(
 
     The photo is decoded once. An array is uint8 RGB already.
     """
-    if not isinstance(source, np.ndarray):
-        source = read_photo(source, {**settings, "size": None})[0]
-    photo = Image.fromarray(source)
+    if isinstance(source, np.ndarray):
+        photo = Image.fromarray(source)
+    else:
+        photo = upright(source, {**settings, "size": None})[0]
     return [box.fault(*photo.size) or np.array(crop(photo, box, settings)) for box in boxes]
 
 
 def crop(photo: Image.Image, box: Box, settings: Mapping[str, Any]) -> Image.Image:
     """With its margin, clipped at the photo's edge, and only then shrunk."""
     part = photo.crop(box.clipped(*photo.size, settings.get("margin", 0)))
-    target = _target(part.size, settings["size"])
+    target = shrunk_size(part.size, settings["size"])
     return part.resize(target, Image.Resampling.BICUBIC, reducing_gap=3)
+
+
+def overview(photo: Image.Image) -> bytes:
+    """A small JPEG of the whole photo, in which pages show where a box is."""
+    scale = min(1, _OVERVIEW_SIDE / max(photo.size))
+    width, height = (max(1, round(side * scale)) for side in photo.size)
+    # Averaging every pixel would cost half as much again as decoding them.
+    doubled = photo.resize((2 * width, 2 * height), Image.Resampling.NEAREST)
+    bgr = cv2.cvtColor(np.asarray(doubled.reduce(2)), cv2.COLOR_RGB2BGR)
+    return cv2.imencode(".jpg", bgr, [cv2.IMWRITE_JPEG_QUALITY, 70])[1].tobytes()
