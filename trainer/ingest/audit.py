@@ -30,6 +30,8 @@ TITLES: dict[Severity, dict[str, str]] = {
     },
     "warning": {
         "stale_correction": "corrections that no longer fit",
+        "disputed_label": "labels on which labellers disagree",
+        "idle_exclude": "globs in data.exclude that leave nothing out",
         "duplicate": "exact copies",
         "near_duplicate": "near copies",
         "label_conflict": "copies whose labels disagree",

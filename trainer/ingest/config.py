@@ -36,7 +36,9 @@ Format = Literal[
 BoxFormat = Literal[
     "auto", "xyxy", "xywh", "cxcywh", "xyxy_relative", "xywh_relative", "cxcywh_relative"
 ]
-Kind = Literal["binary", "ticks", "values", "tags", "vector", "pooled"]
+Kind = Literal["binary", "yes_is_1", "ticks", "values", "tags", "vector", "pooled"]
+
+_MARKET_PATTERN = "bounding_box_{split}/{person}_c{camera}s{}"
 
 
 class SplitFiles(Section):
@@ -111,7 +113,7 @@ class DataParams(Section):
     label: Name | Annotated[list[Name], Field(min_length=2)] | None = "label"
     attributes: list[Name] | Literal["all"] = []
     classes: Values | None = None
-    values: dict[str, Values] = {}
+    values: dict[str, list[Name | int]] = {}
     one_of: dict[str, Annotated[list[Name], Field(min_length=2)]] = {}
     kinds: dict[str, Kind] = {}
     match_case: bool = False
@@ -149,6 +151,19 @@ class DataParams(Section):
         deep = {} if self.pixel_range == "auto" else {"pixel_range": self.pixel_range}
         return self.pack.model_dump() | deep | ({"bands": self.bands} if self.bands else {})
 
+    @model_validator(mode="before")
+    @classmethod
+    def _market1501(cls, raw: Any) -> Any:
+        """The format implies how its photos are named, until the user sets a key of their own."""
+        if not isinstance(raw, dict) or raw.get("format") != "market1501" or raw.get("key"):
+            return raw
+        implied = {"pattern": _MARKET_PATTERN, "attributes": "all", "slices": ["camera"]}
+        raw = raw | {key: raw.get(key) or value for key, value in implied.items()}
+        if isinstance(split := raw.get("split", {}), dict):
+            raw["split"] = split | {"group": split.get("group") or "person"}
+        label = raw.get("label")
+        return raw | {"key": "person", "label": None if label == "label" else label}
+
     @model_validator(mode="after")
     def _consistent(self) -> "DataParams":
         if self.path.startswith("~"):
@@ -169,6 +184,12 @@ class DataParams(Section):
             Pattern(self.pattern or "{}")
         except ValueError as error:
             raise refuse("pattern", str(error)) from None
+        if self.classes and self.label is None:
+            raise refuse("classes", "data.label is null, so there is no class. Set it to label.")
+        if single := [name for name, values in self.values.items() if len(values) == 1]:
+            raise refuse("values", f"'{single[0]}' needs two values or more, or [] for yes/no.")
+        if self.key and not (self.labels or self.reader):
+            raise refuse("key", "it joins a table to the images. Name that table in data.labels.")
         if self.reader and self.labels:
             raise refuse("labels", "data.reader finds the labels itself. Set labels to null.")
         return self

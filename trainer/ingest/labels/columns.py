@@ -2,12 +2,13 @@
 
 import re
 from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
 
 from ...core import limits
-from ...core.errors import UserError, listed
+from ...core.errors import UserError, listed, nearest
 from ...core.labels import UNKNOWN, Attribute, LabelSpace
 from ..audit import Audit
 from ..config import DataParams, Kind
@@ -19,6 +20,7 @@ from .kinds import (
     could_be_value,
     guessed_kind,
     known_counts,
+    known_keys,
     label_key,
     only_one_and_minus_one,
     strays_among_yes_no,
@@ -59,6 +61,8 @@ def read_labels(
         start += len(encoded.attributes)
         for row in np.flatnonzero(np.isin(codes, list(encoded.faults))).tolist():
             faults.setdefault(row, encoded.faults[int(codes[row])])
+    for name, members in params.one_of.items():
+        space, labels = _one_of(name, members, space, labels, faults)
     all_binary = not classes and not space.many_valued and len(attributes) == len(of_attributes)
     if all_binary and 2 < len(attributes) <= len(labels) / 3 and is_one_hot(labels[:, 1:]):
         detail = (
@@ -67,6 +71,33 @@ def read_labels(
         )
         audit.add("doubtful_column", detail)
     return Labelling(space, labels, faults)
+
+
+def _one_of(
+    name: str, members: list[str], space: LabelSpace, labels: np.ndarray, faults: dict[int, str]
+) -> tuple[LabelSpace, np.ndarray]:
+    """One attribute in place of yes/no ones. Its values are their names, and `none`."""
+    binary = {
+        cells.column_key(a.name): n for n, a in enumerate(space.attributes, 1) if not a.values
+    }
+    for member in members:
+        if cells.column_key(member) not in binary:
+            hint = nearest(member, [space.attributes[n - 1].name for n in binary.values()])
+            raise UserError(f"data.one_of.{name}: '{member}' is no yes/no column. {hint}")
+    columns = list(dict.fromkeys(binary[cells.column_key(member)] for member in members))
+    kept = [n for n in range(1, labels.shape[1]) if n not in columns]
+    attributes = [space.attributes[n - 1] for n in kept]
+    if cells.column_key(name) in (cells.column_key(a.name) for a in attributes):
+        raise UserError(f"data.one_of: '{name}' is an attribute already. Choose another name.")
+    values, yes = [space.attributes[n - 1].name for n in columns], labels[:, columns] == 1
+    for row in np.flatnonzero(yes.sum(axis=1) > 1).tolist():
+        both = listed(values[n] for n in np.flatnonzero(yes[row]))
+        faults.setdefault(row, f"{both} are all yes, and data.one_of.{name} allows one")
+    none = (labels[:, columns] == 0).all(axis=1)
+    codes = np.where(yes.any(axis=1), yes.argmax(axis=1), np.where(none, len(values), UNKNOWN))
+    attributes.append(Attribute(name, (*values, *["none"] * bool(none.any()))))
+    merged = np.column_stack([labels[:, [0, *kept]], codes.astype(np.int32)])
+    return LabelSpace(space.classes, tuple(attributes)), merged
 
 
 def is_one_hot(labels: np.ndarray) -> bool:
@@ -110,6 +141,28 @@ class _LabelEncoder:
         if self.minus_one == "auto":
             self.minus_one = _MINUS_ONE.get(listing.format, "auto")
         self._kinds = {cells.column_key(name): kind for name, kind in params.kinds.items()}
+        self._declared = {cells.column_key(name): values for name, values in params.values.items()}
+        self._one_two = self._coded_one_two()
+
+    def _coded_one_two(self) -> list[TextColumn]:
+        """The yes/no columns of 1 and 2. Beside them and no column with a 0, all 1 is one too."""
+        keys = {
+            column: known_keys(column, self.unknown)
+            for column in self.listing.attributes
+            if self.given_kind(column) in (None, "binary", "yes_is_1")
+            and not self._declared.get(cells.column_key(column.name))
+        }
+        if {"1", "2"} not in keys.values():
+            return [c for c in keys if keys[c] == {"2"} and self.given_kind(c)]
+        if {"0", "1"} in keys.values():
+            keys = {c: found for c, found in keys.items() if found != {"1"}}
+        coded = [c for c, found in keys.items() if found and found <= {"1", "2"}]
+        if guessed := [column.name for column in coded if not self.given_kind(column)]:
+            self.listing.notes.append(
+                f"1 is read as no and 2 as yes in {listed(guessed, 3)}. In data.kinds, `yes_is_1` "
+                "turns a column round, and `values` keeps 1 and 2 as names."
+            )
+        return coded
 
     def check_size(self, outputs: int, width: int, what: str) -> None:
         rows = len(self.listing.entries)
@@ -134,7 +187,7 @@ class _LabelEncoder:
         faults: dict[int, str] = {}
         if self.names is not None:
             spelt, faults = with_names(spelt, self.names, "class")
-        values, table = self._vocabulary(column, spelt, column.counts)
+        values, table = self._vocabulary(column, spelt, column.counts, self.params.classes or ())
         if column.texts and not values:
             self.audit.add("doubtful_column", f"'{column.name}' holds no known class")
         if self.listing.format != "folders":
@@ -158,7 +211,12 @@ class _LabelEncoder:
         return None if cells.is_unknown(single, self.unknown) else cells.value(single)
 
     def attribute(self, column: TextColumn) -> _EncodedColumn:
+        declared = self._declared.get(cells.column_key(column.name))
         given = self.given_kind(column)
+        if not given and declared is not None:
+            given = "values" if declared else "binary"
+        if column in self._one_two:
+            return self._binary(column, False, {"1": given == "yes_is_1", "2": given != "yes_is_1"})
         kind = given or guessed_kind(column, self.unknown)
         if not given and kind != "tags" and self.listing.format in LIST_FORMATS:
             kind = "binary"
@@ -168,15 +226,15 @@ class _LabelEncoder:
                 f"Only ticks and blanks stand in '{column.name}', so a blank means no. "
                 "The kind `binary` in data.kinds makes it unknown."
             )
-        if kind in ("binary", "ticks"):
-            return self._binary(column, kind == "ticks")
+        if kind in ("binary", "yes_is_1", "ticks"):
+            return self._binary(column, kind == "ticks", {})
         if kind == "vector":
             return self._vector(column)
         if kind in ("tags", "pooled"):
             return self._tags(column)
         known = known_counts(column, self.unknown)
         spelt = [cells.value(tags.shown(t)) if t in known else None for t in column.texts]
-        values, table = self._vocabulary(column, spelt, column.counts)
+        values, table = self._vocabulary(column, spelt, column.counts, declared or ())
         self.check_size(len(values), 1, f"the column '{column.name}'")
         self._ask_unknown(column, is_class=False)
         if not given:
@@ -191,7 +249,7 @@ class _LabelEncoder:
                 )
         return _EncodedColumn([Attribute(column.name, values)], table, {})
 
-    def _binary(self, column: TextColumn, ticks: bool) -> _EncodedColumn:
+    def _binary(self, column: TextColumn, ticks: bool, coded: dict[str, bool]) -> _EncodedColumn:
         table, faults = np.full((len(column.texts), 1), UNKNOWN, np.int32), {}
         has_no = False in map(cells.yes_no, column.texts)
         absent = self.params.minus_one == "absent" or (self.minus_one == "absent" and not has_no)
@@ -202,7 +260,7 @@ class _LabelEncoder:
                 table[code] = cells.is_tick(text)
             elif cells.is_unknown(text, self.unknown):
                 continue
-            elif (answer := cells.yes_no(text)) is not None:
+            elif (answer := coded.get(cells.key(text), cells.yes_no(text))) is not None:
                 table[code] = answer
             else:
                 faults[code] = (
@@ -274,10 +332,14 @@ class _LabelEncoder:
         return _EncodedColumn([Attribute(value) for value in values], table, faults)
 
     def _vocabulary(
-        self, column: TextColumn, spelt: list[str | None], counts: list[int]
+        self,
+        column: TextColumn,
+        spelt: list[str | None],
+        counts: list[int],
+        declared: Iterable[str | int] = (),
     ) -> tuple[tuple[str, ...], np.ndarray]:
-        """The values, each in its commonest spelling, and [len(spelt), 1] of their numbers."""
-        uses: Counter[str] = Counter()
+        """The values, each as declared or most often spelt, and [len(spelt), 1] of their numbers."""
+        uses = Counter(dict.fromkeys(map(cells.value, declared), sum(counts) + 1))
         for name, count in zip(spelt, counts, strict=True):
             if name is not None:
                 uses[name] += count

@@ -1,84 +1,92 @@
-"""Class folders, with or without train, val and test folders above them."""
+"""With no label file and no data.pattern: the folders in which `{label}/{}` gives the class."""
 
 import re
+from collections.abc import Collection
 
 from ...core.errors import UserError, listed
 from ...data.images.walk import Tree
 from ..audit import Audit
 from ..config import DataParams
-from ..listing import Listing, TextColumn
 from ..tables import cells
+from ..tables.pattern import Pattern
 from ..tables.read import has_table_suffix
-from .sources import UNLABELLED, image_folder, split_in_name
+from ..tables.table import Table, path_table
+from .files import image_folder
+from .sources import split_in_name
 
-_Folders = dict[str, list[str]]  # an image's path: the folders in it that are yet to be explained
 _NO_CLASS = re.compile(r"(?i)images?|test|unknown|unlabell?ed|no_label")
 
 
-def list_folders(tree: Tree, params: DataParams, audit: Audit) -> Listing:
-    prefix = f"{folder}/" if (folder := image_folder(tree, params)) else ""
-    inside = (name for name in tree.images if name.startswith(prefix))
-    folders = _unwrapped({name: name[len(prefix) :].split("/")[:-1] for name in inside})
-    by_top: dict[str, _Folders] = {}
-    for name, parts in folders.items():
-        by_top.setdefault(parts[0], {})[name] = parts[1:]
-    inner = {top: {parts[0] for parts in below.values() if parts} for top, below in by_top.items()}
-    listing = Listing(tree.root, TextColumn("label"), [])
-    found: dict[str, tuple[str, str | None]] = {}  # image: its class and its split
-    if splits := _split_folders(tree, inner):
-        listing.split_source = "the folders"
-        for top, side in splits.items():
-            found |= {n: (parts[0], side) for n, parts in _unwrapped(by_top[top], top).items()}
-        tested = {label for label, split in found.values() if split == "test"}
-        trained = {label for label, split in found.values() if split == "train"}
-        if len(tested) == 1 and _NO_CLASS.fullmatch(min(tested)) and not tested & trained:
-            found = {name: pair for name, pair in found.items() if pair[1] != "test"}
-    else:
-        _check_tops(inner, listing, audit)
-        found = {name: (parts[0], None) for name, parts in folders.items()}
-    _check(tree, params, {label for label, _ in found.values()})
+def class_folders(tree: Tree, params: DataParams, audit: Audit) -> Table:
+    """Columns `image` and `label`, and `split` where train, val and test folders lie above."""
+    if params.classes:
+        named = [[name, declared_folder(name, params)] for name in tree.images]
+        return path_table(tree.root, ("image", "label"), named)
+    start = f"{folder}/" if (folder := image_folder(tree, params)) else ""
+    start = _unwrapped(start, tree.images)
+    below: dict[str, list[str]] = {}
     for name in tree.images:
-        if name not in found:
-            audit.add("unused_image", "it is in no class folder", name)
-            continue
-        label, split = found[name]
-        text = "" if UNLABELLED.fullmatch(label) else cells.text(label)
-        listing.add(name, [text], file=name, split=split)
-    for name in tree.others:
-        audit.add("stray_file", "its suffix is not an image's", name)
-    return listing
+        if top := _top(start, name):
+            below.setdefault(top, []).append(name)
+    inner = {top: {_top(f"{start}{top}/", n) for n in names} - {""} for top, names in below.items()}
+    splits = _split_folders(tree, inner)
+    notes = () if splits else _check_tops(inner, audit)
+    rows: list[list[str]] = []
+    for top in splits or below:
+        base = _unwrapped(f"{start}{top}/", below[top], in_split=True) if splits else start
+        pattern = Pattern("{label}/{}", base.rstrip("/"))
+        found = ((name, pattern.match(name)) for name in below[top])
+        rows += [[name, *label, splits.get(top, "")] for name, label in found if label]
+    tested, trained = ({row[1] for row in rows if row[2] == side} for side in ("test", "train"))
+    if len(tested) == 1 and _NO_CLASS.fullmatch(min(tested)) and not tested & trained:
+        rows = [row for row in rows if row[2] != "test"]
+    _check(tree, params, {row[1] for row in rows})
+    columns = ("image", "label", "split") if splits else ("image", "label")
+    return path_table(tree.root, columns, sorted(rows), notes)
 
 
-def _unwrapped(folders: _Folders, split_top: str | None = None) -> _Folders:
-    """Without loose images, and without folders that only wrap the rest, as archives make."""
+def declared_folder(name: str, params: DataParams) -> str:
+    """The innermost of an image's folders that data.classes names, or blank."""
+    classes = {cells.column_key(label) for label in params.classes or ()}
+    return next((f for f in name.split("/")[-2::-1] if cells.column_key(f) in classes), "")
+
+
+def _top(start: str, name: str) -> str:
+    """The folder right inside `start` that holds the image, if any."""
+    top, slash, _ = name[len(start) :].partition("/")
+    return top if slash and name.startswith(start) else ""
+
+
+def _unwrapped(start: str, names: Collection[str], in_split: bool = False) -> str:
+    """`start` and the folders below it that only wrap the rest, as archives make."""
     while True:
-        folders = {name: parts for name, parts in folders.items() if parts}
-        tops = {parts[0] for parts in folders.values()}
-        nested = sum(len(parts) > 1 for parts in folders.values())
-        if len(tops) != 1 or 2 * nested <= len(folders):
-            return folders
+        names = [name for name in names if _top(start, name)]
+        tops = {_top(start, name) for name in names}
+        nested = sum(name.count("/", len(start)) > 1 for name in names)
+        if len(tops) != 1 or 2 * nested <= len(names):
+            return start
         top = tops.pop()
         # A split may hold a single class; only its own name again is surely a wrapper.
-        if split_top and not cells.split_name(top) and cells.key(top) != "images":
-            return folders
-        folders = {name: parts[1:] for name, parts in folders.items()}
+        if in_split and not cells.split_name(top) and cells.key(top) != "images":
+            return start
+        start += f"{top}/"
 
 
-def _check_tops(inner: dict[str, set[str]], listing: Listing, audit: Audit) -> None:
-    """`inner` has the folders in each top folder."""
-    shared = sorted(set.intersection(*inner.values())) if inner else []
-    if len(shared) > 1 and not all(map(cells.split_name, shared)):
-        listing.notes.append(
-            f"The classes are {listed(inner, 3)}, though each holds the folders "
-            f"{listed(shared, 3)}. If those are the classes, set data.image_folder to one, or "
-            "name the outer ones train, val and test."
-        )
+def _check_tops(inner: dict[str, set[str]], audit: Audit) -> tuple[str, ...]:
+    """`inner` has the folders in each top folder. Returns notes."""
     for top in inner:
         if cells.key(top) in ("images", "test"):
             audit.questions.append(
                 f"The folder '{top}' lies beside the class folders. If it is no class, name it in "
                 "data.unlabelled or move it away. If it is one, rename it."
             )
+    shared = sorted(set.intersection(*inner.values())) if inner else []
+    if len(shared) < 2 or all(map(cells.split_name, shared)):
+        return ()
+    return (
+        f"The classes are {listed(inner, 3)}, though each holds the folders {listed(shared, 3)}. "
+        'If those are the classes, set data.pattern: "{}/{label}/{}".',
+    )
 
 
 def _split_folders(tree: Tree, inner: dict[str, set[str]]) -> dict[str, str]:
@@ -108,10 +116,14 @@ def _check(tree: Tree, params: DataParams, classes: set[str]) -> None:
         )
         raise UserError(
             f"data.path: {tree.root} does not hold two or more class folders of images, such as "
-            f"cat/1.jpg or train/cat/1.jpg.{hint}"
+            f"cat/1.jpg or train/cat/1.jpg. data.pattern reads other layouts.{hint}"
         )
     for key, misfit, hint in (
-        ("attributes", params.attributes not in ([], "all"), "[]"),
+        (
+            "attributes",
+            params.attributes != "all" and {*params.attributes} - {*params.values},
+            "[]",
+        ),
         ("slices", bool(params.slices), "[]"),
         ("split.group", params.split.group and not params.split.group_pattern, "null"),
         ("format", params.format != "auto", "auto"),
@@ -119,5 +131,5 @@ def _check(tree: Tree, params: DataParams, classes: set[str]) -> None:
         if misfit:
             raise UserError(
                 f"data.{key}: with labels: null the classes come from folders, which have no "
-                f"columns. Set it to {hint}, or name a table in data.labels."
+                f"columns. Set it to {hint}, or name a table in data.labels, or a data.pattern."
             )

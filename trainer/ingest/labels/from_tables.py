@@ -14,31 +14,39 @@ from ..config import DataParams
 from ..listing import Listing, TextColumn
 from ..tables import cells
 from ..tables.table import OWN_READER, Row
+from .files import image_folder
+from .joins import listed_splits
 from .locate import BadRow, Locator, as_path
-from .sources import Source, image_folder, open_sources
+from .sources import UNLABELLED, Source, split_in_name
 from .tags import Nested, cell_text, list_as_text
 
 
-def list_tables(tree: Tree, params: DataParams, audit: Audit) -> Listing:
-    sources = open_sources(tree, params)
+def list_tables(
+    tree: Tree, sources: list[Source], left_out: set[str], params: DataParams, audit: Audit
+) -> Listing:
+    """Rows for the images that are `left_out` are passed over."""
     first = sources[0]
     classes = TextColumn(params.class_name) if first.label else None
     listing = Listing(tree.root, classes, [TextColumn(name) for name in first.attributes])
     listing.format = first.table.format
-    listing.files = [source.name for source in sources]
+    listing.files = [source.name for source in sources if source.name]
     read = {first.image, *first.label, *first.attributes.values()}
-    listing.unread = [c for p, c in enumerate(first.table.columns) if p not in read]
+    listing.unread = [c for p, c in enumerate(first.table.columns) if c and p not in read]
     listing.embedded = lambda: _embedded(sources)
-    if any(source.split is not None for source in sources):
-        listing.split_source = f"the column '{params.split.column}'"
+    if params.split.lists and any(params.split.lists.model_dump().values()):
+        listing.split_source = "data.split.lists"
+    elif any(source.split is not None for source in sources):
+        in_paths = listing.format == "folders"
+        listing.split_source = "the folders" if in_paths else f"the column '{params.split.column}'"
     elif first.file_split:
         listing.split_source = "the label files"
-    locator = Locator(tree, image_folder(tree, params))
+    locator = Locator(tree, image_folder(tree, params), left_out)
+    lists = listed_splits(tree, params, locator, audit)
     if former := locator.former_folder(_written(sources)):
         listing.notes.append(f"Every path starts with '{former}', which is left out to find it.")
     for source in sources:
         listing.notes += source.table.notes
-        _add_rows(listing, source, locator, former, params, audit)
+        _add_rows(listing, source, locator, former, lists, params, audit)
     if not listing.entries and audit.count("bad"):
         such = f", such as {listed(tree.images, 2)}" if tree.images else ""
         listing.notes.append(f"{tree.root} holds {len(tree.images):,} images{such}.")
@@ -48,7 +56,7 @@ def list_tables(tree: Tree, params: DataParams, audit: Audit) -> Listing:
 
 def _written(sources: list[Source]) -> Iterator[tuple[str, str]]:
     """Each row's path, and its table's folder. It ends at an embedded image."""
-    for source in sources:
+    for source in (source for source in sources if not source.join.of_paths):
         for row in source.table.rows():
             written, data = _image(row, source)
             if data is not None:
@@ -62,23 +70,35 @@ def _add_rows(
     source: Source,
     locator: Locator,
     former: str,
+    lists: dict[str, set[str]],
     params: DataParams,
     audit: Audit,
 ) -> None:
     unknown, beside = params.unknown_keys, posixpath.dirname(source.name)
     for number, row in enumerate(source.table.rows()):
-        place = f"{source.name} {source.table.unit} {row.line}"
+        place = f"{source.name} {source.table.unit} {row.line}" if row.line else ""
         written, data = _image(row, source)
+        file = str(row.cells[0]) if source.join.of_paths else None
         try:
             if row.fault:
                 raise BadRow("ragged_row", row.fault)
-            split, texts = _split(row, source), _labels(row, source, unknown)
             if data is None and not written:
                 raise BadRow("missing_file", "the image's cell is blank")
-            path = as_path(written).removeprefix(former) if former else written
-            file = locator.find(path, beside, split) if data is None else None
+            if data is None and file is None:
+                path = as_path(written).removeprefix(former) if former else written
+                file = locator.find(path, beside, None if lists else _split(row, source))
+            if file in locator.left_out:
+                continue
+            row = Row(row.line, source.join.cells(row.cells, file or written))
+            split = (
+                _listed_split(row, source, lists.get(file or ""), params)
+                if lists
+                else _split(row, source)
+            )
+            texts = _labels(row, source, unknown)
         except BadRow as problem:
-            audit.add(problem.finding, problem.detail, written, place)
+            image = file if problem.finding == "unused_image" else None
+            audit.add(problem.finding, problem.detail, image or written, place)
             continue
         if data is not None:
             source.checksums[number] = zlib.crc32(data)
@@ -114,19 +134,31 @@ def _embedded_name(written: str, data: bytes) -> str:
 
 
 def _split(row: Row, source: Source) -> str | None:
-    if source.split is None:
+    if source.split is None or source.split >= len(row.cells):
         return source.file_split
     cell, column = cells.text(row.cells[source.split]), source.table.columns[source.split]
     split = cells.split_in_cell(cell, column) if cell else source.file_split
+    if split is None and source.split >= source.join.width:
+        split = split_in_name(cell)  # a folder such as pets_train
     if split is None:
         detail = f"its split is '{cell[:60]}'; fix it, or set data.split.column to null"
         raise BadRow("bad_split", detail)
     return split
 
 
+def _listed_split(row: Row, source: Source, splits: set[str] | None, params: DataParams) -> str:
+    if splits and len(splits) > 1:
+        raise BadRow("bad_split", f"data.split.lists has it in {' and '.join(sorted(splits))}")
+    if not splits and params.split.lists and params.split.lists.train:
+        raise BadRow("unused_image", "no file of data.split.lists names it")
+    return min(splits) if splits else _split(row, source) or "train"
+
+
 def _labels(row: Row, source: Source, unknown: Container[str]) -> list[str]:
     """The row's text in each column of the listing."""
     found = [row.cells[position] for position in (*source.label, *source.attributes.values())]
+    if source.table.format == "folders":
+        return ["" if UNLABELLED.fullmatch(str(cell)) else cells.text(cell) for cell in found]
     # Roboflow writes a row with no labels as a 1 under Unlabeled, and 0 under every label.
     marked = source.unlabelled is not None and cells.yes_no(row.cells[source.unlabelled])
     if marked and all(cells.yes_no(cell) is False for cell in found):

@@ -24,6 +24,10 @@ def known_counts(column: TextColumn, unknown: Container[str]) -> dict[str, int]:
     return {text: count for text, count in pairs if not cells.is_unknown(text, unknown)}
 
 
+def known_keys(column: TextColumn, unknown: Container[str]) -> set[str]:
+    return set(map(cells.key, known_counts(column, unknown)))
+
+
 def _neither_yes_nor_no(known: dict[str, int]) -> dict[str, int]:
     """-1 belongs to a yes/no column whatever data.unknown says, since data.minus_one rules it."""
     return {t: n for t, n in known.items() if cells.yes_no(t) is None and cells.key(t) != "-1"}
@@ -34,7 +38,7 @@ def guessed_kind(column: TextColumn, unknown: Container[str]) -> Kind:
     signed = "-1" in map(cells.key, column.texts)
     if known and "" in column.texts and not signed and all(map(cells.is_tick, known)):
         return "ticks"
-    if not _neither_yes_nor_no(known):
+    if not _neither_yes_nor_no(known) or known_keys(column, unknown) == {"1", "2"}:
         return "binary"
     if tags.looks_like_vectors(known):
         return "vector"

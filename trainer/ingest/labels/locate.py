@@ -3,7 +3,7 @@
 import posixpath
 import re
 from bisect import bisect_left
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from functools import cached_property, lru_cache
 from itertools import islice, takewhile
 from pathlib import Path, PurePosixPath
@@ -71,10 +71,15 @@ def _bare(name: str) -> str:
 
 
 class Locator:
-    def __init__(self, tree: Tree, image_folder: str | None) -> None:
+    def __init__(
+        self, tree: Tree, image_folder: str | None, left_out: Collection[str] = ()
+    ) -> None:
+        """A row for an image that is `left_out` finds it, so that no other stands in for it."""
+        self.left_out = left_out
+        self._elsewhere = Locator(Tree(tree.root, [*left_out]), image_folder) if left_out else None
         self._root = tree.root.resolve()
         self._folder = image_folder
-        self._files = {*tree.images, *tree.others}
+        self._files = {*tree.images, *tree.others, *left_out}
         inside = f"{image_folder}/" if image_folder else ""
         # Sorted by their reversed paths, the images that end alike stand together.
         names = (name for name in tree.images if name.startswith(inside))
@@ -111,6 +116,8 @@ class Locator:
         if len(found) > 1:
             some = listed(found[:3]) + (" and more" if len(found) > 3 else "")
             raise BadRow("ambiguous_file", f"it could be {some}; write more of the path")
+        if not found and self._elsewhere:
+            found = self._elsewhere._matches(written, split)
         return found[0] if found else self._from_above(written)
 
     def _search(self, written: str, split: str | None) -> list[str]:

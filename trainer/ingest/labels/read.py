@@ -18,10 +18,12 @@ from ..tables import cells
 from ..tables.read import has_table_suffix
 from ..tables.table import OWN_READER
 from .columns import Labelling, read_labels
-from .folders import list_folders
+from .files import excluded, hidden_from_dvc, unmatched, within, without
+from .folders import class_folders, declared_folder
 from .from_tables import list_tables
+from .joins import Join
 from .locate import split_folder
-from .sources import label_names, split_in_name, within
+from .sources import as_source, label_names, open_sources, split_in_name
 
 _SPLIT_WORD = re.compile(r"(?i)(?<![a-z])(splits?|partition|k?folds?|subset|setid)(?![a-z])")
 
@@ -41,16 +43,19 @@ def read_listing(params: DataParams, audit: Audit) -> tuple[Listing, Labelling]:
 
 
 def read_tree(tree: Tree, params: DataParams, audit: Audit) -> tuple[Listing, Labelling]:
-    spare = _unlabelled_images(tree, params)
-    if params.labels or params.reader:
-        listing = list_tables(tree, params, audit)
-        used = {*spare, *(entry.file for entry in listing.entries)}
-        if any(entry.file for entry in listing.entries):
-            for name in (name for name in tree.images if name not in used):
-                audit.add("unused_image", "no usable row names it", name)
-    else:
-        labelled = sorted(set(tree.images) - set(spare))
-        listing = list_folders(replace(tree, images=labelled), params, audit)
+    hidden = hidden_from_dvc(tree.root, [*tree.images, *tree.others])
+    if hidden.issuperset(tree.images) and tree.images:
+        raise UserError(f"data.path: .dvcignore hides every image in {tree.root}.")
+    tree = without(tree, hidden)
+    left_out = excluded(tree, params, audit)
+    spare = _unlabelled_images(without(tree, left_out), params)
+    left_out |= unmatched(without(tree, {*left_out, *spare}), params, audit)
+    tree = without(tree, left_out)
+    listing = _list(tree, set(spare), left_out, params, audit)
+    if hidden:  # and not in the audit, which must be the same for a colleague who lacks them
+        listing.notes.append(
+            f".dvcignore hides {len(hidden):,} files: {listed(sorted(hidden), 2)}."
+        )
     if not params.follow_links:
         refuse_links(tree, [*spare, *(entry.file for entry in listing.entries if entry.file)])
     _take_split_folders(listing)
@@ -58,10 +63,45 @@ def read_tree(tree: Tree, params: DataParams, audit: Audit) -> tuple[Listing, La
     names = label_names(tree, params, listing.classes.texts if listing.classes else ())
     labelling = read_labels(listing, params, names, audit)
     _check_val_classes(listing, labelling, tree)
+    if params.key and not params.split.group:
+        _settle_key_groups(listing, labelling)
     labelling = _join_unlabelled(listing, labelling, spare, params)
     if pattern := params.split.group_pattern:
         _take_groups(listing, pattern)
     return listing, labelling
+
+
+def _list(
+    tree: Tree, spare: set[str], left_out: set[str], params: DataParams, audit: Audit
+) -> Listing:
+    has_table = params.labels or params.reader
+    if has_table or params.pattern or (params.values and params.label is None):
+        sources = open_sources(tree if has_table else without(tree, spare), params)
+    else:
+        table = class_folders(without(tree, spare), params, audit)
+        split = params.split.model_copy(update={"column": "split"})
+        params = params.model_copy(update={"label": "label", "kinds": {}, "split": split})
+        sources = [as_source(Join(table, [], tree, params), "", None, params)]
+    listing = list_tables(tree, sources, left_out, params, audit)
+    told = (found.image for found in audit.found["unused_image"])
+    used = {*spare, *told, *(entry.file for entry in listing.entries)}
+    if any(entry.file for entry in listing.entries):
+        why = "no usable row names it" if has_table else "it is in no class folder"
+        for name in (name for name in tree.images if name not in used):
+            audit.add("unused_image", why, name)
+    elif not listing.entries and not audit.count("bad") and audit.found["unused_image"]:
+        raise UserError(f"No image has labels, such as {audit.found['unused_image'][0]}.")
+    for name in () if has_table else tree.others:
+        audit.add("stray_file", "its suffix is not an image's", name)
+    return listing
+
+
+def _settle_key_groups(listing: Listing, labelling: Labelling) -> None:
+    """The key is the group, unless it is little more than the class, as a species' code is."""
+    if len({entry.group for entry in listing.entries}) < 2 * len(labelling.space.classes):
+        listing.entries = [replace(entry, group="") for entry in listing.entries]
+    else:
+        listing.notes.append("Images with the same data.key stay on one side of the split.")
 
 
 def _take_groups(listing: Listing, pattern: re.Pattern[str]) -> None:
@@ -110,7 +150,8 @@ def _note_unused_split(listing: Listing, tree: Tree, params: DataParams) -> None
     if places:
         listing.notes.append(
             f"A new split is made, though {listed(places, 3)} may hold one. A given split needs a "
-            "column of train, val and test (data.split.column), a label file a split "
+            "column of train, val and test (data.split.column), lists of names (data.split.lists), "
+            "a label file a split "
             "(data.labels), or folders with those names."
         )
 
@@ -137,7 +178,11 @@ def _check_val_classes(listing: Listing, labelling: Labelling, tree: Tree) -> No
 
 def _unlabelled_images(tree: Tree, params: DataParams) -> list[str]:
     if params.unlabelled is None:
-        return []
+        if params.labels or params.reader or params.pattern:
+            return []
+        if params.classes:
+            return [name for name in tree.images if not declared_folder(name, params)]
+        return list(tree.images) if params.values and params.label is None else []
     folder = within(tree.root, params.unlabelled, "data.unlabelled")
     names = [name for name in tree.images if folder == "." or name.startswith(f"{folder}/")]
     if not names:
@@ -151,7 +196,7 @@ def _join_unlabelled(
     """Append them to the listing. One that a table labels is there already, and keeps its row."""
     taken = {entry.file for entry in listing.entries}
     names = [name for name in names if name not in taken]
-    if not names or not listing.entries:
+    if not names or not (listing.entries or params.classes or params.values):
         return labelling
     for name in names:
         listing.add(name, (), file=name, slices=("",) * len(params.slices), unlabelled=True)

@@ -1,20 +1,19 @@
 """The label files that the params name, and which of their columns plays which role."""
 
-import posixpath
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field, replace
-from fnmatch import fnmatchcase
-from pathlib import Path
 
 from ...core.errors import UserError, listed, nearest
-from ...data.images.walk import Tree, refuse_links
-from ..config import DataParams
+from ...data.images.walk import Tree
+from ..config import DataParams, SplitFiles
 from ..tables import cells
 from ..tables.names import read_names
-from ..tables.read import has_table_suffix, read_table
-from ..tables.records import read_with_plugin
-from ..tables.table import Table, TextFile
+from ..tables.read import read_table
+from ..tables.records import is_labelme, read_labelme, read_with_plugin
+from ..tables.table import Row, Table, TextFile, path_table
+from .files import matching
+from .joins import Join
 
 _BETWEEN_WORDS = r"[\W\d_]+|(?<=[a-z])(?=[A-Z])"
 LIST_FORMATS = ("paddleclas", "pa100k", "celeba")  # their columns are not the user's to name
@@ -30,7 +29,8 @@ _BOOKKEEPING = re.compile(
 class Source:
     """One label table, and the position of the columns with each role."""
 
-    table: Table
+    table: Table  # with the join's columns, for which its rows have no cells yet
+    join: Join
     name: str  # in data.path
     file_split: str | None  # of all its rows
     image: int
@@ -45,28 +45,64 @@ class Source:
 
 def open_sources(tree: Tree, params: DataParams) -> list[Source]:
     """Each has the same attributes, in the same order."""
+    tables, keyed = [], []
+    for name, split, table in _tables(tree, params):
+        if not params.key or (table.find(params.image), table.find("file_name")) != (None, None):
+            tables.append((name, split, table))
+        else:
+            keyed.append(_with_split(table, split))
+    if params.key and not keyed:
+        raise UserError(
+            f"data.key: it joins a table with no column '{params.image}' (data.image), and "
+            "data.labels has none such. Set it to null, or add the table of people or tracks."
+        )
+    if not tables:
+        paths = path_table(tree.root, ("image",), [[name] for name in tree.images])
+        tables.append(
+            (keyed[0].path.relative_to(tree.root).as_posix() if keyed else "", None, paths)
+        )
+    sources = [as_source(Join(t, keyed, tree, params), n, split, params) for n, split, t in tables]
+    return [_aligned(source, sources[0]) for source in sources]
+
+
+def _tables(tree: Tree, params: DataParams) -> Iterator[tuple[str, str | None, Table]]:
+    """Each label file's name, the split of all its rows, and its table."""
     if params.reader:
-        table = read_with_plugin(params.reader, tree.root)
-        return [_source(table, params.reader.type, None, params)]
+        yield params.reader.type, None, read_with_plugin(params.reader, tree.root)
+        return
     files: list[tuple[str, str | None]] = []
-    if isinstance(params.labels, str):
-        names = matching(tree, params, params.labels, "data.labels")
-        splits = [split_in_name(name) for name in names]
-        by_split = all(splits) and len(set(splits)) > 1
-        files = [(n, split if by_split else None) for n, split in zip(names, splits, strict=True)]
-    elif params.labels:
+    if isinstance(params.labels, SplitFiles):
         for split, pattern in params.labels.model_dump(exclude_none=True).items():
             files += [(n, split) for n in matching(tree, params, pattern, f"data.labels.{split}")]
+    elif params.labels:
+        globs = [params.labels] if isinstance(params.labels, str) else params.labels
+        names = [name for glob in globs for name in matching(tree, params, glob, "data.labels")]
+        splits = {name: split_in_name(name) for name in names}
+        by_split = all(splits.values()) and len(set(splits.values())) > 1
+        files = [(name, split if by_split else None) for name, split in splits.items()]
+    if files and (params.format == "labelme" or is_labelme(tree.root / files[0][0])):
+        for side in dict.fromkeys(side for _, side in files):
+            names = [name for name, own in files if own == side]
+            yield "LabelMe", side, read_labelme(tree.root, names, params.encoding)
+        return
     named = [] if params.attributes == "all" else params.attributes
-    wanted = (params.image, *params.label_columns, params.split.column, params.split.group, *named)
-    expect = [name for name in wanted if name]
+    roles = (params.image, *params.label_columns, params.split.column, params.split.group)
+    expect = [name for name in (*roles, params.key, *named) if name]
     given = label_names(tree, params)
     columns = list(given.values()) if given else None
-    sources = []
-    for name, file_split in files:
-        table = read_table(tree.root / name, expect, params.format, params.encoding, columns)
-        sources.append(_source(table, name, file_split, params))
-    return [_aligned(source, sources[0]) for source in sources]
+    for name, side in files:
+        yield (
+            name,
+            side,
+            read_table(tree.root / name, expect, params.format, params.encoding, columns),
+        )
+
+
+def _with_split(table: Table, split: str | None) -> Table:
+    if split is None or table.find("split") is not None:
+        return table
+    rows = [Row(row.line, [*row.cells, split], row.fault) for row in table.rows()]
+    return replace(table, columns=(*table.columns, "split"), rows=lambda: iter(rows))
 
 
 def _aligned(source: Source, first: Source) -> Source:
@@ -105,50 +141,18 @@ def split_in_name(path: str) -> str | None:
     return None
 
 
-def within(root: Path, written: str, key: str) -> str:
-    """A param's path, relative to data.path."""
-    name = posixpath.normpath(written.replace("\\", "/"))
-    for base in (root.absolute(), root.resolve()):
-        if Path(name).is_relative_to(base):
-            return Path(name).relative_to(base).as_posix()
-    if Path(name).anchor or name.split("/")[0] == "..":
-        raise UserError(
-            f"{key}: {written} is outside data.path, so DVC would not see it change. Move it "
-            f"into {root}, or set data.path to a folder above both labels and images."
-        )
-    return name
-
-
-def image_folder(tree: Tree, params: DataParams) -> str | None:
-    """data.image_folder, relative to data.path. None for all of it."""
-    folder = within(tree.root, params.image_folder or ".", "data.image_folder")
-    if not (tree.root / folder).is_dir():
-        raise UserError(f"data.image_folder: there is no folder {folder} in {tree.root}.")
-    return None if folder == "." else folder
-
-
-def matching(tree: Tree, params: DataParams, pattern: str, key: str) -> list[str]:
-    name = within(tree.root, pattern, key)
-    is_file = (tree.root / name).is_file()
-    found = [name] if is_file else [other for other in tree.others if fnmatchcase(other, name)]
-    if not found:
-        tables = list(filter(has_table_suffix, tree.others))
-        hint = f" {nearest(name, tables[:1000])}" if tables else ""
-        if key in ("data.labels", "--labels"):
-            hint += f" For class folders, set it to {'none' if key == '--labels' else 'null'}."
-        raise UserError(f"{key}: there is no file {name} in {tree.root}.{hint}")
-    if not params.follow_links:
-        refuse_links(tree, found)
-    return sorted(found, key=cells.natural)
-
-
-def _source(table: Table, path: str, file_split: str | None, params: DataParams) -> Source:
+def as_source(join: Join, path: str, file_split: str | None, params: DataParams) -> Source:
+    table = join.table
     is_list = table.format in LIST_FORMATS
-    image = 0 if is_list else _image_column(table, params.image)
+    image = 0 if is_list or join.of_paths else _image_column(table, params.image)
     label: list[int] = []
     unlabelled = unlabelled_column(table)
     split = group = None
-    if is_list and table.columns == ("image", "label") and table.format == "paddleclas":
+    if (
+        is_list
+        and table.columns[: join.width] == ("image", "label")
+        and table.format == "paddleclas"
+    ):
         label = [1]
     elif not (is_list and params.label == "label"):
         label = [table.column(name, "data.label") for name in params.label_columns]
@@ -159,13 +163,19 @@ def _source(table: Table, path: str, file_split: str | None, params: DataParams)
         split = table.column(params.split.column, "data.split.column")
     if params.split.group and not params.split.group_pattern:
         group = table.column(params.split.group, "data.split.group")
+    key = table.find(params.key) if params.key else None
+    if not params.split.group and key not in label:
+        group = key
     slices = [table.column(name, "data.slices") for name in params.slices]
     if params.attributes == "all" or (is_list and not label and not params.attributes):
-        taken = {image, *label, split, group, table.find("split"), *slices}
+        taken = {image, *label, split, group, key, table.find("split"), *slices}
         kept = set(table.columns) - bookkeeping(table)
         names = [n for p, n in enumerate(table.columns) if p not in taken and n in kept]
     else:
-        names = params.attributes
+        names = [name for name in params.attributes if name not in params.one_of]
+    for name in (*params.values, *(n for members in params.one_of.values() for n in members)):
+        if table.find(name) not in (None, *map(table.find, names)):
+            names.append(name)
     attributes = {name: table.column(name, "data.attributes") for name in names}
     attributes = {name: p for name, p in attributes.items() if p != unlabelled}
     if not label and not attributes:
@@ -177,11 +187,11 @@ def _source(table: Table, path: str, file_split: str | None, params: DataParams)
     known = set(map(cells.column_key, attributes))
     class_key = cells.column_key(params.class_name)
     for name, kind in params.kinds.items():
-        key = cells.column_key(name)
-        if key not in known and (key, kind) != (class_key, "values"):
+        own = cells.column_key(name)
+        if own not in known and (own, kind) != (class_key, "values"):
             raise UserError(f"data.kinds: '{name}' is no attribute. {nearest(name, attributes)}")
     return Source(
-        table, path, file_split, image, label, attributes, split, group, slices, unlabelled
+        table, join, path, file_split, image, label, attributes, split, group, slices, unlabelled
     )
 
 
@@ -202,12 +212,8 @@ def bookkeeping(table: Table) -> set[str]:
 
 
 def _image_column(table: Table, name: str) -> int:
-    if table.find(name) is None:
-        if name == "image" and table.find("file_name") is not None:  # Hugging Face's name for it
-            name = "file_name"
-        elif any(re.search(r"(?i)\.(jpe?g|png)\b", cell) for cell in table.columns):
-            raise UserError(
-                f"{table.path} has no header. Add a first line that names the columns, such as "
-                f"'{name},label'. A list of lines like 'a.jpg 3' or 'a.jpg 0,1,1' needs none."
-            )
+    if table.format == "market1501":
+        raise UserError(f"data.format: {table.path} labels people. Set it to market1501.")
+    if name == "image" and table.find(name) is None and table.find("file_name") is not None:
+        name = "file_name"  # Hugging Face's name for it
     return table.column(name, "data.image")

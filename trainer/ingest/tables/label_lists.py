@@ -33,17 +33,17 @@ def list_format(file: TextFile) -> str | None:
         return None
     # A header makes it a TSV. A title, a comment or a damaged first row does not.
     above = [line for _, line in head[: [bool(pair) for pair in pairs].index(True)]]
-    if any("\t" in line and not _is_file(line.partition("\t")[0]) for line in above):
+    if any("\t" in line and not is_image_file(line.partition("\t")[0]) for line in above):
         return None
     return "paddleclas"
 
 
-def _is_file(path: str) -> bool:
+def is_image_file(path: str) -> bool:
     return path[path.rfind(".") :].strip().lower() in IMAGE_SUFFIXES
 
 
 def _is_bare(line: str) -> bool:
-    return _is_file(line) and not re.search(r"[,;|\t]", line)
+    return is_image_file(line) and not re.search(r"[,;|\t]", line)
 
 
 def _folder_of(line: str) -> str:
@@ -127,7 +127,7 @@ def _path_and_labels(line: str) -> tuple[str, list[str]] | None:
     if not path or "\t" in path or path[-1] in ",;|":
         return None
     path = path.strip('"')
-    is_file = _is_file(path)
+    is_file = is_image_file(path)
     is_id = not re.search(r"[,;|\s]", path) or ("/" in path and not re.search("[,;|]", path))
     if _NUMBERS.fullmatch(labels) and (is_file or is_id):
         return path, labels.rstrip(",").split(",")

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from ...core.errors import UserError
 from .label_lists import is_cub, list_format, read_celeba, read_cub, read_paddleclas, read_paths
-from .pa100k import read_pa100k
+from .matlab import read_matlab
 from .records import read_cvat, read_json, read_json_lines, read_parquet
 from .spreadsheets import read_delimited, read_workbook
 from .table import Table, TextFile
@@ -58,7 +58,9 @@ def read_table(
         "cvat": lambda: read_cvat(path),
         "paddleclas": lambda: read_paddleclas(text, names),
         "paths": lambda: read_paths(text),
-        "pa100k": lambda: read_pa100k(path),
+        "pa100k": lambda: read_matlab(path),
+        "market1501": lambda: read_matlab(path),
+        "fiftyone": lambda: read_json(text),
         "celeba": lambda: read_celeba(text),
         "cub": lambda: read_cub(text),
     }

@@ -1,8 +1,9 @@
 """Records with typed, nested cells: JSON, CVAT's XML, Parquet, and what a user's reader yields."""
 
 import json
+import posixpath
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
@@ -36,15 +37,25 @@ def read_json_lines(file: TextFile) -> Table:
     return _table(file.path, "jsonl", items, "line", empty)
 
 
-def read_json(file: TextFile) -> Table:
-    """A list of objects, or one object of `image: label`."""
+def _document(file: TextFile) -> Any:
     _check_size(file.path)
+    return json.loads(file.read(_MOST_BYTES), object_pairs_hook=_without_repeats)
+
+
+def read_json(file: TextFile) -> Table:
+    """A list of objects, or one object of `image: label`, which FiftyOne keeps under `labels`."""
     try:
-        content = json.loads(file.read(_MOST_BYTES), object_pairs_hook=_without_repeats)
+        content = _document(file)
     except (ValueError, RecursionError) as error:
         if getattr(error, "msg", "") == "Extra data":
             return read_json_lines(file)
         raise UserError(f"{file.path} is not valid JSON: {error}.") from None
+    if isinstance(content, dict) and isinstance(content.get("labels"), dict):
+        names = told_apart(
+            {str(n): cells.text(c) for n, c in enumerate(content.get("classes") or ())}
+        )
+        rows = [_fiftyone_row(image, cell, names) for image, cell in content["labels"].items()]
+        return _table(file.path, "fiftyone", lambda: enumerate(rows, 1), "item")
     if isinstance(content, dict) and not any(map(_holds_objects, content.values())):
         content = [
             {"image": image, **(cell if isinstance(cell, dict) else {"label": cell})}
@@ -57,6 +68,46 @@ def read_json(file: TextFile) -> Table:
     except (AttributeError, KeyError, TypeError):
         raise UserError(f"{file.path} is not as Label Studio exports it. {OWN_READER}") from None
     return _table(file.path, "json", lambda: enumerate(rows, 1), "item")
+
+
+def _fiftyone_row(image: str, cell: Any, names: dict[str, str]) -> Any:
+    """A label is a class's number or name, an object that holds one, or a list of such."""
+    items = cell if isinstance(cell, list) else [cell]
+    if any(isinstance(item, dict) and "bounding_box" in item for item in items):
+        return "it holds boxes; export them from FiftyOne as COCO"
+    try:
+        found = [item.get("label") if isinstance(item, dict) else item for item in items]
+        found = [_named(label, names or None) for label in found]
+    except KeyError as error:
+        return f"`classes` has no name for {error}"
+    more = cell.get("attributes") or {} if isinstance(cell, dict) else {}
+    return {"image": image, "label": found if isinstance(cell, list) else found[0], **more}
+
+
+def is_labelme(path: Path) -> bool:
+    with suppress(UserError, ValueError, RecursionError, TypeError):
+        return path.suffix.lower() == ".json" and {"flags", "imagePath"} <= set(
+            _document(TextFile(path))
+        )
+    return False
+
+
+def read_labelme(root: Path, names: list[str], encoding: str = "utf-8") -> Table:
+    """A row for each file, whose `label` lists the flags that are set. Each is beside its image."""
+    rows: list[Any] = []
+    for name in names:
+        try:
+            content = _document(TextFile(root / name, encoding))
+            written = posixpath.join(
+                posixpath.dirname(name), content["imagePath"].replace("\\", "/")
+            )
+            # imagePath goes stale when the pair is renamed.
+            twin = posixpath.splitext(name)[0] + posixpath.splitext(written)[1]
+            image = twin if (root / twin).is_file() else written
+            rows.append({"image": image, "label": content["flags"] or None})
+        except (ValueError, RecursionError, LookupError, TypeError, AttributeError):
+            rows.append(f"{name} is not as LabelMe saves it; data.exclude can leave it out")
+    return _table(root / names[0], "labelme", lambda: enumerate(rows, 1), "file")
 
 
 def _holds_objects(value: object) -> bool:

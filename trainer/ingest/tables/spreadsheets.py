@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from datetime import date, datetime, time
 from itertools import islice
 from pathlib import Path
+from typing import Any
 from xml.etree import ElementTree
 
 from python_calamine import CalamineSheet, CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
@@ -19,6 +20,7 @@ from ...core import limits
 from ...core.errors import UserError, listed
 from ...core.files import from_cell
 from . import cells
+from .label_lists import is_image_file
 from .table import HEAD_ROWS, Row, Table, TextFile
 
 _SEPARATORS = ",\t;|"
@@ -49,6 +51,8 @@ def read_delimited(file: TextFile, expect: Sequence[str]) -> Table:
     if not head:
         raise UserError(f"{file.path} is empty.")
     position = _header_position([record for _, record in head], expect)
+    if any(map(is_image_file, head[position][1])):
+        return _headerless(file, separator, [record for _, record in head])
     header_line, header = head[position]
     columns = tuple(map(cells.text, header))
     named = max((n + 1 for n, name in enumerate(columns) if name), default=0)
@@ -68,6 +72,39 @@ def read_delimited(file: TextFile, expect: Sequence[str]) -> Table:
 
     note = f"{file.path.name}: the header is on line {header_line}; above it is a title."
     return Table(file.path, "csv", columns[:named], rows, notes=(note,) if position else ())
+
+
+def _headerless(file: TextFile, separator: str, head: list[list[str]]) -> Table:
+    """An image, its labels and perhaps its split, as in Vertex AI's `TRAIN,gs://b/1.jpg,cat`."""
+    parts = list(map(_row_parts, head))
+    has_split, width = any(split for split, _, _ in parts), max(len(rest) for _, _, rest in parts)
+    is_list = width > 1 and len({len(rest) for _, image, rest in parts if image}) > 1
+    names = ["label"] if width == 1 or is_list else [f"column_{n + 1}" for n in range(width)]
+
+    def rows() -> Iterator[Row]:
+        for line, record in _records(file, separator):
+            split, image, rest = _row_parts(record)
+            labels: list[Any] = [list(filter(None, rest)) or None] if is_list else rest
+            labels += [""] * (len(names) - len(labels))
+            fits = image and len(labels) == len(names) and (has_split or not split)
+            fault = None if fits else "it is not like the first rows; add a header line"
+            yield Row(line, [image, *labels, *[split or "train"] * has_split], fault)
+
+    columns = ("image", *names, *["split"] * has_split)
+    note = f"{file.path.name} has no header, so its columns are named {listed(columns)}."
+    return Table(file.path, "csv", columns, rows, notes=(note,))
+
+
+def _row_parts(record: list[str]) -> tuple[str, str, list[str]]:
+    """The split, the image and the other cells. `train` after the image may be a class."""
+    place = next((n for n, cell in enumerate(record) if is_image_file(cell)), None)
+    if place is None:
+        return "", "", []
+    first, rest = cells.key(record[0]), record[:place] + record[place + 1 :]
+    is_split = cells.split_name(first) or first in ("", "unassigned")
+    if place == 1 and len(rest) > 1 and is_split:
+        return cells.split_name(first) or "", record[place], rest[1:]
+    return "", record[place], rest
 
 
 def _separator(file: TextFile, expect: Sequence[str]) -> str:

@@ -69,6 +69,14 @@ class Table:
         return f"{self.path.as_posix()} {self.unit} {line}"
 
 
+def path_table(
+    root: Path, columns: tuple[str, ...], rows: list[list[str]], notes: tuple[str, ...] = ()
+) -> Table:
+    """Rows that come from the images' own paths."""
+    width = len(columns)
+    return Table(root, "folders", columns, lambda: (Row(0, r[:width]) for r in rows), notes=notes)
+
+
 class NotText(UserError):
     """A file that is not in its stated encoding."""
 

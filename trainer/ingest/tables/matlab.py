@@ -1,4 +1,4 @@
-"""PA-100K's annotation.mat."""
+"""MATLAB files: PA-100K's annotation.mat and Market-1501's market_attribute.mat."""
 
 import faulthandler
 import struct
@@ -18,14 +18,18 @@ from . import cells
 from .table import Row, Table
 
 _COMPRESSED = 15  # MATLAB's miCOMPRESSED
-_Parts = dict[str, tuple[list[str], np.ndarray]]  # split: image names, and their labels
+_Rows = tuple[list[str], list[list[str]], np.ndarray]  # columns; each row's texts, and its numbers
+_MARKET_NOTE = (
+    "In Market-1501, 2 is read as yes: female (gender), long (hair), short sleeves (up), short "
+    "legwear (down), trousers (clothes). age runs from 1, young, to 4, old."
+)
 
 
-def read_pa100k(path: Path) -> Table:
+def read_matlab(path: Path) -> Table:
     # SciPy's reader can crash the process on a damaged file, so it gets a process of its own.
     with ProcessPoolExecutor(1) as pool:
         try:
-            attributes, parts = pool.submit(_load, path).result()
+            format, (columns, texts, numbers) = pool.submit(_load, path).result()
         except UserError:
             raise
         except Exception:
@@ -35,16 +39,14 @@ def read_pa100k(path: Path) -> Table:
             ) from None
 
     def rows() -> Iterator[Row]:
-        line = 0
-        for split, (names, labels) in parts.items():
-            for name, row in zip(names, labels, strict=True):
-                line += 1
-                yield Row(line, [name, split, *row.tolist()])
+        for line, (first, rest) in enumerate(zip(texts, numbers, strict=True), 1):
+            yield Row(line, [*first, *rest.tolist()])
 
-    return Table(path, "pa100k", ("image", "split", *attributes), rows, "row")
+    notes = (_MARKET_NOTE,) if format == "market1501" else ()
+    return Table(path, format, tuple(columns), rows, "row", notes)
 
 
-def _load(path: Path) -> tuple[list[str], _Parts]:
+def _load(path: Path) -> tuple[str, _Rows]:
     from scipy.io import loadmat
 
     faulthandler.disable()
@@ -52,13 +54,28 @@ def _load(path: Path) -> tuple[list[str], _Parts]:
     if _inflates_too_far(path):
         raise UserError(f"{path} inflates to over {limits.WORKBOOK_BYTES:,} bytes, the limit.")
     content = loadmat(str(path), appendmat=False)
+    if "market_attribute" in content:
+        return "market1501", _market1501(content["market_attribute"][0, 0])
+    return "pa100k", _pa100k(path, content)
 
+
+def _market1501(content: Any) -> _Rows:
+    """The train and test halves order their fields differently, so they are matched by name."""
+    halves = [content[split][0, 0] for split in ("train", "test")]
+    names = [name for name in halves[0].dtype.names if name != "image_index"]
+    people = [[person] for half in halves for person in _texts(half["image_index"])]
+    numbers = np.hstack([[half[name].ravel() for name in names] for half in halves]).T
+    is_yes_no = np.array([name != "age" for name in names], int)
+    return ["person", *names], people, numbers.reshape(len(people), len(names)) - is_yes_no
+
+
+def _pa100k(path: Path, content: dict[str, Any]) -> _Rows:
     def variable(name: str) -> Any:
         if name not in content:
             raise UserError(f"{path} has no variable '{name}', which PA-100K's annotations have.")
         return content[name]
 
-    attributes, parts = _texts(variable("attributes")), {}
+    attributes, texts, parts = _texts(variable("attributes")), [], []
     for split in SPLITS:
         if split == "train" or {f"{split}_images_name", f"{split}_label"} & set(content):
             names, labels = _texts(variable(f"{split}_images_name")), variable(f"{split}_label")
@@ -67,8 +84,9 @@ def _load(path: Path) -> tuple[list[str], _Parts]:
                     f"{path}: {split}_label has the shape {labels.shape}, for {len(names):,} "
                     f"images and {len(attributes)} attributes."
                 )
-            parts[split] = names, labels.astype(np.float32)[: len(names)]
-    return attributes, parts
+            texts += [[name, split] for name in names]
+            parts.append(labels.astype(np.float32).reshape(len(names), len(attributes)))
+    return ["image", "split", *attributes], texts, np.vstack(parts)
 
 
 def _texts(array: np.ndarray) -> list[str]:
