@@ -20,12 +20,14 @@ TITLES: dict[Severity, dict[str, str]] = {
         "outside_path": "files outside data.path",
         "unreadable_file": "unreadable images",
         "bad_label": "labels that cannot be read",
+        "bad_box": "boxes that cannot be cut out",
         "bad_split": "rows whose split is not train, val or test",
     },
     "dropped": {
-        "dropped_leak": "copies and group mates of held-out images (data.split.leaks)",
+        "dropped_leak": "copies and group mates of held-out images, and tracks that cross a cut",
         "dropped_duplicate": "copies (data.duplicates)",
         "dropped_rare_class": "images of rare classes (data.rare_classes)",
+        "skipped_box": "crowds, ignored regions and boxes with no area",
         "left_out": "images that a correction leaves out",
     },
     "warning": {

@@ -149,7 +149,8 @@ class DataParams(Section):
     def pack_settings(self) -> dict[str, Any]:
         """What decides the packed pixels, for predict to repeat. Packing fits an `auto` range."""
         deep = {} if self.pixel_range == "auto" else {"pixel_range": self.pixel_range}
-        return self.pack.model_dump() | deep | ({"bands": self.bands} if self.bands else {})
+        chosen = {"bands": self.bands, "margin": self.box.margin}
+        return self.pack.model_dump() | deep | {key: one for key, one in chosen.items() if one}
 
     @model_validator(mode="before")
     @classmethod

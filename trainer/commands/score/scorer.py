@@ -26,7 +26,7 @@ from ...ingest.tables.read import read_table
 from ...ingest.tables.table import NotText, Row, Table
 from ...metrics.eval_prediction import apply_thresholds
 from ...metrics.scores import attribute_scores, class_scores, unscorable
-from ...serving.predictor import ATTRIBUTE_PREFIX, CLASS_PREFIX, found_names
+from ...serving.table import ATTRIBUTE_PREFIX, CLASS_PREFIX, found_names
 
 
 def note(text: str) -> None:

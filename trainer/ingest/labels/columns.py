@@ -338,7 +338,7 @@ class _LabelEncoder:
         counts: list[int],
         declared: Iterable[str | int] = (),
     ) -> tuple[tuple[str, ...], np.ndarray]:
-        """The values, each as declared or most often spelt, and [len(spelt), 1] of their numbers."""
+        """The values, as declared or most often spelt, and [len(spelt), 1] of their numbers."""
         uses = Counter(dict.fromkeys(map(cells.value, declared), sum(counts) + 1))
         for name, count in zip(spelt, counts, strict=True):
             if name is not None:

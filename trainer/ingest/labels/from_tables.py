@@ -89,7 +89,7 @@ def _add_rows(
                 file = locator.find(path, beside, None if lists else _split(row, source))
             if file in locator.left_out:
                 continue
-            row = Row(row.line, source.join.cells(row.cells, file or written))
+            row = Row(row.line, source.join.cells(row.cells, file or written), box=row.box)
             split = (
                 _listed_split(row, source, lists.get(file or ""), params)
                 if lists

@@ -208,7 +208,7 @@ def bookkeeping(table: Table) -> set[str]:
     """The columns that a tool adds for itself, which are never labels."""
     tools = {name for name in table.columns if _BOOKKEEPING.fullmatch(cells.column_key(name))}
     ids = {name for name in table.columns if tools and name == "id"}  # Label Studio's task
-    return tools | ids | set(filter(is_row_number, table.columns))
+    return tools | ids | set(table.incidental) | set(filter(is_row_number, table.columns))
 
 
 def _image_column(table: Table, name: str) -> int:

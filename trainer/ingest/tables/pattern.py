@@ -15,8 +15,9 @@ class Pattern:
     `{}` of digits.
 
     A field ends at the first place where the text after it stands, and the last field of a name
-    takes what is left; a last `{#}` is taken off first. So nothing is tried twice, and matching takes linear time. Only a final `{}`
-    crosses a `/`. Letter case is ignored in the text that ends the pattern, as in `.JPG`.
+    takes what is left; a last `{#}` is taken off first. So nothing is tried twice, and matching
+    takes linear time. Only a final `{}` crosses a `/`. Letter case is ignored in the text that
+    ends the pattern, as in `.JPG`.
     """
 
     def __init__(self, template: str, folder: str | None = None) -> None:

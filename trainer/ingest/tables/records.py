@@ -34,11 +34,11 @@ def read_json_lines(file: TextFile) -> Table:
                 yield line, item if isinstance(item, dict) else "not a JSON object"
 
     empty = "is not JSON Lines, which has one whole {...} on each line"
-    return _table(file.path, "jsonl", items, "line", empty)
+    return records_table(file.path, "jsonl", items, "line", empty)
 
 
 def _document(file: TextFile) -> Any:
-    _check_size(file.path)
+    check_size(file.path)
     return json.loads(file.read(_MOST_BYTES), object_pairs_hook=_without_repeats)
 
 
@@ -55,7 +55,7 @@ def read_json(file: TextFile) -> Table:
             {str(n): cells.text(c) for n, c in enumerate(content.get("classes") or ())}
         )
         rows = [_fiftyone_row(image, cell, names) for image, cell in content["labels"].items()]
-        return _table(file.path, "fiftyone", lambda: enumerate(rows, 1), "item")
+        return records_table(file.path, "fiftyone", lambda: enumerate(rows, 1), "item")
     if isinstance(content, dict) and not any(map(_holds_objects, content.values())):
         content = [
             {"image": image, **(cell if isinstance(cell, dict) else {"label": cell})}
@@ -67,7 +67,7 @@ def read_json(file: TextFile) -> Table:
         rows = [row for item in content for row in _task_rows(item)]
     except (AttributeError, KeyError, TypeError):
         raise UserError(f"{file.path} is not as Label Studio exports it. {OWN_READER}") from None
-    return _table(file.path, "json", lambda: enumerate(rows, 1), "item")
+    return records_table(file.path, "json", lambda: enumerate(rows, 1), "item")
 
 
 def _fiftyone_row(image: str, cell: Any, names: dict[str, str]) -> Any:
@@ -107,7 +107,7 @@ def read_labelme(root: Path, names: list[str], encoding: str = "utf-8") -> Table
             rows.append({"image": image, "label": content["flags"] or None})
         except (ValueError, RecursionError, LookupError, TypeError, AttributeError):
             rows.append(f"{name} is not as LabelMe saves it; data.exclude can leave it out")
-    return _table(root / names[0], "labelme", lambda: enumerate(rows, 1), "file")
+    return records_table(root / names[0], "labelme", lambda: enumerate(rows, 1), "file")
 
 
 def _holds_objects(value: object) -> bool:
@@ -133,7 +133,7 @@ def _task_rows(item: Any) -> list[Any]:
 
 def read_cvat(path: Path) -> Table:
     """The tags of "CVAT for images". A tag's attributes become columns."""
-    _check_size(path)
+    check_size(path)
     try:
         images = list(ElementTree.parse(path).getroot().iterfind("image"))
     except (ElementTree.ParseError, LookupError, ValueError) as error:
@@ -149,10 +149,10 @@ def read_cvat(path: Path) -> Table:
         row: dict[object, object] = {"image": image.get("name"), "label": label}
         row |= {str(one.get("name")): one.text for one in image.iterfind("tag/attribute")}
         rows.append({**row, "split": image.get("subset")} if by_subset else row)
-    return _table(path, "cvat", lambda: enumerate(rows, 1), "image")
+    return records_table(path, "cvat", lambda: enumerate(rows, 1), "image")
 
 
-def _check_size(path: Path) -> None:
+def check_size(path: Path) -> None:
     if path.stat().st_size > _MOST_BYTES:
         raise UserError(f"{path} has over {_MOST_BYTES:,} bytes, the limit. Export it as CSV.")
 
@@ -171,7 +171,7 @@ def read_with_plugin(reader: ComponentConfig, folder: Path) -> Table:
             yield number, item
 
     empty = f"(data.reader) gave no rows for {folder}"
-    return _table(Path(reader.type), "reader", items, "row", empty)
+    return records_table(Path(reader.type), "reader", items, "row", empty)
 
 
 def _without_repeats(pairs: list[tuple[str, object]]) -> dict[str, object]:
@@ -181,7 +181,7 @@ def _without_repeats(pairs: list[tuple[str, object]]) -> dict[str, object]:
     return item
 
 
-def _table(
+def records_table(
     path: Path, format: str, items: Callable[[], _Items], unit: str, empty: str = "gave no rows"
 ) -> Table:
     """A table with a column for every key that any row has."""

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import TextIO
 
 from ...core import limits
+from ...core.boxes import Drawn
 from ...core.errors import UserError, nearest
 from . import cells
 
@@ -27,6 +28,7 @@ class Row:
     line: int  # from 1, as an editor or a spreadsheet counts
     cells: Sequence[object]  # one for each column, unless there is a fault
     fault: str | None = None  # why the cells cannot be matched with the columns
+    box: Drawn | None = None
 
 
 @dataclass(frozen=True)
@@ -37,6 +39,7 @@ class Table:
     rows: Callable[[], Iterator[Row]]  # reads the file anew, as a stream
     unit: str = "line"  # what `Row.line` counts
     notes: tuple[str, ...] = ()  # what was guessed about the file
+    incidental: tuple[str, ...] = ()  # columns that the format adds, such as a frame's number
 
     def __post_init__(self) -> None:
         if len(self.columns) > limits.COLUMNS:
