@@ -26,7 +26,7 @@ class Corrected:
     count: int  # of the lines that took effect
 
 
-class _Stale(Exception):
+class Stale(Exception):
     """Why a line no longer fits the data."""
 
 
@@ -49,27 +49,29 @@ def correct(
     if not lines or not listing.entries:
         return Corrected(labelling, {}, 0)
     images = Images([entry.name for entry in listing.entries])
-    columns, left_out, count = _LabelMatrix(listing, labelling, params), dict[int, str](), 0
+    columns, left_out, count = LabelMatrix(listing, labelling, params), dict[int, str](), 0
     for line in lines:
         image, column, old, new = (line.cells[name] for name in COLUMNS)
         try:
             if not image:
                 count += columns.find(column).merge(old, new)
             elif (row := images.find(line)) is None:
-                raise _Stale("no such file")
+                raise Stale("no such file")
             elif column:
                 count += columns.find(column).relabel(row, old, new)
             else:
                 left_out[row] = line.place
                 count += 1
-        except _Stale as reason:
+        except Stale as reason:
             audit.add("stale_correction", str(reason), image, line.place)
         except UserError as error:
             raise error.replace(key=line.place) from None
+    if added := [value for column in columns.changed.values() for value in column.added]:
+        print(f"Corrections bring in values that the data lacks: {listed(added)}.")
     return Corrected(columns.labelling(), left_out, count)
 
 
-class _LabelColumn:
+class LabelColumn:
     """One column of the label matrix, while it is corrected."""
 
     def __init__(
@@ -89,29 +91,55 @@ class _LabelColumn:
         """Whether it changed anything."""
         now = int(self.codes[row])
         # After a merge, the label as the user's own file has it fits too.
-        if self._code(old) not in (now, now if row in self._relabelled else self._given[row]):
-            if self._code(new) == now:
-                raise _Stale(f"its {self.name} is {self._words(now)} already")
+        if self.code(old) not in (now, now if row in self._relabelled else self._given[row]):
+            if self.code(new) == now:
+                raise Stale(f"its {self.name} is {self._words(now)} already")
             was = f"'{old}'" if old else "unknown"
-            raise _Stale(f"its {self.name} is {self._words(now)}, not {was}")
-        self.codes[row] = self._new_code(new)
+            raise Stale(f"its {self.name} is {self._words(now)}, not {was}")
+        self.codes[row] = self.new_code(new)
         self._relabelled.add(row)
         return bool(self.codes[row] != now)
 
     def merge(self, old: str, new: str) -> bool:
-        code = self._code(old)
+        code = self.code(old)
         rows = np.flatnonzero((self.codes == code) & (self._labelled | (code != UNKNOWN)))
         if code is None or not len(rows):
-            raise _Stale(f"no image's {self.name} is " + (f"'{old}'" if old else "unknown"))
-        if self.values and code != UNKNOWN and self._code(new) == code:
+            raise Stale(f"no image's {self.name} is " + (f"'{old}'" if old else "unknown"))
+        if self.values and code != UNKNOWN and self.code(new) == code:
             self.values[code] = cells.value(new)  # another spelling
-        self.codes[rows] = self._new_code(new)
+        self.codes[rows] = self.new_code(new)
         return True
+
+    def rename(self, old: str, new: str) -> None:
+        """For good: `old` means `new` from here on. Where `new` exists, that is a merge."""
+        code, target = self.new_code(old), self.code(new)
+        if not self.values or code == UNKNOWN:
+            raise UserError(f"'{old}' is no class or value that could be renamed.")
+        if target in (None, code):
+            self.values[code], self._by_key[self._key(new)] = cells.value(new), code
+        else:
+            self.codes[self.codes == code] = target
+            self._by_key |= {key: target for key, own in self._by_key.items() if own == code}
+
+    def follow(self, old: str, new: str) -> None:
+        """Retire a name that a correction merged away, so that no later label revives it."""
+        code = self.code(old)
+        if self.values and code != UNKNOWN and not (self.codes == code).any():
+            self.rename(old, new)
+
+    @property
+    def choices(self) -> list[int]:
+        """The codes that a new label may have."""
+        return sorted(set(self._by_key.values()) - {UNKNOWN}) or [0, 1]
+
+    def text(self, code: int) -> str:
+        """As a curation file has it."""
+        return "" if code == UNKNOWN else self.values[code] if self.values else str(code)
 
     def _key(self, text: str) -> str:
         return label_key(cells.value(text), self._params.match_case)
 
-    def _code(self, text: str) -> int | None:
+    def code(self, text: str) -> int | None:
         if self._key(text) in self._by_key:
             return self._by_key[self._key(text)]
         if not self.values and (answer := cells.yes_no(text)) is not None:
@@ -120,8 +148,8 @@ class _LabelColumn:
             return 0
         return UNKNOWN if cells.is_unknown(text, self._unknown) else None
 
-    def _new_code(self, text: str) -> int:
-        if (code := self._code(text)) is not None:
+    def new_code(self, text: str) -> int:
+        if (code := self.code(text)) is not None:
             return code
         if not self.values:
             raise UserError(
@@ -133,47 +161,46 @@ class _LabelColumn:
         return len(self.values) - 1
 
     def _words(self, code: int) -> str:
-        return "unknown" if code == UNKNOWN else f"'{self.values[code] if self.values else code}'"
+        return "unknown" if code == UNKNOWN else f"'{self.text(code)}'"
 
 
-class _LabelMatrix:
+class LabelMatrix:
     def __init__(self, listing: Listing, labelling: Labelling, params: DataParams) -> None:
         self._labelling, self._params, space = labelling, params, labelling.space
         self._labelled = np.array([not entry.unlabelled for entry in listing.entries])
         name = listing.classes.name if listing.classes else ""
         self._all = [Attribute(name, space.classes), *space.attributes]
         named = list(enumerate(one.name for one in self._all))[0 if space.classes else 1 :]
+        self.names = [name for _, name in named]
         self._exact = {name: number for number, name in reversed(named)}
         self._loose = {"label": 0} if space.classes else {}
         self._loose |= {cells.column_key(name): number for name, number in self._exact.items()}
         self._unread = set(map(cells.column_key, listing.unread))
-        self._changed: dict[int, _LabelColumn] = {}
+        self.changed: dict[int, LabelColumn] = {}
 
-    def find(self, name: str) -> _LabelColumn:
+    def find(self, name: str) -> LabelColumn:
         number = self._exact.get(name, self._loose.get(cells.column_key(name)))
         if number is None:
             # A column that is not learnt just now keeps its lines. A typing slip would lose them.
             key = cells.column_key(name)
             if key not in self._unread and difflib.get_close_matches(key, self._loose, cutoff=0.8):
                 raise UserError(f"there is no column '{name}'.", hint=nearest(name, self._exact))
-            raise _Stale(f"there is no label column '{name}'")
-        if number not in self._changed:
+            raise Stale(f"there is no label column '{name}'")
+        if number not in self.changed:
             given = self._labelling.labels[:, number]
-            self._changed[number] = _LabelColumn(
+            self.changed[number] = LabelColumn(
                 self._all[number], given, self._labelled, self._params
             )
-        return self._changed[number]
+        return self.changed[number]
 
     def labelling(self) -> Labelling:
         """With values in the order that they would have, had the user's file been edited."""
         labels, every = self._labelling.labels.copy(), list(self._all)
-        for number, column in self._changed.items():
+        for number, column in self.changed.items():
             values = sorted(column.values, key=cells.natural)
             places = {value: place for place, value in enumerate(values)}
             recoded = [places[value] for value in column.values] or [0, 1]
             labels[:, number] = np.array([*recoded, UNKNOWN])[column.codes]
             every[number] = Attribute(column.name, tuple(values))
-        if added := [value for column in self._changed.values() for value in column.added]:
-            print(f"Corrections bring in values that the data lacks: {listed(added)}.")
         space = LabelSpace(every[0].values, tuple(every[1:]))
         return replace(self._labelling, space=space, labels=labels)

@@ -28,9 +28,9 @@ def blobs(truth, seed=0):
     return (centres[truth] + rng.normal(size=(len(truth), 12))).astype(np.float32)
 
 
-def suspects(space, labels, features, tmp_path, **options):
+def suspects(space, labels, features, tmp_path, checked=None, **options):
     pack = write_pack(space, np.int32(labels), np.arange(len(labels)) % 3, **options)
-    said = write_review(pack, features, "made", tmp_path / "review", top=5)
+    said = write_review(pack, features, tmp_path / "review", checked or {})
     with (tmp_path / "review/suspects.csv").open(encoding="utf-8") as file:
         return list(csv.DictReader(file)), "\n".join(said)
 
@@ -101,7 +101,24 @@ def test_one_kind_of_image_under_two_names_is_named(tmp_path):
     labels = np.where((truth == 1) & (np.arange(400) < 120), 4, truth)
     _, said = suspects(LabelSpace(tuple("abcde")), np.c_[labels], blobs(truth), tmp_path)
     assert "These look like one: e and b (label)." in said
-    assert ",label,e,b" in (tmp_path / "review/index.html").read_text("utf-8")
+
+
+def test_a_rare_label_that_is_only_taken_for_the_commonest_is_no_second_name(tmp_path):
+    truth = np.repeat([0, 1, 2, 3], [500, 25, 25, 25])  # as colours that the features barely see
+    features = np.random.default_rng(0).normal(size=(575, 12)).astype(np.float32)
+    features[np.arange(575), truth] += 1
+    rows, said = suspects(LabelSpace(tuple("abcd")), np.c_[truth], features, tmp_path)
+    assert sum(row["given"] != "a" == row["suggested"] for row in rows) > 50
+    assert "look like one" not in said
+
+
+def test_a_checked_label_is_not_ranked_again(tmp_path):
+    truth = np.arange(60) % 2
+    labels = np.c_[np.where(np.arange(60) < 2, 1 - truth, truth)]
+    checked = {"label": {"0.jpg"}}
+    rows, said = suspects(LabelSpace(("a", "b")), labels, blobs(truth), tmp_path, checked)
+    assert [row["image"] for row in rows if row["flagged"] == "1"] == ["1.jpg"]
+    assert len(rows) == 59 and "already checked: 1." in said
 
 
 def test_similar_photos_are_those_of_scikit_learn():
@@ -125,19 +142,21 @@ def test_the_backbone_is_pretrained_whatever_the_project_trains():
         choose_backbone(probe, pack, "resnet", None)
 
 
-def test_decisions_merge_once_and_a_change_of_mind_replaces_its_line(tmp_path):
+def test_decisions_merge_once_and_never_overwrite_an_earlier_one(tmp_path):
     corrections = tmp_path / "corrections.csv"
     corrections.write_text("image,column,old,new,why\n,label,x,y,same\n1.jpg,label,a,b,sure\n")
 
     def applied(*lines):
-        apply_decisions(write_corrections(tmp_path / "data", *lines), corrections)
-        return corrections.read_text().splitlines()[2:]
+        _, refused = apply_decisions(write_corrections(tmp_path / "data", *lines), corrections)
+        return corrections.read_text().splitlines()[2:], refused
 
-    decisions = ("1.jpg,label,b,c", "2.jpg,label,a,b", "3.jpg,,,", "4.jpg,label,a,a")
-    merged = ["1.jpg,label,a,b,sure", "1.jpg,label,b,c,", "2.jpg,label,a,b,", "3.jpg,,,,"]
-    assert applied(*decisions) == applied(*decisions) == merged
-    revised = applied("1.jpg,label,b,d", "2.jpg,label,a,a")
-    assert revised == [merged[0], "1.jpg,label,b,d,", merged[3]]
+    decisions = ("1.jpg,label,b,c", "2.jpg,label,a,x", "3.jpg,,,", "4.jpg,label,a,a")
+    merged = ["1.jpg,label,a,b,sure", "1.jpg,label,b,c,", "2.jpg,label,a,y,", "3.jpg,,,,"]
+    merged.append("4.jpg,label,a,a,")
+    assert applied(*decisions) == applied(*decisions) == (merged, [])
+    lines, refused = applied("1.jpg,label,b,d", "2.jpg,label,a,a", "4.jpg,label,a,b")
+    assert lines == merged and len(refused) == 3
+    assert "line 2 says 'd'" in refused[0] and "line 4 'c'" in refused[0]
     with pytest.raises(UserError, match="line 3: its column is blank"):
         applied("5.jpg,label,a,b", "6.jpg,,a,b")
-    assert corrections.read_text().splitlines()[2:] == revised
+    assert corrections.read_text().splitlines()[2:] == merged

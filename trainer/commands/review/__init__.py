@@ -1,7 +1,7 @@
-"""`oarlock review`: the command, and merging the page's decisions into corrections.csv."""
+"""`oarlock review`: the command, and merging a file of decisions into corrections.csv."""
 
 import os
-from collections import Counter
+from collections import Counter, defaultdict
 from dataclasses import replace
 from pathlib import Path
 
@@ -17,16 +17,16 @@ _PATH = click.Path(path_type=Path, resolve_path=True)
 
 @click.command()
 @click.option("--out", metavar="DIR", type=_PATH, help="In place of the project's review/.")
-@click.option("--apply", "saved", metavar="FILE", type=_PATH, help="Merge the page's decisions.")
+@click.option("--apply", "saved", metavar="FILE", type=_PATH, help="Merge a file of decisions.")
 @click.option("--pretrained", metavar="NAME", help="A Hugging Face id, or a path in data/weights.")
 @click.option("--size", type=click.IntRange(14, 1024), help="The backbone's input side, in pixels.")
-@click.option("--top", type=click.IntRange(1, 10_000), help="How many suspects the page shows.")
+@click.option("--top", type=click.IntRange(1, 10_000), help="Write only so many suspects.")
 def review(
     out: Path | None, saved: Path | None, pretrained: str | None, size: int | None, top: int | None
 ) -> None:
-    """Find the labels that are likely wrong, and write a page to keep, change or drop each.
+    """Find the labels that are likely wrong, and rank them in suspects.csv.
 
-    The page saves a file; --apply merges that into curation/corrections.csv.
+    `oarlock label` shows them. --apply merges decisions made elsewhere into corrections.csv.
     """
     if (project := find_project()) is None:
         raise UserError("There is no dvc.yaml here or above. Run this in a project.")
@@ -42,42 +42,55 @@ def review(
 
 
 def _apply(saved: Path) -> None:
-    counts = apply_decisions(saved, FOLDER / CORRECTIONS)
+    counts, refused = apply_decisions(saved, FOLDER / CORRECTIONS)
     done = listed(f"{count:,} {what}" for what, count in counts.items())
     print(f"{FOLDER / CORRECTIONS}: {done or 'the file holds no decision'}.")
+    if refused:
+        raise UserError(
+            "\n".join(["These differ from an earlier decision, and were not applied:", *refused]),
+            hint="Settle them in `oarlock label`, or edit the earlier line.",
+        )
     if not (FOLDER / PINS).is_file():
         print("A new label can move images between made splits. `oarlock pin` first prevents that.")
     print(next_step(Path()))
 
 
-def apply_decisions(saved: Path, corrections: Path) -> Counter[str]:
-    """Counts what became of the decisions. Applying a file twice changes nothing more."""
+def apply_decisions(saved: Path, corrections: Path) -> tuple[Counter[str], list[str]]:
+    """Counts what became of the decisions, and lists those refused. It only ever adds lines."""
     if not saved.is_file():
-        raise UserError(f"--apply: there is no file {saved}. The review page saves one with S.")
-    before = read_corrections(corrections)
-    lines = dict(enumerate(before))
-    last = {_subject(line): number for number, line in lines.items()}
-    counts: Counter[str] = Counter()
-    for fresh, decision in enumerate(read_corrections(saved), len(before)):
-        old, new, subject = decision.cells["old"], decision.cells["new"], _subject(decision)
-        number, earlier = last.get(subject, -1), lines.get(last.get(subject, -1))
-        # The page may have been made before the earlier line: then it is a change of mind.
-        revised = earlier if earlier and earlier.cells["old"] == old else None
-        if decision.cells["column"] and old == new:
-            counts["kept"] += 1
-            if revised:
-                del lines[number]
-        elif revised and revised.cells["new"] == new:
+        raise UserError(f"--apply: there is no file {saved}.")
+    lines, counts, refused = read_corrections(corrections), Counter[str](), []
+    before, earlier = len(lines), defaultdict(list)
+    for line in lines:
+        earlier[_subject(line)].append(line)
+    merges = [line.cells for line in lines if not line.cells["image"] and line.cells["old"]]
+    for decision in read_corrections(saved):
+        image, column, old, new = (decision.cells[name] for name in COLUMNS)
+        is_kept, new = old == new, _after(merges, column, new) if image else new
+        same = earlier[_subject(decision)]
+        changes = [(line.cells["old"], line.cells["new"]) for line in same]
+        if (old, new) in changes or (same and changes[-1][1] == new):
             counts["there already"] += 1
+        elif same and (changes[-1][0] == old or changes[-1][1] != old):
+            counts["refused"] += 1
+            refused.append(
+                f"{decision.place} says '{new}', and {same[-1].place} '{changes[-1][1]}'."
+            )
         else:
-            counts["changed" if decision.cells["column"] else "left out"] += 1
-            if revised:
-                lines[number] = replace(revised, cells=revised.cells | {"new": new})
-            else:
-                lines[fresh], last[subject] = decision, fresh
-    if list(lines.values()) != before:
-        write_sheet(corrections, COLUMNS, lines.values())
-    return counts
+            counts["left out" if not column else "kept" if is_kept else "changed"] += 1
+            same.append(replace(decision, cells=decision.cells | {"new": new}))
+            lines.append(same[-1])
+    if len(lines) > before:
+        write_sheet(corrections, COLUMNS, lines)
+    return counts, refused
+
+
+def _after(merges: list[dict[str, str]], column: str, value: str) -> str:
+    """What a value that was merged away is now, so that no decision brings it back."""
+    now = value
+    for merge in (merge for merge in merges if merge["column"] == column):
+        now = value if merge["new"] == value else merge["new"] if merge["old"] == now else now
+    return now
 
 
 def _subject(line: Line) -> tuple[str, ...]:

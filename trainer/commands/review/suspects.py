@@ -1,7 +1,7 @@
 """Labels ranked by label-issue score, from a cross-validated linear discriminant. No Paddle."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -25,16 +25,16 @@ CELL = np.dtype(
         ("row", "<i4"),
         ("column", "<i4"),  # of the label matrix
         ("suggested", "<i4"),
-        ("confidence", "<f4"),  # in the suggested label
         ("score", "<f8"),  # 1 less the probability of the given label
         ("judged", "?"),
         ("flagged", "?"),
     ]
 )
 _HEADER = ("image", "split", "column", "given", "suggested", "score", "flagged")
+_YES_NO = ("0", "1")
 _UNJUDGED = 0.5  # the score of a label that no other image can speak for or against
 _FLAGGED_ODDS = 3  # the suggested label is this many times as likely as the given one
-_LEAST_IMAGES, _TOLD_APART = 10, 0.7  # of two labels that look like one
+_LEAST_IMAGES, _TOLD_APART, _EACH_WAY = 10, 0.7, 0.2  # of two labels that look like one
 
 
 @dataclass(frozen=True)
@@ -45,6 +45,11 @@ class OutOfFold:
     log_given: np.ndarray  # the out-of-fold log probability of the given label
     suggested: np.ndarray  # the likeliest label
     confidence: np.ndarray  # and its probability
+    likest: np.ndarray  # the likeliest label if all were equally common
+
+    @property
+    def flagged(self) -> np.ndarray:
+        return np.asarray(self.judged & (self.confidence > _FLAGGED_ODDS * np.exp(self.log_given)))
 
 
 @dataclass(frozen=True)
@@ -84,14 +89,15 @@ def cross_validate(features: np.ndarray, labels: np.ndarray, clusters: np.ndarra
     judged, most = heads.counts[folds, labels] > 0, max(1, _CELLS // len(present))
     sample = np.random.RandomState(0).permutation(np.flatnonzero(judged))[: min(most, 20_000)]
     scale = _scale(heads, features[sample], labels[sample], folds[sample]) if len(sample) else 0
-    log_given, confidence, best = np.zeros(len(labels)), np.zeros(len(labels)), labels.copy()
+    (log_given, confidence), (best, likest) = np.zeros((2, len(labels))), np.tile(labels, (2, 1))
     for start in range(0, len(labels), most):
         part = slice(start, start + most)
-        logits = scale * heads.scores(features[part], folds[part]) + heads.log_priors(folds[part])
-        logs = log_softmax(logits, axis=1)
+        scores, priors = heads.scores(features[part], folds[part]), heads.log_priors(folds[part])
+        logs = log_softmax(scale * scores + priors, axis=1)
+        likest[part] = np.where(priors >= 0, scores, -np.inf).argmax(axis=1)
         log_given[part] = logs[np.arange(len(logs)), labels[part]]
         best[part], confidence[part] = logs.argmax(axis=1), np.exp(logs.max(axis=1))
-    return OutOfFold(judged, log_given, present[best], confidence)
+    return OutOfFold(judged, log_given, present[best], confidence, present[likest])
 
 
 def make_folds(labels: np.ndarray, clusters: np.ndarray) -> np.ndarray:
@@ -134,10 +140,6 @@ def _scale(heads: _Heads, features: np.ndarray, labels: np.ndarray, folds: np.nd
 class LabelColumn:
     name: str
     labels: tuple[str, ...]  # as corrections.csv writes them
-    binary: bool = False
-
-    def text(self, code: int) -> str:
-        return "" if code == UNKNOWN else self.labels[code]
 
 
 @dataclass(frozen=True)
@@ -146,11 +148,6 @@ class Pair:
     rarer: str
     commoner: str
     told_apart: float  # the balanced accuracy between the two
-
-    @property
-    def line(self) -> str:
-        """The correction that merges them."""
-        return csv_line(["", self.column, self.rarer, self.commoner]).removesuffix("\n")
 
 
 @dataclass(frozen=True)
@@ -164,15 +161,15 @@ def rank_labels(pack: Pack, features: np.ndarray) -> Ranking:
     """`features` are standardised, with a row for each image."""
     columns = {0: LabelColumn(pack.label_column, pack.space.classes)} if pack.space.classes else {}
     for number, one in enumerate(pack.space.attributes, 1):
-        columns[number] = LabelColumn(one.name, one.values or ("0", "1"), binary=not one.values)
-    clusters, parts, pairs = _clusters(pack), [], list[Pair]()
+        columns[number] = LabelColumn(one.name, one.values or _YES_NO)
+    clusters, parts, pairs = pack_clusters(pack), [], list[Pair]()
     for number, column in track(columns.items(), "Columns", len(columns)):
         if len(rows := np.flatnonzero(pack.labels[:, number] != UNKNOWN)):
             labels = pack.labels[rows, number]
             fit = cross_validate(features[rows], labels, clusters[rows])
             parts.append(_cells(rows, number, fit))
-            if not column.binary:
-                pairs += _alike(column, labels, fit)
+            if column.labels != _YES_NO:
+                pairs += alike(column.name, column.labels, labels, fit)
     cells = np.concatenate(parts)
     cells = cells[np.argsort(-cells["score"], kind="stable")]
     return Ranking(columns, cells, sorted(pairs, key=lambda pair: pair.told_apart))
@@ -180,16 +177,16 @@ def rank_labels(pack: Pack, features: np.ndarray) -> Ranking:
 
 def write_suspects(path: Path, pack: Pack, ranking: Ranking) -> None:
     lines = [csv_line(_HEADER)]
-    for row, number, suggested, _, score, _, flagged in map(np.void.item, ranking.cells):
+    for row, number, suggested, score, _, flagged in map(np.void.item, ranking.cells):
         column, split = ranking.columns[number], SPLITS[pack.index["split"][row]]
-        labels = column.text(pack.labels[row, number]), column.text(suggested)
+        labels = column.labels[pack.labels[row, number]], column.labels[suggested]
         lines.append(
             csv_line([pack.names[row], split, column.name, *labels, f"{score:.6f}", int(flagged)])
         )
     write_text(path, "".join(lines))
 
 
-def _clusters(pack: Pack) -> np.ndarray:
+def pack_clusters(pack: Pack) -> np.ndarray:
     """Copies and group-mates would vouch for each other's wrong label."""
     prints = [fingerprint(pack.image(row)) for row in range(len(pack.index))]
     digests, thumbnails = zip(*prints, strict=True)
@@ -202,20 +199,23 @@ def _clusters(pack: Pack) -> np.ndarray:
 def _cells(rows: np.ndarray, column: int, fit: OutOfFold) -> np.ndarray:
     cells, given = np.zeros(len(rows), CELL), np.exp(fit.log_given)
     cells["row"], cells["column"], cells["judged"] = rows, column, fit.judged
-    cells["suggested"], cells["confidence"] = fit.suggested, fit.confidence
+    cells["suggested"] = fit.suggested
     cells["score"] = np.where(fit.judged, 1 - given, _UNJUDGED)
-    cells["flagged"] = fit.judged & (fit.confidence > _FLAGGED_ODDS * given)
+    cells["flagged"] = fit.flagged
     return cells
 
 
-def _alike(column: LabelColumn, labels: np.ndarray, fit: OutOfFold) -> Iterator[Pair]:
-    """Pairs whose images the head takes for one of the two, with little regard to which."""
-    given, said = labels[fit.judged].tolist(), fit.suggested[fit.judged].tolist()
+def alike(column: str, names: Sequence[str], labels: np.ndarray, fit: OutOfFold) -> Iterator[Pair]:
+    """Pairs of which each is often taken for the other.
+
+    With its priors, a head takes any rare label that it cannot make out for the commonest one.
+    """
+    given, said = labels[fit.judged].tolist(), fit.likest[fit.judged].tolist()
     sizes, counts = Counter(given), Counter(zip(given, said, strict=True))
     for a, b in sorted({(min(pair), max(pair)) for pair in counts if pair[0] != pair[1]}):
         within = {one: counts[one, a] + counts[one, b] for one in (a, b)}
         if all(within[one] >= max(_LEAST_IMAGES, sizes[one] / 2) for one in (a, b)):
-            told_apart = (counts[a, a] / within[a] + counts[b, b] / within[b]) / 2
-            if told_apart < _TOLD_APART:
+            confused = counts[a, b] / within[a], counts[b, a] / within[b]
+            if (told_apart := 1 - sum(confused) / 2) < _TOLD_APART and min(confused) >= _EACH_WAY:
                 rarer, commoner = sorted((a, b), key=sizes.__getitem__)
-                yield Pair(column.name, column.labels[rarer], column.labels[commoner], told_apart)
+                yield Pair(column, names[rarer], names[commoner], told_apart)
