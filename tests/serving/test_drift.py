@@ -46,7 +46,8 @@ def test_the_effect_is_the_foreign_share_and_foreign_photos_come_first():
 
 def test_a_real_but_slight_difference_is_no_drift():
     rng = np.random.default_rng(0)
-    drift = Drift(*two_sample_test(cloud(rng, 700), cloud(rng, 700, foreign=28)), [])
+    old, new = cloud(rng, 600), cloud(rng, 600, foreign=24)
+    drift = Drift(*two_sample_test(old[:, :3], new[:, :3]), [])
     assert drift.p_value <= 0.01 and not drift.found
 
 

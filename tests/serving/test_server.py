@@ -104,7 +104,9 @@ def test_uploads_get_the_rows_of_predict(client, predictor, scored, tmp_path):
     response = client.post("/predict?all_classes=true", files=uploads(files))
     assert response.json()["model"] == predictor.model.digest
     for file, got, line in zip(files, rows(response), out.read_text().splitlines(), strict=True):
-        assert got == pytest.approx(json.loads(line) | {"image": file.name}, abs=1e-5)
+        wanted = json.loads(line) | {"image": file.name}
+        assert got.pop("attributes") == wanted.pop("attributes")
+        assert got == pytest.approx(wanted, abs=1e-5)
 
 
 def test_concurrent_raw_bodies_each_get_their_own_answer(client, predictor, scored):
@@ -158,6 +160,7 @@ def tensor(**changes):
     return {"url": INFER, "json": {"inputs": [given | changes]}}
 
 
+@pytest.mark.filterwarnings("ignore::PIL.Image.DecompressionBombWarning")
 @pytest.mark.parametrize(
     ("request_", "status", "words"),
     [

@@ -22,7 +22,7 @@ SIGNIFICANCE = 0.01
 LEAST_EFFECT = 0.05  # or any large sample would drift
 _KEPT_IMAGES = 1000
 _PERMUTATIONS = 999
-_RIDGE = 0.3
+_RIDGE = 1.5  # less finds a slight change to all photos sooner; more, a few foreign ones
 
 
 @dataclass(frozen=True)
