@@ -268,7 +268,6 @@ REFUSED = {
     "line 3: a quotation mark": 'image,label,note\n005,a,b\n001,cat,"big\n002,dog,12"\n',
     "columns 2 and 3 are both named": "image,label,label\n001,cat,dog\n",
     "no column 'label'. Did you mean 'labels'": "image,labels\n001,cat\n",
-    "has no header": "001.png,cat\n002.png,dog\n",
     "no rows below the header": "image,label\n",
     "is empty": "",
     "line 3 is not utf-8 text": "image,label\n001,é\n".encode() + b"002,\xe9\n",

@@ -36,7 +36,7 @@ Format = Literal[
 BoxFormat = Literal[
     "auto", "xyxy", "xywh", "cxcywh", "xyxy_relative", "xywh_relative", "cxcywh_relative"
 ]
-Kind = Literal["binary", "yes_is_1", "ticks", "values", "tags", "vector", "pooled"]
+Kind = Literal["binary", "yes_is_1", "yes_is_2", "ticks", "values", "tags", "vector", "pooled"]
 
 _MARKET_PATTERN = "bounding_box_{split}/{person}_c{camera}s{}"
 

@@ -145,22 +145,27 @@ class _LabelEncoder:
         self._one_two = self._coded_one_two()
 
     def _coded_one_two(self) -> list[TextColumn]:
-        """The yes/no columns of 1 and 2. Beside them and no column with a 0, all 1 is one too."""
+        """The yes/no columns of 1 and 2. Beside them, a column of only 1 or only 2 is one too."""
         keys = {
             column: known_keys(column, self.unknown)
             for column in self.listing.attributes
-            if self.given_kind(column) in (None, "binary", "yes_is_1")
+            if self.given_kind(column) in (None, "binary")
             and not self._declared.get(cells.column_key(column.name))
         }
-        if {"1", "2"} not in keys.values():
-            return [c for c in keys if keys[c] == {"2"} and self.given_kind(c)]
+        if {"1", "2"} not in keys.values() and "yes_is_2" not in self._kinds.values():
+            return []
+        coded = [column for column, found in keys.items() if found and found <= {"1", "2"}]
         if {"0", "1"} in keys.values():
-            keys = {c: found for c, found in keys.items() if found != {"1"}}
-        coded = [c for c, found in keys.items() if found and found <= {"1", "2"}]
-        if guessed := [column.name for column in coded if not self.given_kind(column)]:
+            self.audit.questions += [
+                f"Only 1 stands in '{column.name}', which is yes in some columns and no in others. "
+                f"Set data.kinds: {{{column.name}: yes_is_1}}, or yes_is_2 if 1 means no."
+                for column in coded
+                if keys[column] == {"1"}
+            ]
+        if coded:
             self.listing.notes.append(
-                f"1 is read as no and 2 as yes in {listed(guessed, 3)}. In data.kinds, `yes_is_1` "
-                "turns a column round, and `values` keeps 1 and 2 as names."
+                f"1 is read as no and 2 as yes in {listed((c.name for c in coded), 3)}. In "
+                "data.kinds, `yes_is_1` turns a column round, and `values` keeps 1 and 2 as names."
             )
         return coded
 
@@ -215,7 +220,7 @@ class _LabelEncoder:
         given = self.given_kind(column)
         if not given and declared is not None:
             given = "values" if declared else "binary"
-        if column in self._one_two:
+        if column in self._one_two or given in ("yes_is_1", "yes_is_2"):
             return self._binary(column, False, {"1": given == "yes_is_1", "2": given != "yes_is_1"})
         kind = given or guessed_kind(column, self.unknown)
         if not given and kind != "tags" and self.listing.format in LIST_FORMATS:
@@ -226,7 +231,7 @@ class _LabelEncoder:
                 f"Only ticks and blanks stand in '{column.name}', so a blank means no. "
                 "The kind `binary` in data.kinds makes it unknown."
             )
-        if kind in ("binary", "yes_is_1", "ticks"):
+        if kind in ("binary", "ticks"):
             return self._binary(column, kind == "ticks", {})
         if kind == "vector":
             return self._vector(column)
