@@ -18,7 +18,7 @@ CARD_CUDA = $(shell nvidia-smi --query-gpu=compute_cap --format=csv,noheader 2>/
 CUDA ?= $(or $(if $(filter gpu,$(word 1,$(CHOSEN))),$(word 2,$(CHOSEN))),$(CARD_CUDA),cu126)
 
 PINS := constraints.txt
-DEV := dev,onnx,heic
+DEV := dev,onnx,heic,serve,ray
 ifeq ($(PADDLE),cpu)
 BUILD := cpu
 PACKAGE := paddlepaddle
@@ -73,7 +73,7 @@ bench: install-dev
 COMPILE := "$(BIN)/uv" pip compile pyproject.toml --quiet --universal --python-version 3.10 \
 	--no-annotate --custom-compile-command "make pins" --extra dev
 pins: install-dev
-	$(COMPILE) --extra cpu --extra onnx --extra heic -o constraints.txt
+	$(COMPILE) --extra cpu --extra onnx --extra heic --extra serve --extra ray -o constraints.txt
 	$(COMPILE) --extra gpu -o constraints-paddle2.txt
 
 $(VENV)/bin/pip:

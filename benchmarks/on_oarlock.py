@@ -123,7 +123,7 @@ def _bare_steps(job: Job) -> Callable[[int], None]:
 def predict(model: str, side: int, seconds: float) -> dict[str, float]:
     """`Predictor`, on uint8 arrays of the input's size."""
     predictor = Predictor(model, device="cpu", batch_size=BATCH)
-    stream = predictor.predict_many(itertools.cycle(noise_images(BATCH, side)))
+    stream = predictor.predict_many(itertools.cycle(noise_images(BATCH, side)), channels="rgb")
     return pace((len(list(itertools.islice(stream, BATCH))) for _ in itertools.count()), seconds)
 
 

@@ -6,7 +6,17 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from trainer.ingest.families import find_families
+from tests.support.made_data import packed
+from trainer.core.boxes import Box, sample_id
+from trainer.core.errors import UserError
+from trainer.core.labels import LabelSpace
+from trainer.ingest.audit import Audit
+from trainer.ingest.config import SplitParams
+from trainer.ingest.dataset import OPEN, Dataset
+from trainer.ingest.duplicates import Copies
+from trainer.ingest.families import find_families, with_related_grouped
+from trainer.ingest.listing import Entry
+from trainer.ingest.split import choose_splits
 
 SCENES, EACH = 24, 3
 SCENE = np.arange(SCENES * EACH) // EACH
@@ -74,3 +84,67 @@ def test_any_names_give_each_photo_the_first_of_its_family(names):
     every = np.arange(len(names))
     found = find_families(names, every % 2, thumbnails(every // 2))
     assert (found <= every).all() and (found[found] == found).all()
+
+
+def split_of(entries, **params):
+    """Each kept sample's split, for samples that look nothing alike."""
+    every = np.arange(len(entries))
+    space, labels = LabelSpace(("a", "b")), (every % 2).reshape(-1, 1).astype(np.int32)
+    data = Dataset(every, entries, space, labels, Copies(every, every), np.full(len(every), OPEN))
+    data = with_related_grouped(data, thumbnails(every))
+    data, splits, origin = choose_splits(data, SplitParams(**params), "", Audit())
+    return dict(zip(data.entries, splits.tolist(), strict=True)), origin
+
+
+def boxed(photo, left, **fields):
+    box = Box(left, 0, left + 5, 5)
+    return Entry(sample_id(photo, box), box=box, **fields)
+
+
+def sides(splits, key):
+    found = {}
+    for entry, side in splits.items():
+        found.setdefault(key(entry), set()).add(side)
+    return found
+
+
+def test_the_boxes_of_a_photo_stay_on_one_side():
+    splits, _ = split_of([boxed(f"{n}.jpg", left) for n in range(30) for left in range(4)])
+    assert len(splits) == 120 and set(splits.values()) == {0, 1, 2}
+    assert all(len(one) == 1 for one in sides(splits, lambda entry: entry.photo).values())
+
+
+def test_many_videos_are_split_whole():
+    entries = [boxed(f"{v}/{t}.jpg", 0, video=f"{v}", frame=t) for v in range(20) for t in range(4)]
+    splits, _ = split_of(entries)
+    assert len(splits) == 80 and set(splits.values()) == {0, 1, 2}
+    assert all(len(one) == 1 for one in sides(splits, lambda entry: entry.video).values())
+
+
+def test_one_long_video_is_cut_by_time_without_the_tracks_that_cross_a_cut():
+    tracks = {f"from {start}": range(start, start + 10) for start in range(0, 95, 5)}
+    entries = [
+        boxed(f"{frame}.jpg", frames[0], video="v", track=track, frame=frame)
+        for track, frames in tracks.items()
+        for frame in frames
+    ]
+    splits, origin = split_of(entries)
+    by_track = sides(splits, lambda entry: entry.track)
+    assert set(tracks) - set(by_track) == {"from 65", "from 75"} and "by time" in origin
+    assert all(side == (entry.frame >= 70) + (entry.frame >= 80) for entry, side in splits.items())
+
+
+def test_a_video_whose_tracks_all_cross_a_cut_is_refused():
+    entries = [boxed(f"{t}.jpg", 0, video="v", track="1", frame=t) for t in range(20)]
+    with pytest.raises(UserError, match="a cut by time leaves none"):
+        split_of(entries)
+
+
+def test_prepare_keeps_each_clip_on_one_side(tmp_path, capsys):
+    for name, pixels in zip(named("{kind}/VID_{scene}_{step}.png"), thumbnails(SCENE), strict=True):
+        (tmp_path / "data" / name).parent.mkdir(parents=True, exist_ok=True)
+        cv2.imwrite(str(tmp_path / "data" / name), pixels.reshape(8, 8, 3))
+    pack = packed(tmp_path / "data").pack
+    clips = sides(dict(zip(pack.names, pack.index["split"], strict=True)), lambda name: name[:-6])
+    assert len(clips) == SCENES and all(len(one) == 1 for one in clips.values())
+    assert "24 families" in capsys.readouterr().out
