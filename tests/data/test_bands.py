@@ -7,7 +7,7 @@ import pytest
 import tifffile
 from PIL import Image
 
-from trainer.data.images.decode import BadImage, read_photo
+from trainer.data.images.decode import BadImage, read_photo, upright_size
 
 BANDS = np.random.default_rng(0).integers(1, 200, (12, 10, 13), dtype=np.uint8)
 
@@ -68,3 +68,11 @@ def test_deep_bands_follow_the_pixel_range_and_shrink():
     )
     assert np.array_equal(read(data, **chosen), BANDS[..., :3])
     assert read(data, size=5, **chosen).shape == (6, 5, 3)
+
+
+@pytest.mark.parametrize("settings", [{}, {"bands": [1]}])
+def test_a_turned_grey_tiff_comes_out_upright_from_its_path(tmp_path, settings):
+    file = tmp_path / "turned.tif"
+    Image.fromarray(BANDS[..., 0]).save(file, tiffinfo={274: 6})
+    assert np.array_equal(read(file, **settings), np.rot90(BANDS[..., [0, 0, 0]], -1))
+    assert upright_size(file) == (12, 10)

@@ -9,7 +9,7 @@ from functools import cache, lru_cache
 from importlib.util import find_spec
 from itertools import product
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 from PIL import Image, ImageCms, UnidentifiedImageError
@@ -247,18 +247,23 @@ def _refusing(source: Path | bytes) -> Iterator[None]:
 def _within_our_limit(source: Path | bytes) -> Iterator[Image.Image]:
     """Pillow's size limit belongs to the host program. It is lifted only for an image above it."""
     with ExitStack() as stack:
+        # Never by name: Pillow would map the file into memory, and scramble a turned grey TIFF.
+        file = stack.enter_context(_reader(source))
         try:
-            image = _open(source)
+            image = _open(file, source)
         except (Image.DecompressionBombError, Image.DecompressionBombWarning):
             stack.enter_context(_one_huge_image)
             stack.callback(setattr, Image, "MAX_IMAGE_PIXELS", Image.MAX_IMAGE_PIXELS)
             Image.MAX_IMAGE_PIXELS = limits.IMAGE_PIXELS
-            image = _open(source)
+            image = _open(file, source)
         yield stack.enter_context(image)
 
 
-def _open(source: Path | bytes) -> Image.Image:
-    file = source if isinstance(source, Path) else io.BytesIO(source)
+def _reader(source: Path | bytes) -> BinaryIO:
+    return source.open("rb") if isinstance(source, Path) else io.BytesIO(source)
+
+
+def _open(file: BinaryIO, source: Path | bytes) -> Image.Image:
     try:
         return Image.open(file, formats=_pillows_formats())
     except UnidentifiedImageError:
@@ -277,7 +282,7 @@ def _pillows_formats() -> list[str]:
 
 
 def _start(source: Path | bytes) -> bytes:
-    with source.open("rb") if isinstance(source, Path) else io.BytesIO(source) as file:
+    with _reader(source) as file:
         return file.read(32)
 
 
@@ -333,6 +338,3 @@ def _to_srgb(profile: bytes, mode: str) -> ImageCms.ImageCmsTransform | None:
     colours = np.array([list(product(range(32, 256, 32), repeat=3))], np.uint8)
     shift = np.asarray(transform.apply(Image.fromarray(colours)), int) - colours if named else 255
     return None if np.abs(shift).max() <= 2 else transform
-
-
-_target = shrunk_size
