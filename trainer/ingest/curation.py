@@ -10,6 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
+from ..core.boxes import parse_id
 from ..core.console import printable
 from ..core.errors import UserError
 from ..core.files import files_under, write_csv
@@ -102,6 +103,21 @@ class Images:
                 raise UserError(f"{problem.detail}.", key=line.place) from None
             return None
 
+    def find_all(self, line: Line) -> list[int]:
+        """Like `find`; and a photo's name stands for all the boxes in it."""
+        if (row := self.find(line)) is not None:
+            return [row]
+        photos, rows = self._photos
+        return [] if (photo := photos.find(line)) is None else rows[photo]
+
+    @cached_property
+    def _photos(self) -> tuple["Images", list[list[int]]]:
+        rows: dict[str, list[int]] = {}
+        for name, row in self.rows.items():
+            if (parts := parse_id(name))[1]:
+                rows.setdefault(parts[0], []).append(row)
+        return Images(list(rows)), list(rows.values())
+
     @cached_property
     def _locator(self) -> Locator:
         return Locator(Tree(FOLDER, list(self.rows)), None)
@@ -133,12 +149,18 @@ def pinned_splits(lines: list[Line], names: Sequence[str]) -> np.ndarray:
     """For each image, the position in SPLITS of its pin, or OPEN."""
     splits, gone = _match(lines, names)
     # In class folders, a photo is relabelled by moving it. Its pin follows its file name.
-    loose = {row: posixpath.basename(names[row]) for row in np.flatnonzero(splits == OPEN)}
+    # A box that is drawn anew has a new name, and keeps the pin of its photo's former box.
+    loose = {row: _loose_name(names[row]) for row in np.flatnonzero(splits == OPEN)}
     uses = Counter(loose.values())
     for row, name in loose.items():
-        if uses[name] == 1 and len(gone.get(name, ())) == 1:
+        if (uses[name] == 1 or name.endswith("@")) and len(gone.get(name, ())) == 1:
             (splits[row],) = gone[name]
     return splits
+
+
+def _loose_name(name: str) -> str:
+    photo, box = parse_id(name)
+    return f"{photo}@" if box else posixpath.basename(name)
 
 
 def _match(lines: list[Line], names: Sequence[str]) -> tuple[np.ndarray, dict[str, set[int]]]:
@@ -148,15 +170,15 @@ def _match(lines: list[Line], names: Sequence[str]) -> tuple[np.ndarray, dict[st
     gone: dict[str, set[int]] = {}
     for line in lines:
         image, split = line.cells["image"], SPLITS.index(str(cells.split_name(line.cells["split"])))
-        if (row := images.find(line)) is None:
-            gone.setdefault(posixpath.basename(image), set()).add(split)
-            continue
-        if splits[row] not in (OPEN, split):
-            raise UserError(
-                f"{line.place} pins {names[row]} to {SPLITS[split]}, and {first[row].place} pins "
-                f"it to {SPLITS[splits[row]]}. Delete one of them."
-            )
-        splits[row], first[row] = split, line
+        if not (rows := images.find_all(line)):
+            gone.setdefault(_loose_name(image), set()).add(split)
+        for row in rows:
+            if splits[row] not in (OPEN, split):
+                raise UserError(
+                    f"{line.place} pins {names[row]} to {SPLITS[split]}, and {first[row].place} "
+                    f"pins it to {SPLITS[splits[row]]}. Delete one of them."
+                )
+            splits[row], first[row] = split, line
     return splits, gone
 
 

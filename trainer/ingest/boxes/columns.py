@@ -1,0 +1,143 @@
+"""Tables with box columns, and the columns that give any box its track, frame and video."""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from ...core.boxes import Drawn
+from ...core.errors import UserError, listed
+from ..config import DataParams
+from ..tables import cells
+from ..tables.names import as_number
+from ..tables.table import Row, Table
+from .shapes import LARGEST_FRACTION, drawn, numbers
+
+_ORDERS = {
+    "xyxy": "left, top, right, bottom",
+    "xywh": "left, top, width, height",
+    "cxcywh": "centre x, centre y, width, height",
+}
+_CORNERS = ("xmin ymin", "left top", "xtl ytl", "x0 y0", "x1 y1", "minx miny")
+_FAR_CORNERS = ("xmax ymax", "right bottom", "xbr ybr", "x1 y1", "x2 y2", "maxx maxy")
+_CENTRES = ("cx cy", "xc yc", "xcenter ycenter", "centerx centery", "xcentre ycentre")
+_SIZES = ("w h", "width height")
+# Columns' names, the surest first, and the orders that they allow.
+_NAMES = {
+    **{f"{near} {far}": ["xyxy"] for near, far in zip(_CORNERS, _FAR_CORNERS, strict=True)},
+    **{f"{near} {size}": ["xywh"] for size in _SIZES for near in _CORNERS},
+    **{f"{centre} {size}": ["cxcywh"] for size in _SIZES for centre in _CENTRES},
+    **{f"x y {size}": ["xywh", "cxcywh"] for size in _SIZES},
+}
+_PREFIX = re.compile(r"^(bbox|box|bb|roi)\.?")
+_TRACK, _FRAME, _VIDEO = (
+    re.compile(f"({words})(id|number|num|no|index|idx|name)?")
+    for words in ("track|tracker|tracklet", "frame", "video|sequence|seq|clip")
+)
+_INCIDENTAL = re.compile(
+    f"{_TRACK.pattern}|{_FRAME.pattern}|{_VIDEO.pattern}|(old)?id|score|conf|confidence|keyframe"
+    "|occluded|truncated|difficult|pose|rotation|visibility|width|height"
+)
+
+
+def _key(column: str) -> str:
+    return _PREFIX.sub("", cells.column_key(column))
+
+
+def box_columns(table: Table) -> list[str] | None:
+    """The four columns whose names say that they are a box."""
+    # `bbox_width` comes before `width`, which is then the photo's.
+    by_key = {_key(name): name for name in sorted(table.columns, key=len)}
+    found = (names.split() for names in _NAMES if set(names.split()) <= set(by_key))
+    return next(([by_key[key] for key in keys] for keys in found), None)
+
+
+def with_boxes(table: Table, params: DataParams) -> Table:
+    """The table with a box in each row, in place of its box columns; or as it is, with none."""
+    names = params.box.columns or box_columns(table)
+    if not names:
+        return table
+    places = [table.column(name, "data.box.columns") for name in names]
+    if not params.box.columns and params.box.format == "auto" and not _repeats(table, params):
+        note = f"Whole photos are used. To cut out boxes, set data.box.columns: [{listed(names)}]."
+        return replace(table, notes=(*table.notes, note))
+    format: str = params.box.format
+    if format == "auto":
+        found = (numbers(row.cells[p] for p in places) for row in table.rows() if not row.fault)
+        format = _only_format(table, names, [box for box in found if box])
+    rest = [place for place in range(len(table.columns)) if place not in places]
+
+    def rows() -> Iterator[Row]:
+        for row in table.rows():
+            values = [] if row.fault else [row.cells[place] for place in places]
+            is_blank = not any(map(cells.text, values))
+            box = Drawn(skip="its box is blank") if is_blank else drawn(values, format)
+            yield row if row.fault else Row(row.line, [row.cells[p] for p in rest], box=box)
+
+    note = f"The columns {listed(names)} are read as {in_words(format)} (data.box.format)."
+    columns = tuple(table.columns[place] for place in rest)
+    return with_tracks(replace(table, columns=columns, rows=rows, notes=(*table.notes, note)))
+
+
+def in_words(format: str) -> str:
+    order, _, relative = format.partition("_")
+    return f"{_ORDERS[order]}, in {'fractions of the photo' if relative else 'pixels'}"
+
+
+def _repeats(table: Table, params: DataParams) -> bool:
+    """Whether photos have several rows, which only boxes or pooled tags explain."""
+    if (place := table.find(params.image)) is None or "pooled" in params.kinds.values():
+        return False
+    photos = [row.cells[place] for row in table.rows() if not row.fault]
+    photos = [photo for photo in photos if isinstance(photo, str)]
+    return len(set(photos)) < 0.9 * len(photos)
+
+
+def _only_format(table: Table, names: Sequence[str], boxes: list[list[float]]) -> str:
+    """The one format that both the columns' names and their numbers allow."""
+    is_relative = all(max(box) <= LARGEST_FRACTION for box in boxes)
+    suffix, slack = ("_relative", 0.01) if is_relative else ("", 1)
+    formats = [order + suffix for order in _NAMES.get(" ".join(map(_key, names)), _ORDERS)]
+
+    def misfits(format: str) -> int:
+        found = (drawn(box, format) for box in boxes)
+        return sum(
+            bool(one.fault)
+            or min(one.corners) < -slack
+            or (is_relative and max(one.corners) > 1 + slack)
+            for one in found
+        )
+
+    # A few boxes past the edge prove nothing: real ones pass it too.
+    counts = {format: misfits(format) for format in formats} if len(formats) > 1 else {}
+    formats = [f for f in formats if counts.get(f, 0) < max(3, len(boxes) / 4)] or formats
+    if len(formats) > 1:
+        readings = " or ".join(f"{format} ({in_words(format)})" for format in formats)
+        message = f"the columns {listed(names)} of {table.path} could be {readings}."
+        raise UserError(message, key="data.box.format", hint="Set it to the one that is meant.")
+    return formats[0]
+
+
+def with_tracks(table: Table) -> Table:
+    """Each box with its track, frame and video, where the table has such columns."""
+    keys = list(map(cells.column_key, table.columns))
+    places = [
+        next((place for place, key in enumerate(keys) if role.fullmatch(key)), None)
+        for role in (_TRACK, _FRAME, _VIDEO)
+    ]
+
+    def rows() -> Iterator[Row]:
+        for row in table.rows():
+            if row.box is None or places == [None] * 3:
+                yield row
+                continue
+            track, frame, video = ("" if p is None else cells.value(row.cells[p]) for p in places)
+            number = int(frame[:18]) if as_number(frame) else None
+            track = "" if cells.is_unknown(track) else track
+            yield replace(row, box=row.box._replace(track=track, frame=number, video=video))
+
+    incidental = (name for name in table.columns if _INCIDENTAL.fullmatch(cells.column_key(name)))
+    return replace(table, rows=rows, incidental=tuple(incidental))
+
+
+def is_track_column(name: str) -> bool:
+    return bool(_TRACK.fullmatch(cells.column_key(name)))

@@ -1,0 +1,146 @@
+"""Telling box files by their content, and reading those of any format into tables."""
+
+import posixpath
+import re
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from functools import partial
+from typing import Any, NamedTuple
+from xml.etree.ElementTree import ParseError
+
+from ...core.errors import UserError
+from ...data.images.walk import Tree
+from ..config import DataParams
+from ..tables import cells
+from ..tables.table import Row, Table, TextFile
+from .columns import in_words, with_tracks
+from .documents import MOST_BYTES, read_coco, read_cvat, read_label_studio, read_voc
+from .lists import is_side_file, read_mot, read_yolo
+from .shapes import BoxFiles, Items
+
+
+class _Format(NamedTuple):
+    title: str
+    read: Callable[[BoxFiles, str], Items]
+    suffix: str
+    unit: str
+    coordinates: str
+
+
+_FORMATS = {
+    "coco": _Format("COCO", read_coco, ".json", "annotation", "xywh"),
+    "cvat": _Format("CVAT", read_cvat, ".xml", "shape", "xyxy"),
+    "voc": _Format("Pascal VOC", read_voc, ".xml", "object", "xyxy"),
+    "yolo": _Format("YOLO", read_yolo, ".txt", "line", "cxcywh_relative"),
+    "mot": _Format("MOT", read_mot, ".txt", "line", "xywh"),
+    "json": _Format("Label Studio", read_label_studio, ".json", "task", "xywh_relative"),
+}
+_NUMBER = r"-?[\d.]+(e[-+]?\d+)?"
+_YOLO = re.compile(rf"(?=.*\.)\d+(\.0+)?([ \t]+{_NUMBER}){{4,}}")
+_MOT = re.compile(rf"\d+(\.0+)?(, *{_NUMBER}){{5,9}},?")
+_LOOKED_AT = 50  # files of a kind; the first may be those of photos with no box
+
+
+def box_tables(tree: Tree, names: Sequence[str], params: DataParams) -> list[Table] | None:
+    """A table for each box file among these, all with the same columns. None if there is none."""
+    is_wanted, format = params.box.format != "auto", str(params.format)
+    if format in ("auto", "cvat", "json"):
+        format = _format_among(tree, names, params.encoding, is_wanted) or ""
+    if format not in _FORMATS:
+        return None
+    kind = _FORMATS[format]
+    names = [name for name in names if name.lower().endswith(kind.suffix)] or names
+    files = BoxFiles(tree, names, params)
+    found = [_items(kind, files, name) for name in names]
+    keys = dict.fromkeys(key for items in found for _, row, _ in items for key in row)
+    columns = tuple(dict.fromkeys(["image", "label", *keys]))
+    named = [*params.label_columns, *([] if params.attributes == "all" else params.attributes)]
+    own = set(map(cells.column_key, columns))
+    if (
+        format == "json"
+        and named
+        and not is_wanted
+        and own.isdisjoint(map(cells.column_key, named))
+    ):
+        return None  # the params name choices that were made for whole photos
+
+    def rows(items: list[Any]) -> Iterator[Row]:
+        return (Row(line, list(map(row.get, columns)), box=box) for line, row, box in items)
+
+    notes = (f"Boxes are read as {kind.title}'s: {in_words(kind.coordinates)}.", *files.notes)
+    return [
+        with_tracks(
+            Table(tree.root / name, format, columns, partial(rows, items), kind.unit, notes[:count])
+        )
+        for name, items, count in zip(names, found, [None, *[0] * len(names)], strict=False)
+    ]
+
+
+def _items(kind: _Format, files: BoxFiles, name: str) -> list[Any]:
+    path = files.root / name
+    if path.stat().st_size > MOST_BYTES:
+        raise UserError(f"{path} has over {MOST_BYTES:,} bytes, the limit. Export it in parts.")
+    try:
+        return list(kind.read(files, name))
+    except (ParseError, LookupError, ValueError, TypeError, AttributeError, RecursionError) as why:
+        cause = f"it lacks {why}" if isinstance(why, KeyError) else why
+        raise UserError(f"{path} is not as {kind.title} files are: {cause}.") from None
+
+
+def _format_among(tree: Tree, names: Sequence[str], encoding: str, is_wanted: bool) -> str | None:
+    spread = [*names[:_LOOKED_AT], *names[_LOOKED_AT :: 1 + len(names) // _LOOKED_AT]]
+    for name in spread:
+        with suppress(UserError, OSError):  # the table's reader says what is wrong with it
+            if found := _format_of(TextFile(tree.root / name, encoding), is_wanted):
+                return found
+    return None
+
+
+def _format_of(file: TextFile, is_wanted: bool) -> str | None:
+    suffix = file.path.suffix.lower()
+    if suffix in (".txt", ".csv"):
+        first = next(file.numbered(), (0, ""))[1]
+        return "yolo" if _YOLO.fullmatch(first) else "mot" if _MOT.fullmatch(first) else None
+    text = file.read(MOST_BYTES) if suffix in (".json", ".xml") else ""
+    if suffix == ".xml" and "<bndbox" in text:
+        return "voc"
+    if suffix == ".xml" and re.search(r"<(box|polygon|mask)\s", text):
+        is_tagged = 0 < text.count("<image ") <= 2 * text.count("<tag ")
+        return "cvat" if is_wanted or not is_tagged else None
+    if '"from_name"' in text:
+        return "json" if re.search(r'"type": *"(rectangle|polygon)(labels)?"', text) else None
+    is_coco = '"category_id"' in text and re.search('"(bbox|segmentation|categories)"', text)
+    return "coco" if is_coco and '"image_id"' in text else None
+
+
+def recognise(tree: Tree) -> list[tuple[str, str]]:
+    """Each set of box files, as its format and a pattern for data.labels; the richest first."""
+    kinds: dict[tuple[str, str], list[str]] = {}
+    for name in tree.others:
+        folder, suffix = posixpath.dirname(name), posixpath.splitext(name)[1]
+        if suffix.lower() in (".json", ".xml") or (suffix == ".txt" and not is_side_file(name)):
+            kinds.setdefault((folder, suffix), []).append(name)
+    sets: dict[tuple[str, str], list[str]] = {}
+    for (folder, suffix), names in kinds.items():
+        format = _format_among(tree, names, "utf-8", False)
+        if format in ("coco", "cvat", "json", "mot"):  # these lie among files of other kinds
+            names = [
+                name for name in names if _format_among(tree, [name], "utf-8", False) == format
+            ]
+        if format and not re.search(r"(?i)(^|/)(dets?|detections|results)(/|$)", folder):
+            for name in names:
+                sets.setdefault((format, _pattern(name, format, len(names))), []).append(name)
+    order = list(_FORMATS)
+    found = sorted(sets.items(), key=lambda item: (order.index(item[0][0]), -len(item[1]), item[0]))
+    return [(format, names[0] if len(names) == 1 else glob) for (format, glob), names in found]
+
+
+def _pattern(name: str, format: str, neighbours: int) -> str:
+    """What the files of one set share: they differ in their split, their video or their photo."""
+    if name.endswith("gt/gt.txt"):
+        return "*gt/gt.txt"
+    folder, suffix = posixpath.dirname(name), posixpath.splitext(name)[1]
+    if format in ("voc", "yolo") or (format != "coco" and neighbours > 1):
+        name = posixpath.join(folder, f"*{suffix}")
+    parts = re.split(r"([^A-Za-z]+)", name)
+    return re.sub(r"\*[/*]*\*", "*", "".join("*" if cells.split_name(p) else p for p in parts))
