@@ -121,7 +121,7 @@ def recognise(tree: Tree) -> list[tuple[str, str]]:
         if suffix.lower() in (".json", ".xml") or (suffix == ".txt" and not is_side_file(name)):
             kinds.setdefault((folder, suffix), []).append(name)
     sets: dict[tuple[str, str], list[str]] = {}
-    for (folder, suffix), names in kinds.items():
+    for (folder, _), names in kinds.items():
         format = _format_among(tree, names, "utf-8", False)
         if format in ("coco", "cvat", "json", "mot"):  # these lie among files of other kinds
             names = [
