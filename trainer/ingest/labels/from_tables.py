@@ -16,6 +16,7 @@ from ..tables import cells
 from ..tables.table import OWN_READER, Row
 from .files import image_folder
 from .joins import listed_splits
+from .boxed import BoxPlacer
 from .locate import BadRow, Locator, as_path
 from .sources import UNLABELLED, Source, split_in_name
 from .tags import Nested, cell_text, list_as_text
@@ -44,9 +45,10 @@ def list_tables(
     lists = listed_splits(tree, params, locator, audit)
     if former := locator.former_folder(_written(sources)):
         listing.notes.append(f"Every path starts with '{former}', which is left out to find it.")
+    placer = BoxPlacer(tree.root)
     for source in sources:
         listing.notes += source.table.notes
-        _add_rows(listing, source, locator, former, lists, params, audit)
+        _add_rows(listing, source, locator, placer, former, lists, params, audit)
     if not listing.entries and audit.count("bad"):
         such = f", such as {listed(tree.images, 2)}" if tree.images else ""
         listing.notes.append(f"{tree.root} holds {len(tree.images):,} images{such}.")
@@ -69,6 +71,7 @@ def _add_rows(
     listing: Listing,
     source: Source,
     locator: Locator,
+    placer: BoxPlacer,
     former: str,
     lists: dict[str, set[str]],
     params: DataParams,
@@ -82,6 +85,7 @@ def _add_rows(
         try:
             if row.fault:
                 raise BadRow("ragged_row", row.fault)
+            placer.check(row.box)
             if data is None and not written:
                 raise BadRow("missing_file", "the image's cell is blank")
             if data is None and file is None:
@@ -96,6 +100,7 @@ def _add_rows(
                 else _split(row, source)
             )
             texts = _labels(row, source, unknown)
+            boxed = placer.fields(row.box, data or file or "", file or written)
         except BadRow as problem:
             image = file if problem.finding == "unused_image" else None
             audit.add(problem.finding, problem.detail, image or written, place)
@@ -106,7 +111,14 @@ def _add_rows(
         group = "" if source.group is None else _value(row.cells[source.group], unknown).casefold()
         slices = tuple(_value(row.cells[position], unknown) for position in source.slices)
         listing.add(
-            file or written, texts, place=place, file=file, split=split, group=group, slices=slices
+            file or written,
+            texts,
+            place=place,
+            file=file,
+            split=split,
+            group=group,
+            slices=slices,
+            **boxed,
         )
         if len(listing.entries) * len(texts) > limits.LABEL_CELLS:
             raise UserError(f"{place}: the limit is {limits.LABEL_CELLS:,} label cells.")
@@ -218,7 +230,7 @@ def _pool_tags(listing: Listing, params: DataParams) -> None:
     tags, others = [c.cells for c in spread], [c.cells for c in rest]
     images: dict[tuple[Any, ...], list[int]] = {}
     for row, entry in enumerate(listing.entries):
-        key = (*(other[row] for other in others), entry.file or entry.name, entry.split)
+        key = (*(other[row] for other in others), entry.file or entry.name, entry.box, entry.split)
         images.setdefault(key, []).append(row)
     pool, unknown = TextColumn(spread[0].name), params.unknown_keys
     for rows in images.values():

@@ -6,6 +6,8 @@ from dataclasses import dataclass, field, replace
 
 from ...core.errors import UserError, listed, nearest
 from ...data.images.walk import Tree
+from ..boxes.columns import with_boxes
+from ..boxes.read import box_tables
 from ..config import DataParams, SplitFiles
 from ..tables import cells
 from ..tables.names import read_names
@@ -68,7 +70,11 @@ def open_sources(tree: Tree, params: DataParams) -> list[Source]:
 def _tables(tree: Tree, params: DataParams) -> Iterator[tuple[str, str | None, Table]]:
     """Each label file's name, the split of all its rows, and its table."""
     if params.reader:
-        yield params.reader.type, None, read_with_plugin(params.reader, tree.root)
+        yield (
+            params.reader.type,
+            None,
+            with_boxes(read_with_plugin(params.reader, tree.root), params),
+        )
         return
     files: list[tuple[str, str | None]] = []
     if isinstance(params.labels, SplitFiles):
@@ -90,11 +96,14 @@ def _tables(tree: Tree, params: DataParams) -> Iterator[tuple[str, str | None, T
     expect = [name for name in (*roles, params.key, *named) if name]
     given = label_names(tree, params)
     columns = list(given.values()) if given else None
+    boxed = {t.path: t for t in box_tables(tree, [name for name, _ in files], params) or ()}
+    format = "auto" if boxed else params.format  # of a table of tracks beside them
     for name, side in files:
+        table = boxed.get(path := tree.root / name)
         yield (
             name,
             side,
-            read_table(tree.root / name, expect, params.format, params.encoding, columns),
+            table or with_boxes(read_table(path, expect, format, params.encoding, columns), params),
         )
 
 
