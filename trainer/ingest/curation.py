@@ -70,7 +70,7 @@ def write_sheet(path: Path, columns: Sequence[str], lines: Iterable[Line]) -> No
 def refuse_misnamed(folder: Path) -> None:
     """Such as corrections.xlsx, which its author would take to be in force."""
     for file in filter(has_table_suffix, files_under(folder)):
-        is_read = file in (folder / CORRECTIONS, folder / PINS)
+        is_read = file in (folder / CORRECTIONS, folder / PINS) or file.parent == folder / "labels"
         if not is_read and re.match("(?i)correction|decision|split", file.name):
             raise UserError(
                 f"{file.as_posix()} is not read: only {CORRECTIONS} and {PINS} are.",

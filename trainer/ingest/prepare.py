@@ -10,8 +10,7 @@ from ..core.labels import SPLITS
 from ..data.pack import Contents
 from .audit import Audit
 from .config import DataParams
-from .corrections import Corrected, correct, read_corrections
-from .curation import CORRECTIONS, PINS, pinned_splits, read_pins, refuse_misnamed
+from .corrections import Corrected
 from .dataset import (
     TRAIN,
     Dataset,
@@ -24,9 +23,9 @@ from .dataset import (
 from .families import with_related_grouped
 from .labels.columns import describe
 from .labels.locate import common_to_paths
-from .labels.read import read_listing
 from .listing import Listing
 from .packing import Packer
+from .page_labels import read_curated
 from .split import choose_splits
 
 
@@ -44,7 +43,7 @@ def prepare(
     if out.resolve().is_relative_to(Path(params.path).resolve()):
         raise UserError(f"data.path: {params.path} holds {out}. Give the data its own folder.")
     audit = Audit()
-    listing, corrected, pins = _read_curated(params, curation, audit)
+    listing, corrected, pins = read_curated(params, curation, audit)
     with atomic_folder(out) as folder:
         packer = Packer(folder, listing, params, cache_gb)
         rows = _usable_rows(listing, corrected, packer.write_images(), audit)
@@ -77,22 +76,6 @@ def prepare(
     write_json(metrics, {**counts, **copied, "audit": found})
     print(listed((f"{name} {count:,}" for name, count in counts.items())) + f". {origin}")
     print(*describe(data.space), *audit.summary(out / "audit.csv"), sep="\n")
-
-
-def _read_curated(
-    params: DataParams, curation: Path | None, audit: Audit
-) -> tuple[Listing, Corrected, np.ndarray]:
-    """The listing, its labels after the corrections, and each entry's pin."""
-    corrections, pins = [], []
-    if curation:
-        refuse_misnamed(curation)
-        corrections = read_corrections(curation / CORRECTIONS)
-        pins = read_pins(curation / PINS)
-    listing, labelling = read_listing(params, audit)
-    corrected = correct(corrections, listing, labelling, params, audit)
-    if listing.entries and len(corrected.left_out) == len(listing.entries):
-        raise UserError(f"{CORRECTIONS} leaves every image out. Delete some of its lines.")
-    return listing, corrected, pinned_splits(pins, [entry.name for entry in listing.entries])
 
 
 def _usable_rows(

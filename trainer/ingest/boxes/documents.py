@@ -97,11 +97,11 @@ def read_cvat(files: BoxFiles, name: str) -> Items:
                 row.setdefault(one.attrib["name"], (one.text or "").replace("__undefined__", ""))
             row["label"] = shape.get("label") or parent.get("label")
             row.setdefault("occluded", shape.get("occluded"))
-            if parent.tag == "track":
+            if parent.tag == "track" and "frame" in shape.attrib:
                 frame, track = int(shape.attrib["frame"]), parent.get("id") or row.get("id")
                 row["image"] = frames.get(frame) or f"{stem(name)} frame {frame}"
                 row |= {"track": posixpath.join(video, track or str(place)), "frame": frame}
-            else:
+            elif parent.tag == "image":
                 size = [parent.get("width"), parent.get("height")]
             row |= {"split": parent.get("subset")} if by_subset else {}
             number += 1

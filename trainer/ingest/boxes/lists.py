@@ -41,12 +41,22 @@ def read_yolo(files: BoxFiles, name: str) -> Items:
         if tracked and len(values) > 4:
             row["track"] = values.pop()
         if len(values) == 5:
+            if _fits(values[1:]) and not _fits(values[:4]):
+                raise UserError(
+                    f"{name} line {line} could be class, box, score, as YOLO writes it; or class, "
+                    "score, box, the only reading that fits in the photo. Put the score last."
+                )
             row["score"] = values.pop()
         is_box = len(values) <= 4 or has_keypoints
         box = drawn(values[:4], "cxcywh_relative") if is_box else drawn(values, "polygon_relative")
         if names and as_number(label) not in names:
             box = Drawn(fault=f"its class is {label[:20]}, and only {len(names)} have a name")
         yield line, row, box
+
+
+def _fits(values: list[str]) -> bool:
+    box = drawn(values, "cxcywh_relative")
+    return not box.fault and all(-0.05 < corner < 1.05 for corner in box.corners)
 
 
 @lru_cache(maxsize=64)

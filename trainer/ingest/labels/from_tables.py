@@ -14,9 +14,9 @@ from ..config import DataParams
 from ..listing import Listing, TextColumn
 from ..tables import cells
 from ..tables.table import OWN_READER, Row
+from .boxed import BoxPlacer
 from .files import image_folder
 from .joins import listed_splits
-from .boxed import BoxPlacer
 from .locate import BadRow, Locator, as_path
 from .sources import UNLABELLED, Source, split_in_name
 from .tags import Nested, cell_text, list_as_text
