@@ -132,6 +132,11 @@ class LabelColumn:
         """The codes that a new label may have."""
         return sorted(set(self._by_key.values()) - {UNKNOWN}) or [0, 1]
 
+    @property
+    def identity(self) -> tuple[str, ...]:
+        """It changes whenever a code changes its meaning."""
+        return self.name, *(f"{code} {self.text(code)}" for code in self.choices)
+
     def text(self, code: int) -> str:
         """As a curation file has it."""
         return "" if code == UNKNOWN else self.values[code] if self.values else str(code)

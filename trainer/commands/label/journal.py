@@ -38,6 +38,8 @@ class Journal:
 
     def write(self, lines: list[dict[str, str]]) -> None:
         """On disk when it returns. The lines share a time, by which `undo` finds them."""
+        if not lines:
+            return
         time = datetime.now(timezone.utc).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
         blank = dict.fromkeys(COLUMNS, "") | {"time": time, "version": str(VERSION)}
         cells = (blank | line | {"image": printable(line.get("image", ""))} for line in lines)

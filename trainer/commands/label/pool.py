@@ -11,18 +11,19 @@ import numpy as np
 from ...core import paths
 from ...core.errors import UserError
 from ...core.files import atomic_folder, files_under, value_digest
-from ...data.pack import Pack
+from ...data.pack import Contents, Pack
 from ...ingest.audit import Audit
-from ...ingest.dataset import OPEN, Dataset
+from ...ingest.dataset import OPEN, Dataset, without_look_alikes
+from ...ingest.families import with_related_grouped
 from ...ingest.labels.columns import Labelling
 from ...ingest.labels.read import read_listing
 from ...ingest.listing import Listing
 from ...ingest.packing import Packer
-from ...ingest.prepare import _contents
+from ...ingest.split import clusters_of
 from ...version import __version__
 from ..params_check import Params
 from ..review.job import frozen_features
-from ..review.suspects import pack_clusters, standardised
+from ..review.suspects import standardised
 
 _FOLDER = Path("runs/label")
 
@@ -92,15 +93,16 @@ def _write_pool(
     if not len(rows):
         raise UserError("No photo in data.path can be read. `dvc repro prepare` says why.")
     packer.fit_pixel_range(rows)
-    entries, train = [listing.entries[row] for row in rows], np.zeros(len(rows), np.int32)
-    data = Dataset(
-        rows, entries, labelling.space, labelling.labels[rows], packer.copies(rows), train
-    )
-    packer.writer.finish(rows, _contents(data, train, listing, params.data))
+    entries, labels = [listing.entries[row] for row in rows], labelling.labels[rows]
+    train, names = np.zeros(len(rows), np.int32), [entry.name for entry in entries]
+    data = Dataset(rows, entries, labelling.space, labels, packer.copies(rows), train)
+    data = with_related_grouped(without_look_alikes(data, Audit()), packer.thumbnails)
+    groups = data.groups()
+    packer.writer.finish(rows, Contents(names, data.space, "label", labels, train, groups, {}, 0))
     pack, clusters = Pack(folder), np.full(len(listing.entries), -1)
     found = unit_length(frozen_features(params, pack, pretrained, size))
     features = np.zeros((len(clusters), found.shape[1]), np.float32)
-    features[rows], clusters[rows] = found, pack_clusters(pack)
+    features[rows], clusters[rows] = found, clusters_of(data.copies.near, groups)
     np.save(folder / "features.npy", features)
     np.save(folder / "clusters.npy", clusters)
 

@@ -162,7 +162,7 @@ def rank_labels(pack: Pack, features: np.ndarray) -> Ranking:
     columns = {0: LabelColumn(pack.label_column, pack.space.classes)} if pack.space.classes else {}
     for number, one in enumerate(pack.space.attributes, 1):
         columns[number] = LabelColumn(one.name, one.values or _YES_NO)
-    clusters, parts, pairs = pack_clusters(pack), [], list[Pair]()
+    clusters, parts, pairs = _clusters(pack), [], list[Pair]()
     for number, column in track(columns.items(), "Columns", len(columns)):
         if len(rows := np.flatnonzero(pack.labels[:, number] != UNKNOWN)):
             labels = pack.labels[rows, number]
@@ -186,7 +186,7 @@ def write_suspects(path: Path, pack: Pack, ranking: Ranking) -> None:
     write_text(path, "".join(lines))
 
 
-def pack_clusters(pack: Pack) -> np.ndarray:
+def _clusters(pack: Pack) -> np.ndarray:
     """Copies and group-mates would vouch for each other's wrong label."""
     prints = [fingerprint(pack.image(row)) for row in range(len(pack.index))]
     digests, thumbnails = zip(*prints, strict=True)
