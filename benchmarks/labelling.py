@@ -51,7 +51,7 @@ def chosen(pack: Pack, features: np.ndarray, seed: int) -> np.ndarray:
     with TestClient(labelling_app(session)) as client:
         while len(asked) < _SIZES[-1]:
             (photo,) = client.post("/answer", json=answer).json()["photos"]
-            session.questions.planner.refit.result()  # as a person takes a second or two over a photo
+            session.questions.planner.refit.result()  # a person takes a second or two
             asked.append(rows[photo["photo"]])
             value = classes[pack.labels[asked[-1], 0]]
             answer = {"view": {}, "action": "label", "photos": [photo], "value": value}
