@@ -55,13 +55,16 @@ def correct(
         try:
             if not image:
                 count += columns.find(column).merge(old, new)
-            elif (row := images.find(line)) is None:
+            elif not (rows := images.find_all(line)):
                 raise Stale("no such file")
-            elif column:
-                count += columns.find(column).relabel(row, old, new)
-            else:
-                left_out[row] = line.place
+            elif not column:
+                left_out |= dict.fromkeys(rows, line.place)
                 count += 1
+            elif len(rows) > 1:
+                example = listing.entries[rows[0]].name
+                raise Stale(f"it has {len(rows):,} boxes; name one, such as {example}")
+            else:
+                count += columns.find(column).relabel(rows[0], old, new)
         except Stale as reason:
             audit.add("stale_correction", str(reason), image, line.place)
         except UserError as error:
