@@ -7,6 +7,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from types import SimpleNamespace
 
+import cv2
 import numpy as np
 import paddle
 import pytest
@@ -67,12 +68,39 @@ def test_an_export_gives_the_probabilities_of_predict(images, backbone, kind, ca
         wanted = one.class_probabilities | one.attribute_probabilities
         assert dict(zip(about["outputs"], row, strict=True)) == pytest.approx(wanted, abs=1e-4)
     assert "Removing initializer" not in capfd.readouterr().err
+    exported, features = Predictor("out"), load_model(model).features
+    for file, one in zip(images, exported.predict_many(images), strict=True):
+        [wanted] = features(exported.model.preprocess(file)[None])
+        assert one.embedding == pytest.approx(wanted, abs=1e-4)
+    docker = Path("out/Dockerfile").read_text().splitlines()
+    [copied] = [line.split()[2:-1] for line in docker if line.endswith("/model/")]
+    assert set(copied) == {*about["files"], "export.json", "export.sha256"}
+    pins = Path("out/requirements.txt").read_text()
+    assert f"\nnumpy=={np.__version__}\n" in pins and ("paddlepaddle" in pins) == (kind != "onnx")
     assert about["decisions"]["thresholds"] == {"hat": 0.3, "bag": 0.8}
     assert {file.name for file in Path("out").iterdir()} == {
         *about["files"],
         "export.json",
         "export.sha256",
+        "Dockerfile",
+        "requirements.txt",
     }
+
+
+@needs_onnx
+@pytest.mark.parametrize("backbone", ["convnet", pytest.param("vit_tiny", marks=pytest.mark.slow)])
+def test_a_float_export_runs_in_opencv(images, backbone):
+    model = load_model(write_model(Path("model"), images, backbone))
+    result = run_export("--images", "photos", "--input", "float", kind="onnx")
+    about = json.loads(Path("out/export.json").read_bytes())["input"]
+    assert (about["dtype"], about["shape"]) == ("float32", [None, 3, 32, 24]), result.output
+    assert about["steps"][-1]["step"] == "scale"
+    pixels = np.stack(list(map(model.preprocess, images)))
+    net = cv2.dnn.readNetFromONNX("out/model.onnx")
+    net.setInput(cv2.dnn.blobFromImages([one[..., ::-1] for one in pixels], 1 / 255, swapRB=True))
+    wanted = model.probabilities(pixels)
+    assert net.forward("probabilities") == pytest.approx(wanted, abs=1e-4)
+    assert load_model(Path("out")).probabilities(pixels) == pytest.approx(wanted, abs=1e-4)
 
 
 @pytest.mark.parametrize("error", [lambda p: p + 1e-3, lambda p: (p - 2).sqrt()])
@@ -90,13 +118,14 @@ def test_export_replaces_an_earlier_export_and_nothing_else(images):
     write_model(Path("model"), images)
     Path("out").mkdir()
     Path("out/notes.txt").write_text("mine")
+    Path("out/Dockerfile").write_text("mine")
     Path("out/model.onnx").write_text("mine too")
     assert "not written by export" in run_export().stderr
     assert Path("out/model.onnx").read_text() == "mine too"
     Path("out/model.onnx").unlink()
     assert "Oarlock's sample" in run_export().stdout
     assert run_export().exit_code == 0
-    assert Path("out/notes.txt").read_text() == "mine"
+    assert Path("out/notes.txt").read_text() == Path("out/Dockerfile").read_text() == "mine"
 
 
 @pytest.mark.slow
@@ -124,6 +153,8 @@ def test_the_manuals_script_gets_the_releases_classes_at_any_size(project, monke
     [
         (["--int8"], "are for ONNX"),
         (["--any-size"], "are for ONNX"),
+        (["--input", "float"], "are for ONNX"),
+        (["--input", "float", "--any-size"], "takes uint8 photos"),
         (["--force"], "only keeps an int8 model"),
         (["--images", "photoz"], "no such file or folder"),
     ],
@@ -176,6 +207,8 @@ def test_one_flipped_bit_in_any_file_is_refused(images, kind):
     write_model(Path("model"), images)
     run_export("--images", "photos", kind=kind)
     for name, whole in contents("out").items():
+        if name in ("Dockerfile", "requirements.txt"):
+            continue
         damaged = bytearray(whole)
         damaged[len(whole) // 2] ^= 1
         Path("out", name).write_bytes(damaged)

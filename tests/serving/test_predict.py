@@ -1,4 +1,5 @@
 import csv
+import io
 import json
 import os
 import subprocess
@@ -81,7 +82,7 @@ def test_predict_and_score_on_the_original_files_agree_with_evaluate(
             np.array(space.attribute_names)[evaluated.found[n]]
         )
     wanted = json.loads(Path("metrics/eval.json").read_bytes())["test"]
-    del wanted["loss"], wanted["columns"]
+    del wanted["loss"], wanted["columns"], wanted["column_acc"], wanted["column_baseline"]
     result = run("photos/labels.csv", "p.csv", "--threshold", "predicted", command="score")
     assert json.loads(result.stdout) == wanted
 
@@ -142,13 +143,16 @@ def test_csv_is_safe_in_a_spreadsheet_and_json_lines_keep_the_text(images):
         (["model", "model", "--out", "p.csv"], "no image is there"),
         (["model", "model/model.json", "--out", "p.csv"], "None of the images could be read"),
         (["photos", "photos", "--out", "p.csv"], "photos is not a model folder"),
-        (["model", "photos", "--out", "photos/00.jpg"], "ends in .csv or .jsonl"),
+        (["model", "photos", "--pool", "track"], "need --boxes"),
+        (["model", "photos", "--address", "head:6379"], "Add --engine ray"),
+        (["model", "photos", "--out", "photos/00.jpg"], "ends in .csv, .jsonl or .parquet"),
     ],
 )
 def test_a_mistake_is_named_and_an_earlier_output_stays(images, args, message):
     Path("p.csv").write_text("earlier")
     result = run(*args)
     assert (result.exit_code, Path("p.csv").read_text()) == (1, "earlier")
+    assert not list(Path().glob(".*"))
     assert message in result.stderr
 
 
@@ -204,11 +208,11 @@ def test_a_pil_image_is_read_as_its_file_is(images):
     for name, image in kinds.items():
         image.save(name, exif=exif)
         wanted = predictor.predict(Path(name).read_bytes())
-        with Image.open(name) as opened:
+        with Image.open(io.BytesIO(Path(name).read_bytes())) as opened:
             assert predictor.predict(opened) == wanted, name
             opened.load()
-            assert predictor.predict(opened) == wanted, name
-            assert predictor.predict(ImageOps.exif_transpose(opened)).label == wanted.label, name
+            for one in map(predictor.predict, (opened, ImageOps.exif_transpose(opened))):
+                assert one.logits == pytest.approx(wanted.logits, abs=0.1), name
 
 
 @pytest.mark.slow

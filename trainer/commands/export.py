@@ -75,4 +75,4 @@ def export(
         force=force,
         float_input=float_input,
     )
-    print(printable(f"Wrote {out}."))
+    print(printable(f"Wrote {out}, with a Dockerfile that serves it. No image was built."))

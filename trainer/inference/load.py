@@ -77,10 +77,17 @@ def load_model(
         return NetworkModel(config, network, path)
 
 
+def identify(path: Path) -> Model:
+    """Its manifest and digest alone, with no engine loaded: it cannot run."""
+    model = Model()
+    model.folder = path
+    model.manifest = read_export(path) if is_export(path) else Manifest.of(read_model_config(path))
+    return model
+
+
 class ExportedModel(Model):
     def __init__(self, folder: Path) -> None:
         self.folder, self.manifest = folder, read_export(folder)
-        self.has_features = self.manifest.feature_width is not None
         if self.manifest.format == "onnx":
             self.run = onnx_runner(folder / ONNX_FILE, self.manifest.input_shape)
         else:

@@ -53,7 +53,10 @@ class Model:
     folder: Path
     manifest: Manifest
     run: Runner  # `outputs`, unchecked
-    has_features = True
+
+    @property
+    def has_features(self) -> bool:
+        return self.manifest.format is None or self.manifest.feature_width is not None
 
     @cached_property
     def digest(self) -> str:

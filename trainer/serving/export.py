@@ -18,6 +18,7 @@ from ..inference.model import Outputs, Runner
 from ..models.model_folder import MODEL_FILE
 from ..runtime.device import using
 from . import graph
+from .container import write_container_files
 from .export_json import write_manifest
 from .inputs import trial_photos
 
@@ -80,11 +81,14 @@ def export_model(
             _require_same(before, _tried(onnx_runner(draft / ONNX_FILE), pixels))
         if (folder / DRIFT_FILE).is_file() and not int8:  # whose features are no longer val's
             shutil.copyfile(folder / DRIFT_FILE, draft / DRIFT_FILE)
-        elif not (out / MODEL_FILE).exists():
+        elif (out / EXPORT_FILE).exists() and not (out / MODEL_FILE).exists():
             earlier.add(DRIFT_FILE)
         write_manifest(draft, replace(manifest, any_size=any_size, float_input=float_input))
+        made = sorted(file.name for file in draft.iterdir())
     for name in earlier.difference(files):  # of another export
         (out / name).unlink(missing_ok=True)
+    if theirs := write_container_files(out, kind, made):
+        print(f"Left as they are, since export did not write them: {listed(theirs)}.")
 
 
 def _earlier_graph(out: Path) -> set[str]:

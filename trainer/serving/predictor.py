@@ -1,10 +1,9 @@
 """The public `oarlock.Predictor`, and its predictions."""
 
-import csv
 import io
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import chain, compress, groupby, islice
 from pathlib import Path
 from typing import Any, Literal, TypeVar, get_args, overload
@@ -14,11 +13,10 @@ from PIL import Image, ImageFile
 
 from ..core.boxes import Box
 from ..core.errors import UserError
-from ..core.files import from_cell
 from ..core.labels import LabelSpace
 from ..core.process import core_count, ordered_map
 from ..data.images.decode import BadImage
-from ..inference.decisions import Decisions, binary_outputs
+from ..inference.decisions import Decisions, binary_outputs, logits_to_pool
 from ..inference.load import load_model
 from ..inference.manifest import release_of
 from ..inference.model import Outputs, Source, packed_pixels
@@ -51,6 +49,7 @@ class Prediction:
     decisions: dict[str, str | None] = field(default_factory=dict, repr=False)  # by attribute
     box: Box | None = None  # x0, y0, x1, y1 in the upright photo's pixels
     embedding: np.ndarray | None = field(default=None, repr=False, compare=False)  # float32
+    logits: np.ndarray | None = field(default=None, repr=False, compare=False)  # for pooling
 
 
 @dataclass(frozen=True)
@@ -64,13 +63,16 @@ class Sample:
 
 
 def decide(
-    space: LabelSpace, decisions: Decisions, samples: Sequence[Sample], outputs: Outputs
+    space: LabelSpace,
+    decisions: Decisions,
+    samples: Sequence[Sample],
+    probabilities: np.ndarray,
+    distances: np.ndarray | None,
 ) -> list[Prediction]:
     """One prediction for each image, by the rules that evaluate scores."""
-    probabilities = decisions.finished(space, outputs.probabilities)
     found = find_attributes(space, probabilities, decisions.thresholds)
     answers = answers_of(space, probabilities, decisions.thresholds)
-    decided = decisions.triage(answers, outputs.distances)
+    decided = decisions.triage(answers, distances)
     columns, count, predictions = columns_of(space), len(space.classes), []
     for i, (sample, row) in enumerate(zip(samples, probabilities.tolist(), strict=True)):
         values: dict[Any, str] = {}  # by attribute, with the class under None
@@ -85,7 +87,6 @@ def decide(
             Prediction(
                 image=sample.image,
                 box=sample.box,
-                embedding=None if outputs.features is None else outputs.features[i].copy(),
                 label=values.pop(None, None),
                 confidence=confidences.pop(None, None),
                 decision=words.pop(None, None),
@@ -198,16 +199,24 @@ class Predictor:
 
     def run(self, samples: Sequence[Sample]) -> list[Prediction]:
         """One batch's predictions, in order."""
-        readable, made = [one for one in samples if not one.error], iter(list[Prediction]())
-        if readable:
-            # Only a graph that resizes is given several shapes, and it takes one at a time.
-            shapes = groupby((np.asarray(one.pixels) for one in readable), np.shape)
-            outputs = Outputs.joined([self.model.outputs(np.stack([*same])) for _, same in shapes])
-            made = iter(decide(self.manifest.space, self.manifest.decisions, readable, outputs))
+        made = self._answers([one for one in samples if not one.error])
         return [
             Prediction(image=one.image, box=one.box, error=one.error) if one.error else next(made)
             for one in samples
         ]
+
+    def _answers(self, samples: list[Sample]) -> Iterator[Prediction]:
+        space, decisions = self.manifest.space, self.manifest.decisions
+        # Only a graph that resizes is given several shapes, and it takes one at a time.
+        shapes = groupby((np.asarray(one.pixels) for one in samples), np.shape)
+        outputs = Outputs.joined([self.model.outputs(np.stack([*same])) for _, same in shapes])
+        probabilities = decisions.finished(space, outputs.probabilities)
+        logits, features = logits_to_pool(space, outputs.probabilities), outputs.features
+        for i, one in enumerate(
+            decide(space, decisions, samples, probabilities, outputs.distances)
+        ):
+            embedding = None if features is None else features[i].copy()
+            yield replace(one, logits=logits[i], embedding=embedding)
 
 
 class OneImagePredictor(Predictor):
@@ -271,13 +280,3 @@ def _file_of(image: Image.Image) -> bytes:
         in_png = image.mode in ("1", "L", "LA", "P", "RGB", "RGBA", "I;16", "I;16B")
         (image if in_png else image.convert("RGBA")).save(file, "PNG", exif=exif, compress_level=0)
     return file.getvalue()
-
-
-ATTRIBUTE_PREFIX, CLASS_PREFIX = "prob:", "class:"
-
-
-def found_names(cell: object) -> list[str]:
-    """The names in a cell of the `attributes` column."""
-    if isinstance(cell, list):
-        return cell
-    return next(csv.reader([from_cell(str(cell or ""))], delimiter=";"))

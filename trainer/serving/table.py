@@ -3,17 +3,29 @@
 import csv
 import io
 import json
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, TextIO
+from itertools import islice
+from pathlib import Path
+from typing import Any, BinaryIO
 
-from ..core.files import csv_line, from_cell
+import pyarrow as pa
+import pyarrow.parquet as pq
+from pyarrow import fs
+
+from ..core.errors import UserError
+from ..core.files import atomic_file, csv_line, from_cell, scratch_folder
 from ..core.labels import LabelSpace
+from .inputs import is_uri, open_store, shown
 from .predictor import Prediction
 
 ATTRIBUTE_PREFIX = "prob:"
 CLASS_PREFIX = "class:"
+SUFFIXES = (".csv", ".jsonl", ".parquet")
+CELL_PREFIX = "box:"
+_CELLS_A_GROUP = 100_000  # of a Parquet row group, which is held in memory
 BOX_COLUMNS = ("x0", "y0", "x1", "y1")
 Row = dict[str, Any]
 
@@ -24,13 +36,22 @@ class Table:
     all_classes: bool = False
     boxes: bool = False
     embeddings: bool = False
+    cells: tuple[str, ...] = ()  # the detector's other columns
+    pool: str | None = None  # one of them, for a table with a row for each of its values
+
+    @property
+    def pool_column(self) -> str:
+        is_taken = self.pool in ("boxes", *replace(self, pool=None).columns)
+        return f"{CELL_PREFIX if is_taken else ''}{self.pool}"
 
     @cached_property
     def columns(self) -> list[str]:
         kinds = ("value", "confidence", "decision")
         return [
+            *((self.pool_column, "boxes") if self.pool else ()),
             "image",
             *(BOX_COLUMNS if self.boxes else ()),
+            *(CELL_PREFIX + name for name in self.cells if not self.pool),
             *("label", "confidence", "attributes"),
             *(ATTRIBUTE_PREFIX + name for name in self.space.attribute_names),
             *(CLASS_PREFIX + name for name in self.space.classes if self.all_classes),
@@ -52,7 +73,8 @@ class Table:
         }
         cells.update(zip(BOX_COLUMNS, one.box or (), strict=False))
         if self.embeddings and one.embedding is not None:
-            cells["embedding"] = one.embedding.tolist()
+            # With the few digits that a float32 needs.
+            cells["embedding"] = list(map(float, one.embedding.astype(str)))
         by_prefix: dict[str, Row] = {
             ATTRIBUTE_PREFIX: one.attribute_probabilities,
             CLASS_PREFIX: one.class_probabilities if self.all_classes else {},
@@ -64,16 +86,62 @@ class Table:
             cells.update((prefix + name, value) for name, value in values.items())
         return {column: cells.get(column) for column in self.columns}
 
-    def writer(self, file: TextIO, suffix: str) -> Callable[[Row], object]:
-        """A function that adds one row to a `.csv` or `.jsonl` file."""
-        if suffix == ".jsonl":
-            return lambda row: file.write(json.dumps(row, ensure_ascii=False) + "\n")
-        file.write(csv_line(self.columns))
-        return lambda row: file.write(csv_line(map(_csv_cell, row.values())))
+    def write(self, rows: Iterable[Row], file: BinaryIO, suffix: str) -> None:
+        """As they come. `suffix` is one of SUFFIXES."""
+        if suffix == ".parquet":
+            return self._write_parquet(rows, file)
+        if suffix == ".csv":
+            file.write(_encoded(csv_line(self.columns)))
+        for row in rows:
+            cells = {column: row.get(column) for column in self.columns}
+            if suffix == ".csv":
+                line = csv_line(_csv_cell(*cell) for cell in cells.items())
+            else:
+                line = json.dumps(cells, ensure_ascii=False) + "\n"
+            file.write(_encoded(line))
+
+    def _write_parquet(self, rows: Iterable[Row], file: BinaryIO) -> None:
+        schema = pa.schema([(column, _arrow_type(column)) for column in self.columns])
+        size = max(64, _CELLS_A_GROUP // (len(self.columns) + 256 * self.embeddings))
+        named = (row | {"image": _encoded(row["image"]).decode()} for row in rows)
+        with pq.ParquetWriter(file, schema) as writer:
+            while group := list(islice(named, size)):
+                writer.write_table(pa.Table.from_pylist(group, schema))
 
 
-def _csv_cell(value: object) -> object:
-    if not isinstance(value, list):
+@contextmanager
+def created(out: str) -> Iterator[BinaryIO]:
+    """A file on a disk or in a store, which appears only if the block succeeds."""
+    store, path = open_store(out) if is_uri(out) else (fs.LocalFileSystem(), out)
+    if isinstance(store, fs.LocalFileSystem):
+        with atomic_file(Path(path)) as draft, draft.open("wb") as file:
+            yield file
+        return
+    with scratch_folder(Path()) as scratch:
+        with (scratch / "table").open("wb") as file:
+            yield file
+        try:
+            fs.copy_files(str((scratch / "table").absolute()), path, destination_filesystem=store)
+        except OSError as error:
+            hint = "The answers are kept: run it again to upload them."
+            raise UserError(f"{error}.", key=shown(out), hint=hint) from None
+
+
+def _encoded(text: str) -> bytes:
+    return text.encode(errors="backslashreplace")  # a file's name need not be valid UTF-8
+
+
+def _arrow_type(column: str) -> pa.DataType:
+    if column in (*BOX_COLUMNS, "boxes"):
+        return pa.int64()
+    if column == "confidence" or column.startswith((ATTRIBUTE_PREFIX, CLASS_PREFIX, "confidence:")):
+        return pa.float64()
+    lists = {"attributes": pa.list_(pa.string()), "embedding": pa.list_(pa.float32())}
+    return lists.get(column, pa.string())
+
+
+def _csv_cell(column: str, value: Any) -> object:
+    if column != "attributes" or value is None:
         return value
     text = io.StringIO()
     csv.writer(text, delimiter=";").writerow(value)  # with this ending, a lone \r is quoted

@@ -1,7 +1,7 @@
 """Listing the images and other files under a folder."""
 
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -29,7 +29,24 @@ def _fail(error: OSError) -> None:
 
 def walk(root: Path, on_closed: Callable[[OSError], None] = _fail) -> Tree:
     """`on_closed` is told of each folder that does not open."""
-    tree, real_root = Tree(root), root.resolve()
+    tree = Tree(root)
+    for name in files_in(root, on_closed, tree.links.append):
+        (tree.images if is_image_name(name) else tree.others).append(name)
+    for names in (tree.images, tree.others, tree.links):
+        names.sort()
+    return tree
+
+
+def is_image_name(name: str) -> bool:
+    suffix = name[name.rfind(".") :].strip().lower()
+    return suffix in IMAGE_SUFFIXES or suffix in _OTHER_IMAGES
+
+
+def files_in(
+    root: Path, on_closed: Callable[[OSError], None], on_link: Callable[[str], None]
+) -> Iterator[str]:
+    """The names that a `Tree` holds, in no order. `on_link` is told of its `links`."""
+    real_root = root.resolve()
     # Each with the real folders that lead to it.
     folders: list[tuple[str, tuple[Path, ...]]] = [("", (real_root,))]
     while folders:
@@ -45,19 +62,14 @@ def walk(root: Path, on_closed: Callable[[OSError], None] = _fail) -> Tree:
                     continue
                 name = prefix + entry.name
                 if not (Path(entry) if entry.is_symlink() else entry).is_dir():
-                    suffix = name[name.rfind(".") :].strip().lower()
-                    is_image = suffix in IMAGE_SUFFIXES or suffix in _OTHER_IMAGES
-                    (tree.images if is_image else tree.others).append(name)
+                    yield name
                     continue
                 real = Path(entry.path).resolve()
                 if any(folder.is_relative_to(real) for folder in above):
                     continue  # a link that leads in a circle
                 if entry.is_symlink() and not real.is_relative_to(real_root):
-                    tree.links.append(name)
+                    on_link(name)
                 folders.append((f"{name}/", (*above, real)))
-    for names in (tree.images, tree.others, tree.links):
-        names.sort()
-    return tree
 
 
 def refuse_links(tree: Tree, names: Iterable[str]) -> None:
