@@ -79,6 +79,7 @@ class Listing:
             raise UserError(f"There is no such file or folder: {listed(map(repr, absent))}.")
         self.others: list[str] = []  # the first few files in folders that are not named as images
         self.other_count = 0
+        self.closed: list[OSError] = []  # of each folder that did not open
         self._database = database = sqlite3.connect("", check_same_thread=False)
         weakref.finalize(self, database.close)
         database.execute("CREATE TABLE photos (name PRIMARY KEY, given, entry)")
@@ -117,6 +118,7 @@ class Listing:
                 about = file.stat()
                 stamp = f"{about.st_size} {about.st_mtime_ns}"
             yield Entry(name, str(file), stamp=stamp)
+        self.closed += closed
         yield from (Entry(str(one.filename), "", error=one.strerror) for one in closed)
 
     def _in_store(self, uri: str) -> Iterator[Entry]:
