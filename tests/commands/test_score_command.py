@@ -163,3 +163,8 @@ def test_spellings_that_prepare_merges_are_one_label(run):
     labels = "image,label,tags a,Red.,long_coat b,red,Long-coat c,navy_blue,hat"
     given = "image,label,long_coat a,Red,.9 b,Red,.8 c,Navy-Blue,.1"
     assert run(labels, given).items() >= {"acc1": 100, "ma": 100}.items()
+
+
+def test_a_table_coded_one_and_two_scores_as_one_coded_zero_and_one(run):
+    given = "image,x,y a,0.9,0.2 b,0.3,0.6 c,0.8,0.1"
+    assert run("image,x,y a,2,1 b,1,1 c,1,1", given) == run("image,x,y a,1,0 b,0,0 c,0,0", given)

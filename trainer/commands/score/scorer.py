@@ -17,7 +17,7 @@ from ...ingest.config import DataParams
 from ...ingest.labels import tags
 from ...ingest.labels.columns import read_labels
 from ...ingest.labels.from_tables import one_hot_class
-from ...ingest.labels.kinds import guessed_kind, label_key, only_one_and_minus_one
+from ...ingest.labels.kinds import guessed_kind, known_keys, label_key, only_one_and_minus_one
 from ...ingest.labels.locate import BadRow
 from ...ingest.labels.sources import is_row_number
 from ...ingest.listing import Entry, Listing, TextColumn
@@ -155,7 +155,12 @@ class Scorer:
         """With no threshold, predict's own decisions are scored."""
         titles = self.labels.table.columns
         columns = [(title, self.labels.texts(n)) for n, title in enumerate(titles) if self.outputs]
-        parts = [part for column in columns for part in self._named_by_column(*column)]
+        scored = set(map(cells.column_key, self.outputs))
+        codings = [{*map(cells.key, {*t})} for c, t in columns if cells.column_key(c) in scored]
+        one_two = any(
+            {k for k in keys if not cells.is_unknown(k)} == {"1", "2"} for keys in codings
+        )
+        parts = [part for column in columns for part in self._named_by_column(*column, one_two)]
         parts += [part for column in columns for part in self._named_in_cells(*column)]
         if self._no_tag is not None and self.given.from_predict:  # no row has the other tags
             parts += [self._binary(n, self._no_tag) for n in list(self.outputs) if "=" not in n]
@@ -199,8 +204,11 @@ class Scorer:
                 raise UserError(f"{bad.args[1]}.", key=self.labels.table.place(row.line)) from None
         return classes
 
-    def _named_by_column(self, title: str, texts: list[str]) -> list[_Scored]:
-        """One label column's attribute, where the predictions have `title` or `title=VALUE`."""
+    def _named_by_column(self, title: str, texts: list[str], one_two: bool) -> list[_Scored]:
+        """One label column's attribute, where the predictions have `title` or `title=VALUE`.
+
+        `one_two` says that the table codes no and yes as 1 and 2.
+        """
         key = cells.column_key(title)
         by_value = {
             name[at + 1 :]: self.outputs.pop(name)
@@ -220,7 +228,11 @@ class Scorer:
         )
         own = self.outputs[name]
         if yes_no or self.given.from_predict or self._holds_probabilities(texts, own):
-            return [self._binary(name, self._read(column, "ticks" if ticks else "binary")[1][:, 0])]
+            kind = "ticks" if ticks else "binary"
+            if one_two and known_keys(column, cells.UNKNOWN_WORDS) <= {"1", "2"}:
+                kind = "yes_is_2"
+                note(f"In '{title}', 1 is read as no and 2 as yes.")
+            return [self._binary(name, self._read(column, kind)[1][:, 0])]
         return [self._named_values(title, texts, {}, self.outputs.pop(name))]
 
     def _named_in_cells(self, title: str, texts: list[str]) -> list[_Scored]:

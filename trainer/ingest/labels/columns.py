@@ -3,7 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -37,6 +37,8 @@ class Labelling:
     space: LabelSpace
     labels: np.ndarray  # a row for each entry of the listing
     faults: dict[int, str]  # entry: why its labels cannot be read
+    # How the table writes no and yes, for the attributes that it codes as 1 and 2.
+    coded: dict[str, tuple[str, str]] = field(default_factory=dict)
 
 
 def read_labels(
@@ -70,7 +72,7 @@ def read_labels(
             "classes, list them in data.label and not in data.attributes"
         )
         audit.add("doubtful_column", detail)
-    return Labelling(space, labels, faults)
+    return Labelling(space, labels, faults, encoder.coded)
 
 
 def _one_of(
@@ -142,6 +144,7 @@ class _LabelEncoder:
             self.minus_one = _MINUS_ONE.get(listing.format, "auto")
         self._kinds = {cells.column_key(name): kind for name, kind in params.kinds.items()}
         self._declared = {cells.column_key(name): values for name, values in params.values.items()}
+        self.coded: dict[str, tuple[str, str]] = {}
         self._one_two = self._coded_one_two()
 
     def _coded_one_two(self) -> list[TextColumn]:
@@ -221,7 +224,8 @@ class _LabelEncoder:
         if not given and declared is not None:
             given = "values" if declared else "binary"
         if column in self._one_two or given in ("yes_is_1", "yes_is_2"):
-            return self._binary(column, False, {"1": given == "yes_is_1", "2": given != "yes_is_1"})
+            self.coded[column.name] = ("2", "1") if given == "yes_is_1" else ("1", "2")
+            return self._binary(column, False)
         kind = given or guessed_kind(column, self.unknown)
         if not given and kind != "tags" and self.listing.format in LIST_FORMATS:
             kind = "binary"
@@ -232,7 +236,7 @@ class _LabelEncoder:
                 "The kind `binary` in data.kinds makes it unknown."
             )
         if kind in ("binary", "ticks"):
-            return self._binary(column, kind == "ticks", {})
+            return self._binary(column, kind == "ticks")
         if kind == "vector":
             return self._vector(column)
         if kind in ("tags", "pooled"):
@@ -254,8 +258,9 @@ class _LabelEncoder:
                 )
         return _EncodedColumn([Attribute(column.name, values)], table, {})
 
-    def _binary(self, column: TextColumn, ticks: bool, coded: dict[str, bool]) -> _EncodedColumn:
+    def _binary(self, column: TextColumn, ticks: bool) -> _EncodedColumn:
         table, faults = np.full((len(column.texts), 1), UNKNOWN, np.int32), {}
+        coded = dict(zip(self.coded.get(column.name, ()), (False, True), strict=False))
         has_no = False in map(cells.yes_no, column.texts)
         absent = self.params.minus_one == "absent" or (self.minus_one == "absent" and not has_no)
         for code, text in enumerate(column.texts):

@@ -41,7 +41,8 @@ def list_tables(
         listing.split_source = "the folders" if in_paths else f"the column '{params.split.column}'"
     elif first.file_split:
         listing.split_source = "the label files"
-    locator = Locator(tree, image_folder(tree, params), left_out)
+    searched = Tree(tree.root) if first.join.of_paths and not params.split.lists else tree
+    locator = Locator(searched, image_folder(tree, params), left_out)
     lists = listed_splits(tree, params, locator, audit)
     if former := locator.former_folder(_written(sources)):
         listing.notes.append(f"Every path starts with '{former}', which is left out to find it.")
@@ -94,11 +95,7 @@ def _add_rows(
             if file in locator.left_out:
                 continue
             row = Row(row.line, source.join.cells(row.cells, file or written), box=row.box)
-            split = (
-                _listed_split(row, source, lists.get(file or ""), params)
-                if lists
-                else _split(row, source)
-            )
+            split = _split(row, source) if not lists else _listed(row, source, lists, file, params)
             texts = _labels(row, source, unknown)
             boxed = placer.fields(row.box, data or file or "", file or written)
         except BadRow as problem:
@@ -110,16 +107,8 @@ def _add_rows(
             written = _embedded_name(written, data)
         group = "" if source.group is None else _value(row.cells[source.group], unknown).casefold()
         slices = tuple(_value(row.cells[position], unknown) for position in source.slices)
-        listing.add(
-            file or written,
-            texts,
-            place=place,
-            file=file,
-            split=split,
-            group=group,
-            slices=slices,
-            **boxed,
-        )
+        fields = {"place": place, "file": file, "split": split, "group": group, "slices": slices}
+        listing.add(file or written, texts, **fields, **boxed)
         if len(listing.entries) * len(texts) > limits.LABEL_CELLS:
             raise UserError(f"{place}: the limit is {limits.LABEL_CELLS:,} label cells.")
 
@@ -158,8 +147,10 @@ def _split(row: Row, source: Source) -> str | None:
     return split
 
 
-def _listed_split(row: Row, source: Source, splits: set[str] | None, params: DataParams) -> str:
-    if splits and len(splits) > 1:
+def _listed(
+    row: Row, source: Source, lists: dict[str, set[str]], file: str | None, params: DataParams
+) -> str:
+    if len(splits := lists.get(file or "", set())) > 1:
         raise BadRow("bad_split", f"data.split.lists has it in {' and '.join(sorted(splits))}")
     if not splits and params.split.lists and params.split.lists.train:
         raise BadRow("unused_image", "no file of data.split.lists names it")

@@ -4,6 +4,7 @@ import posixpath
 import re
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import lru_cache
 
 from ...core.errors import UserError, listed
 from ...data.images.walk import Tree
@@ -35,7 +36,7 @@ class Join:
                     f"data.key: nothing gives an image its '{self._key}'. Name that part of its "
                     f'path in data.pattern, as in "{{{self._key}}}_{{}}".'
                 )
-            self._position, self._rows = position, _by_key(keyed, self._key)
+            self._position, self._rows = position, _by_key(tuple(keyed), self._key)
             columns = _widened(table, keyed[0].columns).columns
             named = keyed[0] if self.of_paths else table  # in messages
             notes = (*table.notes, *keyed[0].notes)
@@ -70,7 +71,8 @@ def _key(cell: object) -> str:
     return as_number(cells.text(cell)) or cells.key(cell)
 
 
-def _by_key(tables: list[Table], key: str) -> dict[str, list[object]]:
+@lru_cache(maxsize=1)  # boxes may come in a table for each photo
+def _by_key(tables: tuple[Table, ...], key: str) -> dict[str, list[object]]:
     """Each row's cells, in the order of the first table's columns."""
     rows: dict[str, list[object]] = {}
     for table in tables:

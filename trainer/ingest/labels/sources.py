@@ -60,9 +60,8 @@ def open_sources(tree: Tree, params: DataParams) -> list[Source]:
         )
     if not tables:
         paths = path_table(tree.root, ("image",), [[name] for name in tree.images])
-        tables.append(
-            (keyed[0].path.relative_to(tree.root).as_posix() if keyed else "", None, paths)
-        )
+        name = keyed[0].path.relative_to(tree.root).as_posix() if keyed else ""
+        tables.append((name, None, paths))
     sources = [as_source(Join(t, keyed, tree, params), n, split, params) for n, split, t in tables]
     return [_aligned(source, sources[0]) for source in sources]
 
@@ -70,11 +69,8 @@ def open_sources(tree: Tree, params: DataParams) -> list[Source]:
 def _tables(tree: Tree, params: DataParams) -> Iterator[tuple[str, str | None, Table]]:
     """Each label file's name, the split of all its rows, and its table."""
     if params.reader:
-        yield (
-            params.reader.type,
-            None,
-            with_boxes(read_with_plugin(params.reader, tree.root), params),
-        )
+        table = read_with_plugin(params.reader, tree.root)
+        yield params.reader.type, None, with_boxes(table, params)
         return
     files: list[tuple[str, str | None]] = []
     if isinstance(params.labels, SplitFiles):
@@ -99,12 +95,11 @@ def _tables(tree: Tree, params: DataParams) -> Iterator[tuple[str, str | None, T
     boxed = {t.path: t for t in box_tables(tree, [name for name, _ in files], params) or ()}
     format = "auto" if boxed else params.format  # of a table of tracks beside them
     for name, side in files:
-        table = boxed.get(path := tree.root / name)
-        yield (
-            name,
-            side,
-            table or with_boxes(read_table(path, expect, format, params.encoding, columns), params),
-        )
+        if (path := tree.root / name) in boxed:
+            yield name, side, boxed[path]
+        else:
+            table = read_table(path, expect, format, params.encoding, columns)
+            yield name, side, with_boxes(table, params)
 
 
 def _with_split(table: Table, split: str | None) -> Table:
