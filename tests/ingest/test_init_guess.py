@@ -103,7 +103,6 @@ def test_an_option_that_does_not_fit_is_named(root, hints, message):
 
 
 UNREAD = {
-    "no header": ("l.csv", "cat/1.png,a\ndog/3.png,b\n"),
     "ends in '.dcm'|ends in '.jpg'": ("l.csv", "image,label\nx/1.jpg,a\nx/3.jpg,b\n"),
     "old .xls": ("l.xls", b"\xd0\xcf\x11\xe0"),
     "--encoding": ("l.csv", "image,label\n1,кошка\n".encode("cp1251")),
@@ -147,8 +146,8 @@ def test_every_other_file_that_might_hold_labels_is_named(root):
 def test_a_made_split_never_stands_in_for_a_val_file_that_was_not_read(root, name):
     write_images(root, FOLDERS)
     (root / name).write_text("image,label\n1,a\n3,b\n")
-    (root / "val.csv").write_text("2.png,a\n4.png,b\n")
-    with pytest.raises(UserError, match=r"val\.csv has no header"):
+    (root / "val.csv").write_text("image,label\nx/2.jpg,a\nx/4.jpg,b\n")
+    with pytest.raises(UserError, match=r"val\.csv may hold labels"):
         guess_data(root)
 
 

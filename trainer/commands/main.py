@@ -16,6 +16,7 @@ COMMANDS = {
         "doctor": "Try this machine's device.",
     },
     "Fix the labels": {
+        "label": "Label photos and check labels, on a page.",
         "review": "Find the labels that are most likely wrong.",
         "pin": "Write the split down, so that no image moves.",
     },

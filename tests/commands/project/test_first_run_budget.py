@@ -24,8 +24,8 @@ TWO_CORES = plan.Machine(2, 120)
 def planned(monkeypatch):
     """The params, and the printed lines, for data that need not exist."""
 
-    def make(rows, size=(375, 500), minutes=5, machine=TWO_CORES, recipe=None):
-        guess = Guess(DataParams().model_dump(), rows, size, [], val_size=rows // 10)
+    def make(rows, size=(375, 500), minutes=5, machine=TWO_CORES, recipe=None, attributes=False):
+        guess = Guess(DataParams().model_dump(), rows, size, [], rows // 10, attributes)
         monkeypatch.setattr(plan, "guess_data", lambda *_: guess)
         monkeypatch.setattr(plan, "this_machine", lambda: machine)
         values, lines = plan.plan_params(Path("photos"), recipe, Hints(), minutes)
@@ -71,6 +71,11 @@ def test_tiny_photos_are_enlarged_for_pretrained_weights_and_long_ones_keep_thei
     model = planned(3_000, (32, 32))[0].model
     assert model.pretrained == "facebook/dinov2-small" and model.image_size == [168, 168]
     assert planned(3_000, (512, 128))[0].model.image_size == [336, 84]
+
+
+def test_people_get_pixels_before_a_larger_backbone(planned):
+    model = planned(3_000, (128, 64), machine=plan.Machine(2, 175), attributes=True)[0].model
+    assert (model.pretrained, model.image_size) == ("facebook/dinov2-small", [224, 112])
 
 
 def test_with_the_hub_off_only_cached_weights_are_chosen(planned, monkeypatch):

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 import click
+from click.core import ParameterSource
 
 from ...core.console import printable, shell_words, track
 from ...core.errors import UserError, listed
@@ -55,18 +56,26 @@ _SPACE = (
     type=click.Path(path_type=Path),
     help="A folder of class folders, or of images and a table. Without it: the sample.",
 )
+@click.option("--pattern", help="Columns from each path, as in {split}/{label}/{}.")
+@click.option("--exclude", metavar="GLOB", multiple=True, help="Files to leave out.")
 @click.option(
     "--labels",
     metavar="FILE",
     multiple=True,
-    help="The label file in that folder; one for each split; or `none` for class folders.",
+    help="A label file in that folder; repeat it for several; or `none` for class folders.",
 )
+@click.option("--classes", metavar="A,B", multiple=True, help="The classes, for photos to label.")
+@click.option("--key", metavar="COLUMN", help="Joins a table of people or tracks to the images.")
+@click.option("--box-format", metavar="NAME", help="Of a table's boxes, such as xyxy or xywh.")
 @click.option("--image", metavar="COLUMN", help="The column that names the image.")
 @click.option(
     "--label", metavar="COLUMN", help="The class column, one-hot columns a,b,c, or `none`."
 )
 @click.option(
-    "--attributes", metavar="A,B", multiple=True, help="Attribute columns, `all` or `none`."
+    "--attributes",
+    metavar="A,B",
+    multiple=True,
+    help='Attribute columns, `all` or `none`. For photos to label: "hat,colour=red|blue".',
 )
 @click.option("--split", metavar="COLUMN", help="The column with the split, or `none`.")
 @click.option(
@@ -101,7 +110,8 @@ def init(
     What the options do not say of the data is guessed, and shown.
     """
     if data is None and (given := [name for name, value in told.items() if value]):
-        raise click.UsageError(f"--{given[0]} describes the folder in --data. Give that too.")
+        option = given[0].replace("_", "-")
+        raise click.UsageError(f"--{option} describes the folder in --data. Give that too.")
     if not shutil.which("git"):
         raise UserError("DVC needs git, which is not installed. Install it and run this again.")
     project, maintained = folder.resolve(), files.maintained_files()
@@ -133,7 +143,10 @@ def init(
     files.apply_changes(project, new)
     lines += put_under_git(project, list(new), inside)
     print("\n".join(map(printable, [f"Wrote a project in {folder}.", *lines])))
-    print("\n  ".join(["\nNext:", *map(printable, _next_commands(folder))]))
+    commands = _next_commands(
+        folder, bool(data and (values["data"]["classes"] or values["data"]["values"]))
+    )
+    print("\n  ".join(["\nNext:", *map(printable, commands)]))
 
 
 def _check_free(folder: Path, names: list[str]) -> None:
@@ -224,10 +237,26 @@ def _hints(told: dict[str, Any], data: Path | None) -> Hints:
         split=one(told["split"]),
         group=one(told["group"]),
         encoding=told["encoding"] or "utf-8",
+        pattern=told["pattern"],
+        exclude=told["exclude"],
+        key=told["key"],
+        box_format=told["box_format"] or "auto",
+        classes=several(told["classes"]),
+        command=_as_typed(click.get_current_context()),
     )
 
 
-def _next_commands(folder: Path) -> list[str]:
+def _as_typed(context: click.Context) -> tuple[str, ...]:
+    words = ["oarlock", "init", context.params["folder"].as_posix()]
+    for option in context.command.params[1:]:
+        if context.get_parameter_source(str(option.name)) is ParameterSource.COMMANDLINE:
+            given = context.params[str(option.name)]
+            for value in given if option.multiple else [given]:
+                words += [option.opts[0]] if value is True else [option.opts[0], str(value)]
+    return tuple(words)
+
+
+def _next_commands(folder: Path, needs_labels: bool) -> list[str]:
     """One to a line, since Windows PowerShell has no `&&`."""
     commands = [] if folder.resolve() == Path.cwd() else [shell_words("cd", folder.as_posix())]
     # dvc.yaml's commands call `python`, which must be the one that has Oarlock's dependencies.
@@ -235,4 +264,4 @@ def _next_commands(folder: Path) -> list[str]:
     if not (found and Path(found).parent.samefile(here)) and (here / "activate").is_file():
         script = shell_words((here / "activate").as_posix())
         commands.insert(0, script.replace("/", "\\") if os.name == "nt" else f"source {script}")
-    return [*commands, "dvc repro"]
+    return [*commands, *["oarlock label"] * needs_labels, "dvc repro"]

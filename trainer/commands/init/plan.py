@@ -26,6 +26,7 @@ _HEAD_UPDATES = 400
 _HEAD_EPOCHS = (5, 60)
 _DEPTHS = 8  # features by depth are so many times as wide as the last ones
 _MOST_FEATURE_BYTES = 4e9  # train holds them in memory
+_PERSON_WIDTH = 112
 _LEAST_PACK_SIDE = 96  # for the pictures in a report or a review
 _MOST_RAW_BYTES = 1e9
 _MOST_SHRUNK_BYTES = 1e8  # shrinking has changed the pixels already, and hides JPEG's loss
@@ -144,6 +145,8 @@ def _fit_backbone(model: dict[str, Any], guess: Guess, minutes: float) -> list[s
     """The highest rung of the ladder that the time allows."""
     machine, ratio = this_machine(), _aspect(guess.typical_size)
     rungs = [(one, recipes.shaped(ratio, side, PATCH)) for one, side in LADDER]
+    if ratio > 1 and guess.has_attributes:  # a person's parts need pixels more than a larger model
+        rungs = [rung for rung in rungs if rung[0] is SMALL or rung[1][1] >= _PERSON_WIDTH]
     rungs = [rung for rung in rungs if is_available(rung[0].pretrained)] or rungs
     decoding = math.prod(guess.typical_size) / 1e6 * _SECONDS_A_MEGAPIXEL / machine.cores
     fixed = _SECONDS_TO_START + guess.rows * (_SECONDS_AN_IMAGE + decoding)

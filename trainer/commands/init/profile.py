@@ -16,6 +16,10 @@ from ...ingest.tables import cells
 from ...ingest.tables.table import Table
 
 _MEASURE = re.compile(r"(?i)(?<![a-z])(age|width|height|weight|price|[xy]_?m(in|ax))(?![a-z])")
+DATE = re.compile(r"(19|20)\d\d([-_./]?)[01]\d\2[0-3]\d|\d\d?([-_./])\d\d?\3(19|20)\d\d")
+_CONTEXT = re.compile(
+    r"(camera|cam|device|scanner|site|hospital|date|day|batch|(patient|subject)(sex|gender))(id)?"
+)
 _MOST_CELLS = 2_000_000  # that are looked at
 
 
@@ -58,6 +62,11 @@ class Profile:
     def is_measure(self, name: str) -> bool:
         fractions = any(re.search("[.,]", cells.value(text)) for text in self.known[name])
         return self.is_numbers(name) and (fractions or bool(_MEASURE.search(name)))
+
+    def is_context(self, name: str) -> bool:
+        """When, where or of whom a photo was taken, which is not what it shows."""
+        are_dates = all(map(DATE.match, self.known[name]))
+        return are_dates or bool(_CONTEXT.fullmatch(cells.column_key(name)))
 
     def is_joined(self, name: str) -> bool:
         """Tags that prepare must be told of, since `hat bag` might be one value."""

@@ -19,9 +19,13 @@ CLASS_NAMES = (
     *("choice", "diagnosis", "dx", "breed", "class_id", "label_id", "category_id", "class_index"),
 )
 SPLIT_NAMES = ("split", "set", "subset", "partition")
+SEXES = ("sex", "gender")
 GROUP_WORDS = "patient|subject|person|participant|lesion|study|case|slide|video|scene|session|group"
-_GROUP = re.compile(rf"({GROUP_WORDS}|identity|individual|product|item)(id|no|number|name|uid)?")
+_GROUP = re.compile(
+    rf"({GROUP_WORDS}|identity|track|individual|product|item)(id|no|number|name|uid)?"
+)
 _ID = re.compile(r"(^|[\W_])(?i:id)$|[a-z](ID|Id)$")
+_LABELS = re.compile(r"(?i)(?<![a-z])(labels?|findings?|class(es)?|diagnos[ei]s)(?![a-z])")
 _MOST_VALUES = 50  # of a column that is taken as an attribute
 _LEAST_GROUPS = 10  # with fewer, a split by group cannot keep its fractions
 _MOST_SHOWN = 24
@@ -38,6 +42,12 @@ class Hints:
     split: str | None = None
     group: str | None = None
     encoding: str = "utf-8"
+    pattern: str | None = None
+    exclude: tuple[str, ...] = ()
+    key: str | None = None
+    box_format: str = "auto"
+    classes: tuple[str, ...] | None = None
+    command: tuple[str, ...] = ("oarlock", "init")  # as it was typed
 
     @property
     def columns(self) -> list[str]:
@@ -55,6 +65,12 @@ def named(columns: Iterable[str], usual: Sequence[str]) -> str | None:
     return next((by_key[key] for key in map(cells.column_key, usual) if key in by_key), None)
 
 
+def is_id(column: str) -> bool:
+    """Such as `person` or `shelf_id`, by which one table may refer to another."""
+    is_named = _GROUP.fullmatch(cells.column_key(column)) or _ID.search(column)
+    return bool(is_named) and not named([column], CLASS_NAMES) and not re.search("[{}/]", column)
+
+
 @dataclass
 class Roles:
     split: str | None = None
@@ -62,6 +78,7 @@ class Roles:
     label: list[str] = field(default_factory=list)  # the class column, or one-hot columns
     attributes: list[str] = field(default_factory=list)
     kinds: dict[str, str] = field(default_factory=dict)
+    slices: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     every_attribute: bool = False
 
@@ -70,11 +87,12 @@ class Roles:
             "label": self.label if len(self.label) > 1 else next(iter(self.label), None),
             "attributes": "all" if self.every_attribute else self.attributes,
             "kinds": self.kinds,
+            "slices": self.slices,
             "split": {"column": self.split or hints.default_split, "group": self.group},
         }
 
 
-def guess_roles(table: Table, image: str, hints: Hints) -> Roles:
+def guess_roles(table: Table, image: str, hints: Hints, has_boxes: bool) -> Roles:
     def given(names: Iterable[str | None], option: str) -> list[str]:
         return [table.columns[table.column(name, option)] for name in names if name]
 
@@ -90,24 +108,37 @@ def guess_roles(table: Table, image: str, hints: Hints) -> Roles:
         roles.every_attribute = not roles.attributes
         return roles
     profile = Profile(table, image)
-    taken = {*roles.label, *roles.attributes, roles.split, roles.group, *profile.nested}
+    taken = {
+        *roles.label,
+        *roles.attributes,
+        roles.split,
+        roles.group,
+        *profile.nested,
+        *given([hints.key], "--key"),
+    }
     tools = bookkeeping(table)
     free = [c for c in profile.columns if profile.known[c] and c not in taken | tools]
     split = _split_column(profile, free)
     if hints.split is None:
         roles.split = split
     free = [name for name in free if name != split]
+    context = list(filter(profile.is_context, free))
+    roles.slices = [name for name in context if 1 < profile.distinct[name] <= _MOST_VALUES]
+    free = [name for name in free if name not in context]
     groups = _group_columns(profile, free) if len(free) > 1 or roles.label else []
     pooled = _numbered_tags(profile, free) if hints.attributes is None else []
     _choose_labels(profile, [name for name in free if name not in groups + pooled], roles, hints)
     roles.attributes += pooled
-    if hints.group is None:
+    if hints.group is None and not hints.key:  # the key is the group
         _choose_group(profile, groups, roles)
     roles.kinds = {name: "tags" for name in roles.attributes if profile.is_joined(name)}
     roles.kinds |= dict.fromkeys(pooled, "pooled")
-    if not hints.label and all(map(is_row_number, tools)):  # else it may be a row an annotator
+    if has_boxes and not hints.label and (roles.attributes or hints.attributes == ()):
+        # such as the one class `pedestrian`
+        roles.label = [name for name in roles.label if profile.distinct[name] > 1]
+    if not (hints.label or has_boxes) and all(map(is_row_number, tools)):  # or a row an annotator
         _pool_rows(profile, roles)
-    roles.notes[:0] = _shown(profile, roles, tools)
+    roles.notes[:0] = _shown(profile, roles, tools, hints.key)
     return roles
 
 
@@ -152,7 +183,10 @@ def _choose_labels(profile: Profile, free: list[str], roles: Roles, hints: Hints
         single = [c for c in free if c not in several or profile.holds_one_in_a_list(c)]
         single = [name for name in single if profile.kinds[name] != "ticks"]
         usual = named(single, CLASS_NAMES)
-        worded = [name for name in valued if not profile.is_numbers(name)] or valued
+        worded = [name for name in valued if not named([name], SEXES)]
+        worded = [name for name in worded if not profile.is_numbers(name)] or worded
+        worded = list(filter(_LABELS.search, worded)) or worded
+        are_tags = named(several, CLASS_NAMES) or any(map(_LABELS.search, several))
         if usual or hints.attributes == ("all",):
             roles.label = [usual] if usual else []
         elif profile.is_one_hot(binary):
@@ -160,7 +194,7 @@ def _choose_labels(profile: Profile, free: list[str], roles: Roles, hints: Hints
         elif len(free) == 1 and not roles.attributes:
             is_caption = profile.distinct[free[0]] > max(20, 0.9 * profile.rows)
             roles.label = [] if is_caption else single
-        elif worded and len(binary) <= len(valued) and not named(several, CLASS_NAMES):
+        elif worded and len(binary) <= len(valued) and not are_tags:
             roles.label = [max(worded, key=profile.distinct.__getitem__)]
     if hints.attributes is None:
         few = [name for name in valued if profile.distinct[name] <= _MOST_VALUES]
@@ -210,7 +244,7 @@ def _numbered_tags(profile: Profile, free: list[str]) -> list[str]:
     return []
 
 
-def _shown(profile: Profile, roles: Roles, tools: set[str]) -> list[str]:
+def _shown(profile: Profile, roles: Roles, tools: set[str], key: str | None) -> list[str]:
     """The columns with a few values each, where there is more than one way to read them."""
     if len(profile.columns) == 1 and roles.label:
         return []
@@ -219,7 +253,8 @@ def _shown(profile: Profile, roles: Roles, tools: set[str]) -> list[str]:
         parts = {**dict.fromkeys(profile.columns, "attribute"), **parts}
     parts |= {name: roles.kinds.get(name, "attribute") for name in roles.attributes}
     parts |= dict.fromkeys(roles.label, "class" if len(roles.label) == 1 else "one class")
-    parts |= {roles.split: "split", roles.group: "group"}
+    parts |= dict.fromkeys(roles.slices, "slice")
+    parts |= {roles.split: "split", roles.group: "group", key: "key"}
     names = list(profile.columns)[:_MOST_SHOWN]
     width = min(30, max(map(len, names), default=0))
     lines = ["Columns:"]

@@ -3,21 +3,26 @@
 import posixpath
 import re
 from contextlib import suppress
-from dataclasses import dataclass, field
-from itertools import islice
+from dataclasses import dataclass, field, replace
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
 from ...core.errors import UserError, listed
+from ...core.labels import SPLITS
 from ...data.images.decode import IMAGE_SUFFIXES
 from ...data.images.walk import Tree
+from ...ingest.audit import Audit
+from ...ingest.boxes.read import box_tables, recognise
 from ...ingest.config import DataParams
+from ...ingest.labels.files import excluded, matching, without
 from ...ingest.labels.locate import BadRow, Locator, as_path, common_to_paths
-from ...ingest.labels.sources import bookkeeping, matching, split_in_name
+from ...ingest.labels.sources import bookkeeping, split_in_name
 from ...ingest.tables import cells
 from ...ingest.tables.label_lists import SIDE_FILES
 from ...ingest.tables.read import has_table_suffix, read_table
-from ...ingest.tables.table import OWN_READER, NotText, Table
+from ...ingest.tables.records import is_labelme, read_labelme
+from ...ingest.tables.table import NotText, Table, TextFile
 from .roles import CLASS_NAMES, SPLIT_NAMES, Hints, named
 
 _IMAGE_NAMES = ("image", "file_name", "file", "path", "image_path", "image_id", "img", "id")
@@ -33,6 +38,7 @@ _SHARD = re.compile(
     r"(\d{5}-of-\d{5}|(?<![^/_-])0\d\d)[^/]*(?=\.(parquet|csv|jsonl)$)"
     r"|(?<![^/_-])\d{1,4}(?=\.parquet$)"
 )
+_TRAIN_AND_VAL = re.compile(r"(?i)train(ing)?[\W_]*(and_)?val(id|idation)?")
 _MOST_FILES = 40
 _SAMPLE_ROWS = 5000
 
@@ -43,83 +49,103 @@ class Candidate:
     table: Table
     image: str  # its column
     found: float  # the fraction of its first rows whose image exists
+    has_boxes: bool = False
 
 
 @dataclass
 class Survey:
+    tree: Tree  # without what is excluded
+    locator: Locator
     candidates: list[Candidate] = field(default_factory=list)  # the likeliest first
+    unrelated: dict[str, Table] = field(default_factory=dict)  # with no column of images
+    lists: dict[str, str] = field(default_factory=dict)  # for data.split.lists
     unread: dict[str, str] = field(default_factory=dict)  # a likely label file: why it was not read
     names: list[str] = field(default_factory=list)  # files that may name the classes
-    notes: list[str] = field(default_factory=list)
-
-
-class _Unrelated(UserError):
-    """A table that names no image, or nothing else."""
 
 
 def survey(tree: Tree, hints: Hints) -> Survey:
-    found, locator = Survey(), Locator(tree, None)
+    tree = without(tree, excluded(tree, DataParams(exclude=list(hints.exclude)), Audit()))
+    found = Survey(tree, locator := Locator(tree, None))
     found.names = [name for name in tree.others if _NAMES_FILE.search(name)]
-    if hints.labels is not None:
-        for written in hints.labels:
-            files = matching(tree, DataParams(follow_links=True), written, "--labels")
-            name = files[0] if len(files) == 1 else written
-            found.candidates.append(_candidate(tree, name, files[0], locator, hints))
-        return found
-    unrelated = []
-    for pattern, name in _files(tree, found.notes).items():
+    found.lists = _split_lists(tree, locator, hints)
+    files = _files(tree) if hints.labels is None else {}
+    for written in hints.labels or ():
+        names = _matching(tree, written)
+        files[names[0] if len(names) == 1 else written] = names[0]
+    for glob, name in files.items():
         try:
-            found.candidates.append(_candidate(tree, pattern, name, locator, hints))
+            table, has_boxes = _table(tree, glob, name, hints)
+            if has_boxes:
+                found.candidates.append(Candidate(glob, table, "image", 1, has_boxes))
+            elif candidate := _candidate(tree, glob, name, table, locator, hints):
+                found.candidates.append(candidate)
+            else:
+                found.unrelated[glob] = table
         except UserError as error:
-            is_sheet = name.lower().endswith(_SHEETS)
-            if not isinstance(error, _Unrelated) and (
-                is_sheet or _mentions_images(tree.root / name)
-            ):
+            if hints.labels:
+                raise
+            is_likely = name.lower().endswith(_SHEETS) or _mentions_images(tree.root / name)
+            if is_likely and name not in found.lists.values():
                 found.unread[name] = str(with_init_hint(error))
-            elif name not in found.names:
-                unrelated.append(name)
-    if unrelated:
-        found.notes.append(f"Not used, since it labels no image here: {listed(unrelated, 3)}.")
+    if hints.labels is not None:
+        return found
     has_celeba = any(one.table.format == "celeba" for one in found.candidates)
     found.candidates.sort(
         key=lambda c: (
             c.table.format == "paths" or (c.table.format == "paddleclas" and has_celeba),
+            c.has_boxes and "score" in c.table.columns,  # a detector's output
+            not c.has_boxes,
             -round(c.found, 1),
             split_in_name(c.name) not in ("train", None),
-            -len(c.table.columns),
+            0 if c.has_boxes else -len(c.table.columns),
         )
     )
     return found
 
 
 def with_init_hint(error: UserError) -> UserError:
-    """There is no params.yaml yet, in which to name an encoding."""
+    """There is no params.yaml yet, in which to name an encoding or a box format."""
+    if error.key == "data.box.format":
+        return error.replace(key="--box-format")
     hint = "Save it as UTF-8, or name its encoding with --encoding, such as gbk or cp1252."
     return error.replace(hint=hint) if isinstance(error, NotText) else error
 
 
-def _files(tree: Tree, notes: list[str]) -> dict[str, str]:
-    """The files to try, by their pattern: of a set of shards, only the first."""
-    names = [
-        name
-        for name in sorted(tree.others, key=lambda name: name.count("/"))
-        if has_table_suffix(name) and not _PROSE.search(Path(name).stem)
-    ]
+def table_files(tree: Tree) -> list[str]:
+    """The files that might hold labels, outermost first."""
+    names = sorted(tree.others, key=lambda name: name.count("/"))
     if any(posixpath.basename(name) == "images.txt" for name in names):
         names = [name for name in names if posixpath.basename(name) not in SIDE_FILES]
+    return [name for name in names if has_table_suffix(name) and not _PROSE.search(Path(name).stem)]
+
+
+def _files(tree: Tree) -> dict[str, str]:
+    """The files to try, by their glob: of a set, such as shards, only the first."""
+    sets = {glob: _matching(tree, glob) for _, glob in recognise(tree)}
+    boxes, files = set(chain(*sets.values())), {glob: names[0] for glob, names in sets.items()}
+    names = [n for n in table_files(tree) if n not in boxes and "submission" not in n.lower()]
     stems = {Path(name).stem for name in tree.images} if len(names) > 3 else set()
     beside = [name for name in names if Path(name).stem.partition(".")[0] in stems]
-    examples = [name for name in names if "submission" in name.lower()]
-    aside = {*beside, *examples}
-    files: dict[str, str] = {}
-    for name in names:
-        if name not in aside:
-            files.setdefault(_SHARD.sub("[0-9]*", name), name)
-    if beside:
-        notes.append(f"Not used, being a file an image: {listed(beside, 2)}. {OWN_READER}")
-    if untried := [*examples, *list(files)[_MOST_FILES:]]:
-        notes.append(f"Not tried: {listed(untried, 2)}. --labels takes any of them.")
+    if beside and is_labelme(tree.root / beside[0]):
+        files["*.json"] = beside[0]
+    for name in sorted(set(names) - set(beside), key=lambda name: (name.count("/"), name)):
+        files.setdefault(_SHARD.sub("[0-9]*", name), name)
     return dict(islice(files.items(), _MOST_FILES))
+
+
+def _split_lists(tree: Tree, locator: Locator, hints: Hints) -> dict[str, str]:
+    """Files of image names alone. The shortest name wins, as train.txt over trainval.txt."""
+    lists: dict[str, str] = {}
+    texts = sorted((name for name in tree.others if name.endswith((".txt", ".csv"))), key=len)
+    splits = ((n, split_in_name(_TRAIN_AND_VAL.sub("train", posixpath.basename(n)))) for n in texts)
+    for name, split in islice((pair for pair in splits if pair[1]), _MOST_FILES):
+        if split and split not in lists:
+            with suppress(UserError):
+                lines = islice(TextFile(tree.root / name, hints.encoding).numbered(), 200)
+                paths: list[str | None] = [line for _, line in lines]
+                if _fraction_found(paths, posixpath.dirname(name), locator) >= 0.5:
+                    lists[split] = name
+    return lists if set(lists) - {"train"} else {}
 
 
 def _mentions_images(path: Path) -> bool:
@@ -128,9 +154,28 @@ def _mentions_images(path: Path) -> bool:
     return False
 
 
-def _candidate(tree: Tree, pattern: str, name: str, locator: Locator, hints: Hints) -> Candidate:
+def _matching(tree: Tree, glob: str) -> list[str]:
+    return matching(tree, DataParams(follow_links=True), glob, "--labels")
+
+
+def _table(tree: Tree, glob: str, name: str, hints: Hints) -> tuple[Table, bool]:
+    """The rows of these files, or of shards the first, and whether they are boxes."""
+    names = _matching(tree, glob)
+    if tables := box_tables(tree, names, DataParams(encoding=hints.encoding)):
+        rows = [row for one in tables for row in one.rows() if row.box and not row.box.skip]
+        return replace(tables[0], rows=lambda: iter(rows)), True
+    if is_labelme(tree.root / name):
+        return read_labelme(tree.root, names, hints.encoding), False
     expect = (*hints.columns, *_IMAGE_NAMES, *CLASS_NAMES, *SPLIT_NAMES)
-    table = read_table(tree.root / name, expect, encoding=hints.encoding)
+    return read_table(tree.root / name, expect, encoding=hints.encoding), False
+
+
+def _candidate(
+    tree: Tree, glob: str, name: str, table: Table, locator: Locator, hints: Hints
+) -> Candidate | None:
+    """None for a table that names no image, or nothing else."""
+    if table.format == "market1501":
+        return None
     rows = [row.cells for row in islice(table.rows(), _SAMPLE_ROWS) if not row.fault]
     rows, beside, tools = rows[:: 1 + len(rows) // 500], posixpath.dirname(name), bookkeeping(table)
     positions = [n for n, column in enumerate(table.columns[:50]) if column not in tools]
@@ -150,17 +195,13 @@ def _candidate(tree: Tree, pattern: str, name: str, locator: Locator, hints: Hin
                     f"{paths[0][:200]}. {common_to_paths(list(filter(None, paths)))}"
                     f"The folder has {len(tree.images):,} images{such}."
                 )
-        # Where it mentions some all the same, it was not understood.
-        kind = UserError if _mentions_images(table.path) else _Unrelated
-        raise kind(f"{name}: no column of {listed(table.columns, 8)} names an image here.")
-    if _IMAGE_FILE.search(image) or ("/" in image and _fraction_found([image], beside, locator)):
-        raise UserError(
-            f"{name} has no header. Add a first line that names the columns, such as image,label."
-        )
+        if _mentions_images(table.path):  # so it was not understood
+            raise UserError(f"{name}: no column of {listed(table.columns, 8)} names an image here.")
+        return None
     folders = {row[1] for row in rows} if table.format == "paths" else None
     if len(table.columns) < 2 or (folders and not (len(folders) > 1 and split_in_name(name))):
-        raise _Unrelated(f"{name} lists images, and no labels.")
-    return Candidate(pattern, table, image, fractions[image])
+        return None
+    return Candidate(glob, table, image, fractions[image])
 
 
 def _is_image(column: str, hints: Hints) -> bool:
@@ -187,8 +228,8 @@ def _fraction_found(paths: list[str | None], beside: str, locator: Locator) -> f
     return len(found) / max(1, len(paths))
 
 
-def label_files(found: Survey, columns: list[str], hints: Hints) -> tuple[Any, list[Candidate]]:
-    """data.labels and its files: the likeliest one, and others that have its `columns`."""
+def label_files(found: Survey, columns: list[str], hints: Hints) -> Any:
+    """data.labels: the likeliest one, and others that have its `columns`."""
     best = found.candidates[0]
     keys = set(map(cells.column_key, columns))
     alike = [
@@ -200,17 +241,26 @@ def label_files(found: Survey, columns: list[str], hints: Hints) -> tuple[Any, l
             and other.table.format == best.table.format
         )
     ]
-    by_split: dict[str, Candidate] = {}
-    if hints.labels or split_in_name(best.name) == "train":
-        for other in alike:
-            by_split.setdefault(split_in_name(other.name) or "", other)
-    by_split.pop("", None)
-    if hints.labels and len(alike) > 1 and (len(by_split) < len(alike) or "train" not in by_split):
-        raise UserError("--labels: several files must have train, val and test in their names.")
-    if len(by_split) > 1:
-        return {split: one.name for split, one in by_split.items()}, list(by_split.values())
-    last = f"/{posixpath.basename(best.name)}"
-    namesakes = [other for other in found.candidates if other.name.endswith(last)]
-    if len(namesakes) > 1 and best in namesakes and all(other in alike for other in namesakes):
-        return f"*{last}", namesakes  # a table in each folder
-    return best.name, [best]
+    # A table for each folder is a part of the labels. One on the same images is their rival.
+    sides = SPLITS if split_in_name(best.name) == "train" else [split_in_name(best.name)]
+    parts: dict[str, str | None] = {}
+    taken: dict[str | None, set[str]] = {}
+    for other in alike:
+        side = split_in_name(other.name)
+        own = _images(other, found.locator) if len(alike) > 1 and side in sides else set()
+        is_new = side not in taken or 10 * len(own & taken[side]) < len(own)
+        if hints.labels or (side in sides and is_new):
+            parts[other.name] = side
+            taken.setdefault(side, set()).update(own)
+    if {"train"} < set(taken) <= set(SPLITS) and len(taken) == len(parts):
+        return {side: name for name, side in parts.items()}
+    return sorted(parts, key=cells.natural) if len(parts) > 1 else best.name
+
+
+def _images(candidate: Candidate, locator: Locator) -> set[str]:
+    column, images = candidate.table.columns.index(candidate.image), set()
+    for row in candidate.table.rows():
+        with suppress(BadRow):
+            if not row.fault and (written := _written(row.cells[column])):
+                images.add(locator.find(written, posixpath.dirname(candidate.name), None))
+    return images

@@ -50,5 +50,7 @@ def pin_revision(model: dict[str, Any]) -> list[str]:
 
 def shaped(ratio: float, side: float, step: int) -> list[int]:
     """[height, width] in that `ratio` and in multiples of `step`, of about `side` squared."""
-    sides = (side * math.sqrt(ratio), side / math.sqrt(ratio))
-    return [step * max(round(length / step), 2, 8 // step) for length in sides]
+    stretch = max(ratio, 1 / ratio)
+    short = step * max(round(side / math.sqrt(stretch) / step), 2, 8 // step)
+    long = step * round(short * stretch / step)
+    return [long, short] if ratio > 1 else [short, long]
