@@ -51,6 +51,13 @@ def test_a_real_but_slight_difference_is_no_drift():
     assert drift.p_value <= 0.01 and not drift.found
 
 
+def test_a_few_families_of_near_copies_are_no_drift():
+    rng = np.random.default_rng(0)
+    families = np.repeat(cloud(rng, 25), 4, axis=0) + rng.normal(size=(100, 16)) / 100
+    new = np.concatenate([families, cloud(rng, 100)])
+    assert not Drift(*two_sample_test(cloud(rng, 300), new), []).found
+
+
 def test_identical_features_are_no_drift():
     assert not Drift(*two_sample_test(np.ones((30, 4)), np.ones((30, 4))), []).found
 

@@ -134,7 +134,7 @@ def two_sample_test(old: np.ndarray, new: np.ndarray) -> tuple[float, float, np.
 
     Kernel ridge regression tells each row's side from all the other rows. Unlike a plain maximum
     mean discrepancy, that weighs up directions in which photos seldom vary, such as exposure. Its
-    matrix does not depend on the sides, so permuting them is cheap and gives an exact test.
+    matrix does not depend on the sides, so permuting them is cheap.
     """
     points = unit_length(np.concatenate([old, new]))
     distances = (2 - 2 * points @ points.T).clip(0)
@@ -142,7 +142,11 @@ def two_sample_test(old: np.ndarray, new: np.ndarray) -> tuple[float, float, np.
     kernel -= kernel.mean(axis=0)
     kernel -= kernel.mean(axis=1, keepdims=True)
     hat = -_RIDGE * np.linalg.inv(kernel + _RIDGE * np.eye(len(points)))
-    np.fill_diagonal(hat, 0)  # no row may vote for its own side
+    # A row's nearest ones get no vote on it: near copies share a side even with no drift.
+    near = min(len(new) // 25, len(old) // 10)
+    np.put_along_axis(hat, np.argpartition(distances, near, axis=1)[:, : near + 1], 0, axis=1)
+    np.fill_diagonal(hat, 0)
+    hat = (hat + hat.T) / 2
     share = len(new) / len(points)
     sides = (np.arange(len(points)) >= len(old)) - share
     shuffled = np.random.default_rng(0).permuted(np.tile(sides, (_PERMUTATIONS, 1)), axis=1)

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import logging
 import time
 from collections.abc import AsyncGenerator, Iterator
 from contextlib import contextmanager, suppress
@@ -62,8 +63,8 @@ class Service:
         boxes: Annotated[str | None, Query(description=_ABOUT_BOXES)] = None,
         all_classes: Annotated[bool, Query(description="Add class:NAME probabilities.")] = False,
     ) -> Response:
-        """Label photos: uploads named `files`, or one as the raw body. It gives `model`, the
-        digest, and `predictions`, with a row of predict's columns for each photo or box."""
+        """Label photos: uploads named "files", or one as the raw body. It gives "model", the
+        digest, and "predictions", with a row of predict's columns for each photo or box."""
         with self._admitted("predict"):
             if request.headers.get("content-type", "").lower().startswith("multipart/"):
                 names, files, boxes = await self._uploads(request, boxes)
@@ -232,6 +233,7 @@ def _reason(error: Exception) -> str:
 
 def make_app(predictor: Predictor, name: str, limits: Limits, window: Window | None) -> FastAPI:
     service = Service(predictor, name, limits, window)
+    logging.getLogger("python_multipart").setLevel(logging.ERROR)  # the client is told instead
     # FastAPI's own docs pages load their scripts from the network.
     app = FastAPI(title="Oarlock", version=__version__, docs_url=None, redoc_url=None)
     app.post("/predict", openapi_extra={"requestBody": {"content": _BODIES}})(service.predict)
