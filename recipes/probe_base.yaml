@@ -16,6 +16,5 @@ train:
   schedule: {warmup_epochs: 1}
   loss:
     label: {smoothing: 0.0}
-    many_valued: {type: class_balanced, args: {beta: 0.998}}
   augment: {flip: 0.0}
   ema: null

@@ -125,7 +125,7 @@ def test_val_labels_move_the_tuned_settings_and_test_labels_do_not(case):
     others, found = made_labels(space, len(labels), np.random.default_rng(1)), []
     for relabelled in (None, 2, 1):
         mixed = np.where((splits == relabelled)[:, None], others, labels)
-        evaluate(space, mixed, logits, splits, **TUNED)
+        evaluate(space, mixed, logits, splits, **TUNED, tune_for="f1")
         found.append(read_model_config(Path("artifacts/release")).decisions)
     assert found[0] == found[1]
     assert all(found[0][key] != found[2][key] for key in ("thresholds", "temperature"))
@@ -187,9 +187,20 @@ def test_no_threshold_beats_the_tuned_one(seed, goal):
 def test_an_attribute_with_no_positive_on_val_keeps_the_default_and_is_named(case, capsys):
     space, labels, logits, splits = case
     labels[splits == 1, 1] = 0
-    evaluate(space, labels, logits, splits, threshold="tuned")
+    evaluate(space, labels, logits, splits, threshold="tuned", tune_for="f1")
     assert saved().thresholds[0] == 0.5
     assert "0.5 stays for: hat." in capsys.readouterr().out
+
+
+def test_ma_is_tuned_on_val_only_with_enough_cases_and_else_at_trains_rate():
+    space, rng = LabelSpace((), (Attribute("rare"), Attribute("common"))), np.random.default_rng(0)
+    rows = np.arange(400)
+    labels = np.column_stack([rows * 0 - 1, rows % 10 == 0, rows % 2]).astype(np.int32)
+    logits = made_logits(space, labels, rng)
+    evaluate(space, labels, logits, rows // 200, threshold="tuned", resamples=100)
+    val = read_model_config(Path("artifacts/release")).decisions["thresholds"]
+    best = fit_threshold(labels[200:, 2], expit(logits[200:, 1]), "ma")
+    assert val == pytest.approx({"rare": 0.1, "common": best}, abs=1e-6)
 
 
 def test_by_default_the_temperature_undoes_a_known_overconfidence():

@@ -9,6 +9,7 @@ from trainer.core.errors import UserError
 from trainer.core.labels import LabelSpace
 from trainer.core.params import parse_section
 from trainer.models.backbones.stack import set_channels_last, suits_channels_last
+from trainer.models.colours import BandColours
 from trainer.models.config import ModelParams
 from trainer.models.model_folder import Architecture, ModelConfig
 from trainer.models.network import Network
@@ -57,6 +58,20 @@ def test_a_vits_depths_are_its_normed_tokens_after_each_quarter():
 
 
 @pytest.mark.parametrize(("kind", "args"), [("convnet", {}), ("vit_tiny", SMALL)])
+def test_bands_are_an_adaptive_pooling_of_the_rows_and_end_in_the_plain_output(kind, args):
+    backbone = build(kind, args, size=SIZE)[1].backbone
+    *bands, last = backbone.features_by_band(images())
+    assert np.array_equal(last.numpy(), backbone(images()).numpy())
+    if kind == "convnet":
+        maps = backbone.stage_maps(images())[-1]
+    else:
+        patches = backbone.norm(backbone.blocks(backbone.embed(images())))[:, 1:]
+        maps = patches.transpose([0, 2, 1]).reshape([2, -1, *backbone._grid])
+    expected = paddle.nn.functional.adaptive_avg_pool2d(maps, [4, 1])[..., 0]
+    np.testing.assert_allclose(paddle.stack(bands[-4:], axis=2), expected, atol=1e-5)
+
+
+@pytest.mark.parametrize(("kind", "args"), [("convnet", {}), ("vit_tiny", SMALL)])
 def test_the_depths_can_be_traced(kind, args):
     backbone = build(kind, args, size=SIZE)[1].backbone
     shape = [paddle.static.InputSpec([None, 3, *SIZE])]
@@ -67,6 +82,15 @@ def test_the_depths_can_be_traced(kind, args):
     traced = paddle.jit.to_static(depths, shape, full_graph=True)
     for ours, expected in zip(traced(images()), backbone.features_by_depth(images()), strict=True):
         np.testing.assert_allclose(ours, expected, atol=1e-4 * float(expected.abs().max()))
+
+
+def test_a_bands_histogram_follows_the_colour_in_its_own_middle():
+    grey = np.full((3, 56, 16, 3), 128, np.uint8)
+    grey[1, :14, 4:12], grey[2, :, :4] = (200, 30, 30), (200, 30, 30)
+    plain, hat, wall = BandColours(56, 16)(paddle.to_tensor(grey)).numpy().reshape(3, 4, -1)
+    assert np.square(hat).sum(axis=1) == pytest.approx([1] * 4, abs=1e-5)
+    assert (hat * plain).sum(axis=1) == pytest.approx([0, 1, 1, 1], abs=0.01)
+    np.testing.assert_allclose(wall, plain, atol=1e-6)
 
 
 def test_a_backbone_without_depths_is_told_which_method_it_lacks():

@@ -135,6 +135,18 @@ def test_a_mixed_image_answers_for_each_sides_known_cells_by_its_fraction(params
     )
 
 
+@pytest.mark.parametrize("params", TERMS)
+def test_without_its_shift_any_loss_is_least_at_even_odds_for_labels_that_are_even(params):
+    even = np.array([[c, a, v, a] for c in range(3) for a in range(2) for v in range(2)])
+    lopsided = np.concatenate([even, *[even[:1]] * 30])
+    shift = Objective(LossParams(**params), BOTH, lopsided).shift
+    if params["label"]["type"] == "class_balanced":
+        assert shift[0] < shift[1] - 1 and shift[3] > 1  # it favours what is rare
+    params = params | {term: params[term] | {"smoothing": 0} for term in ("label", "many_valued")}
+    _, gradient = loss_of(BOTH, even, np.tile(shift, (len(even), 1)), params, lopsided)
+    assert gradient.sum(axis=0) == pytest.approx(0, abs=0.01)
+
+
 def test_unequal_passes_add_up_to_one_large_batch():
     objective, logits = Objective(LossParams(), BOTH, HOLES), random_logits()
 

@@ -8,6 +8,7 @@ import paddle
 import pytest
 from sklearn.linear_model import LogisticRegression
 
+from tests.support.made_project import MIXED
 from trainer.commands.doctor.trial import DATA, StopAfter, make_photos
 from trainer.core.errors import Interrupted, UserError
 from trainer.core.params import parse_section
@@ -47,7 +48,7 @@ def test_the_last_of_many_depths_gets_a_third_of_the_variance():
     head = Head(8, 2, standardized=True)
     widths = {"depth_widths": [2, 2, 2, 1, 1], "last_width": 1, "feature_width": 8}
     features = np.random.default_rng(0).normal(3, 2, (500, 8)).astype(np.float32)
-    probe.fit_standardizers(SimpleNamespace(head=head, **widths), features)
+    probe.fit_standardizers(SimpleNamespace(head=head, colours=None, **widths), features)
     found = head.standardizer(paddle.to_tensor(features)).numpy().var(axis=0)
     assert found == pytest.approx([2 / 21] * 7 + [1 / 3], rel=0.02)
 
@@ -83,7 +84,25 @@ def test_auto_saves_the_head_that_val_prefers(trial, monkeypatch, better):
     assert run.history()[0][f"val_score_{better}"] == 100
     found = plain_loss(pack.space, pack.labels[pack.rows("val")], logits)
     assert found == pytest.approx(run.metrics()["val"]["loss"], abs=1e-5)
-    assert run.weights()["head.weight"][0].any() == (better == "layers")
+    assert run.weights()["head.weight"][0, :3].any() == (better == "layers")
+
+
+def test_each_attribute_takes_the_strength_with_its_least_loss_on_val():
+    labels = np.array([[0, 1, 0, 1], [0, 0, 1, -1]])
+    right = np.array([[1, 1, 0, 0, 1], [-1, 0, 1, 0, 0]], np.float32)
+    logits = {"": right, "prior5": right * [2, 0, 0, 0, 1], "prior25": right * [0, 2, 2, 0, 1]}
+    assert probe.best_by_attribute(MIXED, labels, logits) == {"hat": "prior5", "colour": "prior25"}
+
+
+def test_the_saved_head_has_the_chosen_strengths_and_no_shift(trial, monkeypatch):
+    monkeypatch.setattr(Validator, "choose_heads", lambda *args: {"stripe": "prior25"})
+    loss = {"binary": {"type": "focal", "args": {"alpha": 0.9}}}
+    run = trial(AUTO | {"features": "bands"}, **PLAIN, loss=loss).run()
+    pack, logits = Pack(run.pack), features_and_logits(run, "val")[1]
+    found = plain_loss(pack.space, pack.labels[pack.rows("val")], logits)
+    assert found == pytest.approx(run.metrics()["val"]["loss"], abs=1e-5)
+    sizes = np.abs(run.weights()["head.weight"]).mean(axis=0)
+    assert sizes[4:].max() < sizes[:3].min() / 2
 
 
 @pytest.mark.slow
@@ -121,6 +140,14 @@ def test_fine_tuning_starts_from_the_probes_answers(trial, tmp_path, monkeypatch
     second = trial(model, lr=1e-12, epochs=1).run()
     expected = features_and_logits(first, "val")[1]
     assert features_and_logits(second, "val")[1] == pytest.approx(expected, abs=1e-3)
+
+
+def test_a_checkpoint_without_stronger_heads_trains_on_without_them(trial, monkeypatch):
+    run = trial(AUTO, **PLAIN)
+    with monkeypatch.context() as before, pytest.raises(Interrupted):
+        before.setattr("trainer.training.fit.add_stronger_heads", lambda network: None)
+        run.run(StopAfter(2))
+    assert not any("prior" in key for key in run.run().history()[-1])
 
 
 def test_the_second_head_keeps_its_names_in_checkpoints(trial):

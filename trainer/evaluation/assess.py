@@ -29,7 +29,7 @@ from ..metrics.scores import (
     unscorable,
 )
 from ..models.model_folder import ModelConfig
-from .calibration import calibration, fit_decisions, probability_blocks
+from .calibration import calibration, fit_decisions, probability_blocks, rare_priors
 from .columns import column_table
 from .config import EvaluateParams, check_against_data
 from .outputs import (
@@ -69,7 +69,8 @@ def assess(
             rows = pack.rows(split)
             logits = _checked(logits_of(split), pack, rows) if len(rows) else None
             if split == "val":
-                decisions = fit_decisions(config.space, params, pack.labels[rows], logits)
+                priors = rare_priors(pack) if params.threshold == "tuned" else None
+                decisions = fit_decisions(config.space, params, pack.labels[rows], logits, priors)
             if logits is not None:
                 splits[split] = own = _predictions(pack, rows, logits, decisions, params)
                 blocks = probability_blocks(pack.space, decisions, logits)

@@ -1,7 +1,7 @@
 """Calibration: fitting the temperature and the thresholds on val, and the error that is left."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -9,14 +9,17 @@ import numpy as np
 
 from ..core.errors import listed
 from ..core.labels import UNKNOWN, LabelSpace, Span
+from ..data.pack import Pack
 from ..inference.decisions import DEFAULT_THRESHOLD, Decisions, Postprocess, binary_outputs, terms
 from ..metrics.arrays import joined, percent, row_blocks
+from ..metrics.bootstrap import clusters_of
 from ..metrics.eval_prediction import plain_loss
 from ..metrics.predictions import Predictions, as_stored
 from .config import EvaluateParams
 
 _TEMPERATURE_RANGE = (0.05, 20.0)
 _BINS = 15
+_CASES_TO_TUNE = 30  # independent ones, of yes and of no
 
 
 def probability_blocks(
@@ -28,9 +31,16 @@ def probability_blocks(
 
 
 def fit_decisions(
-    space: LabelSpace, params: EvaluateParams, labels: np.ndarray, logits: np.ndarray | None
+    space: LabelSpace,
+    params: EvaluateParams,
+    labels: np.ndarray,
+    logits: np.ndarray | None,
+    priors: Mapping[str, float] | None = None,
 ) -> Decisions:
-    """From val, which has no `logits` if it is empty. Thresholds follow the temperature."""
+    """From val, which has no `logits` if it is empty. Thresholds follow the temperature.
+
+    `priors` are what `rare_priors` gives.
+    """
     part, temperature = params.postprocess, {}
     postprocess = Postprocess(part.type, part.args, "evaluate.postprocess") if part else None
     for term, spans in terms(space).items():
@@ -49,7 +59,9 @@ def fit_decisions(
     truth = LabelSpace((), space.attributes).attribute_truth(labels)
     thresholds, untuned = decisions.thresholds.copy(), []
     for name, i in binary_outputs(space).items():
-        if (truth[:, i] == 1).any() and (truth[:, i] == 0).any():
+        if params.tune_for == "ma" and priors and name in priors:
+            thresholds[i] = priors[name]
+        elif (truth[:, i] == 1).any() and (truth[:, i] == 0).any():
             thresholds[i] = fit_threshold(truth[:, i], probability[:, i], params.tune_for)
         else:
             untuned.append(name)
@@ -58,6 +70,21 @@ def fit_decisions(
     if not space.binary:
         print("evaluate.threshold has no effect: there is no binary attribute.")
     return replace(decisions, thresholds=thresholds)
+
+
+def rare_priors(pack: Pack) -> dict[str, float]:
+    """The rate of yes in train, for each binary attribute that val has too few cases to tune.
+
+    For calibrated probabilities that is the threshold with the highest mA (Menon et al. 2013).
+    """
+    train, val = (pack.labels[pack.rows(split)] for split in ("train", "val"))
+    units, priors = clusters_of(pack.index["group"][pack.rows("val")]), {}
+    for name, span in zip(binary_outputs(pack.space), pack.space.binary, strict=True):
+        yes, no = ((train[:, span.column] == value).sum() for value in (1, 0))
+        cases = min(len(np.unique(units[val[:, span.column] == value])) for value in (1, 0))
+        if yes and no and cases < _CASES_TO_TUNE:
+            priors[name] = float(yes / (yes + no))
+    return priors
 
 
 def fit_threshold(truth: np.ndarray, probability: np.ndarray, goal: str) -> float:

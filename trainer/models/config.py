@@ -38,7 +38,7 @@ class ModelParams(ComponentConfig):
     image_size: Annotated[list[Count], Field(min_length=2, max_length=2)] = [28, 28]
     center_crop: Annotated[float, Field(gt=0, le=1)] | None = None
     letterbox: bool = False
-    features: Literal["last", "layers", "auto"] = "last"
+    features: Literal["last", "layers", "bands", "auto"] = "last"
     mean: Annotated[list[Fraction], Field(min_length=3, max_length=3)] | None = None
     std: Annotated[list[Positive], Field(min_length=3, max_length=3)] | None = None
     freeze: bool | Whole = False  # 1 == True in Python: ask `freeze is True` for the whole backbone
@@ -53,7 +53,7 @@ class ModelParams(ComponentConfig):
             raise refuse(
                 "features",
                 "auto compares heads on fixed features, so it needs model.freeze: true. "
-                "To train the backbone, write last or layers.",
+                "To train the backbone, write last, layers or bands.",
             )
         if self.letterbox and self.center_crop is not None:
             raise refuse(

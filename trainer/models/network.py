@@ -13,10 +13,12 @@ from ..core.errors import UserError
 from ..core.files import value_digest
 from .backbones.family import BackboneConfig, family_of
 from .backbones.stack import set_channels_last, suits_channels_last
+from .colours import BandColours
 from .model_folder import ModelConfig
 
 _VARIANCE_FLOOR = 0.01  # of a depth's mean, so that a feature that hardly varies stays small
 _ROWS_AT_ONCE = 4096
+_METHODS = {"layers": "features_by_depth", "bands": "features_by_band"}  # of a backbone
 Rows = TypeVar("Rows", np.ndarray, paddle.Tensor)
 
 
@@ -81,10 +83,11 @@ class Network(nn.Layer):
         mean, std = np.array([architecture.mean, architecture.std]).reshape(2, 1, 3, 1, 1)
         for name, value in (("gain", 1 / (255 * std)), ("shift", -mean / std)):
             self.register_buffer(name, paddle.to_tensor(value, "float32"), persistable=False)
-        self.layout, self._by_depth = "NCHW", config.features == "layers"
+        self.layout, self._method = "NCHW", _METHODS.get(config.features)
         self.size = size = (config.preprocessing.height, config.preprocessing.width)
         with _zeros() if blank else nullcontext():
             self.backbone = _build_backbone(config, size)
+        self.colours = BandColours(*size) if config.features == "bands" else None
         self.eval()
         with paddle.no_grad():
             depths, aux = self._outputs(paddle.to_tensor(np.zeros((1, *size, 3), np.uint8)))
@@ -122,8 +125,9 @@ class Network(nn.Layer):
         """The features of each depth that the head reads, and the auxiliary ones."""
         with without_amp():  # O2 would round the gain, and so tint every image
             pixels = self.normalised(images)
-        if self._by_depth:
-            return self.backbone.features_by_depth(pixels), {}
+            colours = [] if self.colours is None else [self.colours(images)]
+        if self._method:
+            return colours + list(getattr(self.backbone, self._method)(pixels)), {}
         outputs = self.backbone(pixels)
         if isinstance(outputs, tuple) and len(outputs) == 2:
             return [outputs[0]], outputs[1]
@@ -156,11 +160,10 @@ def _build_backbone(config: ModelConfig, size: tuple[int, int]) -> nn.Layer:
     backbone = family_of(name).build(BackboneConfig(name, config.architecture.args, size))
     if not isinstance(backbone, nn.Layer):
         raise UserError(f"model.type: {name} gave a {type(backbone).__name__}, not an nn.Layer.")
-    if config.features == "layers" and not hasattr(backbone, "features_by_depth"):
+    if (method := _METHODS.get(config.features)) and not hasattr(backbone, method):
         raise UserError(
-            "model.features: layers and auto need the backbone's method "
-            "`features_by_depth(images)`, and it has none. Give it one that returns a list of "
-            "[images, width], or set model.features: last."
+            f"model.features needs the backbone's method `{method}(images)`, and it has none. "
+            "Give it one that returns a list of [images, width], or set model.features: last."
         )
     return backbone
 

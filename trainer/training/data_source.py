@@ -1,29 +1,28 @@
 """What the loop trains on: images, or the cached features of a frozen backbone."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from functools import partial
 
 import numpy as np
 from paddle import Tensor, nn
 
 from ..data.loader import Batch, MakeBatch, augmented_batches
 from ..data.pack import Pack
-from ..inference.loop import frozen_features, infer, pack_batches
+from ..inference.loop import Forward, frozen_features, infer, pack_batches
 from ..models.model_folder import ModelConfig
 from ..models.network import Head, Network
 from ..runtime.precision import FLOAT32
 from ..runtime.process_group import ProcessGroup
 from .job import Job
-from .probe import fit_standardizers, heads_of
-from .validation import ValLogits
+from .probe import fit_standardizers, heads_of, stronger_heads_of
 
 
 @dataclass(frozen=True)
 class DataSource:
     model: nn.Layer  # from a batch's inputs to each head's logits, then any auxiliary ones
     make_batch: MakeBatch
-    val_logits: dict[str, ValLogits]  # by head
+    # From a head, and batches of positions in val, to their logits.
+    val_logits: Callable[[Forward, list[np.ndarray]], Iterator[np.ndarray]]
     workers: int
 
 
@@ -44,7 +43,8 @@ def open_data_source(
     job: Job, config: ModelConfig, network: Network, pack: Pack, group: ProcessGroup
 ) -> DataSource:
     """Collective. It also fits the heads' standardizers, where the model has them."""
-    params, heads, train, val = job.train, heads_of(network), pack.rows("train"), pack.rows("val")
+    params, train, val = job.train, pack.rows("train"), pack.rows("val")
+    heads = heads_of(network) | stronger_heads_of(network)
     val_amp = params.amp if params.amp.validation else FLOAT32
     cached, workers = config.frozen and not params.augment.is_random, job.workers
     if cached or config.standardized:
@@ -57,13 +57,12 @@ def open_data_source(
     def feature_batch(epoch: int, rows: np.ndarray) -> Batch:
         return Batch(features["train"][np.searchsorted(train, rows)], pack.labels[rows])
 
-    def logits(head: Head, parts: list[np.ndarray]) -> Iterator[np.ndarray]:
+    def val_logits(head: Forward, parts: list[np.ndarray]) -> Iterator[np.ndarray]:
         if cached:
             return infer(head, (features["val"][part] for part in parts), val_amp)
         batches = pack_batches(pack, config.preprocessing, (val[part] for part in parts), workers)
         return infer(lambda images: head(network.features(images)), batches, val_amp)
 
-    val_logits: dict[str, ValLogits] = {name: partial(logits, head) for name, head in heads.items()}
     if cached:
         return DataSource(_Logits(heads.values()), feature_batch, val_logits, workers=0)
     image_batch = augmented_batches(pack, config.preprocessing, params.augment, params.seed)

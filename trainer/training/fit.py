@@ -2,16 +2,21 @@
 
 import time
 from contextlib import ExitStack, closing, nullcontext
+from dataclasses import dataclass
+from functools import partial
 from itertools import chain, pairwise
 from pathlib import Path
 
 import numpy as np
+import paddle
 
 from ..core.errors import Interrupted
 from ..core.labels import UNKNOWN
 from ..core.params import flatten
 from ..data.loader import Loader, Sampler
 from ..models.backbones.stack import frozen_layers
+from ..models.network import Head
+from ..runtime.device import upload
 from ..runtime.precision import compile_model
 from ..runtime.process_group import ProcessGroup
 from ..runtime.stopping import StopRequest
@@ -21,11 +26,18 @@ from .distillation import Distillation, with_teacher
 from .monitor import Events, Log, Meter, Monitor, profiling
 from .objective import Objective
 from .optimizer import Schedule
-from .probe import with_weight_decay
+from .probe import (
+    STRONGER_HEADS,
+    add_stronger_heads,
+    heads_of,
+    outputs_by_head,
+    stronger_heads_of,
+    with_weight_decay,
+)
 from .setup import Setup
 from .state import TrainState
 from .step import Stepper, StopFlags
-from .validation import Validator
+from .validation import Validator, ValLogits
 
 
 class Run:
@@ -46,6 +58,8 @@ class Run:
         params, space, val = job.train, pack.space, pack.rows("val")
         self.job, self.group, self.inputs, self.should_stop = job, group, setup.inputs, stop.is_set
 
+        if _tunes_strength(setup, snapshot):
+            add_stronger_heads(network)
         source = open_data_source(job, setup.config, network, pack, group)
         make_batch, distillation = source.make_batch, None
         if teacher := setup.teacher:
@@ -60,13 +74,14 @@ class Run:
         self.state = TrainState(network, with_weight_decay(params, len(rows)), frozen)
         if snapshot:
             self.state.restore(snapshot)
-        labels, heads = pack.labels[pack.rows("train")], list(source.val_logits)
-        objective = Objective(params.loss, space, labels, network.aux_names, distillation, heads)
+        labels = pack.labels[pack.rows("train")]
+        heads = list(heads_of(network)), list(stronger_heads_of(network))
+        objective = Objective(params.loss, space, labels, network.aux_names, distillation, *heads)
         model = compile_model(source.model) if params.to_static else source.model
         self.stepper = Stepper(self.state, model, objective, pack.labels, params, group)
         self.schedule = Schedule(params)
         self.validator = Validator(params, space, pack.labels[val], group) if len(val) else None
-        self.val_logits = source.val_logits
+        self.val_logits, self.space, self.shift = source.val_logits, space, objective.shift
 
         self.checkpoints = Checkpoints(folder) if folder else None
         events = None
@@ -74,12 +89,27 @@ class Run:
             kept_bytes = snapshot.about["events_bytes"] if snapshot else 0
             events = stack.enter_context(closing(Events(folder, kept_bytes)))
             if events.length() == 0:
-                shown = [f"val/{key}" for key in self.validator.selected] if self.validator else []
+                shown = [f"kept/{k}" for k in self.validator.selected] if self.validator else []
                 events.hyperparameters(folder.name, flatten(setup.params), shown or ["train/loss"])
         self.meter = Meter(space, objective, group, self.state.epoch_sums)
         self.monitor = Monitor(job, sampler.updates_per_epoch, objective.names, log, events)
         trace = folder / "trace.json" if folder and job.runtime.profile else None
         self.after_update = stack.enter_context(profiling(trace, log.say))
+
+
+@dataclass(frozen=True)
+class _Validated:
+    metrics: dict[str, float]
+    stronger: dict[str, str]  # by attribute, the stronger head that answered for it
+
+
+def _tunes_strength(setup: Setup, snapshot: Snapshot | None) -> bool:
+    """Whether val chooses each attribute's weight decay. A resumed run keeps the heads it had."""
+    if snapshot:
+        return any(name.split(".")[0] in STRONGER_HEADS for name in snapshot.tensors["model"])
+    params, pack = setup.job.train, setup.pack
+    is_cached_probe = params.optimizer.decays_by_count and not params.augment.is_random
+    return is_cached_probe and bool(pack.space.attributes) and len(pack.rows("val")) > 0
 
 
 def _rows_to_learn(setup: Setup, log: Log) -> np.ndarray:
@@ -132,24 +162,44 @@ def _train_epoch(run: Run) -> None:
             asked = time.perf_counter()
 
 
-def _validate(run: Run) -> dict[str, dict[str, dict[str, float]]]:
+def _validate(run: Run) -> dict[str, dict[str, _Validated]]:
     """The val metrics of the `raw` and the `ema` weights, for each head."""
-    results: dict[str, dict[str, dict[str, float]]] = {}
+    results: dict[str, dict[str, _Validated]] = {}
     if run.validator is None:
         return results
-    ema = run.state.ema
-    run.state.network.eval()
+    ema, network = run.state.ema, run.state.network
+    network.eval()
     for weights in ("raw", "ema") if ema else ("raw",):
-        for head, logits in run.val_logits.items():
+        for name, head in heads_of(network).items():
             with ema.swapped_in() if ema and weights == "ema" else nullcontext():
-                metrics = run.validator(logits, run.should_stop)
+                chosen = {}
+                if stronger := stronger_heads_of(network):
+                    each = {
+                        k: _val_logits(run, v, {}) for k, v in ({name: head} | stronger).items()
+                    }
+                    chosen = run.validator.choose_heads(each)
+                metrics = run.validator(_val_logits(run, head, chosen), run.should_stop)
             if metrics is None:
                 raise _stop(run)
-            results.setdefault(weights, {})[head] = metrics
+            results.setdefault(weights, {})[name] = _Validated(metrics, chosen)
     return results
 
 
-def _close_epoch(run: Run, results: dict[str, dict[str, dict[str, float]]]) -> None:
+def _val_logits(run: Run, head: Head, chosen: dict[str, str]) -> ValLogits:
+    """As the saved model would give them."""
+    stronger, shift = stronger_heads_of(run.state.network), upload(run.shift)
+    masks = {name: upload(mask) for name, mask in outputs_by_head(run.space, chosen).items()}
+
+    def forward(features: paddle.Tensor) -> paddle.Tensor:
+        logits = head(features)
+        for name, mask in masks.items():
+            logits = paddle.where(mask, stronger[name](features), logits)
+        return logits.astype("float32") - shift
+
+    return partial(run.val_logits, forward)
+
+
+def _close_epoch(run: Run, results: dict[str, dict[str, _Validated]]) -> None:
     """Add the epoch to the history, and keep its weights if they are the best so far."""
     state, progress = run.state, run.state.progress
     row = {"epoch": progress.epoch + 1, "lr": float(f"{_lr(run, progress.position - 1):.6g}")}
@@ -158,17 +208,21 @@ def _close_epoch(run: Run, results: dict[str, dict[str, dict[str, float]]]) -> N
     for weights, by_head in results.items():
         assert run.validator
         prefix, rank = "ema" if weights == "ema" else "val", run.validator.rank
-        head, metrics = max(by_head.items(), key=lambda item: rank(item[1]))
+        head, found = max(by_head.items(), key=lambda item: rank(item[1].metrics))
+        metrics = found.metrics
         row[f"{prefix}_score"] = run.validator.score(metrics)
         # That column drives the plateau schedule, so a user's metric of its name gets another.
         row |= {f"{prefix}_{'metrics_score' if k == 'score' else k}": v for k, v in metrics.items()}
         for name in sorted(filter(None, by_head)):
-            row[f"{prefix}_score_{name}"] = run.validator.score(by_head[name])
+            row[f"{prefix}_score_{name}"] = run.validator.score(by_head[name].metrics)
         if best is None or rank(metrics) > rank(best["val"]):
             best = {"epoch": progress.epoch + 1, "weights": weights, "val": metrics}
             best |= {"features": head} if head else {}
+            best |= {"stronger": found.stronger} if found.stronger else {}
             state.keep_as_best(averaged=weights == "ema")
     state.progress = progress.after_epoch(row, best)
+    if best and best is not progress.best:
+        run.monitor.kept(best["epoch"], best["val"])
     run.monitor.epoch_ended(row, is_best=best is not progress.best)
 
 

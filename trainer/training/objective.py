@@ -12,11 +12,14 @@ from ..core.errors import UserError, listed
 from ..core.labels import UNKNOWN, LabelSpace, Span
 from ..core.plugins import bind_plugin, is_plugin
 from ..data.loader import Batch
-from ..metrics.arrays import ratio
+from ..metrics.arrays import block_rows, ratio
 from ..runtime.device import upload
 from .config import LossParams, Term
 from .distillation import Distillation
 from .losses import BINARY_LOSSES, SOFTMAX_LOSSES, LabelCounts, Loss
+
+_UNWEIGHTED = ("bce", "cross_entropy")
+_TRIED_LOGITS = np.linspace(-10, 10, 801)[:, None]
 
 
 @dataclass(frozen=True)
@@ -54,6 +57,31 @@ class _Piece:
             own = paddle.concat([logits[:, start:stop] for start, stop in self.outputs], axis=1)
         return (self._checked(self.loss(own, targets), list(own.shape)) * weights).sum()
 
+    def shift(self, weight: float, plain: float) -> np.ndarray:
+        """[own outputs]: what this loss adds to the logits, over those of true probabilities.
+
+        It counts `weight` times, beside `plain` times an unweighted one, which a teacher's is.
+        """
+        width = self.widths[0]
+        if self.name == "binary":  # the logit that the loss likes best when yes is as likely as no
+            logits = _TRIED_LOGITS.repeat(width, axis=1)
+            sides = (np.full(logits.shape, y) for y in (self.smoothing / 2, 1 - self.smoothing / 2))
+            losses = weight * sum(self._cells(logits, targets) for targets in sides)
+            losses += plain * (np.logaddexp(0, logits) + np.logaddexp(0, -logits))
+            best = losses <= np.nanmin(losses, axis=0) + 1e-6 * np.abs(losses[len(losses) // 2])
+            return ratio((best * logits).sum(axis=0), best.sum(axis=0))
+        costs = []  # of each class at equal logits, which go as its weight (Menon et al. 2021)
+        for classes in np.array_split(np.arange(width), -(-width // block_rows(width))):
+            hot = classes[:, None] == np.arange(width)
+            targets = hot * (1 - self.smoothing) + self.smoothing / width
+            costs.append(self._cells(np.zeros(hot.shape), targets).sum(axis=1))
+        cost = weight * np.concatenate(costs) + plain * np.log(width)
+        return np.log(np.where(cost > 0, ratio(cost, cost.max()), 1))
+
+    def _cells(self, logits: np.ndarray, targets: np.ndarray) -> np.ndarray:
+        cells = self.loss(*(upload(array.astype(np.float32)) for array in (logits, targets)))
+        return self._checked(cells, list(logits.shape)).numpy().astype(np.float64)
+
     def _checked(self, cells: Tensor, shape: list[int]) -> Tensor:
         """A loss that was already averaged would broadcast over the mask, and defeat it."""
         found = list(cells.shape) if isinstance(cells, Tensor) else type(cells).__name__
@@ -76,6 +104,7 @@ class Objective:
         aux_names: Sequence[str] = (),
         distillation: Distillation | None = None,
         heads: Sequence[str] = ("",),
+        stronger_heads: Sequence[str] = (),
     ) -> None:
         """Each head after the first, and each auxiliary output, repeats the terms as NAME_TERM."""
         spans = {
@@ -88,15 +117,16 @@ class Objective:
         if not taught and not any(term.weight for term in terms.values()):
             raise UserError(f"train.loss: each term that applies ({listed(terms)}) has weight 0.")
         _check_aux(params.aux, aux_names)
-        outputs = {"": 1.0} | {f"{name}_": 1.0 for name in heads[1:]}
+        outputs = {"": 1.0} | {f"{name}_": 1.0 for name in (*heads[1:], *stronger_heads)}
         outputs |= {f"{name}_": params.aux[name] for name in aux_names}
         own = {name: term.weight for name, term in terms.items()}
         own |= {"distill": distillation.weight} if distillation else {}
         self.names = [prefix + name for prefix in outputs for name in own]
         weights = np.outer(list(outputs.values()), list(own.values())).ravel().astype(np.float32)
         self._device_weights = upload(weights)
-        # Heads each learn as if alone, and the loss that is shown is their mean.
+        # Heads each learn as if alone, and the loss that is shown is the mean of `heads`.
         self.weights = weights / len(heads)
+        self.weights[len(own) * len(heads) : len(own) * (len(heads) + len(stronger_heads))] = 0
         self._distillation, self._outputs = distillation, len(outputs)
         self._columns = [[span.column for span in spans[name]] for name in terms]
         self._pieces = [
@@ -105,6 +135,12 @@ class Objective:
             else [_piece(name, term, [span], train_labels) for span in spans[name]]
             for name, term in terms.items()
         ]
+        # Validation and the saved model take it out, so their likeliest answer is the true one.
+        self.shift = np.zeros(space.width, np.float32)
+        for term, pieces in zip(terms.values(), self._pieces, strict=True):
+            for piece in pieces if term.type not in _UNWEIGHTED else ():
+                places = np.concatenate([np.arange(*ends) for ends in piece.outputs])
+                self.shift[places] = piece.shift(term.weight, own.get("distill", 0.0))
 
     def labelled(self, labels: np.ndarray) -> np.ndarray:
         """[terms]: how many of these images have a known cell in each term."""

@@ -1,8 +1,12 @@
 """A head on a frozen backbone (a linear probe): its scaling, its weight decay, and its features."""
 
+from collections.abc import Mapping
+
 import numpy as np
 import paddle
 
+from ..core.labels import LabelSpace
+from ..metrics.eval_prediction import plain_loss
 from ..models.network import Head, Network
 from ..models.tensors import Tensors
 from .config import OptimizerParams, TrainParams
@@ -11,7 +15,9 @@ from .config import OptimizerParams, TrainParams
 PRIOR = 0.03
 # Of that variance, the least that the last features get. They say the most for their number.
 _LAST_FRACTION = 1 / 3
+_COLOUR_FRACTION = 0.2  # likewise, what the colour histograms of `features: bands` get
 _SECOND_HEAD = "rival"  # its name in stored checkpoints
+STRONGER_HEADS = {"prior5": 5, "prior25": 25}  # likewise, with their multiples of PRIOR
 
 
 def add_second_head(network: Network) -> None:
@@ -28,17 +34,67 @@ def heads_of(network: Network) -> dict[str, Head]:
     return {"": network.head} if second is None else {"layers": network.head, "last": second}
 
 
-def keep_one_head(weights: Tensors, features: str | None) -> Tensors:
-    """A second head that won takes the first's place, with weights of 0 for the earlier depths.
+def add_stronger_heads(network: Network) -> None:
+    """Heads under stronger priors, which train beside the first. Each attribute takes its best."""
+    for name in STRONGER_HEADS:
+        with paddle.utils.unique_name.guard(name):
+            network.add_sublayer(name, Head(*network.head.weight.shape, standardized=True))
 
-    The saved model so has the features that train had, and evaluate finds them in the cache.
+
+def stronger_heads_of(network: Network) -> dict[str, Head]:
+    return {name: getattr(network, name) for name in STRONGER_HEADS if hasattr(network, name)}
+
+
+def best_by_attribute(
+    space: LabelSpace, labels: np.ndarray, logits: Mapping[str, np.ndarray]
+) -> dict[str, str]:
+    """For each attribute that a stronger head suits, that head, by the loss on val.
+
+    `logits` are each head's for the attributes alone. The first head wins a tie.
     """
-    kept = {name: t for name, t in weights.items() if not name.startswith(f"{_SECOND_HEAD}.")}
-    if features == "last":
-        for name in weights.keys() - kept.keys():
-            own = name.replace(_SECOND_HEAD, "head", 1)
-            kept[own] = np.zeros_like(kept[own])
-            kept[own][-len(weights[name]) :] = weights[name]
+    attributes, chosen = LabelSpace((), space.attributes), {}
+    for attribute, span in zip(attributes.attributes, attributes.spans, strict=True):
+        alone, own = LabelSpace((), (attribute,)), labels[:, [0, span.column]]
+        losses = {
+            k: plain_loss(alone, own, v[:, span.start : span.stop]) for k, v in logits.items()
+        }
+        if (best := min(losses, key=losses.__getitem__)) in STRONGER_HEADS:
+            chosen[attribute.name] = best
+    return chosen
+
+
+def outputs_by_head(space: LabelSpace, chosen: Mapping[str, str]) -> dict[str, np.ndarray]:
+    """From what `best_by_attribute` gave: bool [outputs], for each stronger head that has any."""
+    masks = {name: np.zeros(space.width, bool) for name in chosen.values()}
+    for attribute, span in zip(space.attributes, space.spans, strict=True):
+        if attribute.name in chosen:
+            masks[chosen[attribute.name]][span.start : span.stop] = True
+    return masks
+
+
+def keep_one_head(
+    weights: Tensors, features: str | None, stronger: Mapping[str, np.ndarray], shift: np.ndarray
+) -> Tensors:
+    """One head that gives what val chose, less the loss's `shift`.
+
+    A second head that won has weights of 0 for the earlier depths. The saved model so has the
+    features that train had, and evaluate finds them in the cache.
+    """
+    others = (_SECOND_HEAD, *STRONGER_HEADS)
+    kept = {name: t for name, t in weights.items() if name.split(".")[0] not in others}
+    kept |= {name: kept[name].copy() for name in ("head.weight", "head.bias")}
+
+    def rescaled(head: str) -> np.ndarray:
+        """Its weights, for features as the first head's standardizer scales them."""
+        own, scale = weights[f"{head}.standardizer.scale"], weights["head.standardizer.scale"]
+        weight = weights[f"{head}.weight"] * (own / scale[-len(own) :])[:, None]
+        return np.pad(weight, [(len(scale) - len(own), 0), (0, 0)])
+
+    second = {_SECOND_HEAD: np.ones(len(shift), bool)} if features == "last" else {}
+    for head, outputs in (second | dict(stronger)).items():
+        kept["head.weight"][:, outputs] = rescaled(head)[:, outputs]
+        kept["head.bias"][outputs] = weights[f"{head}.bias"][outputs]
+    kept["head.bias"] -= shift
     return kept
 
 
@@ -50,8 +106,19 @@ def fit_standardizers(network: Network, features: np.ndarray) -> None:
         gains = np.full(network.feature_width, (1 - _LAST_FRACTION) / (1 - fraction), np.float32)
         gains[-network.last_width :] = _LAST_FRACTION / fraction
         first.scale.set_value(first.scale.numpy() * np.sqrt(gains))
+    if network.colours is not None:
+        # One scale for all bins, or a hue that hardly occurs would count as much as the rest.
+        bins, scale = network.colours.width, first.scale.numpy() * (1 - _COLOUR_FRACTION) ** 0.5
+        variance = features[:, :bins].var(axis=0, dtype=np.float64).sum()
+        scale[:bins] = (_COLOUR_FRACTION / max(variance, 0.01)) ** 0.5
+        first.scale.set_value(scale)
     for standardizer in second:
         standardizer.fit(network.last_features(features), [network.last_width])
+    for name, head in stronger_heads_of(network).items():
+        # Under one weight decay, smaller features are as a stronger prior.
+        assert head.standardizer
+        head.standardizer.mean.set_value(first.mean.numpy())
+        head.standardizer.scale.set_value(first.scale.numpy() * STRONGER_HEADS[name] ** -0.5)
 
 
 def with_weight_decay(params: TrainParams, images: int) -> TrainParams:

@@ -110,7 +110,7 @@ def start_model(job: Job, pack: Pack) -> tuple[ModelConfig, Network]:
         pack.settings,
         pretrained.origin,
         frozen,
-        features="last" if model.features == "last" else "layers",
+        features="layers" if model.features == "auto" else model.features,
         standardized=frozen and (model.features != "last" or params.optimizer.decays_by_count),
     )
     network = start_network(config, pretrained, params.seed)

@@ -22,9 +22,8 @@ from .checkpoints import Snapshot, fingerprint, named_checkpoint, run_folder, st
 from .fit import Run, fit
 from .job import Job
 from .monitor import Log
-from .probe import keep_one_head
+from .probe import keep_one_head, outputs_by_head
 from .setup import Setup, set_up
-from .state import TrainState
 
 
 def train(job: Job, group: ProcessGroup, stop: StopRequest) -> None:
@@ -50,7 +49,7 @@ def train(job: Job, group: ProcessGroup, stop: StopRequest) -> None:
             log.write(str(error) if isinstance(error, Interrupted) else f"Error: {error}")
             raise
         if group.is_main:
-            log.say(_save(setup, run.state))
+            log.say(_save(setup, run))
 
 
 def _check_same_inputs(inputs: dict[str, Any], group: ProcessGroup) -> None:
@@ -93,11 +92,12 @@ def _broadcast(snapshot: Snapshot | None, group: ProcessGroup) -> Snapshot | Non
     return Snapshot.from_bytes(data) if data else None
 
 
-def _save(setup: Setup, state: TrainState) -> str:
+def _save(setup: Setup, run: Run) -> str:
     """Write the best weights, or with no val split the last, and the metrics. Gives a summary."""
-    job, progress = setup.job, state.progress
+    job, progress = setup.job, run.state.progress
     best = progress.best or {"epoch": progress.epoch, "weights": "raw"}
-    weights = keep_one_head(state.chosen_weights(), best.get("features"))
+    stronger = outputs_by_head(run.space, best.get("stronger", {}))
+    weights = keep_one_head(run.state.chosen_weights(), best.get("features"), stronger, run.shift)
     save_model(job.out, setup.config, weights, setup.params, setup.trained_on)
     metrics = {
         "epochs": progress.epoch,

@@ -15,6 +15,7 @@ from ..metrics.eval_prediction import EvalPrediction, find_attributes, plain_los
 from ..metrics.scores import CustomMetrics, headline
 from ..runtime.process_group import ProcessGroup
 from .config import TrainParams
+from .probe import best_by_attribute
 
 # From batches of positions in the val split to their logits, under the network's present weights.
 ValLogits = Callable[[list[np.ndarray]], Iterator[np.ndarray]]
@@ -43,7 +44,8 @@ class Validator:
         possible = ["loss", *headline(_Accumulator(space, labels).prediction())]
         self.selected = [chosen]
         if chosen == "auto":
-            self.selected = [key for key in ("acc1", "ma") if key in possible] or ["loss"]
+            # A thresholded score of rare attributes jumps about on a small val. The loss does not.
+            self.selected = ["acc1" if "acc1" in possible and not space.attributes else "loss"]
         elif chosen not in [*possible, *parts]:
             raise UserError(
                 f"train.select_by: this data's val split has no {chosen}. "
@@ -59,6 +61,17 @@ class Validator:
     def rank(self, metrics: Mapping[str, float]) -> tuple[float, float]:
         """Higher is better. A small val split gives many equal scores, so the loss decides ties."""
         return self.sign * self.score(metrics), -metrics["loss"]
+
+    def choose_heads(self, heads: Mapping[str, ValLogits]) -> dict[str, str]:
+        """`best_by_attribute`. Each process scores all of val, which on features costs little."""
+        parts = chunks(np.arange(len(self._labels)), self._batch_size)
+        logits = {
+            name: joined(
+                (one[:, len(self._space.classes) :] for one in of(parts)), len(self._labels)
+            )
+            for name, of in heads.items()
+        }
+        return best_by_attribute(self._space, self._labels, logits)
 
     def __call__(
         self, val_logits: ValLogits, should_stop: Callable[[], bool]

@@ -32,6 +32,7 @@ class Family:
     `build` gives an nn.Layer from normalised [images, 3, height, width] to [images, features],
     with `blocks` in the order of the forward pass and the method `features_by_depth`, which
     gives [images, width] for several depths, shallowest first, ending in what `forward` gives.
+    `features_by_band` likewise gives each horizontal band's at those depths.
 
     `read_config` gives the type and the args that a config states, or None for another family's.
     Two networks can have tensors of the same names and shapes and yet compute different things,

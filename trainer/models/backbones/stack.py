@@ -12,7 +12,12 @@ from paddle.nn import functional as F
 
 from ...core.errors import UserError
 
-_DEPTHS = 4
+_DEPTHS, _BANDS = 4, 4
+
+
+def bands_of(rows: int) -> list[tuple[int, int]]:
+    """Each horizontal band's first row, and the row after its last. Neighbours may share one."""
+    return [(band * rows // _BANDS, -(-(band + 1) * rows // _BANDS)) for band in range(_BANDS)]
 
 
 class LayoutAware(nn.Layer):
@@ -40,6 +45,17 @@ class Staged(LayoutAware):
     def features_by_depth(self, images: paddle.Tensor) -> list[paddle.Tensor]:
         stages = self.stage_maps(images)[-_DEPTHS:]
         return [self.averaged(maps) for maps in stages[:-1]] + [self.pooled(stages[-1])]
+
+    def features_by_band(self, images: paddle.Tensor) -> list[paddle.Tensor]:
+        stages, features = self.stage_maps(images)[-_DEPTHS:], []
+        for maps in stages:
+            features += self._bands(maps)
+        return [*features, self.pooled(stages[-1])]
+
+    def _bands(self, maps: paddle.Tensor) -> list[paddle.Tensor]:
+        if self.data_format == "NCHW":
+            return [self.averaged(maps[:, :, top:end]) for top, end in bands_of(maps.shape[2])]
+        return [self.averaged(maps[:, top:end]) for top, end in bands_of(maps.shape[1])]
 
 
 def run_stages(layers: list[nn.Layer], maps: paddle.Tensor) -> list[paddle.Tensor]:

@@ -18,7 +18,7 @@ from ..tensors import Tensors
 from .conversion import Rule, Size, renamed, resize_positions, with_joined_qkv, without_head
 from .family import BackboneConfig, Family, HubConfig, require, timm_name, timm_pool
 from .registry import TYPES, VIT_SIZES, Args, ViTArgs
-from .stack import LayerScale, drop_path, drop_rates
+from .stack import LayerScale, bands_of, drop_path, drop_rates
 
 _POSITIONS, _REGISTERS = "embed.pos_embed", "embed.registers"
 _TIMM_NAME = re.compile(r"(?:vit|deit)_(tiny|small|base|large)_patch(\d+)_(\d+|(?:reg4_)?dinov2)")
@@ -150,7 +150,9 @@ class ViT(nn.Layer):
         self.norm = nn.LayerNorm(args.width, args.norm_eps)
 
     def forward(self, images: paddle.Tensor) -> paddle.Tensor:
-        tokens = self.blocks(self.embed(images))
+        return self._pooled(self.blocks(self.embed(images)))
+
+    def _pooled(self, tokens: paddle.Tensor) -> paddle.Tensor:
         return self.norm(tokens[:, 0] if self._pool == "token" else self._patches(tokens).mean(1))
 
     def _patches(self, tokens: paddle.Tensor) -> paddle.Tensor:
@@ -158,12 +160,23 @@ class ViT(nn.Layer):
 
     def features_by_depth(self, images: paddle.Tensor) -> list[paddle.Tensor]:
         """The class token and the mean patch token, after each quarter of the blocks."""
-        tokens, features = self.embed(images), []
+        return [one for tokens in self._by_quarter(images) for one in self._summaries(tokens)]
+
+    def features_by_band(self, images: paddle.Tensor) -> list[paddle.Tensor]:
+        """Each band's mean patch token after each quarter of the blocks, then the plain output."""
+        (rows, columns), depths, features = self._grid, self._by_quarter(images), []
+        for tokens in depths:
+            patches = self.norm(self._patches(tokens))
+            features += [patches[:, a * columns : b * columns].mean(1) for a, b in bands_of(rows)]
+        return [*features, self._pooled(depths[-1])]
+
+    def _by_quarter(self, images: paddle.Tensor) -> list[paddle.Tensor]:
+        tokens, depths = self.embed(images), []
         for index in range(len(self.blocks)):
             tokens = self.blocks[index](tokens)
             if index + 1 in self._quarters:
-                features += self._summaries(tokens)
-        return features
+                depths.append(tokens)
+        return depths
 
     def _summaries(self, tokens: paddle.Tensor) -> list[paddle.Tensor]:
         """The one that `pool` chooses comes last."""
