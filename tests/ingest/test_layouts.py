@@ -162,10 +162,12 @@ def flags(image, *set_ones):
 
 SAME_LABELS = {
     "labelme": {"x/1.json": flags("1.png", "cat"), "y/2.json": flags("renamed.png", "dog")},
-    "fiftyone": {"l.json": json.dumps({"classes": ["dog", "cat"], "labels": {"1": 1, "2": 0}})},
+    "fiftyone": {"l.json": json.dumps({"classes": ["dog", "cat"], "labels": {"1": 1, "2": "0"}})},
     "fiftyone by name": {"l.json": json.dumps({"labels": {"1": "cat", "2": {"label": "dog"}}})},
     "no header": {"l.csv": "x/1.png,cat\ny/2.png,dog\n"},
     "no header, label first": {"l.csv": "cat;x/1.png\ndog;y/2.png\n"},
+    "no header, a mark after each row": {"l.csv": "x/1.png,cat,\ny/2.png,dog,\n"},
+    "no header, split last": {"l.csv": "x/1.png,cat,train\ny/2.png,dog,train\n"},
     "a table a folder": {"x/a.csv": "image,label\n1,cat\n", "y/b.csv": "Label,image\ndog,2\n"},
 }
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import lru_cache
 
-from ...core.errors import UserError, listed
+from ...core.errors import UserError
 from ...data.images.walk import Tree
 from ..audit import Audit
 from ..config import DataParams
@@ -107,10 +107,10 @@ def listed_splits(
                     splits.setdefault(file, set()).add(split)
                 except BadRow as problem:
                     missing[number] = problem
-            if lines and len(missing) == len(lines):
+            if len(missing) == len(lines):
                 raise UserError(
-                    f"data.split.lists.{split}: {name} names no image here, such as "
-                    f"{listed(list(lines.values())[:2])[:200]}."
+                    f"data.split.lists.{split}: {name} names no image here. It starts with "
+                    f"'{next(iter(lines.values()), '')[:200]}'."
                 )
             for number, why in missing.items():
                 if number > 1 or re.search(r"\d|\.", lines[number]):  # else it is a header

@@ -77,11 +77,16 @@ def _fiftyone_row(image: str, cell: Any, names: dict[str, str]) -> Any:
         return "it holds boxes; export them from FiftyOne as COCO"
     try:
         found = [item.get("label") if isinstance(item, dict) else item for item in items]
-        found = [_named(label, names or None) for label in found]
+        found = [_fiftyone_class(label, names) for label in found]
     except KeyError as error:
         return f"`classes` has no name for {error}"
     more = cell.get("attributes") or {} if isinstance(cell, dict) else {}
     return {"image": image, "label": found if isinstance(cell, list) else found[0], **more}
+
+
+def _fiftyone_class(label: object, names: dict[str, str]) -> object:
+    is_name = not names or (isinstance(label, str) and label in names.values())
+    return label if is_name or cells.is_unknown(label) else names[cells.value(label)]
 
 
 def is_labelme(path: Path) -> bool:

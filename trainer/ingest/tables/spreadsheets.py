@@ -11,7 +11,6 @@ from dataclasses import dataclass
 from datetime import date, datetime, time
 from itertools import islice
 from pathlib import Path
-from typing import Any
 from xml.etree import ElementTree
 
 from python_calamine import CalamineSheet, CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
@@ -76,35 +75,47 @@ def read_delimited(file: TextFile, expect: Sequence[str]) -> Table:
 
 def _headerless(file: TextFile, separator: str, head: list[list[str]]) -> Table:
     """An image, its labels and perhaps its split, as in Vertex AI's `TRAIN,gs://b/1.jpg,cat`."""
-    parts = list(map(_row_parts, head))
-    has_split, width = any(split for split, _, _ in parts), max(len(rest) for _, _, rest in parts)
-    is_list = width > 1 and len({len(rest) for _, image, rest in parts if image}) > 1
-    names = ["label"] if width == 1 or is_list else [f"column_{n + 1}" for n in range(width)]
+    head = [record for record in head if any(map(is_image_file, record))]
+    image = max(list(map(is_image_file, record)).index(True) for record in head)
+
+    def aligned(record: list[str]) -> list[str]:
+        """Vertex AI lets a row leave out the split, and gives it as many cells as it has labels."""
+        end = max(n for n, cell in enumerate(record, 1) if cell.strip())
+        return [""] * (image == 1 and is_image_file(record[0])) + record[:end]
+
+    head = list(map(aligned, head))
+    width = max(map(len, head))
+    others = [n for n in range(width) if n != image]
+    split = [n for n in others if width > 2 and _holds_splits([r[n] for r in head if n < len(r)])]
+    others = [n for n in others if n not in split[:1]]
+    is_list = (
+        len(others) > 1 and others[0] > max([image, *split[:1]]) and min(map(len, head)) < width
+    )
+    names = ["label"] if len(others) == 1 or is_list else [f"column_{n + 1}" for n in others]
 
     def rows() -> Iterator[Row]:
         for line, record in _records(file, separator):
-            split, image, rest = _row_parts(record)
-            labels: list[Any] = [list(filter(None, rest)) or None] if is_list else rest
-            labels += [""] * (len(names) - len(labels))
-            fits = image and len(labels) == len(names) and (has_split or not split)
-            fault = None if fits else "it is not like the first rows; add a header line"
-            yield Row(line, [image, *labels, *[split or "train"] * has_split], fault)
+            record = aligned(record)
+            fault = f"{len(record)} cells, where the first rows have {width}"
+            record += [""] * (width - len(record))
+            tags = [list(filter(None, record[others[0] :])) or None] if is_list else []
+            sides = [record[n] if _is_assigned(record[n]) else "train" for n in split[:1]]
+            labels = tags or [record[n] for n in others]
+            fits = is_list or len(record) == width
+            yield Row(line, [record[image], *labels, *sides], None if fits else fault)
 
-    columns = ("image", *names, *["split"] * has_split)
+    columns = ("image", *names, *["split"] * bool(split))
     note = f"{file.path.name} has no header, so its columns are named {listed(columns)}."
     return Table(file.path, "csv", columns, rows, notes=(note,))
 
 
-def _row_parts(record: list[str]) -> tuple[str, str, list[str]]:
-    """The split, the image and the other cells. `train` after the image may be a class."""
-    place = next((n for n, cell in enumerate(record) if is_image_file(cell)), None)
-    if place is None:
-        return "", "", []
-    first, rest = cells.key(record[0]), record[:place] + record[place + 1 :]
-    is_split = cells.split_name(first) or first in ("", "unassigned")
-    if place == 1 and len(rest) > 1 and is_split:
-        return cells.split_name(first) or "", record[place], rest[1:]
-    return "", record[place], rest
+def _is_assigned(split: str) -> bool:
+    return cells.key(split) not in ("", "unassigned")
+
+
+def _holds_splits(column: list[str]) -> bool:
+    named = sum(bool(cells.split_name(cell)) or not _is_assigned(cell) for cell in column)
+    return any(column) and named > 0.7 * len(column)
 
 
 def _separator(file: TextFile, expect: Sequence[str]) -> str:
