@@ -22,7 +22,7 @@ from PIL import Image
 from starlette.testclient import TestClient
 
 from trainer.commands.label import labelling_app
-from trainer.commands.label.learner import Head
+from trainer.commands.label.learner import BATCH, Head
 from trainer.commands.label.pool import Pool, open_pool, unit_length
 from trainer.commands.label.session import Session
 from trainer.commands.params_check import checked_params
@@ -47,14 +47,19 @@ def chosen(pack: Pack, features: np.ndarray, seed: int) -> np.ndarray:
     order = np.arange(len(rows))
     pool = Pool(listing, unknown, features[rows], order, np.full(len(rows), OPEN), pack.image)
     session = Session(pool, DataParams(split=SplitParams(val=0, test=0, seed=seed)), "benchmark")
-    asked, answer = [], {"view": {}}
+    asked, count = [], BATCH - 2
     with TestClient(labelling_app(session)) as client:
         while len(asked) < _SIZES[-1]:
-            (photo,) = client.post("/answer", json=answer).json()["photos"]
-            session.questions.planner.refit.result()  # a person takes a second or two
-            asked.append(rows[photo["photo"]])
-            value = classes[pack.labels[asked[-1], 0]]
-            answer = {"view": {}, "action": "label", "photos": [photo], "value": value}
+            # The next batch is chosen with two photos to go, so only that refit is waited for.
+            session.questions.planner.refit.result()
+            photos = client.post("/answer", json={"view": {"count": count}}).json()["photos"]
+            asked += [rows[photo["photo"]] for photo in photos]
+            truth = pack.labels[asked[-count:], 0].tolist()
+            for code in sorted(set(truth)):
+                alike = [photo for photo, own in zip(photos, truth, strict=True) if own == code]
+                answer = {"view": {}, "action": "label", "photos": alike, "value": classes[code]}
+                client.post("/answer", json=answer).raise_for_status()
+            count = BATCH
     return np.array(asked)
 
 

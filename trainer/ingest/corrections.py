@@ -78,9 +78,14 @@ class LabelColumn:
     """One column of the label matrix, while it is corrected."""
 
     def __init__(
-        self, about: Attribute, given: np.ndarray, labelled: np.ndarray, params: DataParams
+        self,
+        about: Attribute,
+        given: np.ndarray,
+        labelled: np.ndarray,
+        params: DataParams,
+        coded: tuple[str, str] | None,
     ) -> None:
-        """`labelled` is false for the images of data.unlabelled."""
+        """`labelled` is false for the images of data.unlabelled. `coded` spells no and yes."""
         self.name, self.values, self.codes = about.name, list(about.values), given.copy()
         self.added: list[str] = []
         self._given, self._labelled, self._params = given, labelled, params
@@ -89,6 +94,8 @@ class LabelColumn:
         # A spreadsheet saves the class 007 as 7.
         self._by_key = {v.lstrip("0") or "0": n for n, v in enumerate(self.values) if v.isdigit()}
         self._by_key |= {self._key(value): code for code, value in enumerate(self.values)}
+        self._no_yes = coded or ("0", "1")
+        self._by_key |= {self._key(text): code for code, text in enumerate(coded or ())}
 
     def relabel(self, row: int, old: str, new: str) -> bool:
         """Whether it changed anything."""
@@ -142,7 +149,7 @@ class LabelColumn:
 
     def text(self, code: int) -> str:
         """As a curation file has it."""
-        return "" if code == UNKNOWN else self.values[code] if self.values else str(code)
+        return "" if code == UNKNOWN else (self.values or self._no_yes)[code]
 
     def _key(self, text: str) -> str:
         return label_key(cells.value(text), self._params.match_case)
@@ -195,10 +202,9 @@ class LabelMatrix:
                 raise UserError(f"there is no column '{name}'.", hint=nearest(name, self._exact))
             raise Stale(f"there is no label column '{name}'")
         if number not in self.changed:
-            given = self._labelling.labels[:, number]
-            self.changed[number] = LabelColumn(
-                self._all[number], given, self._labelled, self._params
-            )
+            about, given = self._all[number], self._labelling.labels[:, number]
+            coded = self._labelling.coded.get(about.name)
+            self.changed[number] = LabelColumn(about, given, self._labelled, self._params, coded)
         return self.changed[number]
 
     def labelling(self) -> Labelling:

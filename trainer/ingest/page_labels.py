@@ -154,15 +154,6 @@ class Curated:
             self.checked[name].add(row)
 
 
-def checked_labels(params: DataParams, folder: Path) -> dict[str, set[str]]:
-    """By column, the images whose label has had a second look."""
-    if not (folder / CORRECTIONS).exists() and not label_files(folder):
-        return {}
-    listing, labelling = read_listing(params, Audit())
-    checked = Curated(listing, labelling, params, folder, Audit()).checked
-    return {name: {listing.entries[row].name for row in rows} for name, rows in checked.items()}
-
-
 def read_curated(
     params: DataParams, folder: Path | None, audit: Audit
 ) -> tuple[Listing, Corrected, np.ndarray]:

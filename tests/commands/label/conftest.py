@@ -71,7 +71,9 @@ class Labeller:
             app, "http://127.0.0.1", headers={"Authorization": "Bearer secret"}
         )
 
-    def send(self, action="look", photos=(), value="", old="", **view):
+    def send(self, action="look", photos=(), value="", old="", of="", **view):
+        """`of` is the view's value."""
+        view["value"] = of
         self.session.questions.planner.refit.result()
         answer = {"action": action, "photos": photos, "value": value, "old": old, "view": view}
         return self.client.post("/answer", json=answer).json()

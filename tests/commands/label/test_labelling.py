@@ -49,7 +49,7 @@ def test_the_draw_depends_on_no_label_and_the_grid_holds_no_val_or_test_photo(pr
     play(project, labeller, 10)
     assert len(held) == 27 and project.labeller("b").send(mode="held", count=100)["photos"] == held
     labeller.send()
-    grid = labeller.send(mode="grid", value="red", count=8)["photos"]
+    grid = labeller.send(mode="grid", of="red", count=8)["photos"]
     assert {(project.truth(p["name"]), p["split"]) for p in grid} == {("red", "train")}
     last = labeller.send("label", grid, "red")["last"]
     assert len(project.lines()) == 18
@@ -67,6 +67,7 @@ def test_colleagues_files_merge_in_git_and_a_disagreement_is_asked_again(project
         labeller = project.labeller(name)
         labeller.decide("0.png", "blue")
         labeller.decide("1.png", second)
+        labeller.decide("2.png", "red")
         commit(".")
     for branch in "xy":
         run(".", "git", "merge", "-q", "--no-edit", branch)
@@ -87,6 +88,16 @@ def test_a_label_that_the_data_changes_later_is_disputed(project):
     assert project.prepared().labels["0.png"]["label"] == "red"
     write_corrections(Path("photos"), "0.png,label,green,blue")
     assert project.prepared().found("disputed_label") == ["0.png"]
+
+
+def test_a_column_coded_1_and_2_keeps_its_coding_in_curation(project):
+    rows = (f"{n}.png,{1 + n % 2}\n" for n in range(90))
+    Path("photos/t.csv").write_text("image,hat\n" + "".join(rows))
+    project.set(labels="t.csv", classes=None, label=None, attributes=["hat"])
+    write_corrections(Path("photos"), "1.png,hat,2,1")
+    project.labeller().decide("0.png", "yes")
+    assert project.lines() == [("0.png", "hat", "2")]
+    assert [project.prepared().labels[f"{n}.png"]["hat"] for n in (0, 1)] == [1, 0]
 
 
 def test_a_merged_name_never_comes_back(project):

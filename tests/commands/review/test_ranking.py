@@ -30,7 +30,7 @@ def blobs(truth, seed=0):
 
 def suspects(space, labels, features, tmp_path, checked=None, **options):
     pack = write_pack(space, np.int32(labels), np.arange(len(labels)) % 3, **options)
-    said = write_review(pack, features, tmp_path / "review", checked or {})
+    said = write_review(pack, features, tmp_path / "review", checked or {}, {})
     with (tmp_path / "review/suspects.csv").open(encoding="utf-8") as file:
         return list(csv.DictReader(file)), "\n".join(said)
 

@@ -14,8 +14,10 @@ from ...core.labels import SPLITS
 from ...core.params import parse_section
 from ...core.plugins import is_plugin
 from ...data.pack import Pack
+from ...ingest.audit import Audit
 from ...ingest.curation import FOLDER
-from ...ingest.page_labels import checked_labels
+from ...ingest.labels.read import read_listing
+from ...ingest.page_labels import Curated
 from ...models.config import ModelParams
 from ...runtime.config import DeviceName, RuntimeParams
 from ...runtime.cuda import forbid_tf32
@@ -39,9 +41,11 @@ def run_review(out: Path, pretrained: str | None, size: int | None, top: int | N
         raise UserError("There is no prepared data yet. Run `dvc repro prepare`.")
     pack = Pack(paths.DATA)
     out.mkdir(parents=True, exist_ok=True)  # a wrong --out should not wait for the features
-    checked = checked_labels(params.data, FOLDER)
+    listing, labelling = read_listing(params.data, Audit())
+    by_row = Curated(listing, labelling, params.data, FOLDER, Audit()).checked
+    checked = {name: {listing.entries[row].name for row in rows} for name, rows in by_row.items()}
     features = frozen_features(params, pack, pretrained, size)
-    print("\n".join(write_review(pack, features, out, checked, top)))
+    print("\n".join(write_review(pack, features, out, checked, labelling.coded, top)))
 
 
 def frozen_features(
@@ -121,10 +125,11 @@ def write_review(
     features: np.ndarray,
     out: Path,
     checked: Mapping[str, set[str]],
+    coded: Mapping[str, tuple[str, str]],
     top: int | None = None,
 ) -> list[str]:
     """Gives lines that say what was found. `checked` has each column's images to leave out."""
-    ranking = rank_labels(pack, standardised(features))
+    ranking = rank_labels(pack, standardised(features), coded)
     done = np.zeros(pack.labels.shape, bool)
     for number, column in ranking.columns.items():
         done[:, number] = [name in checked.get(column.name, ()) for name in pack.names]

@@ -1,7 +1,7 @@
 """Labels ranked by label-issue score, from a cross-validated linear discriminant. No Paddle."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -31,7 +31,6 @@ CELL = np.dtype(
     ]
 )
 _HEADER = ("image", "split", "column", "given", "suggested", "score", "flagged")
-_YES_NO = ("0", "1")
 _UNJUDGED = 0.5  # the score of a label that no other image can speak for or against
 _FLAGGED_ODDS = 3  # the suggested label is this many times as likely as the given one
 _LEAST_IMAGES, _TOLD_APART, _EACH_WAY = 10, 0.7, 0.2  # of two labels that look like one
@@ -157,18 +156,18 @@ class Ranking:
     pairs: list[Pair]
 
 
-def rank_labels(pack: Pack, features: np.ndarray) -> Ranking:
-    """`features` are standardised, with a row for each image."""
+def rank_labels(pack: Pack, features: np.ndarray, coded: Mapping[str, tuple[str, str]]) -> Ranking:
+    """`features` are standardised, with a row for each image. `coded` is `Labelling.coded`."""
     columns = {0: LabelColumn(pack.label_column, pack.space.classes)} if pack.space.classes else {}
     for number, one in enumerate(pack.space.attributes, 1):
-        columns[number] = LabelColumn(one.name, one.values or _YES_NO)
+        columns[number] = LabelColumn(one.name, one.values or coded.get(one.name, ("0", "1")))
     clusters, parts, pairs = _clusters(pack), [], list[Pair]()
     for number, column in track(columns.items(), "Columns", len(columns)):
         if len(rows := np.flatnonzero(pack.labels[:, number] != UNKNOWN)):
             labels = pack.labels[rows, number]
             fit = cross_validate(features[rows], labels, clusters[rows])
             parts.append(_cells(rows, number, fit))
-            if column.labels != _YES_NO:
+            if not number or pack.space.attributes[number - 1].values:
                 pairs += alike(column.name, column.labels, labels, fit)
     cells = np.concatenate(parts)
     cells = cells[np.argsort(-cells["score"], kind="stable")]

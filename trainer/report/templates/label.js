@@ -38,7 +38,7 @@ function element(tag, properties, ...children) {
   return made;
 }
 
-const worded = (value) => (value === "" ? "unknown" : shown.binary ? { 0: "no", 1: "yes" }[value] : value);
+const worded = (value) => (value === "" ? "unknown" : shown.binary ? (value === shown.values[1][0] ? "yes" : "no") : value);
 const picture = (photo, alt) => element("img", { src: `photos/${photo}?token=${encodeURIComponent(token)}`, alt });
 const isMany = (view) => ["grid", "decided"].includes(view.mode) && view.photo == null;
 
