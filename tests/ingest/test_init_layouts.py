@@ -55,6 +55,7 @@ def by_first_command(root, why):
         ("{pet}{n}.png", "class folders"),
         ("batch_{half}/{n}-{pet}.png", "dates, folds or batches"),
         ("pets_{side}/{pet} {n}.png", "name the split"),
+        ("{side}/{side}/{pet}.{n}.png", "class folders"),
     ],
 )
 def test_the_first_command_finds_the_class_wherever_the_path_has_it(root, form, why):
@@ -98,6 +99,11 @@ def test_masks_and_other_renderings_are_left_out(root, form, other, change):
 def test_class_folders_that_only_resemble_those_are_taken(root, form, classes):
     write_images(root, [form.format(*pair) for pair in product(classes, range(4))])
     assert run().exit_code == 0 and prepared(root).pack.space.classes == classes
+
+
+def test_a_class_that_keeps_its_photos_by_date_is_a_class_like_the_others(root):
+    write_images(root, ["cat/1.png", *(f"dog/2024-05-0{n}/1.png" for n in range(1, 5))])
+    assert run().exit_code == 0 and prepared(root).pack.space.classes == ("cat", "dog")
 
 
 def test_a_table_for_a_few_photos_does_not_push_the_class_folders_aside(root):

@@ -32,6 +32,14 @@ _VERSION_3_NOTES = (
     "data.split.leaks: drop is new. Copies and group mates of val and test images leave train; "
     "`keep` trains on them, as before.",
     "data.pixel_range: auto now takes the range of images deeper than 8 bits from train's pixels.",
+    "Frames of a clip and augmented copies of a photo now stay on one side of a made split, so "
+    "the split may change. Run `oarlock pin` with the older Oarlock to keep it.",
+    "Files that .dvcignore hides are no longer read.",
+    "A column of only 1 and 2 is now one yes/no attribute, with 2 for yes. The kind `values` in "
+    "data.kinds reads it as before.",
+    "A fourth band that is nowhere opaque is no longer taken for transparency; see data.bands.",
+    "With attributes, train.select_by: auto is now the val loss, and no longer the mean of acc1 "
+    "and ma. Their probabilities are calibrated whatever loss trained them.",
     "attr_f1 and the other instance scores now count an image with no attribute, true or "
     "predicted, as right. attr_f1_strict and the like are the scores as before.",
     "predict's `decision` is now blank, and no longer `accept`, where no accept threshold was "

@@ -23,7 +23,6 @@ from ...ingest.config import DataParams
 from ...ingest.labels.columns import Labelling, describe
 from ...ingest.labels.read import read_tree
 from ...ingest.listing import Listing
-from ...ingest.tables.pattern import Pattern
 from .doubts import Doubt, doubt_about, rivals, stop_at_unread
 from .roles import GROUP_WORDS, Hints
 from .section import choose_section, label_globs
@@ -63,8 +62,6 @@ def guess_data(folder: Path, hints: Hints | None = None) -> Guess:
 
 
 def _guess(tree: Tree, hints: Hints, notes: list[str]) -> Guess:
-    if hints.labels is None and "label" in Pattern(hints.pattern or "{}").columns:
-        hints = replace(hints, labels=())
     found = survey(tree, hints)
     notes += [f"Not read: {why}" for why in list(found.unread.values())[:1]]
     if len(found.unread) > 1:

@@ -35,7 +35,7 @@ def choose_section(found: Survey, hints: Hints, notes: list[str]) -> dict[str, A
             f"--labels: {listed(found.unrelated)} labels no image here. If it labels people or "
             "tracks, name the part of the path that says whose an image is: --pattern {person}_{}."
         )
-    elif hints.classes or hints.attributes:
+    elif hints.classes or (hints.attributes and hints.attributes != ("all",)):
         section |= {"values": _declared(hints), "label": "label" if hints.classes else None}
     elif hints.columns:
         raise UserError(

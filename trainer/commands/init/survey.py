@@ -20,6 +20,7 @@ from ...ingest.labels.locate import BadRow, Locator, as_path, common_to_paths
 from ...ingest.labels.sources import bookkeeping, split_in_name
 from ...ingest.tables import cells
 from ...ingest.tables.label_lists import SIDE_FILES
+from ...ingest.tables.pattern import Pattern
 from ...ingest.tables.read import has_table_suffix, read_table
 from ...ingest.tables.records import is_labelme, read_labelme
 from ...ingest.tables.table import NotText, Table, TextFile
@@ -68,7 +69,8 @@ def survey(tree: Tree, hints: Hints) -> Survey:
     found = Survey(tree, locator := Locator(tree, None))
     found.names = [name for name in tree.others if _NAMES_FILE.search(name)]
     found.lists = _split_lists(tree, locator, hints)
-    files = _files(tree) if hints.labels is None else {}
+    in_paths = "label" in Pattern(hints.pattern or "{}").columns
+    files = _files(tree) if hints.labels is None and not in_paths else {}
     for written in hints.labels or ():
         names = _matching(tree, written)
         files[names[0] if len(names) == 1 else written] = names[0]
