@@ -54,7 +54,7 @@ model:                      # read by train
   image_size: [28, 28]      # height, width
   center_crop: null         # fraction of the side kept outside training; null stretches the whole image
   letterbox: false          # true pads to the input's shape, and distorts nothing
-  features: last            # layers joins several depths; auto lets val choose, for a frozen backbone
+  features: last            # layers joins several depths, bands adds four horizontal bands; auto lets val choose last or layers
   mean: null                # of RGB in 0..1; null takes the weights' own, else ImageNet's
   std: null                 # likewise
   freeze: false             # true trains the head alone; N keeps the first N blocks
@@ -110,7 +110,7 @@ train:
   sync_batch_norm: false    # on GPUs, normalise over all processes' images
   early_stopping: null      # stop after this many epochs with no new best
   metrics: {}               # your own, by name: {type: module:callable, args: {}}
-  select_by: auto           # the val metric that picks the best epoch; auto is the mean of acc1 and ma
+  select_by: auto           # the val metric that picks the best epoch; auto is the loss where there are attributes, else acc1
   resume_from: null         # a folder under runs/, to add epochs to that run
 
 evaluate:

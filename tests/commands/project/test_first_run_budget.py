@@ -76,6 +76,7 @@ def test_tiny_photos_are_enlarged_for_pretrained_weights_and_long_ones_keep_thei
 def test_people_get_pixels_before_a_larger_backbone(planned):
     model = planned(3_000, (128, 64), machine=plan.Machine(2, 175), attributes=True)[0].model
     assert (model.pretrained, model.image_size) == ("facebook/dinov2-small", [224, 112])
+    assert model.features == "bands"
 
 
 def test_with_the_hub_off_only_cached_weights_are_chosen(planned, monkeypatch):
