@@ -192,7 +192,9 @@ def _decoded(
                 image = image.resize(target, Image.Resampling.BICUBIC, box, reducing_gap=3)
             if (turn := _turn(file)) is not None:
                 image = image.transpose(turn)
-            return image.convert("RGB"), depth  # a copy, which outlives the file
+            # A loaded JPEG outlives its file. Other formats may not, and `convert` copies them.
+            is_ready = (file.format, image.mode) == ("JPEG", "RGB")
+            return image if is_ready else image.convert("RGB"), depth
 
 
 def is_kept_whole(height: int, width: int, settings: Mapping[str, Any]) -> bool:
