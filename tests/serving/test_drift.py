@@ -98,6 +98,16 @@ def test_the_command_exits_3_on_darkened_photos_only(project):
     assert "needs 20 readable photos" in run("drift", "artifacts/release", *files[:5], ok=False)
 
 
+def test_boxes_are_compared_instead_of_their_photos(project):
+    photos = [Image.open(f"photos/{number}.png") for number in range(156, 186)]
+    Image.fromarray(np.hstack(photos)).save("frame.png")
+    width, height = photos[0].size
+    lines = [f"frame.png,{n * width},0,{(n + 1) * width},{height}\n" for n in range(30)]
+    Path("boxes.csv").write_text("".join(["image,xmin,ymin,xmax,ymax\n", *lines]))
+    output = run("drift", "artifacts/release", "frame.png", "--boxes", "boxes.csv")
+    assert "No drift found" in output and "30 of 30 boxes" in output
+
+
 def test_a_model_without_the_sample_says_to_evaluate_again(project):
     release = Path("artifacts/release")
     config = read_model_config(release)

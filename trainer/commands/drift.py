@@ -11,12 +11,13 @@ import numpy as np
 from ..core.console import printable, track
 from ..core.errors import UserError
 from ..core.files import write_text
-from ..inference.drift import FEWEST_PHOTOS, LEAST_EFFECT, SIGNIFICANCE
+from ..inference.drift import FEWEST_PHOTOS, LEAST_EFFECT, SIGNIFICANCE, ColumnShift
 from ..report.rendering import picture, render
 from ..runtime.config import DeviceName
+from ..serving.boxes import Detections
 from ..serving.drift import Window
-from ..serving.inputs import find_images
-from ..serving.predictor import Predictor
+from ..serving.inputs import Entry, find_images
+from ..serving.predictor import Predictor, Sample
 
 DRIFTED = 3  # the exit status
 _MOST_PHOTOS, _SHOWN_PHOTOS, _PRINTED_COLUMNS = 2000, 24, 8
@@ -25,50 +26,74 @@ _MOST_PHOTOS, _SHOWN_PHOTOS, _PRINTED_COLUMNS = 2000, 24, 8
 @click.command()
 @click.argument("model", type=click.Path(path_type=Path))
 @click.argument("paths", metavar="PHOTOS...", nargs=-1, required=True)
-@click.option("--out", type=click.Path(dir_okay=False, path_type=Path), default="drift.html")
+@click.option("--out", type=click.Path(path_type=Path), default="drift.html", show_default=True)
+@click.option("--boxes", type=click.Path(exists=True, path_type=Path), help="As for predict.")
+@click.option("--box-format", default="auto", help="As for predict.")
+@click.option("--box-columns", metavar="A,B,C,D", help="As for predict.")
 @click.option("--device", type=click.Choice(get_args(DeviceName)), default="auto")
-def drift(model: Path, paths: tuple[str, ...], out: Path, device: DeviceName) -> None:
+def drift(
+    model: Path,
+    paths: tuple[str, ...],
+    out: Path,
+    boxes: Path | None,
+    box_format: str,
+    box_columns: str | None,
+    device: DeviceName,
+) -> None:
     """Say whether PHOTOS still resemble MODEL's val, and write a page. Exits 3 on drift."""
     if out.suffix.lower() != ".html":
         raise UserError(f"--out is {out}; give it a name that ends in .html.")
-    every = find_images(paths).images
-    chosen = sorted(random.Random(0).sample(every, min(len(every), _MOST_PHOTOS)))
+    listing, unit = find_images(paths), "boxes" if boxes else "photos"
+    every = [photo for photo in listing if not photo.error]
+    if boxes:
+        detections = Detections(boxes, listing, box_format, box_columns)
+        click.echo("\n".join(map(printable, detections.notes)), err=True)
+        placed = detections.placed(every)
+        every = [photo._replace(boxes=[box]) for photo in placed for box in photo.boxes or ()]
+    chosen = random.Random(0).sample(every, min(len(every), _MOST_PHOTOS))
     predictor = Predictor(model, device=device)
     window, answered = Window(predictor.model, _MOST_PHOTOS), []
-    for one in track(predictor.predict_many(chosen), "Reading photos", len(chosen)):
+
+    def read(photo: Entry) -> list[Sample]:
+        return predictor.read(photo.source(), photo.boxes, photo.name)
+
+    predictions = track(predictor.stream(read, chosen), f"Reading {unit}", len(chosen))
+    for photo, one in zip(chosen, predictions, strict=True):
         if one.error:
             click.echo(printable(f"Could not read {one.image}: {one.error}."), err=True)
         else:
             window.add(one)
-            answered.append((str(one.image), one.label, one.decision))
+            answered.append((photo, (one.label, one.decision)))
     if not (measured := window.measure()):
-        raise UserError(f"Drift needs {FEWEST_PHOTOS} readable photos; there are {len(answered)}.")
+        raise UserError(f"Drift needs {FEWEST_PHOTOS} readable {unit}; there are {len(answered)}.")
     result, rejected = measured
-    reject, kept = predictor.manifest.decisions.triage.reject, len(window.reference.values)
     lines = [
-        f"{len(answered):,} of {len(every):,} photos, against {kept:,} of val.",
-        f"Features: p = {result.p_value:.3f}, effect {result.effect:.0%}. "
+        f"{len(answered):,} of {len(every):,} {unit}, against {len(window.reference.values):,} of "
+        "val.",
+        f"Features: p = {result.p_value:.3f}, effect {result.effect:.1%}. "
         f"Drift is p up to {SIGNIFICANCE} with an effect from {LEAST_EFFECT:.0%}.",
-        f"Rejected: {rejected:.1%}; up to {reject.share:.1%} is usual."
-        if reject
-        else "The model rejects nothing.",
     ]
+    if reject := predictor.manifest.decisions.triage.reject:
+        lines.append(f"Rejected: {rejected:.1%} (val: about {reject.share:.1%}).")
     columns = sorted(result.columns, key=lambda one: one.chance - one.shift)
-    shown = [answered[i] for i in np.argsort(-result.change, kind="stable")[:_SHOWN_PHOTOS]]
-    photos = [
-        (picture(predictor.model.preprocess(one[0])), printable(one[0]), *one[1:]) for one in shown
+    cards = [
+        (picture(np.asarray(read(photo)[0].pixels)), _shown(photo.name), *answer)
+        for photo, answer in (answered[i] for i in np.argsort(-result.change)[:_SHOWN_PHOTOS])
     ]
-    page = render(
-        "drift", model=model, found=result.found, lines=lines, columns=columns, photos=photos
-    )
-    write_text(out, page)
-    for column in columns[:_PRINTED_COLUMNS]:
-        line = f"{column.column}: answers shifted {column.shift:.1%} (chance: {column.chance:.1%})"
-        if not math.isnan(column.val_accuracy):
-            line += f"; estimated accuracy {column.estimated_accuracy:.1%}"
-            line += f" (val: {column.val_accuracy:.1%})"
-        lines.append(f"{line}.")
-    verdict = "Drift: the photos differ from val." if result.found else "No drift found."
-    print(*map(printable, [verdict, *lines, f"Wrote {out}."]), sep="\n")
+    about = {"model": _shown(str(model)), "found": result.found, "lines": lines}
+    write_text(out, render("drift", **about, columns=columns, photos=cards))
+    verdict = f"Drift: the {unit} differ from val." if result.found else "No drift found."
+    lines = [verdict, *lines, *map(_column_line, columns[:_PRINTED_COLUMNS]), f"Wrote {out}."]
+    print("\n".join(map(printable, lines)))
     if result.found:
         raise SystemExit(DRIFTED)
+
+
+def _shown(path: str) -> str:
+    return path.encode(errors="backslashreplace").decode()  # a file's name need not be UTF-8
+
+
+def _column_line(one: ColumnShift) -> str:
+    shift = f"{one.column}: answers shifted {one.shift:.1%} (chance: {one.chance:.1%})"
+    estimate = f"estimated accuracy {one.estimated_accuracy:.1%} (val: {one.val_accuracy:.1%})"
+    return f"{shift}." if math.isnan(one.val_accuracy) else f"{shift}; {estimate}."

@@ -269,5 +269,5 @@ def make_app(predictor: Predictor, name: str, limits: Limits, window: Window | N
 
     pages = {"/": render("serve"), "/docs": render("serve_docs", api=app.openapi())}
     for path in pages:
-        app.add_route(path, lambda request: HTMLResponse(pages[request.url.path]))
+        app.add_route(path, lambda request: HTMLResponse(pages[request["path"]]))
     return app
