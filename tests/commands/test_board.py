@@ -1,9 +1,9 @@
 import json
+import shutil
 import socket
 import subprocess
 import sys
-import urllib.request
-from functools import partial
+from contextlib import closing
 from pathlib import Path
 
 import psutil
@@ -11,8 +11,10 @@ import pytest
 from click.testing import CliRunner
 from visualdl import LogWriter
 
-from trainer.commands.board import named_logs
+from tests.support.browser import browser  # noqa: F401
+from trainer.commands.board import _app, named_logs
 from trainer.commands.main import main
+from trainer.training.monitor import Events
 
 
 def write_run(runs, folder, name):
@@ -34,26 +36,75 @@ def test_names_suit_a_disk_that_ignores_case_and_reserves_some(tmp_path):
     assert list(named_logs(tmp_path)) == ["LR-a", "lr-b", "_aux", "_Nul.2", "auxiliary"]
 
 
+def curve(client, run):
+    reply = client.get(f"/app/api/scalar/list?run=./{run}&tag=loss").json
+    assert reply["status"] == 0
+    return [point[2] for point in reply["data"]]
+
+
+def test_curves_outlive_a_resume_a_rerun_a_torn_log_and_a_deleted_run(tmp_path, monkeypatch, capfd):
+    runs, copies = tmp_path / "runs", tmp_path / "copies"
+    copies.mkdir()
+    monkeypatch.chdir(copies)
+    monkeypatch.setattr("visualdl.server.lib.cache_get", lambda _: lambda _, f, *args: f(*args))
+    monkeypatch.setattr("signal.signal", lambda *_: None)  # VisualDL would take pytest's Ctrl-C
+    monkeypatch.setattr(
+        "visualdl.server.app.create_profiler_api_call", list
+    )  # its thread never ends
+
+    def log(folder, keep_bytes, *losses):
+        with closing(Events(runs / folder, keep_bytes)) as events:
+            for step, loss in enumerate(losses):
+                events.scalars({"loss": loss}, step)
+            return events.length()
+
+    write_run(runs, "a", "fast")
+    write_run(runs, "b", "other")
+    checkpoint = log("a", 0, 8)
+    log("a", checkpoint, 4, 2)
+    client = _app(runs).test_client()
+    assert curve(client, "fast") == [8, 4, 2]
+    end = log("a", checkpoint, 3, 1, 0.5)
+    assert curve(client, "fast") == [8, 3, 1, 0.5]
+    whole = (runs / "a/vdlrecords.oarlock.log").read_bytes()
+    log("a", end - 3)
+    assert curve(client, "fast") == [8, 3, 1]
+    (runs / "a/vdlrecords.oarlock.log").write_bytes(whole)
+    assert curve(client, "fast") == [8, 3, 1, 0.5]
+    write_run(runs, "c", "fast")
+    assert (curve(client, "fast"), curve(client, "fast-c")) == ([], [0.25])
+    assert curve(client, "fast-a") == [8, 3, 1, 0.5]
+    shutil.rmtree(runs / "a")
+    assert (curve(client, "fast"), curve(client, "other")) == ([0.25], [0.25])
+    assert sorted(client.get("/app/api/runs").json["data"]) == ["./fast", "./other"]
+    assert "Traceback" not in capfd.readouterr().err
+
+
 @pytest.mark.slow
-def test_board_serves_runs_on_loopback_only_with_no_telemetry(tmp_path):
+def test_in_a_browser_it_opens_on_curves_shows_params_and_stays_on_loopback(tmp_path, browser):  # noqa: F811
     write_run(tmp_path, "a", "first")
+    with closing(Events(tmp_path / "a", 10**6)) as events:
+        events.hyperparameters("a", {"train.lr": 0.125, "model.type": "convnet"}, [])
+        events.scalars({"kept/acc1": 87.5}, 1000)
     command = [sys.executable, "-m", "oarlock", "board", "--port", "0", "--runs", tmp_path]
-    root = Path(__file__).parents[2]
-    fetch = partial(urllib.request.build_opener(urllib.request.ProxyHandler({})).open, timeout=60)
-    with subprocess.Popen(command, cwd=root, stdout=subprocess.PIPE, text=True) as server:
+    root, pipe = Path(__file__).parents[2], subprocess.PIPE
+    with subprocess.Popen(command, cwd=root, stdout=pipe, stderr=pipe, text=True) as server:
         try:
-            url = server.stdout.readline().split()[3]
-            write_run(tmp_path, "b", "later")
-            with LogWriter(str(tmp_path / "a"), file_name="vdlrecords.oarlock.log") as writer:
-                writer.add_scalar("loss", 0.125, 2)
-            assert sorted(json.load(fetch(f"{url}app/api/runs"))["data"]) == ["./first", "./later"]
-            points = json.load(fetch(f"{url}app/api/scalar/list?run=./first&tag=loss"))["data"]
-            assert [point[1:] for point in points] == [[1, 0.25], [2, 0.125]]
-            assert b"63a600296f8a" not in fetch(f"{url}app/__snowpack__/env.local.js").read()
+            url, page, asked = server.stdout.readline().split()[3], browser.new_page(), []
+            page.set_default_timeout(90_000)
+            page.on("request", lambda request: asked.append(request.url))
+            page.goto(url)
+            page.locator("canvas").first.wait_for()
+            assert page.url == f"{url}app/scalar"
+            page.get_by_text("Hyper Parameters").first.click()
+            for cell in ("0.125", "convnet", "87.5"):
+                page.get_by_role("cell").filter(has_text=cell).wait_for()
+            assert [one for one in asked if not one.startswith((url, "blob:", "data:"))] == []
             sockets = psutil.Process(server.pid).net_connections()
             assert {one.laddr.ip for one in sockets} == {"127.0.0.1"}
             server.terminate()
             assert server.wait(30) == 0
+            assert "error" not in server.stderr.read().lower()
         finally:
             server.kill()
 

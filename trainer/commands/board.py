@@ -10,8 +10,10 @@ import socket
 import tempfile
 import threading
 from collections import Counter
-from functools import partial
+from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -19,7 +21,11 @@ from ..core.errors import UserError
 from ..core.files import scratch_folder
 from ..core.paths import find_project
 
+if TYPE_CHECKING:
+    from flask import Flask
+
 _HOST = "127.0.0.1"
+_TABS = ["scalar", "image", "hyper_parameters"]  # it opens on the first
 _LOG_FILE = "vdlrecords.oarlock.log"
 _DEVICE = r"(?i)^(?=(con|prn|aux|nul|com\d|lpt\d)(\.|$))"  # Windows makes no folder of such a name
 
@@ -70,36 +76,80 @@ def _experiment(run: Path) -> str:
     return re.sub(_DEVICE, "_", re.sub(r"[^\w.\-]", "_", name)[:60].strip(".")) or run.name
 
 
-def _copy_logs(runs: Path, copied: dict[str, os.stat_result]) -> None:
-    """Bring the working folder's copies up to date. `copied` keeps the state of each source."""
-    logs = named_logs(runs)
-    for name in copied.keys() - logs.keys():
-        shutil.rmtree(name, ignore_errors=True)
+def _whole_records(log: bytes) -> bytes:
+    """Without a last record that is still being written, or that a crash cut short."""
+    end = 0
+    while (following := end + 8 + int.from_bytes(log[end : end + 8], "little")) <= len(log):
+        end = following
+    return log[:end]
+
+
+def _copy_logs(runs: Path, copied: dict[str, tuple[int, int]]) -> bool:
+    """Bring the working folder's copies up to date, and say whether they only grew.
+
+    `copied` keeps the time and the size of each source.
+    """
+    present, grew = set(), True
+    for name, log in named_logs(runs).items():
+        with suppress(FileNotFoundError):  # the run is being deleted
+            stat, copy = log.stat(), Path(name, _LOG_FILE)
+            if copied.get(name) != (state := (stat.st_mtime_ns, stat.st_size)):
+                records = _whole_records(log.read_bytes())
+                grew &= name not in copied or records.startswith(copy.read_bytes())
+                copy.parent.mkdir(exist_ok=True)
+                copy.write_bytes(records)
+                copied[name] = state
+            present.add(name)
+    for name in copied.keys() - present:
+        shutil.rmtree(name)
         del copied[name]
-    for name, log in logs.items():
-        now, before = log.stat(), copied.get(name)
-        if not before or (before.st_mtime_ns, before.st_size) != (now.st_mtime_ns, now.st_size):
-            Path(name).mkdir(exist_ok=True)
-            shutil.copyfile(log, Path(name, _LOG_FILE))  # all of it: a resume cuts a log back
-            copied[name] = now
+        grew = False
+    return grew
+
+
+def _or_empty(read: Callable[..., Any], *args: Any) -> Any:
+    """An open page goes on asking for a run that is gone, and one failure would blank its chart."""
+    try:
+        return read(*args)
+    except KeyError:
+        return []
+
+
+def _app(runs: Path) -> "Flask":
+    from flask import Response, request
+    from visualdl.server import api
+    from visualdl.server.app import create_app
+    from visualdl.server.args import ParseArgs
+    from visualdl.server.data_manager import default_data_manager
+
+    app = create_app(ParseArgs(logdir=["."], host=_HOST, telemetry=False, component_tabs=_TABS))
+    app.config["TRUSTED_HOSTS"] = [_HOST, "localhost"]  # or a web page could read it by rebinding
+    api.try_call = _or_empty  # VisualDL's own sleeps, retries, and calls an empty list an error
+    copied: dict[str, tuple[int, int]] = {}
+    lock, call = threading.Lock(), None
+
+    def serve_api(method: str) -> Response:
+        nonlocal call
+        with lock:
+            # VisualDL reads each log onwards and never forgets one, so after a resume has cut a
+            # log back, or a run has gone, it must start afresh.
+            if not _copy_logs(runs, copied) or call is None:
+                default_data_manager.__init__()
+                call = api.create_api_call(["."], "", cache_timeout=1)
+            data, mimetype, headers = call(method, request.args)
+        return Response(data, mimetype=mimetype, headers=headers)
+
+    app.view_functions["serve_api"] = serve_api
+    return app
 
 
 def _serve(listener: socket.socket, runs: Path) -> None:
-    from visualdl.server.app import create_app
-    from visualdl.server.args import ParseArgs
     from werkzeug.serving import make_server
 
-    refresh = partial(_copy_logs, runs, {})
-    refresh()
     port = listener.getsockname()[1]
-    app = create_app(
-        ParseArgs(logdir=["."], host=_HOST, port=port, telemetry=False, cache_timeout=5)
-    )
-    app.config["TRUSTED_HOSTS"] = [_HOST, "localhost"]  # or a web page could read it by rebinding
-    app.before_request(refresh)  # runs that start later appear too
-    for name in ("werkzeug", "vdl_logger"):  # each prints a line for every request
-        logging.getLogger(name).setLevel(logging.ERROR)
-    server = make_server(_HOST, port, app, fd=listener.fileno())
+    server = make_server(_HOST, port, _app(runs), threaded=True, fd=listener.fileno())
+    logging.getLogger("werkzeug").setLevel(logging.ERROR)  # it prints a line for every request
+    logging.getLogger("vdl_logger").disabled = True  # and this, for each score that a run lacks
     # VisualDL would die of Ctrl-C with the copies left behind.
     stop = threading.Event()
     for number in (signal.SIGINT, signal.SIGTERM):

@@ -30,6 +30,7 @@ from .step import StepResult
 _UPDATES_COUNTED_AT_ONCE, _MOST_LOGITS_HELD = 32, 1 << 22
 _LOGS_BETWEEN_DETAILS = 10  # per-parameter gradients cost two operations a tensor
 _SECONDS_BETWEEN_LINES = 2.0  # on a console that is no terminal; train.log gets every line
+_TERMS_IN_A_LINE = 3  # a probe has terms for each head that it tries; VisualDL gets them all
 _STARVED = 0.2  # the fraction of an epoch spent waiting for data that earns a hint
 _KEPT = ("kept/acc1", "kept/ma", "kept/loss", "kept/epoch")
 _TRACED = (3, 8)  # from and to which update of this process; the first ones are warming up
@@ -267,7 +268,8 @@ class Monitor:
 
     def _status(self, progress: Progress, result: StepResult, lr: float) -> str:
         recent = self._recent
-        terms = " ".join(f"{n} {v:.3f}" for n, v in zip(self._terms, result.terms, strict=True))
+        shown = zip(self._terms[:_TERMS_IN_A_LINE], result.terms, strict=False)
+        terms = " ".join(f"{name} {value:.3f}" for name, value in shown)
         lrs = f"lr {lr:.2e}"
         if self._backbone_lr_scale != 1:
             lrs += f" (backbone {lr * self._backbone_lr_scale:.2e})"
