@@ -7,14 +7,18 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from markupsafe import Markup
 from sklearn.dummy import DummyClassifier
 
 from tests.support.made_project import MIXED, evaluate, made_labels, made_logits
 from trainer.core.errors import UserError
 from trainer.core.files import write_csv, write_json, write_text
 from trainer.core.labels import Attribute, LabelSpace
+from trainer.data.pack import Pack
 from trainer.report.config import ReportParams
-from trainer.report.page import galleries, write_report
+from trainer.report.mistakes import galleries
+from trainer.report.page import write_report
+from trainer.report.rendering import picture
 from trainer.report.results import Results
 from trainer.report.summary import literal, majority_scores
 
@@ -77,11 +81,17 @@ def column(page, number):
 def test_in_a_browser_names_stay_text_and_the_page_fits_a_phone(open_report):
     report(AWKWARD)
     page = open_report()
-    assert tuple(column(page, 1)) == NAMES
+    assert sorted(column(page, 1)) == sorted(NAMES)
     assert page.locator("script").count() == 1
     assert page.locator("bdi > *, u").count() == 0
     assert "=<u>.jpg" in page.locator("#data td").all_text_contents()
-    assert page.evaluate("[...document.images].filter(i => i.naturalWidth == 12).length") == 48
+    assert (
+        page.locator("#mistakes img").evaluate_all("all => all.map(i => i.naturalWidth)")
+        == [12] * 48
+    )
+    page.locator("#class-table").get_by_role("button", name=NAMES[1]).click()
+    assert page.locator("dialog h3").inner_text() == f"Images labelled “{NAMES[1]}”"
+    assert page.locator("dialog figure:visible").count() > 0
     for width in (360, 1280):
         page.set_viewport_size({"width": width, "height": 800})
         assert page.evaluate("document.documentElement.scrollWidth") <= width
@@ -98,6 +108,9 @@ def test_at_1000_classes_the_page_is_small_and_sorts_and_filters(open_report):
     page = open_report()
     shown = page.locator("#confusion tbody th").all_text_contents()
     assert (len(shown), shown[:2]) == (24, ["class 500", "class 999"])
+    page.locator("#confusion td.wrong").first.click()
+    assert page.locator("dialog figure:visible").count() >= 5 and page.locator("img").count() < 400
+    page.keyboard.press("Escape")
     for descending in (False, True):
         page.locator("#class-table").get_by_text("Recall").click()
         cells = column(page, 4)
@@ -106,6 +119,123 @@ def test_at_1000_classes_the_page_is_small_and_sorts_and_filters(open_report):
         assert set(cells[len(numbers) :]) == {"–"}
     page.get_by_label("Filter classes").fill("class 500")
     assert column(page, 6) == ["class 999\xa0×30"]
+
+
+@pytest.mark.slow
+def test_a_row_or_a_cell_opens_its_photos_and_says_how_many_it_shows(open_report):
+    space = LabelSpace(("a", "b"), (Attribute("hat"), Attribute("colour", ("Red", "Blue"))))
+    labels = np.array([[1, 1, 0]] * 40 + [[0, 0, 1]] * 10)
+    logits = np.array([[0, 3, 3, 3, 0]] * 40 + [[3, 0, -3, 0, 3]] * 10, np.float32)
+    logits[:33, 0], logits[:2, 2], logits[5:8, 4] = np.linspace(4, 9, 33), -1, 4
+    report(space, labels=labels, logits=logits, splits=2)
+    page = open_report()
+
+    def opened(target):
+        target.click()
+        names = page.locator("dialog figure:visible .file").all_inner_texts()
+        count = page.locator("#photos-count").inner_text()
+        page.get_by_role("button", name="Close").click()
+        return [int(name[3:-4]) for name in names], count
+
+    assert column(page, 1) == ["b", "a"]
+    assert "24 of the 33 images with a mistake" in page.locator("#mistakes").inner_text()
+    surest_first = list(range(32, -1, -1))
+    assert opened(page.locator("#confusion td.wrong")) == (surest_first, "33 of 33 shown.")
+    row = opened(page.locator("#class-table tbody tr").first.locator("td").first)
+    assert row == ([*surest_first, *range(33, 39)], "39 of 40 shown.")
+    assert opened(page.locator("#attributes .matrix td.wrong")) == ([5, 6, 7], "3 of 3 shown.")
+    hat = opened(page.locator("#attribute-table").get_by_role("button", name="hat"))
+    assert (hat[0][:2], hat[1]) == ([0, 1], "14 of 50 shown.")
+
+
+@pytest.mark.slow
+def test_long_names_stay_whole_the_matrix_fits_a4_and_only_the_screen_goes_dark(open_report):
+    names = tuple(
+        f"{'Lepidoptera Nymphalidae Heliconiinae Argynnis':_<47}{i:03}" for i in range(32)
+    )
+    report(LabelSpace(names), 900)
+    page = open_report()
+    assert page.locator("#confusion tbody th bdi").all_inner_texts() == list(names)
+    cut = "all => all.filter(one => one.scrollWidth > one.clientWidth + 1).length"
+    assert page.locator("#confusion th, .pairs, .pairs th").evaluate_all(cut) == 0
+    assert page.locator("[title]").count() == 0  # nothing waits for a hover
+    ink = "getComputedStyle(document.body).color"
+    light = page.evaluate(ink)
+    page.emulate_media(color_scheme="dark")
+    assert page.evaluate(ink) != light
+    page.emulate_media(media="print")
+    page.set_viewport_size({"width": 703, "height": 1000})  # A4 inside its margins
+    assert page.evaluate(ink) == light
+    assert page.evaluate("document.documentElement.scrollWidth") == 703
+    assert page.locator(".scroll").evaluate_all(cut) == 0
+
+
+def opening(page):
+    sentences = re.search(r'(?s)id="opening">(.*?)</div>', page)[1].split("</p>")[:-1]
+    return [Markup(one).striptags() for one in sentences]
+
+
+@pytest.mark.parametrize(
+    "logit, advice",
+    [
+        (
+            0.5,
+            "Next, label more images of b: the model finds 75.0% of its 40 in test, most often "
+            "takes the others for a, and had 5 to learn from.",
+        ),
+        (
+            5,
+            "Next, check the labels with oarlock label: the model is over 90% sure "
+            "in 10 of the 10 images",
+        ),
+        (-5, "It made no mistake, so next, label more images for test"),
+    ],
+)
+def test_it_opens_with_how_good_against_what_and_what_to_do_next(logit, advice):
+    labels = np.array([[1] * 40 + [0] * 70 + [1] * 5]).T
+    logits = 4 * np.eye(2, dtype=np.float32)[labels[:, 0]]
+    logits[:10] = logit, 0
+    page, _ = report(
+        LabelSpace(("a", "b")), labels=labels, logits=logits, splits=[2] * 100 + [0] * 15
+    )
+    score, baseline, action = opening(page)
+    assert (
+        f"100 test images, the model names the right class for {90 if logit > 0 else 100}.0%"
+        in score
+    )
+    assert baseline.endswith("scores 60.0%, so the model is clearly better.")
+    assert action.startswith(advice)
+
+
+def test_columns_that_learned_nothing_are_named_with_their_people_and_groups_are_pooled():
+    space, people = LabelSpace((), (Attribute("hat"), Attribute("<bag>"))), np.arange(120) // 4
+    labels = np.stack([np.full(120, -1), people % 2, people % 5 == 0], axis=1)
+    logits = np.stack([6 * labels[:, 1] - 3, np.full(120, -3)], axis=1).astype(np.float32)
+    logits[60::4, 0] *= -0.5  # one photo of each person misleads
+    page, summary = report(
+        space, labels=labels, logits=logits, splits=people // 15 * 2, groups=people
+    )
+    _, baseline, action = opening(page)
+    assert baseline.endswith("1 of 2 attribute columns learned nothing.")
+    assert "more positives of <bag> (12 positives from 3 groups in train)" in action
+    assert "Learned nothing: `<bag>` (12 positives from 3 groups in train)" in summary
+    pooled = Markup(
+        re.search(r'(?s)id="pooled-table">(.*?)</table>', page)[1].replace("<td", " <td")
+    )
+    assert re.search(r"Accuracy of hat \S+ 100.00 \S+ 75.00", pooled.striptags())
+
+
+def test_a_box_is_named_and_shown_in_its_photo(monkeypatch):
+    monkeypatch.setattr(Pack, "in_photo", lambda _, row: np.full((9, 16, 3), row, np.uint8))
+    report(MIXED, 60)
+    for one in galleries(Results(SECTIONS, "test"), 3)["Classes"]:
+        assert one.whole == picture(np.full((9, 16, 3), int(one.image[3:-4]), np.uint8))
+        assert f'src="{one.whole}" alt="The box in its photo"' in written()[0]
+
+
+def test_a_coverage_of_zero_is_explained():
+    page, _ = report(MIXED, 60, accept={"precision": 0.99})
+    assert "None is: val is too small" in page
 
 
 @pytest.mark.slow
@@ -208,8 +338,7 @@ def test_a_missing_input_gets_a_hint():
 
 def test_columns_and_slices_are_shown_and_their_names_stay_text():
     shops = {"<b>shop": ["\x1b[2J|<u>", ""] * 150}
-    write_json(Path("artifacts/data/slices.json"), shops)
-    page, summary = report(AWKWARD)
+    page, summary = report(AWKWARD, slices=shops)
     accuracy = json.loads(Path("metrics/eval.json").read_bytes())["test"]["columns"]["a|b"]["acc"]
     assert f"| `columns.a\\|b.acc` | {accuracy:.2f} |" in summary
     assert "Accuracy of a|b" in page

@@ -36,6 +36,36 @@ def test_the_page_has_each_columns_answer_and_map_and_similar_photos(project, op
     assert all(int(n) < 96 for n in re.findall(r"(\d+)\.png", "".join(similar)))  # train alone
 
 
+def test_the_page_has_no_absolute_path_and_names_all_that_it_leaves_out(project):
+    Path("new/deep").mkdir(parents=True)
+    shutil.copy("photos/8.png", "new/deep")
+    for name in ("cut.png", "raw.cr2"):
+        Path("new", name).write_text("x")
+    here = Path.cwd()
+    run("explain", str(here / EXPLAIN[1]), *EXPLAIN[2:], str(here / "new"))
+    page = Path("why.html").read_text("utf-8")
+    assert here.name not in page
+    for text in (
+        ">…/new/deep/8.png<",
+        "Skipped …/new/cut.png",
+        "left out: 1, such as …/new/raw.cr2",
+    ):
+        assert text in page
+
+
+def test_a_box_is_explained_as_its_crop_is_and_shown_in_its_photo(project):
+    photo, frame = Image.open("photos/8.png"), Image.new("RGB", (200, 150), "grey")
+    frame.paste(photo, (30, 20))
+    frame.save("frame.png")
+    box = f"frame.png@30_20_{30 + photo.width}_{20 + photo.height}"
+    said = run(*EXPLAIN, box, "frame.png@500_0_510_10", "photos/8.png")
+    assert "lies outside the photo of 200 x 150" in said
+    _, boxed, alone = Path("why.html").read_text("utf-8").split("<section")
+    assert f">{box}<" in boxed and boxed.count("The box in its photo") == 1
+    assert "The box in its photo" not in alone
+    assert re.findall(r"[\d.]+% sure", boxed) == re.findall(r"[\d.]+% sure", alone) != []
+
+
 def test_evaluate_stores_the_maps_that_explain_draws(project):
     stored = load_file("artifacts/eval/heat-maps.safetensors")
     key = next(key for key in sorted(stored) if key.startswith("test/"))

@@ -7,13 +7,15 @@ from typing import TYPE_CHECKING, get_args
 import click
 import numpy as np
 
+from ..core.boxes import parse_id
 from ..core.console import printable, track
 from ..core.errors import UserError
 from ..core.files import atomic_file
 from ..core.labels import UNKNOWN
 from ..core.params import parse_section, read_params
-from ..data.images.decode import BadImage
-from ..data.pack import Pack
+from ..data.images.crop import read_crops
+from ..data.images.decode import BadImage, read_photo
+from ..data.pack import Pack, Settings, as_packed, outlined
 from ..inference.load import load_model
 from ..inference.manifest import release_of
 from ..inference.model import packed_pixels
@@ -28,7 +30,9 @@ from ..report.rendering import (
     nearest,
     picture,
     render_explanations,
+    whole_picture,
 )
+from ..report.results import without_folders
 from ..runtime.config import DeviceName, RuntimeParams
 from ..serving.inputs import find_images, project_pack
 
@@ -50,21 +54,24 @@ _PHOTO_SIDE = 256
 )
 @click.option("--device", type=click.Choice(get_args(DeviceName)), default="auto")
 def explain(model: Path, paths: tuple[str, ...], out: Path, device: DeviceName) -> None:
-    """Show where MODEL looked in each image, and the most similar training photos."""
+    """Show where MODEL looked in each image, and the most similar training photos.
+
+    A box is named as in the report: photo.jpg@X0_Y0_X1_Y1.
+    """
     if out.suffix.lower() not in (".html", ".htm"):
         raise UserError(f"--out is {out}; give it a name that ends in .html.")
-    names = find_images(paths).images
+    names, notes = _find(paths)
     if len(names) > MOST_PHOTOS:
         raise UserError(
             f"That is {len(names):,} images, and a page holds {MOST_PHOTOS}. Name fewer."
         )
     loaded = load_model(release_of(model), device, exports=False, fast_layers=False)
-    photos, notes = {}, []
-    for name in names:
+    photos, wholes = {}, {}
+    for name, shown in names.items():
         try:
-            photos[name] = packed_pixels(loaded.config.pack, name)
+            photos[name], wholes[name] = _read(name, loaded.config.pack)
         except BadImage as error:
-            notes.append(f"Skipped {name}: {error.reason}.")
+            notes.append(f"Skipped {shown}: {error.reason}.")
     if not photos:
         raise UserError("\n".join(["None of the images could be read.", *notes]))
     from ..runtime.device import using
@@ -76,15 +83,50 @@ def explain(model: Path, paths: tuple[str, ...], out: Path, device: DeviceName) 
         neighbours = _neighbours(loaded, pixels)
     if not any(neighbours):
         notes.append("For similar training photos, run this in the project that trained the model.")
-    pictures = (picture(one, _PHOTO_SIDE) for one in pixels)
-    explained = list(map(Explanation, photos, pictures, answers, neighbours))
+    titles, pictures = (names[one] for one in photos), (picture(one, _PHOTO_SIDE) for one in pixels)
+    explained = list(map(Explanation, titles, pictures, answers, neighbours, wholes.values()))
     notes = list(dict.fromkeys(notes))
-    page = render_explanations(str(model), explained, notes)
+    page = render_explanations(without_folders(str(model)), explained, notes)
     with atomic_file(out) as draft:
         draft.write_bytes(page.encode(errors="backslashreplace"))  # a name may not be UTF-8
     for note in notes:
         print(printable(note), file=sys.stderr)
     print(printable(f"Wrote {out}. Photos explained: {len(photos):,}."))
+
+
+def _find(paths: tuple[str, ...]) -> tuple[dict[str, str], list[str]]:
+    """Each sample with its name in the page, and notes on what the folders hold besides."""
+    given = {path: path if Path(path).exists() else parse_id(path)[0] for path in paths}
+    found = find_images(list(given.values()))
+    # The page is for sending to others, so it shows no folder above the one that was named.
+    above = sorted({Path(one).parent.as_posix() for one in paths if Path(one).is_absolute()})
+
+    def shown(name: str) -> str:
+        top = next((one for one in reversed(above) if Path(name).is_relative_to(one)), None)
+        return f"\N{HORIZONTAL ELLIPSIS}/{Path(name).relative_to(top).as_posix()}" if top else name
+
+    boxes = {path: Path(file) for path, file in given.items() if path != file}
+    only_boxed = set(boxes.values()) - set(map(Path, paths))
+    names = [*boxes, *(name for name in found.images if Path(name) not in only_boxed)]
+    notes = [f"Skipped {shown(error.filename)}: {error.strerror}." for error in found.closed]
+    if found.others:
+        examples = ", ".join(map(shown, found.others))
+        notes.append(
+            f"Not named as images, and left out: {found.other_count:,}, such as {examples}."
+        )
+    return {name: shown(name) for name in names}, notes
+
+
+def _read(name: str, settings: Settings) -> tuple[np.ndarray, str | None]:
+    """The sample as a pack would hold it, and for a box a picture of its photo."""
+    file, box = parse_id(name)
+    if box is None or Path(name).exists():
+        return packed_pixels(settings, name), None
+    photo = read_photo(Path(file), {**settings, "size": None})[0]
+    [crop] = read_crops(photo, [box], settings)
+    if isinstance(crop, str):
+        raise BadImage(Path(file), crop)
+    return as_packed(crop, settings), whole_picture(outlined(photo, box))
 
 
 def _answers(model: "NetworkModel", photo: np.ndarray, notes: list[str]) -> list[Answer]:
@@ -157,4 +199,5 @@ def _trained_on(model: "NetworkModel", pack: Pack) -> np.ndarray:
 def _neighbour(pack: Pack, row: int, similarity: float) -> Neighbour:
     codes = {column: pack.labels[row, column.span.column] for column in columns_of(pack.space)}
     labels = {c.title: c.values[code] for c, code in codes.items() if code != UNKNOWN}
-    return Neighbour(pack.names[row], picture(pack.image(row)), float(similarity), labels)
+    name, whole = without_folders(pack.names[row]), whole_picture(pack.in_photo(row))
+    return Neighbour(name, picture(pack.image(row)), float(similarity), labels, whole)

@@ -26,7 +26,7 @@ from .results import Results
 from .summary import TERMS, title_of
 
 COLOURS = ("#1f63b5", "#d9730d", "#12876f", "#b5489a", "#6b5bd2")
-GREY, FAINT = "#7b8794", "#cdd4dc"
+GREY, FAINT = "#7b8794", "#7b879466"  # what is faint is see-through, to suit a dark page too
 _SOURCES = {"train": ("train", GREY), "val": ("val", COLOURS[0]), "ema": ("val, EMA", COLOURS[1])}
 _FAINT_CURVES = 40
 _CURVE_POINTS = 150
@@ -41,7 +41,10 @@ _STYLE: dict[Any, Any] = {
     "axes.grid": True,
     "axes.formatter.useoffset": False,
     "axes.formatter.limits": (-4, 6),
-    "grid.color": "#edf0f3",
+    "grid.color": GREY,
+    "grid.alpha": 0.15,
+    "axes.facecolor": "none",
+    "figure.facecolor": "none",
     "xtick.color": "#52606d",
     "ytick.color": "#52606d",
     "xtick.major.size": 0,

@@ -5,23 +5,28 @@ The names that the templates are given are public, since a project may have temp
 
 import json
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import replace
 from typing import Any
 
 from ..core import paths
 from ..core.errors import UserError
 from ..core.files import atomic_folder, write_text
+from ..core.labels import UNKNOWN, LabelSpace
 from ..core.params import flatten
-from ..metrics.answers import CAMS_PER_GALLERY, cam_key, confident_mistakes
+from ..metrics.answers import CAMS_PER_GALLERY, columns_of
 from ..metrics.eval_prediction import EvalPrediction
 from ..metrics.scores import attribute_table, averages, class_table, confusion
 from . import charts, summary
 from .config import ReportParams
-from .rendering import heat_picture, picture, render
+from .mistakes import cell_photos, galleries
+from .rendering import render
 from .results import Results, without_folders
 
 _WHOLE_UP_TO, _SHOWN_BEYOND = 32, 24  # classes in the confusion matrix
 _PAIRS = 12
+_MATRICES = 12  # of many-valued attributes
+_CELL_PHOTOS = 15  # for each of report.mistakes
+_SURE = 0.9  # a mistake this confident is often a wrong label
 _SEVERITIES = {"bad": 0, "warning": 1, "dropped": 2, "note": 3}
 _EXAMPLES = 25
 _LONGEST_CELL = 400
@@ -43,6 +48,8 @@ def write_report(params: ReportParams, sections: dict[str, Any]) -> None:
         slices=results.split_details.get("slices", {}),
         title_of=summary.title_of,
         facts=summary.facts(results),
+        columns=results.columns,
+        pooled=summary.pooled_rows(results),
         cautions=summary.cautions(results),
         training=charts.training_charts(results),
         calibration=summary.calibration_rows(results),
@@ -59,7 +66,8 @@ def write_report(params: ReportParams, sections: dict[str, Any]) -> None:
 
 def _in_depth(results: Results, pictures: int) -> dict[str, Any]:
     if (outcome := results.outcome) is None:
-        return dict.fromkeys(("resampled", "classes", "attributes", "curves", "mistakes", "triage"))
+        blank = ("resampled", "classes", "attributes", "curves", "mistakes", "triage")
+        return dict.fromkeys((*blank, "labels", "cell_photos"))
     scores, units = results.split_scores, results.split_details["units"]
     curves = charts.precision_recall_charts(outcome, results.file)
     return {
@@ -68,9 +76,31 @@ def _in_depth(results: Results, pictures: int) -> dict[str, Any]:
         "attributes": _attribute_section(results, outcome) if "attr_f1" in scores else None,
         "curves": curves + charts.calibration_charts(results),
         "mistakes": galleries(results, pictures),
+        "labels": _label_facts(results),
+        "cell_photos": cell_photos(results, _CELL_PHOTOS * pictures) if pictures else [],
         "heat_maps": CAMS_PER_GALLERY,
         "heat_note": results.details.get("heat_note"),
         "triage": _decision_section(results),
+    }
+
+
+def _label_facts(results: Results) -> dict[str, Any]:
+    """What the opening sentences need. The class decides them where there is one."""
+    part, pack = results.predictions, results.pack
+    assert part
+    answers = part.answers
+    known = part.labels != UNKNOWN
+    wrong = known & (part.labels != answers.values)
+    sure = wrong & (answers.confidences >= _SURE)
+    kinds = {"Classes": slice(0, 1), "Attributes": slice(1, None)}
+    train = Counter(pack.labels[pack.rows("train"), 0].tolist())
+    return {
+        "images": len(wrong),
+        "wrong": {kind: int(wrong[:, own].any(axis=1).sum()) for kind, own in kinds.items()},
+        "sure": {kind: int(sure[:, own].any(axis=1).sum()) for kind, own in kinds.items()},
+        "known": {one.attribute: known[:, one.span.column].sum() for one in columns_of(part.space)},
+        "sure_from": 100 * _SURE,
+        "in_train": {name: train[i] for i, name in enumerate(pack.space.classes)},
     }
 
 
@@ -97,14 +127,37 @@ def _class_section(outcome: EvalPrediction) -> dict[str, Any]:
     rows = [row | {"taken_for": None, "times": None} for row in class_table(outcome)]
     for (true, predicted), images in reversed(errors):
         rows[true] |= {"taken_for": names[predicted], "times": images}
-    return {"matrix": matrix, "pairs": pairs, "rows": rows}
+    return {"matrix": matrix, "pairs": pairs, "rows": _worst_first(rows, "f1")}
+
+
+def _worst_first(rows: list[dict[str, Any]], score: str) -> list[dict[str, Any]]:
+    return sorted(rows, key=lambda row: (row[score] is None, row[score]))
+
+
+def _value_sections(results: Results, outcome: EvalPrediction) -> list[dict[str, Any]]:
+    """Each many-valued attribute as if it were the class, the one with most mistakes first."""
+    assert results.predictions
+    labels, said = results.predictions.labels, results.predictions.answers.values
+    wrong, sections = ((labels != UNKNOWN) & (labels != said)).sum(axis=0), []
+    many = {span.column for span in outcome.space.many_valued}
+    columns = [one for one in columns_of(outcome.space) if one.span.column in many]
+    for column in sorted(columns, key=lambda one: -wrong[one.span.column])[:_MATRICES]:
+        i = column.span.column
+        own = replace(
+            outcome, space=LabelSpace(column.values), label=labels[:, i], top=said[:, [i]]
+        )
+        sections.append(_class_section(own) | {"name": column.attribute})
+    return sections
 
 
 def _attribute_section(results: Results, outcome: EvalPrediction) -> dict[str, Any]:
-    thresholds, rows = results.details["decisions"]["thresholds"], attribute_table(outcome)
+    thresholds = results.details["decisions"]["thresholds"]
+    rows = _worst_first(attribute_table(outcome), "ma")
     return {
         "rows": [row | {"threshold": thresholds.get(row["attribute"])} for row in rows],
         "binary": bool(outcome.space.binary),
+        "many_valued": len(outcome.space.many_valued),
+        "matrices": _value_sections(results, outcome),
         "averages": averages(outcome),
         "left_out": results.split_details["unscorable"],
     }
@@ -124,41 +177,6 @@ def _decision_section(results: Results) -> dict[str, Any] | None:
         "notes": results.details["triage_notes"],
         "chart": charts.coverage_chart(rows, 100 * accept["precision"]) if rows else None,
     }
-
-
-@dataclass(frozen=True)
-class Mistake:
-    image: str
-    picture: str  # a data URL
-    attribute: str | None  # None for the class
-    labelled: str
-    predicted: str
-    confidence: float  # percent, in the wrong answer
-    heat: str | None  # a data URL, where evaluate stored a map for that answer
-
-
-def galleries(results: Results, most: int) -> dict[str, list[Mistake]]:
-    """The most confident mistakes, which are often wrong labels, by the gallery's title."""
-    pack, part = results.pack, results.predictions
-    if part is None:
-        return {}
-    answers = part.answers
-    pack_row = {name: row for row, name in enumerate(pack.names)}
-    found: dict[str, list[Mistake]] = {}
-    for row, column in confident_mistakes(part.space, answers, part.labels, most):
-        cell, name = (row, column.span.column), part.names[row]
-        heat_map = results.heat_maps.get(cam_key(results.split, row, column))
-        mistake = Mistake(
-            image=without_folders(name),
-            picture=picture(pack.image(pack_row[name])),
-            attribute=column.attribute,
-            labelled=column.values[part.labels[cell]],
-            predicted=column.values[answers.values[cell]],
-            confidence=100 * float(answers.confidences[cell]),
-            heat=None if heat_map is None else heat_picture(heat_map),
-        )
-        found.setdefault("Attributes" if column.span.column else "Classes", []).append(mistake)
-    return found
 
 
 def _param_rows(params: dict[str, Any]) -> dict[str, dict[str, str]]:

@@ -52,6 +52,11 @@ def picture(pixels: np.ndarray, side: int = _SIDE) -> str:
     return _data_url(image, "jpeg", quality=85)
 
 
+def whole_picture(pixels: np.ndarray | None) -> str | None:
+    """Of the photo around a box. A sample that is a whole photo has none."""
+    return None if pixels is None else picture(pixels, 3 * _SIDE // 2)
+
+
 def heat_picture(heat_map: np.ndarray) -> str:
     """uint8 [rows, columns], to lay over its photo. The value is the index into the palette."""
     palette = np.stack([np.interp(range(256), _STOPS, part) for part in np.array(_RGBA).T], axis=1)
@@ -94,6 +99,7 @@ class Neighbour:
     picture: str
     similarity: float  # the cosine between features
     labels: dict[str, str]  # by column, those that are known
+    whole: str | None  # for a box, a data URL of its photo
 
 
 @dataclass(frozen=True)
@@ -102,6 +108,7 @@ class Explanation:
     picture: str
     answers: list[Answer]
     neighbours: list[Neighbour]
+    whole: str | None
 
 
 def render_explanations(model: str, photos: list[Explanation], notes: list[str]) -> str:

@@ -37,6 +37,13 @@ class Results:
         self.split = wanted_split if wanted_split in self.scores else next(iter(self.scores), "")
         self.split_scores = self.scores.get(self.split, {})
         self.split_details: dict[str, Any] = self.details["splits"].get(self.split, {})
+        named = {attribute.name for attribute in self.pack.space.attributes}
+        columns = self.split_details.get("columns", {}).values()
+        # Each attribute against the constant answer, the least gain first.
+        self.columns = sorted(
+            (one for one in columns if one["title"] in named),
+            key=lambda one: (one["learned"], one["acc"] - one["baseline"]),
+        )
         file = paths.EVAL / f"{self.split}.parquet"
         self.file = PredictionsFile(file, str(file))
         whole = self.file.read() if self.split else None

@@ -20,6 +20,7 @@ TERMS = {"label": "Class", "binary": "Binary attributes", "many_valued": "Many-v
 _TITLES = {
     "acc1": "Top-1 accuracy",
     "acc5": "Top-5 accuracy",
+    "column_acc": "Mean accuracy of the columns",
     "ma": "Attribute mA",
     "map": "Attribute mAP",
     "attr_accuracy": "Attribute accuracy",
@@ -74,11 +75,28 @@ def title_of(key: str) -> str:
 def score_rows(results: Results) -> list[Score]:
     keys = worth_showing(dict.fromkeys(key for split in results.scores.values() for key in split))
     intervals, baseline = results.split_details.get("intervals", {}), majority_scores(results)
+    return _rows(results, keys, intervals, baseline)
+
+
+def pooled_rows(results: Results) -> list[Score]:
+    """The scores of one answer for each group, under the keys of the single images' scores."""
+    intervals = results.split_details.get("pooled", {}).get("intervals", {})
+    return _rows(results, worth_showing(intervals), intervals, {}, "pooled.")
+
+
+def _rows(
+    results: Results,
+    keys: list[str],
+    intervals: dict[str, dict[str, float]],
+    baseline: dict[str, float],
+    prefix: str = "",
+) -> list[Score]:
+    splits = results.scores.items()
     return [
         Score(
             key,
             title_of(key),
-            {split: scores[key] for split, scores in results.scores.items() if key in scores},
+            {split: one[prefix + key] for split, one in splits if prefix + key in one},
             intervals.get(key),
             baseline.get(key),
         )
@@ -192,11 +210,18 @@ def _findings(results: Results) -> dict[str, str]:
         "Calibration error": ", ".join(errors),
         "Weakest classes by recall": _weakest(classes, "class", "recall", "support"),
         "Weakest attributes by mA": _weakest(attributes, "attribute", "ma", "positives"),
+        "Learned nothing": listed(_positives(one) for one in results.columns if not one["learned"]),
         "Left out of mA": listed(map(literal, results.split_details["unscorable"])),
     }
     for column, scored in results.split_details.get("slices", {}).items():
         found[f"Weakest by {literal(column)}"] = ", ".join(map(_slice, scored["values"][:_WEAKEST]))
     return {name: text for name, text in found.items() if text}
+
+
+def _positives(column: dict[str, Any]) -> str:
+    images, groups = column["train_positives"], column["train_positive_groups"]
+    within = f" from {counted(groups, 'group')}" if groups < images else ""
+    return f"{literal(column['title'])} ({counted(images, 'positive')}{within} in train)"
 
 
 def _slice(row: dict[str, Any]) -> str:
