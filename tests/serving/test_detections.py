@@ -68,6 +68,7 @@ def test_a_track_gets_the_mean_of_its_logits_and_features(frames):
         features = np.mean([one["embedding"] for one in own], axis=0)
         assert row["embedding"] == pytest.approx(features, abs=1e-5)
     assert "Did you mean 'person'" in run("--pool", "persn").stderr
+    assert "would replace the file of --boxes" in run("--out", "found.csv").stderr
 
 
 def test_each_box_format_names_the_same_box_and_a_bad_box_fails_alone(frames):

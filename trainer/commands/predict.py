@@ -51,6 +51,8 @@ class _Options:
             raise UserError("Give --out a name that ends in .csv, .jsonl or .parquet.")
         if not self.boxes and (self.pool or self.box_columns or self.box_format != "auto"):
             raise UserError("--pool, --box-format and --box-columns need --boxes FILE.")
+        if self.boxes and self.out and self.boxes.resolve() == Path(self.out).resolve():
+            raise UserError("--out would replace the file of --boxes. Give it another name.")
         if self.address and self.engine != "ray":
             raise UserError("--address names a Ray cluster. Add --engine ray.")
         if self.engine == "ray" and not self.out:

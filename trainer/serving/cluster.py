@@ -8,6 +8,7 @@ import sys
 import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from functools import cache, partial
 from importlib.util import find_spec
 from itertools import islice
@@ -16,6 +17,7 @@ from typing import Any
 from unittest.mock import patch
 
 from ..core.errors import UserError, explain, listed
+from ..core.files import scratch_folder
 from ..core.process import core_count, own_the_process
 from ..inference.manifest import is_export
 from .inputs import Entry
@@ -37,8 +39,12 @@ def ray_engine(job: Job, model: Path, paths: list[str], address: str | None) -> 
         context.enable_progress_bars = context.print_on_execution_start = False
         logging.getLogger("ray.data").setLevel(logging.ERROR)
         has_gpus = "GPU" in ray.cluster_resources()
-        on_gpus = job.device == "gpu" or (job.device == "auto" and has_gpus)
-        on_gpus = on_gpus and not is_export(model)
+        on_gpus = job.device != "cpu" and has_gpus and not is_export(model)
+        if job.device == "gpu" and not on_gpus:
+            raise UserError(
+                "it needs a model folder, and a cluster with a GPU.", key="--device gpu"
+            )
+        job = job if on_gpus else replace(job, device="cpu")
         files = ray.put({f.name: f.read_bytes() for f in model.iterdir() if f.is_file()})
         work = partial(_work, job=job, files=files, paths=[str(Path(p).absolute()) for p in paths])
 
@@ -124,7 +130,7 @@ def _worker(job: Job, files: Any, paths: tuple[str, ...]) -> Predictor:
             hint="Mount the photos at one path on every machine, or use an object store.",
         )
     own_the_process()
-    folder = Path(_held.enter_context(tempfile.TemporaryDirectory()))
+    folder = _held.enter_context(scratch_folder(Path(tempfile.gettempdir())))
     for name, content in ray.get(files).items():
         (folder / name).write_bytes(content)
     return Predictor(folder, device=job.device, batch_size=job.batch_size)

@@ -268,7 +268,8 @@ def _as_boxes(boxes: Boxes, box_format: str, shape: tuple[int, ...]) -> list[Box
 
 def _file_of(image: Image.Image) -> bytes:
     """So that its orientation, colour profile and transparency count as they do in a file."""
-    if isinstance(image, ImageFile.ImageFile) and image.tile and image.fp and not image.tell():
+    is_ours = image.format in ("JPEG", "MPO", "PNG", "TIFF") and not image.tell()
+    if is_ours and isinstance(image, ImageFile.ImageFile) and image.tile and image.fp:
         image.fp.seek(0)  # it is not loaded yet, so it is still what its file holds
         return image.fp.read()
     file, exif = io.BytesIO(), Image.Exif()
