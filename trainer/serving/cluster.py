@@ -42,7 +42,7 @@ def ray_engine(job: Job, model: Path, paths: list[str], address: str | None) -> 
         on_gpus = job.device != "cpu" and has_gpus and not is_export(model)
         if job.device == "gpu" and not on_gpus:
             raise UserError(
-                "it needs a model folder, and a cluster with a GPU.", key="--device gpu"
+                "it needs a model folder, and a GPU in Ray.", key="--device gpu"
             )
         job = job if on_gpus else replace(job, device="cpu")
         files = ray.put({f.name: f.read_bytes() for f in model.iterdir() if f.is_file()})
