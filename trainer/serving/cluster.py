@@ -41,9 +41,7 @@ def ray_engine(job: Job, model: Path, paths: list[str], address: str | None) -> 
         has_gpus = "GPU" in ray.cluster_resources()
         on_gpus = job.device != "cpu" and has_gpus and not is_export(model)
         if job.device == "gpu" and not on_gpus:
-            raise UserError(
-                "it needs a model folder, and a GPU in Ray.", key="--device gpu"
-            )
+            raise UserError("it needs a model folder, and a GPU in Ray.", key="--device gpu")
         job = job if on_gpus else replace(job, device="cpu")
         files = ray.put({f.name: f.read_bytes() for f in model.iterdir() if f.is_file()})
         work = partial(_work, job=job, files=files, paths=[str(Path(p).absolute()) for p in paths])
