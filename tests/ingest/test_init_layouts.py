@@ -151,16 +151,14 @@ def test_a_table_of_people_joins_by_the_files_names_and_exclusive_columns_are_of
     rows = [(n, n % 2, *np.eye(3, dtype=int)[n % 3]) for n in range(12)]
     header = ("person_id", "hat", "top_red", "top_blue", "top_grey")
     (root / "people.csv").write_text(as_csv([header, *rows]))
-    result = by_first_command(root, "Run the command")
-    assert result.labels["cam1/0001_3.png"] == {
+    offer = "data.one_of: {top_kind: [top_red, top_blue, top_grey]}"
+    assert offer in run("--pattern", "{camera}/{person_id}_{}").output
+    assert prepared(root).labels["cam1/0001_3.png"] == {
         "hat": 1,
         "top_red": 0,
         "top_blue": 1,
         "top_grey": 0,
     }
-    Path("p").rename("first")
-    offer = "data.one_of: {top_kind: [top_red, top_blue, top_grey]}"
-    assert offer in run("--pattern", "{camera}/{person_id}_{}").output
 
 
 def test_boxes_in_a_table_are_cut_out_and_their_shape_is_the_inputs(root):

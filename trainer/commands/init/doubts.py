@@ -8,8 +8,8 @@ from ...ingest.audit import Audit
 from ...ingest.labels.sources import split_in_name
 from ...ingest.listing import Listing
 from ...ingest.tables.table import OWN_READER
-from .paths import key_patterns, likely_patterns, mask_globs
-from .roles import SEXES, Hints, is_id, named
+from .paths import likely_patterns, mask_globs
+from .roles import SEXES, Hints, named
 from .section import label_globs
 from .survey import Survey
 
@@ -36,10 +36,8 @@ def doubt_about(listing: Listing, found: Survey, audit: Audit, hints: Hints) -> 
         return None
     if not listing.files:
         why, patterns = likely_patterns(tree.root, used)
-        by_key = _by_key(found)
-        if why or by_key:
-            readings = [*by_key, *({"pattern": pattern} for pattern in patterns)]
-            return Doubt(why or f"{listed(found.unrelated)} may label these images.", readings)
+        if why:
+            return Doubt(why, [{"pattern": pattern} for pattern in patterns])
     if hints.labels is not None:
         return None
     source = listed(listing.files, 3) or "The class folders"
@@ -65,22 +63,10 @@ def rivals(found: Survey, hints: Hints) -> list[Options]:
     why, patterns = likely_patterns(found.tree.root, found.tree.images)
     tables = [] if hints.labels == () else found.candidates[:3]
     return [
-        *_by_key(found),
         *[{"labels": ()}] * (bool(tables) and not why),
         *({"pattern": pattern} for pattern in patterns),
         *({"labels": (one.name,)} for one in tables),
     ]
-
-
-def _by_key(found: Survey) -> list[Options]:
-    """For a table of people: the part of the paths that holds its ids."""
-    readings = []
-    for table in found.unrelated.values():
-        for place, column in enumerate(table.columns):
-            if is_id(column) and len(table.columns) > 1:
-                ids = [row.cells[place] for row in table.rows() if not row.fault]
-                readings += [{"pattern": p} for p in key_patterns(found.tree.images, column, ids)]
-    return readings
 
 
 def stop_at_unread(found: Survey, section: dict[str, Any]) -> None:

@@ -11,7 +11,6 @@ import numpy as np
 
 from ...data.images.decode import BadImage, read_photo
 from ...ingest.labels.sources import split_in_name
-from ...ingest.tables import cells
 from ...ingest.tables.pattern import Pattern
 from .profile import DATE
 from .roles import GROUP_WORDS
@@ -45,9 +44,13 @@ def mask_globs(root: Path, names: list[str]) -> list[str]:
 
 def likely_patterns(root: Path, names: list[str]) -> tuple[str | None, list[str]]:
     """Why the top folders may not be the classes, and values for data.pattern, likeliest first."""
-    paths, levels = _levels(names)
-    fields = _fields(levels)
-    free = [n for n, folders in enumerate(levels) if len(folders) > 1 and _field(folders) == "{}"]
+    depth, paths = mode([name.count("/") for name in names] or [0]), [n.split("/") for n in names]
+    levels = [sorted({path[n] for path in paths if len(path) > n + 1}) for n in range(depth)]
+    paths = [path for path in paths if len(path) == depth + 1]
+    fields = list(map(_field, levels))
+    free = [n for n, field in enumerate(fields) if field == "{}" and len(levels[n]) > 1]
+    # An archive makes train/train/, and a column stands only once.
+    fields = ["{}" if f == "{split}" and f in fields[:n] else f for n, f in enumerate(fields)]
     named = [n for n in free if not all(map(_is_batch, levels[n]))]
     # Subfolders of a class are its own. Those that stand under several may be the classes.
     rivals = [n for n in named if n == named[0] or _cross(paths, named[0], n)]
@@ -65,34 +68,6 @@ def likely_patterns(root: Path, names: list[str]) -> tuple[str | None, list[str]
     patterns = ["/".join([*fields[:n], "{label}", *fields[n + 1 :], "{}"]) for n in rivals]
     patterns = patterns or _in_file_names(fields, names)
     return why, patterns + ["/".join([*fields[:n], "{label}", "{}"]) for n in free[:1] if why]
-
-
-def key_patterns(names: list[str], key: str, ids: list[object]) -> list[str]:
-    """Templates in which `key` is a folder or starts the file's name, and is mostly among `ids`."""
-    fields, names = _fields(_levels(names)[1]), names[:: 1 + len(names) // 500]
-    field, known = f"{{{key}}}", {cells.key(one).lstrip("0") for one in ids}
-    templates = [[*fields[:n], field, *fields[n + 1 :], "{}"] for n in range(len(fields))]
-    templates += [[*fields, f"{field}{mark}{{}}"] for mark in "_-"]
-    found = []
-    for template in map("/".join, templates):
-        pattern = Pattern(template)
-        parts = (texts[pattern.columns.index(key)] for texts in map(pattern.match, names) if texts)
-        if 2 * sum(cells.key(part).lstrip("0") in known for part in parts) > len(names):
-            found.append(template)
-    return found
-
-
-def _levels(names: list[str]) -> tuple[list[list[str]], list[list[str]]]:
-    """The paths of the usual depth in their parts, and all the folders at each level."""
-    depth, paths = mode([name.count("/") for name in names] or [0]), [n.split("/") for n in names]
-    levels = [sorted({path[n] for path in paths if len(path) > n + 1}) for n in range(depth)]
-    return [path for path in paths if len(path) == depth + 1], levels
-
-
-def _fields(levels: list[list[str]]) -> list[str]:
-    """An archive makes train/train/, and a column stands only once."""
-    fields = list(map(_field, levels))
-    return ["{}" if f == "{split}" and f in fields[:n] else f for n, f in enumerate(fields)]
 
 
 def _field(folders: list[str]) -> str:
