@@ -18,6 +18,7 @@ from ..core.yaml12 import load_yaml
 from ..ingest.config import DataParams
 from ..ingest.tables.table import NotText, TextFile
 from ..version import __version__
+from .init.section import label_globs
 from .params_check import parse_params
 from .project import files
 from .project.params_text import changed_values, overlay, rewritten
@@ -152,7 +153,7 @@ def _from_version_2(project: Path, raw: dict[str, Any]) -> tuple[dict[str, Any],
 
 
 def _check_utf_8(project: Path, data: DataParams) -> None:
-    labels = [data.labels] if isinstance(data.labels, str) else dict(data.labels or {}).values()
+    labels = label_globs(data.model_dump())
     folder = project / data.path
     for name in filter(None, [*labels, data.names]):
         for file in folder.glob(name) if "*" in name else [folder / name]:

@@ -93,7 +93,7 @@ def _original(root: Path, paths: list[list[str]], level: int) -> str | None:
     for path in paths:
         rest = (*path[:level], *path[level + 1 : -1], PurePosixPath(path[-1]).stem)
         twins.setdefault(rest, {})[path[level]] = "/".join(path)
-    widest = set(max(twins.values(), key=len))
+    widest = max(map(set, twins.values()), key=len)
     whole = [twin for twin in twins.values() if set(twin) == widest]
     if len(widest) < 2 or 4 * len(whole) < len(twins):
         return None
