@@ -2,6 +2,7 @@
 # Recognition". Unpack PA-100K's annotation.mat and its images into one folder, and run
 # `oarlock init DIR --data FOLDER --recipe par`. The paper starts from torchvision's weights: for
 # those, set model.pretrained to timm/resnet50.tv_in1k, and model.revision to null.
+# To compare mA with a paper's, set evaluate.threshold to tuned.
 
 data:
   pack: {format: jpeg, quality: 95}   # for `oarlock init --data`

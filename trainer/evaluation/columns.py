@@ -10,7 +10,7 @@ from ..data.pack import Pack
 from ..inference.decisions import DEFAULT_THRESHOLD
 from ..metrics.arrays import percent
 from ..metrics.bootstrap import clusters_of
-from ..metrics.eval_prediction import column_spans
+from ..metrics.eval_prediction import column_spans, outcome_of
 from ..metrics.predictions import Predictions
 
 
@@ -22,9 +22,10 @@ def column_table(predictions: Predictions, pack: Pack) -> dict[str, dict[str, An
     part, train = predictions.limited(predictions.scored), pack.rows("train")
     in_pack = {one.name: column for column, one in enumerate(pack.space.attributes, 1)}
     units, train_units = clusters_of(part.groups), clusters_of(pack.index["group"][train])
+    hits, table = outcome_of(part).columns, {}
     # A tuned threshold gives up accuracy on purpose, so learning is judged without it.
-    likeliest = replace(part, thresholds=np.full_like(part.thresholds, DEFAULT_THRESHOLD))
-    said, likely, table = part.answers.values, likeliest.answers.values, {}
+    untuned = replace(part, thresholds=np.full_like(part.thresholds, DEFAULT_THRESHOLD))
+    likeliest_hits = outcome_of(untuned).columns
     for name, span in column_spans(part.space, part.class_column).items():
         labels = part.labels[:, span.column]
         if not (known := labels != UNKNOWN).any():
@@ -35,9 +36,9 @@ def column_table(predictions: Predictions, pack: Pack) -> dict[str, dict[str, An
         baseline = (labels == commonest)[known].mean()
         table[name] = {
             "title": attribute.name if attribute else part.class_column,
-            "acc": percent((labels == said[:, span.column])[known].mean()),
+            "acc": percent(hits[name][known].mean()),
             "baseline": percent(baseline),
-            "learned": bool((labels == likely[:, span.column])[known].mean() > baseline),
+            "learned": bool(likeliest_hits[name][known].mean() > baseline),
         }
         negative = 0 if attribute and not attribute.values else commonest
         for prefix, codes, groups in (("", labels, units), ("train_", taught, train_units)):

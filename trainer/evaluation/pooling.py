@@ -33,8 +33,12 @@ class Pools:
 def pool(single: Predictions, logits: np.ndarray, decisions: Decisions) -> Pools | None:
     """None where no such group has several images."""
     space, labels = single.space, single.labels
-    groups, first, own, sizes = np.unique(single.groups, True, True, True)
-    agreed, kept = np.full((len(groups), labels.shape[1]), UNKNOWN, np.int32), groups != NO_GROUP
+    groups, first, own, sizes = np.unique(
+        single.groups, return_index=True, return_inverse=True, return_counts=True
+    )
+    if not (kept := groups != NO_GROUP).any():
+        return None
+    agreed = np.full((len(groups), labels.shape[1]), UNKNOWN, np.int32)
     np.maximum.at(agreed, own, labels)
     kept[own[((labels != UNKNOWN) & (labels != agreed[own])).any(axis=1)]] = False
     if not (sizes[kept] > 1).any():

@@ -75,7 +75,7 @@ class _Piece:
             hot = classes[:, None] == np.arange(width)
             targets = hot * (1 - self.smoothing) + self.smoothing / width
             costs.append(self._cells(np.zeros(hot.shape), targets).sum(axis=1))
-        cost = weight * np.concatenate(costs) + plain * np.log(width)
+        cost = weight * np.nan_to_num(np.concatenate(costs), posinf=0) + plain * np.log(width)
         return np.log(np.where(cost > 0, ratio(cost, cost.max()), 1))
 
     def _cells(self, logits: np.ndarray, targets: np.ndarray) -> np.ndarray:

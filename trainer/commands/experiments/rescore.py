@@ -19,12 +19,13 @@ from ...core.labels import UNKNOWN, Attribute, LabelSpace
 from ...core.params import parse_section
 from ...core.process import core_count, ordered_map
 from ...data.images.decode import BadImage
-from ...data.pack import Pack, short_digest
+from ...data.pack import Pack, sample_digest, short_digest
 from ...evaluation.calibration import probability_blocks
 from ...inference.load import load_model
 from ...ingest.audit import Audit
 from ...ingest.config import DataParams
 from ...ingest.labels.read import read_listing
+from ...ingest.listing import Entry
 from ...metrics.predictions import Predictions
 from ...runtime.cuda import forbid_tf32
 from ...runtime.startup import load_paddle
@@ -98,18 +99,22 @@ def _from_photos(model: "NetworkModel", target: Run) -> np.ndarray:
     if absent := set(rows.values()) - set(order):
         raise _no_photos(target, f"{wanted.names[min(absent)]} is not there.")
 
-    def read(item: tuple[int, Path | bytes]) -> np.ndarray:
-        row, source = item
+    def read(item: tuple[Entry, Path | bytes]) -> np.ndarray:
+        entry, source = item
         content = source if isinstance(source, bytes) else source.read_bytes()
-        if wanted.digests is not None and short_digest(content) != int(wanted.digests[row]):
-            raise _no_photos(target, f"{wanted.names[row]} has changed since.")
+        digest = sample_digest(short_digest(content), entry.box)
+        if wanted.digests is not None and digest != int(wanted.digests[rows[entry.name]]):
+            raise _no_photos(target, f"{entry.name} has changed since.")
         try:
-            return model.preprocess(content)
+            found = model.crops(content, [entry.box])[0] if entry.box else model.preprocess(content)
         except BadImage as error:
-            raise _no_photos(target, f"{wanted.names[row]}: {error.reason}.") from None
+            found = error.reason
+        if isinstance(found, str):
+            raise _no_photos(target, f"{entry.name}: {found}.")
+        return found
 
     entries = zip(listing.entries, listing.sources(), strict=True)
-    sources = ((rows[entry.name], source) for entry, source in entries if entry.name in rows)
+    sources = ((entry, source) for entry, source in entries if entry.name in rows)
     images = ordered_map(read, sources, core_count(), _BATCH)
     batches = map(np.stack, iter(lambda: list(islice(images, _BATCH)), []))
     return np.concatenate(list(map(model.logits, batches)))[np.argsort(order)]
