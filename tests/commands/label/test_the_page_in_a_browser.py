@@ -32,7 +32,7 @@ class Tab:
 
     def show(self, name):
         self.click("Decided")
-        self.click(re.escape(name))
+        self.click(f"^{re.escape(name)}")
 
     def text(self, id):
         return self.page.locator(f"#{id}").inner_text()
@@ -103,7 +103,7 @@ def test_undo_takes_back_a_wrong_key_and_a_drop_and_a_deleted_line_stays_gone(pr
     first = one.name
     one.page.keyboard.type("1u")  # with no wait for the next photo
     assert one.settled().name == first and project.lines() == []
-    one.press("d", "2")
+    one.press("d", "2", "3")
     assert first not in project.prepared().labels
     one.show(first)
     one.click("Take back")
@@ -113,7 +113,7 @@ def test_undo_takes_back_a_wrong_key_and_a_drop_and_a_deleted_line_stays_gone(pr
     file.write_text("".join(kept))
     one.click("^Label")
     one.press("n")
-    assert [value for *_, value in project.lines()] == ["", "keep", ""]
+    assert [value for *_, value in project.lines()] == ["", "red", "keep", ""]
 
 
 def test_two_tabs_and_a_reload_lose_nothing(project, tab):
@@ -155,7 +155,7 @@ def test_letter_keys_work_on_a_cyrillic_layout(project, tab):
 
 def test_a_merge_on_the_page_prepares_and_no_stale_tab_revives_the_class(project, tab):
     one, stale = tab(), tab()
-    one.press("1", "2", "3")
+    one.press("2", "1", "3")
     one.page.select_option("#old", "red")
     one.page.fill("#new", "green")
     one.click("Save")

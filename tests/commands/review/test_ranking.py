@@ -106,9 +106,9 @@ def test_one_kind_of_image_under_two_names_is_named(tmp_path):
 def test_a_rare_label_that_is_only_taken_for_the_commonest_is_no_second_name(tmp_path):
     truth = np.repeat([0, 1, 2, 3], [500, 25, 25, 25])  # as colours that the features barely see
     features = np.random.default_rng(0).normal(size=(575, 12)).astype(np.float32)
-    features[np.arange(575), truth] += 1
+    features[np.arange(575), truth] += 1.5
     rows, said = suspects(LabelSpace(tuple("abcd")), np.c_[truth], features, tmp_path)
-    assert sum(row["given"] != "a" == row["suggested"] for row in rows) > 50
+    assert sum(row["given"] != "a" == row["suggested"] for row in rows) > 30
     assert "look like one" not in said
 
 

@@ -142,7 +142,7 @@ function showQuestion(one, many) {
   const badges = [one.split, one.state].filter(Boolean).map((text) => element("span", { className: "badge" }, text));
   part("caption").replaceChildren(...badges, " ", element("bdi", {}, one.name), " ", element("bdi", { className: "said" }, said));
   part("confirming").replaceChildren(...[
-    many && button("Enter", `These are ${shown.view.column}: ${worded(shown.view.value)}`, KEYS.enter),
+    many && button("Enter", `These are ${shown.binary ? `${shown.view.column}: ` : ""}${worded(shown.view.value)}`, KEYS.enter),
     !many && one.label && button("K", `Keep ${worded(one.label)}`, KEYS.k),
     !many && one.suggested && button("Enter", `Suggested: ${worded(one.suggested)}`, KEYS.enter),
   ].filter(Boolean));
@@ -180,7 +180,7 @@ function showScore({ score: { points = [], gain }, labelled }) {
   part("helps").textContent = gain ? `${HELPS[gain.helps]} The later half gave ${whole(gain.low)} to ${whole(gain.high)} points.` : "";
   part("counts").textContent = `Labelled: ${Object.entries(labelled).map(([split, count]) => `${count.toLocaleString("en")} ${split}`).join(", ")}.`;
   const floor = Math.min(...points.map((one) => one.low), 90);
-  const [x, y] = [(n) => (260 * (n + 0.5)) / points.length, (value) => 4 + (96 * (100 - value)) / (100 - floor)];
+  const [x, y] = [(n) => (260 * (n + 0.5)) / points.length, (value) => 4 + (84 * (100 - value)) / (100 - floor)];
   // Numbers alone go into this markup.
   const marks = points.map((one, n) => `<path d="M${x(n)} ${y(one.low)}V${y(one.high)}" opacity=".4"/>
     <text x="${x(n) + 16}" y="${y(one.accuracy) + 14}">${whole(one.accuracy)}%</text><text x="${x(n)}" y="116">${Number(one.labels)} labels</text>`);
