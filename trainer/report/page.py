@@ -49,7 +49,7 @@ def write_report(params: ReportParams, sections: dict[str, Any]) -> None:
         title_of=summary.title_of,
         facts=summary.facts(results),
         columns=results.columns,
-        pooled=summary.pooled_rows(results),
+        pooled=summary.score_rows(results, pooled=True),
         cautions=summary.cautions(results),
         training=charts.training_charts(results),
         calibration=summary.calibration_rows(results),

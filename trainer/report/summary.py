@@ -72,26 +72,13 @@ def title_of(key: str) -> str:
     return f"Accuracy of {column}" if column else _TITLES.get(key, key)
 
 
-def score_rows(results: Results) -> list[Score]:
-    keys = worth_showing(dict.fromkeys(key for split in results.scores.values() for key in split))
-    intervals, baseline = results.split_details.get("intervals", {}), majority_scores(results)
-    return _rows(results, keys, intervals, baseline)
-
-
-def pooled_rows(results: Results) -> list[Score]:
-    """The scores of one answer for each group, under the keys of the single images' scores."""
-    intervals = results.split_details.get("pooled", {}).get("intervals", {})
-    return _rows(results, worth_showing(intervals), intervals, {}, "pooled.")
-
-
-def _rows(
-    results: Results,
-    keys: list[str],
-    intervals: dict[str, dict[str, float]],
-    baseline: dict[str, float],
-    prefix: str = "",
-) -> list[Score]:
-    splits = results.scores.items()
+def score_rows(results: Results, pooled: bool = False) -> list[Score]:
+    """`pooled` gives those of one answer for each group, under the same keys."""
+    details = results.split_details.get("pooled", {}) if pooled else results.split_details
+    intervals, baseline = details.get("intervals", {}), {} if pooled else majority_scores(results)
+    prefix, splits = "pooled." if pooled else "", results.scores.items()
+    every = dict.fromkeys(key for _, one in splits for key in one)
+    keys = worth_showing(intervals if pooled else every)
     return [
         Score(
             key,
@@ -210,18 +197,12 @@ def _findings(results: Results) -> dict[str, str]:
         "Calibration error": ", ".join(errors),
         "Weakest classes by recall": _weakest(classes, "class", "recall", "support"),
         "Weakest attributes by mA": _weakest(attributes, "attribute", "ma", "positives"),
-        "Learned nothing": listed(_positives(one) for one in results.columns if not one["learned"]),
+        "Learned nothing": listed(literal(c["title"]) for c in results.columns if not c["learned"]),
         "Left out of mA": listed(map(literal, results.split_details["unscorable"])),
     }
     for column, scored in results.split_details.get("slices", {}).items():
         found[f"Weakest by {literal(column)}"] = ", ".join(map(_slice, scored["values"][:_WEAKEST]))
     return {name: text for name, text in found.items() if text}
-
-
-def _positives(column: dict[str, Any]) -> str:
-    images, groups = column["train_positives"], column["train_positive_groups"]
-    within = f" from {counted(groups, 'group')}" if groups < images else ""
-    return f"{literal(column['title'])} ({counted(images, 'positive')}{within} in train)"
 
 
 def _slice(row: dict[str, Any]) -> str:
