@@ -34,11 +34,13 @@ def column_table(predictions: Predictions, pack: Pack) -> dict[str, dict[str, An
         taught = pack.labels[train, in_pack[attribute.name] if attribute else 0]
         commonest = np.bincount(taught[taught != UNKNOWN], minlength=1).argmax()
         baseline = (labels == commonest)[known].mean()
+        # A split that has only the commonest answer cannot show what the other values taught.
+        is_untested = baseline == 1 and ((taught != UNKNOWN) & (taught != commonest)).any()
         table[name] = {
             "title": attribute.name if attribute else part.class_column,
             "acc": percent(hits[name][known].mean()),
             "baseline": percent(baseline),
-            "learned": bool(likeliest_hits[name][known].mean() > baseline),
+            "learned": bool(is_untested or likeliest_hits[name][known].mean() > baseline),
         }
         negative = 0 if attribute and not attribute.values else commonest
         for prefix, codes, groups in (("", labels, units), ("train_", taught, train_units)):
