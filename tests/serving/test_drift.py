@@ -46,8 +46,9 @@ def test_the_effect_is_the_foreign_share_and_foreign_photos_come_first():
 
 def test_a_real_but_slight_difference_is_no_drift():
     rng = np.random.default_rng(0)
-    old, new = cloud(rng, 600), cloud(rng, 600, foreign=24)
-    drift = Drift(*two_sample_test(old[:, :3], new[:, :3]), [])
+    old, new = cloud(rng, 600)[:, :2], cloud(rng, 600)[:, :2]
+    new[:, 1] += old[:, 1].mean() - new[:, 1].mean() + 0.25  # a quarter of a standard deviation
+    drift = Drift(*two_sample_test(old, new), [])
     assert drift.p_value <= 0.01 and not drift.found
 
 
