@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Collection
+from functools import cache
 
 from ...core.errors import UserError, listed
 from ...data.images.walk import Tree
@@ -20,7 +21,7 @@ _NO_CLASS = re.compile(r"(?i)images?|test|unknown|unlabell?ed|no_label")
 def class_folders(tree: Tree, params: DataParams, audit: Audit) -> Table:
     """Columns `image` and `label`, and `split` where train, val and test folders lie above."""
     if params.classes:
-        named = [[name, declared_folder(name, params)] for name in tree.images]
+        named = list(map(list, declared_folders(tree.images, params).items()))
         return path_table(tree.root, ("image", "label"), named)
     start = f"{folder}/" if (folder := image_folder(tree, params)) else ""
     start = _unwrapped(start, tree.images)
@@ -45,10 +46,15 @@ def class_folders(tree: Tree, params: DataParams, audit: Audit) -> Table:
     return path_table(tree.root, columns, sorted(rows), notes)
 
 
-def declared_folder(name: str, params: DataParams) -> str:
-    """The innermost of an image's folders that data.classes names, or blank."""
+def declared_folders(names: list[str], params: DataParams) -> dict[str, str]:
+    """image: the innermost of its folders that data.classes names, or blank."""
     classes = {cells.column_key(label) for label in params.classes or ()}
-    return next((f for f in name.split("/")[-2::-1] if cells.column_key(f) in classes), "")
+
+    @cache
+    def innermost(path: str) -> str:
+        return next((f for f in reversed(path.split("/")) if cells.column_key(f) in classes), "")
+
+    return {name: innermost(name.rpartition("/")[0]) for name in names}
 
 
 def _top(start: str, name: str) -> str:

@@ -19,7 +19,7 @@ from ..tables.read import has_table_suffix
 from ..tables.table import OWN_READER
 from .columns import Labelling, read_labels
 from .files import excluded, hidden_from_dvc, unmatched, within, without
-from .folders import class_folders, declared_folder
+from .folders import class_folders, declared_folders
 from .from_tables import list_tables
 from .joins import Join
 from .locate import split_folder
@@ -181,7 +181,7 @@ def _unlabelled_images(tree: Tree, params: DataParams) -> list[str]:
         if params.labels or params.reader or params.pattern:
             return []
         if params.classes:
-            return [name for name in tree.images if not declared_folder(name, params)]
+            return [n for n, label in declared_folders(tree.images, params).items() if not label]
         return list(tree.images) if params.values and params.label is None else []
     folder = within(tree.root, params.unlabelled, "data.unlabelled")
     names = [name for name in tree.images if folder == "." or name.startswith(f"{folder}/")]

@@ -100,7 +100,7 @@ def _headerless(file: TextFile, separator: str, head: list[list[str]]) -> Table:
             record += [""] * (width - len(record))
             tags = [list(filter(None, record[others[0] :])) or None] if is_list else []
             sides = [record[n] if _is_assigned(record[n]) else "train" for n in split[:1]]
-            labels = tags or [record[n] for n in others]
+            labels = tags if is_list else [record[n] for n in others]
             fits = is_list or len(record) == width
             yield Row(line, [record[image], *labels, *sides], None if fits else fault)
 
