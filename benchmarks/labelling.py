@@ -47,7 +47,7 @@ def chosen(pack: Pack, features: np.ndarray, seed: int) -> np.ndarray:
     order = np.arange(len(rows))
     pool = Pool(listing, unknown, features[rows], order, np.full(len(rows), OPEN), pack.image)
     session = Session(pool, DataParams(split=SplitParams(val=0, test=0, seed=seed)), "benchmark")
-    asked, count = [], BATCH - 2
+    asked, count = list[int](), BATCH - 2
     with TestClient(labelling_app(session)) as client:
         while len(asked) < _SIZES[-1]:
             # The next batch is chosen with two photos to go, so only that refit is waited for.
@@ -73,7 +73,7 @@ def curves(pack: Pack, kept: Path, split: str) -> None:
         said = Head.fit(features[rows], truth[rows]).answers(features[held])[0]
         return float(100 * (said == truth[held]).mean())
 
-    scores = {"chosen": [], "random": []}
+    scores: dict[str, list[list[float]]] = {"chosen": [], "random": []}
     for seed in _SEEDS:
         with tempfile.TemporaryDirectory() as project:
             os.chdir(project)
@@ -105,12 +105,14 @@ def speed(count: int) -> None:
     os.chdir("project")
     with mock.patch("trainer.commands.label.pool.frozen_features", return_value=features):
         open_pool(checked_params(), None, None)
-    start, times, answer = time.perf_counter(), [], {"view": {}}
+    start, times, answer = time.perf_counter(), [], dict[str, object](view={})
     with subprocess.Popen(
         [*oarlock, "label", "--no-browser"], stdout=subprocess.PIPE, text=True
     ) as server:
         try:
-            url = httpx.URL(next(line for line in server.stdout if "token=" in line).split()[-1])
+            url = httpx.URL(
+                next(line for line in server.stdout or () if "token=" in line).split()[-1]
+            )
             client = httpx.Client(
                 base_url=url.copy_with(query=None), params=url.params, timeout=60, trust_env=False
             )
