@@ -36,9 +36,10 @@ def heads_of(network: Network) -> dict[str, Head]:
 
 def add_stronger_heads(network: Network) -> None:
     """Heads under stronger priors, which train beside the first. Each attribute takes its best."""
+    width, outputs = network.head.weight.shape
     for name in STRONGER_HEADS:
         with paddle.utils.unique_name.guard(name):
-            network.add_sublayer(name, Head(*network.head.weight.shape, standardized=True))
+            network.add_sublayer(name, Head(width, outputs, standardized=True))
 
 
 def stronger_heads_of(network: Network) -> dict[str, Head]:
