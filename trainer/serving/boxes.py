@@ -105,4 +105,4 @@ def _answer(group: _Group, table: Table, manifest: Manifest) -> Row:
     plain = replace(decisions, triage=replace(decisions.triage, accept=None))
     distance = np.array([np.inf if 2 * group.rejected > group.size else 0])
     [one] = decide(space, plain, [Sample(None)], probabilities, distance)
-    return table.row(replace(one, embedding=np.float32(group.embedding / group.size)))
+    return table.row(replace(one, embedding=np.asarray(group.embedding / group.size, np.float32)))

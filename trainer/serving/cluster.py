@@ -83,7 +83,9 @@ def _start(address: str | None) -> Any:
         os.environ.update(RAY_AUTH_MODE="token", RAY_AUTH_TOKEN=secrets.token_hex(32))
     import ray.data
 
-    local = {} if address else {"num_cpus": core_count(), "include_dashboard": False}
+    local: dict[str, Any] = (
+        {} if address else {"num_cpus": core_count(), "include_dashboard": False}
+    )
     try:
         # Even with no dashboard and no usage reporting, a new Ray starts the dashboard's process,
         # which asks the clouds' metadata servers where it runs. No option leaves it out.

@@ -37,7 +37,7 @@ class Job:
                 return predictor.read(photo.source(), photo.boxes, photo.name)
             except OSError as error:
                 why = error.strerror or str(error)
-                return [Sample(photo.name, box, error=why) for box in photo.boxes or [None]]
+                return [Sample(photo.name, box, error=why) for box in photo.boxes or (None,)]
 
         ahead, behind = tee(photos)
         predictions = predictor.stream(read, ahead)

@@ -180,7 +180,7 @@ class Predictor:
                 return [Sample(name, None, self.model.preprocess(image))]
             return self._cut(image, whole, name)
         except BadImage as error:
-            return [Sample(name, box, error=error.reason) for box in whole or [None]]
+            return [Sample(name, box, error=error.reason) for box in whole or (None,)]
 
     def _cut(self, image: Source, boxes: list[Box], name: str | None) -> list[Sample]:
         return [
