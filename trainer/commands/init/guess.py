@@ -23,7 +23,7 @@ from ...ingest.config import DataParams
 from ...ingest.labels.columns import Labelling, describe
 from ...ingest.labels.read import read_tree
 from ...ingest.listing import Listing
-from .doubts import Doubt, doubt_about, rivals, stop_at_unread
+from .checks import Ambiguity, find_ambiguity, other_readings, stop_at_unread
 from .roles import GROUP_WORDS, Hints
 from .section import choose_section, label_globs
 from .survey import Survey, survey, table_files, with_init_hint
@@ -69,12 +69,12 @@ def _guess(tree: Tree, hints: Hints, notes: list[str]) -> Guess:
     try:
         chosen, listing, labelling, audit = _read(found, tree, hints, notes)
     except UserError as error:
-        failure = Doubt(str(with_init_hint(error)), rivals(found, hints), by_size=True)
+        failure = Ambiguity(str(with_init_hint(error)), other_readings(found, hints), by_size=True)
         raise _stop(failure, tree, hints) from None
     if hints.labels is None:
         stop_at_unread(found, chosen)
-    if doubt := doubt_about(listing, found, audit, hints):
-        raise _stop(doubt, tree, hints)
+    if ambiguity := find_ambiguity(listing, found, audit, hints):
+        raise _stop(ambiguity, tree, hints)
     if not (chosen.get("labels") or hints.pattern or hints.classes or hints.attributes):
         notes.append("The classes come from the folders.")
     notes += _on_unused_files(found, chosen, listing)
@@ -107,10 +107,10 @@ def _read(
     return chosen, listing, labelling, audit
 
 
-def _stop(doubt: Doubt, tree: Tree, hints: Hints) -> UserError:
+def _stop(ambiguity: Ambiguity, tree: Tree, hints: Hints) -> UserError:
     """Each reading is tried first, so that only commands that work are shown."""
     readings: dict[tuple[int, str], list[str]] = {}
-    for options in doubt.readings:
+    for options in ambiguity.readings:
         with suppress(UserError):
             told = replace(hints, **options)
             _, listing, labelling, _ = _read(survey(tree, told), tree, told, [])
@@ -118,8 +118,8 @@ def _stop(doubt: Doubt, tree: Tree, hints: Hints) -> UserError:
             count = len({entry.file or entry.name for entry in listing.entries})
             if count:
                 readings.setdefault((count, ". ".join(describe(labelling.space))), words)
-    lines = [doubt.why, *["Run the command that reads it as you mean it:"] * bool(readings)]
-    for count, labels in sorted(readings, key=lambda pair: -pair[0] * doubt.by_size)[:3]:
+    lines = [ambiguity.why, *["Run the command that reads it as you mean it:"] * bool(readings)]
+    for count, labels in sorted(readings, key=lambda pair: -pair[0] * ambiguity.by_size)[:3]:
         lines.append(f"  {shell_words(*hints.command, *readings[count, labels])}")
         lines.append(f"      {count:,} images. {labels}")
     hint = None if hints.labels else "If photos are yet to be labelled, give --classes a,b,c."

@@ -53,19 +53,19 @@ def likely_patterns(root: Path, names: list[str]) -> tuple[str | None, list[str]
     fields = ["{}" if f == "{split}" and f in fields[:n] else f for n, f in enumerate(fields)]
     named = [n for n in free if not all(map(_is_batch, levels[n]))]
     # Subfolders of a class are its own. Those that stand under several may be the classes.
-    rivals = [n for n in named if n == named[0] or _cross(paths, named[0], n)]
-    why = "Two levels of folders could each be the classes." if len(rivals) > 1 else None
-    for n in list(rivals):
-        if len(rivals) > 1 and (original := _original(root, paths, n)):
+    fits = [n for n in named if n == named[0] or _cross(paths, named[0], n)]
+    why = "Two levels of folders could each be the classes." if len(fits) > 1 else None
+    for n in list(fits):
+        if len(fits) > 1 and (original := _original(root, paths, n)):
             why = f"The folders {', '.join(levels[n][:3])} hold the same photos again."
             fields[n] = _field([original])
-            rivals.remove(n)
+            fits.remove(n)
     if free and free[0] not in named:
         why = f"The folders {', '.join(levels[free[0]][:3])} look like dates, folds or batches."
     if not free and "{split}" in fields:
         why = "The folders name the split, and no class."
-    rivals.sort(key=lambda n: (len(levels[n][0]) > 3 and levels[n][0].isdigit(), -len(levels[n])))
-    patterns = ["/".join([*fields[:n], "{label}", *fields[n + 1 :], "{}"]) for n in rivals]
+    fits.sort(key=lambda n: (len(levels[n][0]) > 3 and levels[n][0].isdigit(), -len(levels[n])))
+    patterns = ["/".join([*fields[:n], "{label}", *fields[n + 1 :], "{}"]) for n in fits]
     patterns = patterns or _in_file_names(fields, names)
     return why, patterns + ["/".join([*fields[:n], "{label}", "{}"]) for n in free[:1] if why]
 
@@ -89,15 +89,15 @@ def _cross(paths: list[list[str]], outer: int, inner: int) -> bool:
 
 def _original(root: Path, paths: list[list[str]], level: int) -> str | None:
     """Where a level's folders hold renderings of the same photos, the one with the most colours."""
-    twins: dict[tuple[str, ...], dict[str, str]] = {}
+    namesakes: dict[tuple[str, ...], dict[str, str]] = {}
     for path in paths:
         rest = (*path[:level], *path[level + 1 : -1], PurePosixPath(path[-1]).stem)
-        twins.setdefault(rest, {})[path[level]] = "/".join(path)
-    widest = max(map(set, twins.values()), key=len)
-    whole = [twin for twin in twins.values() if set(twin) == widest]
-    if len(widest) < 2 or 4 * len(whole) < len(twins):
+        namesakes.setdefault(rest, {})[path[level]] = "/".join(path)
+    widest = max(map(set, namesakes.values()), key=len)
+    whole = [same for same in namesakes.values() if set(same) == widest]
+    if len(widest) < 2 or 4 * len(whole) < len(namesakes):
         return None
-    seen = {folder: _seen(root, [twin[folder] for twin in whole]) for folder in sorted(widest)[:5]}
+    seen = {folder: _seen(root, [same[folder] for same in whole]) for folder in sorted(widest)[:5]}
     best = max(seen, key=lambda folder: sum(len(_colours(image)) for image in seen[folder]))
     original = seen.pop(best)
     for other in seen.values():

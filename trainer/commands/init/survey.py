@@ -243,7 +243,7 @@ def label_files(found: Survey, columns: list[str], hints: Hints) -> Any:
             and other.table.format == best.table.format
         )
     ]
-    # A table for each folder is a part of the labels. One on the same images is their rival.
+    # A table for each folder is a part of the labels. One on the same images competes with them.
     sides = SPLITS if split_in_name(best.name) == "train" else [split_in_name(best.name)]
     parts: dict[str, str | None] = {}
     taken: dict[str | None, set[str]] = {}

@@ -17,27 +17,31 @@ Options = dict[str, Any]  # of init, by their names in Hints
 _VAL = re.compile(r"(?i)(?<![a-z])val(id|idation)?(?![a-z])")
 
 
-class Doubt(NamedTuple):
+class Ambiguity(NamedTuple):
     why: str
     readings: list[Options]  # the likeliest first
     by_size: bool = False  # the likeliest is the one that uses most images
 
 
-def doubt_about(listing: Listing, found: Survey, audit: Audit, hints: Hints) -> Doubt | None:
+def find_ambiguity(listing: Listing, found: Survey, audit: Audit, hints: Hints) -> Ambiguity | None:
     """What the options say outright is not doubted."""
     tree, used = found.tree, sorted({entry.file for entry in listing.entries if entry.file})
     if hints.pattern or not used:
         return None
     masks = mask_globs(tree.root, tree.images if audit.found["ambiguous_file"] else used)
     if masks and not hints.exclude:
-        readings = [{"exclude": tuple(masks)}, *rivals(found, hints), {"pattern": "{label}/{}"}]
-        return Doubt(f"Masks lie among the photos, as {listed(masks)}.", readings)
+        readings = [
+            {"exclude": tuple(masks)},
+            *other_readings(found, hints),
+            {"pattern": "{label}/{}"},
+        ]
+        return Ambiguity(f"Masks lie among the photos, as {listed(masks)}.", readings)
     if hints.classes or (hints.attributes and not listing.files):
         return None
     if not listing.files:
         why, patterns = likely_patterns(tree.root, used)
         if why:
-            return Doubt(why, [{"pattern": pattern} for pattern in patterns])
+            return Ambiguity(why, [{"pattern": pattern} for pattern in patterns])
     if hints.labels is not None:
         return None
     source = listed(listing.files, 3) or "The class folders"
@@ -45,18 +49,18 @@ def doubt_about(listing: Listing, found: Survey, audit: Audit, hints: Hints) -> 
     trains = [name for name in unused if split_in_name(name) == "train"]
     if trains and "train" not in map(split_in_name, [*used, *listing.files]):
         why = f"{source} labels no training image, such as {trains[0]}. {OWN_READER}"
-        return Doubt(why, rivals(found, hints), by_size=True)
+        return Ambiguity(why, other_readings(found, hints), by_size=True)
     if len(unused) > (1 if len(found.candidates) > len(listing.files) else 3) * len(used):
         why = f"{source} gives labels to only {len(used):,} of {len(tree.images):,} images."
-        return Doubt(why, rivals(found, hints), by_size=True)
+        return Ambiguity(why, other_readings(found, hints), by_size=True)
     only_sex = listing.files and all(named([column.name], SEXES) for column in listing.columns)
     if only_sex and not (hints.label or hints.attributes) and likely_patterns(tree.root, used)[1]:
         why = f"{source} gives only people's sex, and the paths may hold the classes."
-        return Doubt(why, rivals(found, hints))
+        return Ambiguity(why, other_readings(found, hints))
     return None
 
 
-def rivals(found: Survey, hints: Hints) -> list[Options]:
+def other_readings(found: Survey, hints: Hints) -> list[Options]:
     """Every other way to read the folder that the options leave open."""
     if hints.pattern or hints.labels:
         return []
