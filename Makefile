@@ -44,7 +44,7 @@ READY := $(VENV)/.ready-$(BUILD)
 DEV_READY := $(READY)-dev
 
 # A file's tests share costly fixtures, so they stay in one process.
-PARALLEL := -n auto --maxprocesses 8 --dist loadfile
+PARALLEL := -n auto --maxprocesses 8 --dist loadfile --no-loadscope-reorder
 
 .PHONY: repro install install-dev test test-slow lint bench pins
 

@@ -45,7 +45,10 @@ def follow(steps, file):
     if size != image.size and image.format == "JPEG":
         _, box = image.draft(None, tuple(side * shrink["jpeg_draft"] for side in size))
     if image.mode == "RGBA":
-        image = Image.composite(image.convert("RGB"), Image.new("RGB", (w, h), "white"), image)
+        alpha = np.array(image.getchannel("A"))
+        ignored = (alpha == 255).mean() < 0.01 and (alpha == 0).mean() <= 0.5
+        colours, white = image.convert("RGB"), Image.new("RGB", (w, h), "white")
+        image = colours if ignored else Image.composite(colours, white, image)
     if size != image.size:
         image = image.resize(size, Image.Resampling[shrink["method"]], box, shrink["reducing_gap"])
     pixels = np.array(ImageOps.exif_transpose(image))

@@ -58,8 +58,9 @@ def fit_decisions(
     probability = joined((block[:, len(space.classes) :] for block in blocks), len(labels))
     truth = LabelSpace((), space.attributes).attribute_truth(labels)
     thresholds, untuned = decisions.thresholds.copy(), []
+    calibrated = params.temperature == "tuned" and not postprocess
     for name, i in binary_outputs(space).items():
-        if params.tune_for == "ma" and priors and name in priors:
+        if params.tune_for == "ma" and calibrated and priors and name in priors:
             thresholds[i] = priors[name]
         elif (truth[:, i] == 1).any() and (truth[:, i] == 0).any():
             thresholds[i] = fit_threshold(truth[:, i], probability[:, i], params.tune_for)

@@ -98,7 +98,8 @@ def input_steps(
         "bands": pack.get("bands"),
         "rule": "8-bit sRGB in the order R, G, B. Turn the picture upright by its EXIF "
         "orientation, convert an embedded ICC profile to sRGB, and lay anything transparent over "
-        "white. Samples deeper than 8 bits are mapped linearly from pixel_range onto 0..255: "
+        "white; an alpha that is opaque in under 1% of the pixels, and clear in at most half, is "
+        "ignored. Samples deeper than 8 bits are mapped linearly from pixel_range onto 0..255: "
         "[low, high], or 'image' for the picture's own range, then clipped and rounded. 'auto' "
         "takes the top 8 bits of up to 16; for 32 bits, the range runs from 0 to the first of 1 "
         "(floats only), 255, 65535 and the largest sample that holds them all. Unless bands is "
