@@ -30,7 +30,7 @@ from .step import StepResult
 _UPDATES_COUNTED_AT_ONCE, _MOST_LOGITS_HELD = 32, 1 << 22
 _LOGS_BETWEEN_DETAILS = 10  # per-parameter gradients cost two operations a tensor
 _SECONDS_BETWEEN_LINES = 2.0  # on a console that is no terminal; train.log gets every line
-_TERMS_IN_A_LINE = 3  # a probe has terms for each head that it tries; VisualDL gets them all
+_PROBE_TERMS = 3  # in a line: a probe has terms for each head that it tries, and VisualDL gets all
 _STARVED = 0.2  # the fraction of an epoch spent waiting for data that earns a hint
 _KEPT = ("kept/acc1", "kept/ma", "kept/loss", "kept/epoch")
 _TRACED = (3, 8)  # from and to which update of this process; the first ones are warming up
@@ -184,6 +184,7 @@ class Monitor:
         self, job: Job, updates_per_epoch: int, terms: list[str], log: Log, events: Events | None
     ) -> None:
         self._epochs, self._updates, self._terms = job.train.epochs, updates_per_epoch, terms
+        self._terms_shown = _PROBE_TERMS if job.model.freeze is True else len(terms)
         self._log_every = job.runtime.log_every
         self._backbone_lr_scale = job.train.optimizer.backbone_lr_scale
         self.log, self.events = log, events
@@ -268,7 +269,7 @@ class Monitor:
 
     def _status(self, progress: Progress, result: StepResult, lr: float) -> str:
         recent = self._recent
-        shown = zip(self._terms[:_TERMS_IN_A_LINE], result.terms, strict=False)
+        shown = zip(self._terms[: self._terms_shown], result.terms, strict=False)
         terms = " ".join(f"{name} {value:.3f}" for name, value in shown)
         lrs = f"lr {lr:.2e}"
         if self._backbone_lr_scale != 1:
