@@ -144,8 +144,10 @@ def test_each_predictor_keeps_to_its_own_device(trial, simulated, callers):
     with using(own):
         on_cpu, on_gpu = Predictor(model, device="cpu"), Predictor(model, device="gpu")
         before = simulated.counts()
-        expected = on_cpu.predict(image)
+        expected = on_cpu.predict(image, channels="rgb")
         assert simulated.counts() == before
-        assert on_gpu.predict(image).confidence == pytest.approx(expected.confidence, abs=1e-5)
+        assert on_gpu.predict(image, channels="rgb").confidence == pytest.approx(
+            expected.confidence, abs=1e-5
+        )
         assert simulated.since(before).kernels > 0
         assert paddle.get_device() == own

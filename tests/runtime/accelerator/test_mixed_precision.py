@@ -139,7 +139,12 @@ def test_to_static_refuses_what_it_would_get_wrong(trial, monkeypatch, version, 
 @pytest.mark.parametrize(("model", "layouts"), [("convnet", 2), ("vit_tiny", 1)])
 def test_doctor_times_each_precision_and_layout_and_names_the_fastest(monkeypatch, model, layouts):
     seconds = iter([4, 3, 3, 3, 1, 3, 3, 3, 3])
-    monkeypatch.setattr(speed, "_seconds", lambda step: step() and next(seconds))
+
+    def timeit(step, number):
+        step()
+        return number * next(seconds) if number == speed._TIMED else 0
+
+    monkeypatch.setattr(speed, "timeit", timeit)
     options = ["--speed", "--model", model, "--image-size", "16", "--batch-size", "2"]
     result = CliRunner().invoke(doctor, options, catch_exceptions=False)
     rows = [line.split() for line in result.output.splitlines() if line.endswith("images/s")]
