@@ -52,7 +52,7 @@ def test_mutated_pins_that_are_read_survive_pinning_again(root):
             assert "split.csv" in str(error)
         else:
             read += 1
-            assert write_pins(result.pack, file).disputed == 0
+            assert write_pins(result.pack, file)["disputed"] == 0
             assert curated(root, **PARAMS, split={"seed": 1}).splits == result.splits
     assert read
 

@@ -48,9 +48,9 @@ def test_pinned_images_never_move_and_only_pins_make_a_unit_straddle(images, see
     images = [(0, 99, "", 0), *images]
     labels, pictures, groups, pins = map(np.array, zip(*images, strict=True))
     entries = [Entry(f"{n}.jpg", "", None, group=str(group)) for n, group in enumerate(groups)]
-    copies, audit = Copies(firsts(pictures), firsts(pictures)), Audit()
-    data = Dataset(np.arange(len(pins)), entries, LabelSpace(), labels[:, None], copies, pins)
-    splits = choose_splits(data, SplitParams(seed=seed, leaks="keep"), "", audit)[1]
+    copies, every = Copies(firsts(pictures), firsts(pictures)), np.arange(len(pins))
+    data = Dataset(every, entries, LabelSpace(), labels[:, None], copies, pins, 0 * every, Audit())
+    splits = choose_splits(data, SplitParams(seed=seed, leaks="keep"), "")[0].splits
     assert (splits == pins)[pins >= 0].all()
     for unit in units(images):
         asked, got = {pins[n] for n in unit} - {-1}, {splits[n] for n in unit}
@@ -76,7 +76,7 @@ def root(tmp_path):
 
 def test_after_pinning_nothing_moves_and_new_photos_are_shared_out(root):
     first = curated(root)
-    assert pin(first).new == 40
+    assert pin(first)["new"] == 40
     before = first.splits
     assert curated(root).pack.digest == first.pack.digest
     tested, moved = [name for name in before if before[name] == "test"][:2]
@@ -89,7 +89,7 @@ def test_after_pinning_nothing_moves_and_new_photos_are_shared_out(root):
     assert {name: after.splits[name] for name in before} == before
     assert after.splits["a/0-copy.png"] == "test"
     assert abs(after.metrics["test"] - 16) <= 1 and abs(after.metrics["val"] - 8) <= 1
-    assert (pin(after).new, pin(after).new) == (42, 0)  # with the one that moved
+    assert (pin(after)["new"], pin(after)["new"]) == (42, 0)  # with the one that moved
 
 
 def test_dropping_copies_keeps_the_pinned_one(root):
@@ -107,7 +107,7 @@ def test_pinning_again_keeps_edits_notes_and_the_pins_of_absent_images(root):
     file.parent.mkdir()
     file.write_text(f"Image;Split;why\n{trained};Testing;hard\ngone.png;val;\n")
     done = pin(result)
-    assert (done.new, done.kept, done.disputed) == (39, 1, 1)
+    assert (done["new"], done["kept"], done["disputed"]) == (39, 1, 1)
     assert {f"{trained},Testing,hard", "gone.png,val,"} < set(file.read_text().splitlines())
     assert curated(root).splits[trained] == "test"
 
@@ -149,7 +149,7 @@ def test_unlabelled_photos_join_train_move_nothing_and_bring_no_held_out_copy(ro
     joined = [f"spare/{name}.png" for name in (*range(20), "train")]
     assert result.splits == before | dict.fromkeys(joined, "train")
     assert sorted(result.found("dropped_leak")) == ["spare/test.png", "spare/val.png"]
-    assert pin(result).new == 40
+    assert pin(result)["new"] == 40
 
 
 @settings(max_examples=60)
@@ -160,5 +160,5 @@ def test_pins_read_back_whatever_the_images_are_called(tmp_path_factory, middles
     names = list(dict.fromkeys(f"-{middle}.png" for middle in middles))
     splits = np.arange(len(names)) % 3
     pack = SimpleNamespace(names=names, unlabelled=0, index={"split": splits})
-    assert (write_pins(pack, file).new, write_pins(pack, file).new) == (len(names), 0)
+    assert (write_pins(pack, file)["new"], write_pins(pack, file)["new"]) == (len(names), 0)
     assert pinned_splits(read_pins(file), names).tolist() == splits.tolist()

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from tests.support.made_data import packed
 from trainer.core.boxes import Box, sample_id
 from trainer.core.errors import UserError
-from trainer.core.labels import LabelSpace
+from trainer.core.labels import SPLITS, LabelSpace
 from trainer.ingest.audit import Audit
 from trainer.ingest.config import SplitParams
 from trainer.ingest.dataset import OPEN, Dataset
@@ -90,10 +90,12 @@ def split_of(entries, **params):
     """Each kept sample's split, for samples that look nothing alike."""
     every = np.arange(len(entries))
     space, labels = LabelSpace(("a", "b")), (every % 2).reshape(-1, 1).astype(np.int32)
-    data = Dataset(every, entries, space, labels, Copies(every, every), np.full(len(every), OPEN))
+    pins = np.full(len(every), OPEN)
+    given = np.array([SPLITS.index(entry.split or "train") for entry in entries])
+    data = Dataset(every, entries, space, labels, Copies(every, every), pins, given, Audit())
     data = with_related_grouped(data, thumbnails(every))
-    data, splits, origin = choose_splits(data, SplitParams(**params), "", Audit())
-    return dict(zip(data.entries, splits.tolist(), strict=True)), origin
+    data, origin = choose_splits(data, SplitParams(**params), "")
+    return dict(zip(data.entries, data.splits.tolist(), strict=True)), origin
 
 
 def boxed(photo, left, **fields):

@@ -20,11 +20,11 @@ def pin() -> None:
     if not (project / paths.DATA / "pack.json").is_file():
         raise UserError("There is no prepared split here. In a project, run `dvc repro prepare`.")
     done = write_pins(Pack(project / paths.DATA), project / FOLDER / PINS)
-    before = f"; {done.kept:,} were pinned before" if done.kept else ""
-    print(f"Pinned {done.new:,} images in {FOLDER / PINS}{before}.")
-    if done.disputed:
+    before = f"; {done['kept']:,} were pinned before" if done["kept"] else ""
+    print(f"Pinned {done['new']:,} images in {FOLDER / PINS}{before}.")
+    if done["disputed"]:
         print(
-            f"{done.disputed:,} of those pins differ from the prepared split, and are kept. "
+            f"{done['disputed']:,} of those pins differ from the prepared split, and are kept. "
             "Either prepare has not run since they were edited, or the data gives its own split."
         )
     print(next_step(project))

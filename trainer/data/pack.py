@@ -325,7 +325,7 @@ class PackWriter:
         return decode(data, height, width, self.settings)
 
     def finish(self, rows: np.ndarray, contents: Contents) -> None:
-        """Keep these rows, in rising order. `contents` describes them."""
+        """Keep these rows, in this order. `contents` describes them."""
         index, digests = self._index[rows], self._digests[rows]
         index["offset"] = self._write_shards(index, digests)
         index["split"], index["group"] = contents.splits, contents.groups

@@ -1,29 +1,21 @@
-"""curation/corrections.csv, laid over the labels that the user's own files give."""
+"""The label matrix while curation/ changes it, and the lines of curation/corrections.csv."""
 
 import difflib
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
-from ..core.errors import UserError, listed, nearest
+from ..core.errors import UserError, nearest
 from ..core.labels import UNKNOWN, Attribute, LabelSpace
-from .audit import Audit
 from .config import DataParams
-from .curation import Images, Line, read_sheet
+from .curation import Line, read_sheet
 from .labels.columns import Labelling
 from .labels.kinds import label_key
 from .listing import Listing
 from .tables import cells
 
 COLUMNS = ("image", "column", "old", "new")
-
-
-@dataclass(frozen=True)
-class Corrected:
-    labelling: Labelling
-    left_out: dict[int, str]  # entry: the line that leaves it out
-    count: int  # of the lines that took effect
 
 
 class Stale(Exception):
@@ -42,60 +34,21 @@ def read_corrections(path: Path) -> list[Line]:
     return lines
 
 
-def correct(
-    lines: list[Line], listing: Listing, labelling: Labelling, params: DataParams, audit: Audit
-) -> Corrected:
-    """Apply the lines from top to bottom."""
-    if not lines or not listing.entries:
-        return Corrected(labelling, {}, 0)
-    images = Images([entry.name for entry in listing.entries])
-    columns, left_out, count = LabelMatrix(listing, labelling, params), dict[int, str](), 0
-    for line in lines:
-        image, column, old, new = (line.cells[name] for name in COLUMNS)
-        try:
-            if not image:
-                count += columns.find(column).merge(old, new)
-            elif not (rows := images.find_all(line)):
-                raise Stale("no such file")
-            elif not column:
-                left_out |= dict.fromkeys(rows, line.place)
-                count += 1
-            elif len(rows) > 1:
-                example = listing.entries[rows[0]].name
-                raise Stale(f"it has {len(rows):,} boxes; name one, such as {example}")
-            else:
-                count += columns.find(column).relabel(rows[0], old, new)
-        except Stale as reason:
-            audit.add("stale_correction", str(reason), image, line.place)
-        except UserError as error:
-            raise error.replace(key=line.place) from None
-    if added := [value for column in columns.changed.values() for value in column.added]:
-        print(f"Corrections bring in values that the data lacks: {listed(added)}.")
-    return Corrected(columns.labelling(), left_out, count)
-
-
 class LabelColumn:
     """One column of the label matrix, while it is corrected."""
 
     def __init__(
-        self,
-        about: Attribute,
-        given: np.ndarray,
-        labelled: np.ndarray,
-        params: DataParams,
-        coded: tuple[str, str] | None,
+        self, about: Attribute, given: np.ndarray, params: DataParams, coded: tuple[str, str] | None
     ) -> None:
-        """`labelled` is false for the images of data.unlabelled. `coded` spells no and yes."""
+        """`coded` spells no and yes."""
         self.name, self.values, self.codes = about.name, list(about.values), given.copy()
         self.added: list[str] = []
-        self._given, self._labelled, self._params = given, labelled, params
-        self._unknown = params.unknown_keys
-        self._relabelled: set[int] = set()
+        self._params, self._unknown = params, params.unknown_keys
+        self._given, self._relabelled = given, set[int]()
         # A spreadsheet saves the class 007 as 7.
         self._by_key = {v.lstrip("0") or "0": n for n, v in enumerate(self.values) if v.isdigit()}
-        self._by_key |= {self._key(value): code for code, value in enumerate(self.values)}
+        self._by_key |= {self._key(text): code for code, text in enumerate(coded or self.values)}
         self._no_yes = coded or ("0", "1")
-        self._by_key |= {self._key(text): code for code, text in enumerate(coded or ())}
 
     def relabel(self, row: int, old: str, new: str) -> bool:
         """Whether it changed anything."""
@@ -110,9 +63,10 @@ class LabelColumn:
         self._relabelled.add(row)
         return bool(self.codes[row] != now)
 
-    def merge(self, old: str, new: str) -> bool:
+    def merge(self, old: str, new: str, labelled: np.ndarray) -> bool:
+        """`labelled` is false for the images of data.unlabelled, whose blanks stay blank."""
         code = self.code(old)
-        rows = np.flatnonzero((self.codes == code) & (self._labelled | (code != UNKNOWN)))
+        rows = np.flatnonzero((self.codes == code) & (labelled | (code != UNKNOWN)))
         if code is None or not len(rows):
             raise Stale(f"no image's {self.name} is " + (f"'{old}'" if old else "unknown"))
         if self.values and code != UNKNOWN and self.code(new) == code:
@@ -167,9 +121,8 @@ class LabelColumn:
         if (code := self.code(text)) is not None:
             return code
         if not self.values:
-            raise UserError(
-                f"'{self.name}' is a yes/no column. Write 1, 0 or nothing for '{text}'."
-            )
+            hint = f"Write 1, 0 or nothing for '{text}'."
+            raise UserError(f"'{self.name}' is a yes/no column.", hint=hint)
         self._by_key[self._key(text)] = len(self.values)
         self.values.append(cells.value(text))
         self.added.append(f"{self.name}={self.values[-1]}")
@@ -182,7 +135,6 @@ class LabelColumn:
 class LabelMatrix:
     def __init__(self, listing: Listing, labelling: Labelling, params: DataParams) -> None:
         self._labelling, self._params, space = labelling, params, labelling.space
-        self._labelled = np.array([not entry.unlabelled for entry in listing.entries])
         name = listing.classes.name if listing.classes else ""
         self._all = [Attribute(name, space.classes), *space.attributes]
         named = list(enumerate(one.name for one in self._all))[0 if space.classes else 1 :]
@@ -204,7 +156,7 @@ class LabelMatrix:
         if number not in self.changed:
             about, given = self._all[number], self._labelling.labels[:, number]
             coded = self._labelling.coded.get(about.name)
-            self.changed[number] = LabelColumn(about, given, self._labelled, self._params, coded)
+            self.changed[number] = LabelColumn(about, given, self._params, coded)
         return self.changed[number]
 
     def labelling(self) -> Labelling:

@@ -123,15 +123,6 @@ class Images:
         return Locator(Tree(FOLDER, list(self.rows)), None)
 
 
-@dataclass(frozen=True)
-class Pinned:
-    """What `oarlock pin` did."""
-
-    new: int
-    kept: int
-    disputed: int  # of those kept: the pack has the image in another split
-
-
 def read_pins(path: Path) -> list[Line]:
     lines = read_sheet(path, _PIN_COLUMNS)
     for line in lines:
@@ -148,6 +139,8 @@ def read_pins(path: Path) -> list[Line]:
 def pinned_splits(lines: list[Line], names: Sequence[str]) -> np.ndarray:
     """For each image, the position in SPLITS of its pin, or OPEN."""
     splits, gone = _match(lines, names)
+    if not gone:
+        return splits
     # In class folders, a photo is relabelled by moving it. Its pin follows its file name.
     # A box that is drawn anew has a new name, and keeps the pin of its photo's former box.
     loose = {row: _loose_name(names[row]) for row in np.flatnonzero(splits == OPEN)}
@@ -182,14 +175,16 @@ def _match(lines: list[Line], names: Sequence[str]) -> tuple[np.ndarray, dict[st
     return splits, gone
 
 
-def write_pins(pack: Pack, path: Path) -> Pinned:
-    """Add the pack's images. Lines that are there stay, so an image that returns has its split."""
-    lines = read_pins(path)
-    names = pack.names[: len(pack.names) - pack.unlabelled]
+def write_pins(pack: Pack, path: Path) -> Counter[str]:
+    """Add the pack's images. Lines that are there stay, so an image that returns has its split.
+
+    Counts the `new` pins, those `kept`, and of those the `disputed`: the pack has another split.
+    """
+    lines, names = read_pins(path), pack.names[: len(pack.names) - pack.unlabelled]
     pinned, prepared = _match(lines, names)[0], pack.index["split"][: len(names)]
     new = np.flatnonzero(pinned == OPEN)
     lines += [Line("", {"image": names[row], "split": SPLITS[prepared[row]]}) for row in new]
-    write_sheet(
-        path, _PIN_COLUMNS, sorted(lines, key=lambda line: cells.natural(line.cells["image"]))
-    )
-    return Pinned(len(new), len(names) - len(new), int((pinned != prepared).sum()) - len(new))
+    lines.sort(key=lambda line: cells.natural(line.cells["image"]))
+    write_sheet(path, _PIN_COLUMNS, lines)
+    differ = int((pinned != prepared).sum())
+    return Counter(new=len(new), kept=len(names) - len(new), disputed=differ - len(new))

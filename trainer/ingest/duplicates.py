@@ -10,6 +10,7 @@ from dataclasses import dataclass
 
 import cv2
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy.sparse import coo_matrix
 from scipy.sparse.csgraph import connected_components
 
@@ -42,13 +43,10 @@ def find_copies(
     exact = firsts(digests)
     distinct = np.flatnonzero(exact == np.arange(len(exact)))
     rng = np.random.RandomState(0)  # unlike a Generator's, its numbers never change with NumPy
-    close: set[tuple[int, int]] = set()
-    for _ in range(_TREES):
-        for leaf in _leaves(thumbnails, distinct, rng):
-            close.update(_close_pairs(thumbnails, leaf))
+    leaves = (leaf for _ in range(_TREES) for leaf in _leaves(thumbnails, distinct, rng))
+    close = {pair for leaf in leaves for pair in _close_pairs(thumbnails, leaf)}
     pairs = [(a, b) for a, b in sorted(close) if _same_picture(image(a), image(b))]
-    links = np.array(pairs, np.int64).reshape(-1, 2)
-    return Copies(exact, joined(exact, links))
+    return Copies(exact, joined(exact, pairs))
 
 
 def firsts(keys: np.ndarray) -> np.ndarray:
@@ -57,10 +55,18 @@ def firsts(keys: np.ndarray) -> np.ndarray:
     return np.asarray(first[inverse])
 
 
-def joined(first: np.ndarray, links: np.ndarray) -> np.ndarray:
+def members_of(keys: np.ndarray, least: int = 2) -> list[list[int]]:
+    """The positions that share each key, where they are at least so many, in order of the first."""
+    sets: dict[int, list[int]] = {}
+    for row, key in enumerate(keys.tolist()):
+        sets.setdefault(key, []).append(row)
+    return [members for members in sets.values() if len(members) >= least]
+
+
+def joined(first: np.ndarray, links: ArrayLike) -> np.ndarray:
     """The sets of `first`, merged wherever a row of `links` [n, 2] joins two images."""
-    count = len(first)
-    starts, ends = np.r_[np.arange(count), links[:, 0]], np.r_[first, links[:, 1]]
+    count, pairs = len(first), np.asarray(links, np.int64).reshape(-1, 2)
+    starts, ends = np.r_[np.arange(count), pairs[:, 0]], np.r_[first, pairs[:, 1]]
     graph = coo_matrix((np.ones(len(starts), bool), (starts, ends)), (count, count))
     return firsts(connected_components(graph, directed=False)[1])
 

@@ -14,7 +14,7 @@ import numpy as np
 
 from ..core.errors import listed
 from .dataset import Dataset
-from .duplicates import firsts, joined
+from .duplicates import joined, members_of
 
 _COUNTER = re.compile(r"(?<![0-9a-z])[0-9a-f]{8,}(?![0-9a-z])|[0-9]+")  # or a hash
 _FEWEST_FAMILIES = 5
@@ -33,7 +33,7 @@ def with_related_grouped(data: Dataset, thumbnails: np.ndarray) -> Dataset:
     entries, alone = data.entries, np.arange(len(data.entries))
     tracks = _sharing(_sharing(alone, (e.group for e in entries)), (e.track for e in entries))
     photos = _sharing(alone, (entry.photo if entry.box else "" for entry in entries))
-    groups = _sharing(joined(tracks, np.stack([alone, photos], axis=1)), (e.video for e in entries))
+    groups = _sharing(joined(tracks, np.c_[alone, photos]), (entry.video for entry in entries))
     sizes = np.bincount(groups)
     too_few = (sizes > 0).sum() < _FEWEST_GROUPS or sizes.max() > _LARGEST_GROUP * len(entries)
     if too_few and all(entry.frame is not None for entry in entries):
@@ -47,28 +47,24 @@ def with_related_grouped(data: Dataset, thumbnails: np.ndarray) -> Dataset:
             members = np.flatnonzero(families == families[families != rows][0])
             example = listed((names[member] for member in members), 2)
             print(f"{count:,} families of like photos each stay in one split, such as {example}.")
-            groups = joined(groups, np.stack([rows, families], axis=1))
+            groups = joined(groups, np.c_[rows, families])
     return _with_groups(data, groups)
 
 
 def _sharing(sets: np.ndarray, keys: Iterable[str]) -> np.ndarray:
     """`sets`, merged wherever two samples have the same key. A blank key joins nothing."""
     first: dict[str, int] = {}
-    links = [(row, first.setdefault(key, row)) for row, key in enumerate(keys) if key]
-    return joined(sets, np.array(links, np.int64).reshape(-1, 2))
+    return joined(sets, [(n, first.setdefault(key, n)) for n, key in enumerate(keys) if key])
 
 
 def _with_groups(data: Dataset, sets: np.ndarray) -> Dataset:
     """Name each set of several by its least group, or else by its least name."""
-    least: dict[int, tuple[bool, str]] = {}
-    for row in np.flatnonzero(np.bincount(sets)[sets] > 1).tolist():
-        entry, first = data.entries[row], int(sets[row])
-        own = (not entry.group, entry.group or entry.name)
-        least[first] = min(own, least.get(first, own))
-    entries = [
-        replace(entry, group=least[first][1]) if first in least else entry
-        for entry, first in zip(data.entries, sets.tolist(), strict=True)
-    ]
+    entries = list(data.entries)
+    for members in members_of(sets):
+        groups = {entries[row].group for row in members} - {""}
+        name = min(groups or (entries[row].name for row in members))
+        for row in members:
+            entries[row] = replace(entries[row], group=name)
     return replace(data, entries=entries)
 
 
@@ -84,7 +80,7 @@ def find_families(names: Sequence[str], classes: np.ndarray, thumbnails: np.ndar
         # Only what this reading adds is judged, so that it cannot live on an earlier one's merit.
         is_new = (np.diff(candidates[order]) == 0) & (np.diff(families[order]) != 0)
         families = joined(families, _confirmed(links[is_new], candidates, classes, thumbnails))
-    return firsts(families)
+    return families
 
 
 def _readings(names: Sequence[str]) -> Iterator[list[str]]:
@@ -109,23 +105,19 @@ def _confirmed(
     links: np.ndarray, candidates: np.ndarray, classes: np.ndarray, thumbnails: np.ndarray
 ) -> np.ndarray:
     """The `links` [n, 2] that the photos bear out. Those of one candidate stand together."""
-    owners, starts, counts = np.unique(
-        candidates[links[:, 0]], return_index=True, return_counts=True
-    )
+    linked = candidates[links[:, 0]]
+    owners, starts, counts = np.unique(linked, return_index=True, return_counts=True)
     if len(owners) < _FEWEST_FAMILIES:
         return links[:0]
     rng = np.random.RandomState(0)
-    by_class = np.argsort(classes, kind="stable")
-    sorted_classes = classes[by_class]
+    by_class = {classes[rows[0]]: np.array(rows) for rows in members_of(classes, least=1)}
 
     def is_alike(owner: int) -> bool:
         spread = np.unique(np.linspace(0, counts[owner] - 1, _PAIRS).astype(int))
         scores = []
         for photo, sibling in links[starts[owner] + spread]:
-            low, high = (
-                np.searchsorted(sorted_classes, classes[photo], s) for s in ("left", "right")
-            )
-            others = by_class[rng.randint(low, high, _STRANGERS)]
+            classmates = by_class[classes[photo]]
+            others = classmates[rng.randint(len(classmates), size=_STRANGERS)]
             others = others[candidates[others] != candidates[photo]]
             if len(others):  # a whole class has none
                 distances = _distances(thumbnails[[photo, sibling, *others]])

@@ -3,11 +3,11 @@
 import math
 import shutil
 import struct
-from collections.abc import Callable
+from collections.abc import Iterator
 from contextlib import suppress
 from functools import cache
 from importlib.metadata import PackageNotFoundError, version
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 from typing import NamedTuple
 
@@ -20,38 +20,38 @@ from ..core.boxes import Box
 from ..core.cache import Cache, source_digest
 from ..core.console import track
 from ..core.errors import UserError
+from ..core.labels import SPLITS
 from ..core.process import core_count, ordered_map
 from ..data.images.crop import crop, overview
 from ..data.images.decode import FACTS, BadImage, described, read_photo, upright
 from ..data.pack import PackWriter, encode, sample_digest, short_digest
+from .audit import Audit
 from .config import DataParams
-from .duplicates import THUMBNAIL_BYTES, Copies, find_copies, fingerprint
+from .dataset import Dataset, without_look_alikes
+from .duplicates import THUMBNAIL_BYTES, find_copies, fingerprint
+from .labels.columns import Labelling
 from .listing import Listing
 
 _SIZE_SAMPLE = 32
 _CHUNK = 8  # photos in a thread's task
 _DECODING_CODE = (
-    "data/images",
-    "data/pack.py",
-    "core/boxes.py",
-    "core/limits.py",
-    "ingest/packing.py",
-    "ingest/duplicates.py",
+    *("data/images", "data/pack.py", "core/boxes.py", "core/limits.py"),
+    *("ingest/packing.py", "ingest/duplicates.py"),
 )
-# Before an image's packed bytes: its height, width, FACTS, and the two parts of its fingerprint.
-_HEAD = struct.Struct(f"<ii{FACTS.itemsize}s16s{THUMBNAIL_BYTES}s")
+# A cached image is this head and its packed bytes. A photo's overview is its size and a JPEG.
+_HEAD = np.dtype([("facts", FACTS), ("digest", "S16"), ("thumbnail", "u1", THUMBNAIL_BYTES)])
 _SIZE = struct.Struct("<ii")
+_OVERVIEW = Box(0, 0, 0, 0)  # which no sample has
 
 
-class _Decoded(NamedTuple):
+class _Record(NamedTuple):
     digest: int
-    record: bytes  # _HEAD, then the packed bytes; or a photo's _SIZE, then its overview
+    content: bytes
     is_new: bool
 
 
-class _Photo(NamedTuple):
-    samples: dict[int, _Decoded | str]  # by row; text says why there is none
-    overview: _Decoded | None = None  # where it has a box
+# A row; its image, or why there is none; and its photo's overview, where that has a box.
+_Sample = tuple[int, _Record | str, _Record | None]
 
 
 class Packer:
@@ -60,58 +60,52 @@ class Packer:
     def __init__(
         self, folder: Path, listing: Listing, params: DataParams, cache_gb: float | None
     ) -> None:
-        self._listing, self._cache_gb = listing, cache_gb
-        self._fits_range = params.pixel_range == "auto"
+        self._listing, self._params, self._cache_gb = listing, params, cache_gb
         self.writer = PackWriter(folder, params.pack_settings(), len(listing.entries))
-        self.facts = np.zeros(len(listing.entries), FACTS)
-        self._digests = np.zeros(len(listing.entries), "S16")
-        self.thumbnails = np.zeros((len(listing.entries), THUMBNAIL_BYTES), np.uint8)
+        self._heads = np.zeros(len(listing.entries), _HEAD)
+        self.facts, self.thumbnails = self._heads["facts"], self._heads["thumbnail"]
 
-    def copies(self, rows: np.ndarray) -> Copies:
-        digests, thumbnails = self._digests[rows], self.thumbnails[rows]
-        return find_copies(digests, thumbnails, lambda n: self.writer.image(rows[n]))
+    def dataset(
+        self, rows: np.ndarray, given: Labelling, pins: np.ndarray, audit: Audit
+    ) -> Dataset:
+        """These rows, with their copies found. `given` and `pins` are by row of the listing."""
+        digests, entries = self._heads["digest"][rows], [self._listing.entries[row] for row in rows]
+        copies = find_copies(digests, self.thumbnails[rows], lambda n: self.writer.image(rows[n]))
+        splits = np.array([SPLITS.index(entry.split or "train") for entry in entries], np.int32)
+        labels = given.labels[rows]
+        data = Dataset(rows, entries, given.space, labels, copies, pins[rows], splits, audit)
+        return without_look_alikes(data)
 
     def fit_pixel_range(self, rows: np.ndarray) -> None:
         """Under `auto`, scale images of over 8 bits by the range that these rows' samples have."""
         deep = self.facts[rows][self.facts["white"][rows] > 0]
-        if not self._fits_range or not len(deep):
+        if self._params.pixel_range != "auto" or not len(deep):
             return
-        fitted = _fitted_range(deep)
-        if fitted != self.writer.settings.get("pixel_range"):
+        if (fitted := _fitted_range(deep)) != self.writer.settings.get("pixel_range"):
             print("Images of over 8 bits span {:g} to {:g} (data.pixel_range).".format(*fitted))
             self.writer.settings["pixel_range"] = fitted
             self.write_images()
 
     def write_images(self) -> dict[int, str]:
         """Returns why each image that could not be decoded failed, by row."""
-        if not self._listing.entries:
-            return {}
         recipe = [self.writer.settings, source_digest(*_DECODING_CODE), _library_versions()]
         self._cache = None if self._cache_gb is None else Cache("pixels", recipe, self._cache_gb)
-        self._sampled: dict[int, _Decoded] = {}  # for the pack's size; not decoded again
-        self._announce_size()
-        tasks, cores, failed, decoded = self._listing.photos(), core_count(), {}, 0
-        chunks = iter(lambda: list(islice(tasks, _CHUNK)), [])
-        done = ordered_map(lambda chunk: list(map(self._decode, chunk)), chunks, cores, 2 * cores)
-        photos = (photo for chunk in done for photo in chunk)
-        samples = (
-            (*sample, photo.overview) for photo in photos for sample in photo.samples.items()
-        )
-        shown: set[str] = set()
+        first = list(self._samples(self._listing.photos(_SIZE_SAMPLE), 1))
+        self._announce_size([image.content for _, image, _ in first if isinstance(image, _Record)])
+        done, failed, decoded, shown = {row for row, _, _ in first}, {}, 0, set()
+        rest = self._samples(one for one in self._listing.photos() if one[1][0] not in done)
         with self.writer.appending() as append:
-            for row, image, whole in track(samples, "Packing", len(self.facts)):
+            for row, image, whole in track(chain(first, rest), "Packing", len(self.facts)):
                 if isinstance(image, str):
                     failed[row] = image
                     continue
-                height, width, facts, self._digests[row], small = _HEAD.unpack_from(image.record)
-                self.facts[row] = np.frombuffer(facts, FACTS)[0]
-                self.thumbnails[row] = np.frombuffer(small, np.uint8)
-                append(row, image.record[_HEAD.size :], (height, width), image.digest)
+                self._heads[row] = np.frombuffer(image.content, _HEAD, 1)[0]
+                append(row, image.content[_HEAD.itemsize :], self.facts.item(row)[:2], image.digest)
                 decoded += image.is_new
                 self._keep(image)
                 if whole and (name := self._listing.entries[row].photo) not in shown:
                     shown.add(name)
-                    size, jpeg = _SIZE.unpack_from(whole.record), whole.record[_SIZE.size :]
+                    size, jpeg = _SIZE.unpack_from(whole.content), whole.content[_SIZE.size :]
                     self.writer.add_overview(name, size, jpeg)
                     self._keep(whole)
         if self._cache:
@@ -119,67 +113,57 @@ class Packer:
         print(f"Images: {decoded:,} decoded, {len(self.facts) - len(failed) - decoded:,} reused.")
         return failed
 
-    def _keep(self, image: _Decoded) -> None:
-        if image.is_new and self._cache:
-            self._cache.put(image.digest, image.record)
+    def _keep(self, record: _Record) -> None:
+        if record.is_new and self._cache:
+            self._cache.put(record.digest, record.content)
 
-    def _decode(self, task: tuple[Path | bytes, list[int]]) -> _Photo:
+    def _samples(
+        self, photos: Iterator[tuple[Path | bytes, list[int]]], chunk: int = _CHUNK
+    ) -> Iterator[_Sample]:
+        tasks, cores = iter(lambda: list(islice(photos, chunk)), []), core_count()
+        done = ordered_map(
+            lambda task: [self._decode(*one) for one in task], tasks, cores, 2 * cores
+        )
+        return (sample for task in done for photo in task for sample in photo)
+
+    def _decode(self, source: Path | bytes, rows: list[int]) -> list[_Sample]:
         """A photo is decoded once for all its boxes, and not at all if the cache has them."""
-        (source, rows), settings = task, self.writer.settings
         # Read once, so that the digest is of the very bytes that are decoded.
         data = source if isinstance(source, bytes) else _content(source)
-        file_digest = short_digest(data)
+        file_digest, settings = short_digest(data), self.writer.settings
         whole = cache(lambda: upright(data or source, settings | {"size": None}))
 
-        def cached(digest: int, make: Callable[[], bytes]) -> _Decoded:
-            if data and digest in self._sampled:
-                return self._sampled[digest]
-            record = self._cache.get(digest) if data and self._cache else None
-            return _Decoded(digest, record or make(), is_new=not record)
-
-        def sample(box: Box | None) -> _Decoded:
+        def cached(box: Box | None) -> _Record:
             digest = sample_digest(file_digest, box)
-            if box is None:
-                return cached(
-                    digest, lambda: self._record(digest, *read_photo(data or source, settings))
-                )
-            return cached(digest, lambda: self._record(digest, *cut(box)))
+            content = self._cache.get(digest) if data and self._cache else None
+            return _Record(digest, content or made(box, digest), is_new=not content)
 
-        def cut(box: Box) -> tuple[np.ndarray, np.ndarray]:
+        def made(box: Box | None, digest: int) -> bytes:
+            if box is None:
+                return self._encoded(digest, *read_photo(data or source, settings))
             photo, depth = whole()
+            if box is _OVERVIEW:
+                return _SIZE.pack(*photo.size) + overview(photo)
             if fault := box.fault(*photo.size):  # the file has changed since it was listed
                 raise BadImage(source, fault)
-            return described(crop(photo, box, settings), depth)
+            return self._encoded(digest, *described(crop(photo, box, settings), depth))
 
         boxes = {row: self._listing.entries[row].box for row in rows}
         try:
-            photo = _Photo({row: sample(box) for row, box in boxes.items()})
-            if not any(boxes.values()):
-                return photo
-            key = sample_digest(file_digest, Box(0, 0, 0, 0))  # which no sample has
-            small = cached(key, lambda: _SIZE.pack(*whole()[0].size) + overview(whole()[0]))
-            return photo._replace(overview=small)
+            small = cached(_OVERVIEW) if any(boxes.values()) else None
+            return [(row, cached(box), small) for row, box in boxes.items()]
         except BadImage as error:
-            return _Photo(dict.fromkeys(rows, error.reason))
+            return [(row, error.reason, None) for row in rows]
 
-    def _record(self, digest: int, pixels: np.ndarray, facts: np.ndarray) -> bytes:
+    def _encoded(self, digest: int, pixels: np.ndarray, facts: np.ndarray) -> bytes:
         same, thumbnail = fingerprint(pixels)
         if facts["white"]:  # two deep images beyond the pixel range are both blank, yet differ
             same = digest.to_bytes(16, "big")
-        head = _HEAD.pack(*pixels.shape[:2], facts.tobytes(), same, thumbnail.tobytes())
-        return head + encode(pixels, self.writer.settings)
+        return facts.tobytes() + same + thumbnail.tobytes() + encode(pixels, self.writer.settings)
 
-    def _announce_size(self) -> None:
-        cores, count = core_count(), len(self.facts)
-        photos = list(ordered_map(self._decode, self._listing.photos(_SIZE_SAMPLE), cores, cores))
-        images = [
-            one for photo in photos for one in photo.samples.values() if not isinstance(one, str)
-        ]
-        overviews = [photo.overview for photo in photos if photo.overview]
-        self._sampled = {image.digest: image for image in (*images, *overviews)}
-        sizes = [len(image.record) - _HEAD.size for image in images]
-        need = count * sum(sizes) // max(1, len(sizes))
-        free = shutil.disk_usage(self.writer.folder).free
+    def _announce_size(self, sample: list[bytes]) -> None:
+        count, free = len(self.facts), shutil.disk_usage(self.writer.folder).free
+        need = count * sum(len(one) - _HEAD.itemsize for one in sample) // max(1, len(sample))
         form, size = self.writer.settings["format"], filesize.decimal(need)
         if need > free:
             jpeg = "set data.pack.format: jpeg, " if form == "raw" else ""

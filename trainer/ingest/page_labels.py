@@ -1,12 +1,14 @@
-"""curation/labels/: what each labeller decided in `oarlock label`, laid over the corrected labels.
+"""The labels after curation/: corrections.csv, and over it what `oarlock label` wrote in labels/.
 
-A line stands until another names it in `replaces`. The order of lines and files means nothing, so
-git may merge them in any way. Where standing lines differ, the label is disputed, and unknown.
+In labels/, a line stands until another names it in `replaces`. The order of lines and files means
+nothing, so git may merge them in any way. Where standing lines differ, the label is disputed, and
+unknown.
 """
 
 import zlib
 from collections import defaultdict
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -15,22 +17,13 @@ import numpy as np
 from ..core.errors import UserError, listed
 from ..core.files import check_version, files_under
 from ..core.labels import SPLITS, UNKNOWN
+from . import curation
 from .audit import Audit
 from .config import DataParams
-from .corrections import Corrected, LabelColumn, LabelMatrix, Stale, correct, read_corrections
-from .curation import (
-    CORRECTIONS,
-    PINS,
-    Images,
-    Line,
-    pinned_splits,
-    read_pins,
-    read_sheet,
-    refuse_misnamed,
-)
+from .corrections import LabelColumn, LabelMatrix, Stale, read_corrections
+from .curation import Line
 from .dataset import OPEN
 from .labels.columns import Labelling
-from .labels.read import read_listing
 from .listing import Listing
 
 LABELS, VERSION = "labels", 1
@@ -50,13 +43,13 @@ class Decision(Line):
         return f"r{zlib.crc32(' '.join(parts).encode()):08x}"
 
 
-def label_files(curation: Path) -> list[Path]:
-    return [file for file in files_under(curation / LABELS) if file.suffix.lower() == ".csv"]
+def label_files(folder: Path) -> list[Path]:
+    return [file for file in files_under(folder / LABELS) if file.suffix.lower() == ".csv"]
 
 
 def read_decisions(file: Path) -> list[Decision]:
     decisions = []
-    for line in read_sheet(file, COLUMNS[:3]):
+    for line in curation.read_sheet(file, COLUMNS[:3]):
         cells = dict.fromkeys(COLUMNS, "") | line.cells
         if cells["version"].isdecimal():
             check_version(int(cells["version"]), VERSION, line.place)
@@ -72,36 +65,75 @@ class Curated:
     """The labels after all of curation/. `add` takes in one more decision on an image."""
 
     def __init__(
-        self, listing: Listing, labelling: Labelling, params: DataParams, folder: Path, audit: Audit
+        self,
+        listing: Listing,
+        labelling: Labelling,
+        params: DataParams,
+        folder: Path | None,
+        audit: Audit,
     ) -> None:
-        refuse_misnamed(folder)
-        corrections, self._audit = read_corrections(folder / CORRECTIONS), audit
-        self.corrected = correct(corrections, listing, labelling, params, audit)
-        names = [entry.name for entry in listing.entries]
-        self.images, self.left_out = Images(names), dict(self.corrected.left_out)
-        self.matrix = LabelMatrix(listing, self.corrected.labelling, params)
-        self._pins = pinned_splits(read_pins(folder / PINS), names)
-        self.pins = self._pins.copy()
+        self._listing, self._audit, names = listing, audit, [e.name for e in listing.entries]
+        self._labelled = np.array([not entry.unlabelled for entry in listing.entries])
+        self.images, self.matrix = curation.Images(names), LabelMatrix(listing, labelling, params)
+        self.left_out: dict[int, str] = {}  # row: the line that leaves it out
+        self.corrections = 0  # the lines that took effect
         self.decided: dict[Cell, list[Decision]] = {}  # the latest decided comes last
         # By column. A checked label has had a second look, so review does not ask again.
         self.disputed, self.checked, self.skipped = (defaultdict[str, set[int]](set) for _ in "123")
         self._given: dict[str, np.ndarray] = {}
-        found = (one for file in label_files(folder) for one in read_decisions(file))
-        self.decisions = sorted(found, key=lambda one: one.cells["time"])
-        for line in corrections:
-            with suppress(Stale):  # `correct` has reported it
-                column = self.matrix.find(line.cells["column"])
-                if not line.cells["image"]:
-                    column.follow(line.cells["old"], line.cells["new"])
-                elif (row := self.images.find(line)) is not None:
-                    self.checked[column.name].add(row)
+        pins, decisions = [], []
+        if folder:
+            curation.refuse_misnamed(folder)
+            self._correct(read_corrections(folder / curation.CORRECTIONS))
+            pins = curation.read_pins(folder / curation.PINS)
+            decisions = [one for file in label_files(folder) for one in read_decisions(file)]
+        self.corrected_out = dict(self.left_out)  # no decision brings these back
+        self._pins = curation.pinned_splits(pins, names)
+        self.pins = self._pins.copy()
+        self.decisions = sorted(decisions, key=lambda one: one.cells["time"])
         for one in sorted(self.decisions, key=lambda one: bool(one.cells["image"])):
             self.add(one)
+
+    def _correct(self, lines: list[Line]) -> None:
+        for line in lines:
+            with self._applying(line):
+                self.corrections += self._corrects(line)
+        if added := [value for column in self.matrix.changed.values() for value in column.added]:
+            print(f"Corrections bring in values that the data lacks: {listed(added)}.")
+        for merge in (line.cells for line in lines if not line.cells["image"]):
+            with suppress(Stale):  # reported above
+                self.matrix.find(merge["column"]).follow(merge["old"], merge["new"])
+
+    def _corrects(self, line: Line) -> bool:
+        """Whether the line changed anything."""
+        image, name, old, new = (line.cells[key] for key in ("image", "column", "old", "new"))
+        column = self.matrix.find(name) if name else None
+        if column and not image:
+            return column.merge(old, new, self._labelled)
+        if not (rows := self.images.find_all(line)):
+            raise Stale("no such file")
+        if not column:
+            self.left_out |= dict.fromkeys(rows, line.place)
+            return True
+        if len(rows) > 1:
+            example = self._listing.entries[rows[0]].name
+            raise Stale(f"it has {len(rows):,} boxes; name one, such as {example}")
+        self.checked[column.name].add(rows[0])
+        return column.relabel(rows[0], old, new)
+
+    @contextmanager
+    def _applying(self, line: Line) -> Iterator[None]:
+        try:
+            yield
+        except Stale as reason:
+            self._audit.add("stale_correction", str(reason), line.cells["image"], line.place)
+        except UserError as error:
+            raise error.replace(key=line.place) from None
 
     def add(self, one: Decision) -> None:
         """Lines with no image add or rename a value. They must all come first."""
         image, name, value, was = (one.cells[key] for key in ("image", "column", "value", "was"))
-        try:
+        with self._applying(one):
             column = self.matrix.find(name) if name else None
             if column and not image and was:
                 column.rename(was, value)
@@ -111,10 +143,6 @@ class Curated:
                 raise Stale("no such file")
             else:
                 self._decide(row, column, one)
-        except Stale as reason:
-            self._audit.add("stale_correction", str(reason), image, one.place)
-        except UserError as error:
-            raise error.replace(key=one.place) from None
 
     def standing(self, cell: Cell) -> list[Decision]:
         answers = [one for one in self.decided.get(cell, ()) if not one.cells["skipped"]]
@@ -137,7 +165,7 @@ class Curated:
         standing = self.standing((row, name))
         if not column:
             self.left_out[row] = one.place
-            if all(s.cells["value"] for s in standing) and row not in self.corrected.left_out:
+            if all(s.cells["value"] for s in standing) and row not in self.corrected_out:
                 del self.left_out[row]
             return
         if one.cells["split"] and self._pins[row] == OPEN:
@@ -153,33 +181,21 @@ class Curated:
         if given != UNKNOWN or len(self.decided[row, name]) > 1:
             self.checked[name].add(row)
 
-
-def read_curated(
-    params: DataParams, folder: Path | None, audit: Audit
-) -> tuple[Listing, Corrected, np.ndarray]:
-    """The listing, its labels after all of curation/, and each entry's pin."""
-    listing, labelling = read_listing(params, audit)
-    if not folder or not listing.entries:
-        return listing, Corrected(labelling, {}, 0), np.full(len(listing.entries), OPEN, np.int32)
-    curated, entries = Curated(listing, labelling, params, folder, audit), listing.entries
-    if len(curated.left_out) == len(entries):
-        raise UserError(f"{CORRECTIONS} leaves every image out. Delete some of its lines.")
-    if not curated.decisions:
-        return listing, curated.corrected, curated.pins
-    for name, rows in curated.disputed.items():
-        for row in sorted(rows):
-            said = (
-                f"{s.labeller} says '{s.cells['value']}'" for s in curated.standing((row, name))
-            )
-            audit.flag("disputed_label", entries[row], f"for {name}, {listed(said)}")
-    labelling = curated.matrix.labelling()
-    known = (labelling.labels != UNKNOWN).any(axis=1)
-    spare = np.array([entry.unlabelled for entry in entries]) & ~known
-    order = np.argsort(spare, kind="stable")  # a pack's unlabelled images are its last
-    places = np.argsort(order).tolist()
-    listing.entries = [replace(entries[row], unlabelled=bool(spare[row])) for row in order]
-    faults = {places[row]: fault for row, fault in labelling.faults.items()}
-    labelling = replace(labelling, labels=labelling.labels[order], faults=faults)
-    left_out = {places[row]: place for row, place in curated.left_out.items()}
-    print(f"Images with decisions from `oarlock label`: {len({r for r, _ in curated.decided}):,}.")
-    return listing, Corrected(labelling, left_out, curated.corrected.count), curated.pins[order]
+    def settle(self) -> Labelling:
+        """The labels for prepare. An image that was labelled on the page is unlabelled no more."""
+        entries, labelling = self._listing.entries, self.matrix.labelling()
+        if len(self.left_out) == len(entries):
+            hint = "Delete some of its lines."
+            raise UserError(f"{curation.CORRECTIONS} leaves every image out.", hint=hint)
+        for name, rows in self.disputed.items():
+            for row in sorted(rows):
+                said = (
+                    f"{s.labeller} says '{s.cells['value']}'" for s in self.standing((row, name))
+                )
+                self._audit.flag("disputed_label", entries[row], f"for {name}, {listed(said)}")
+        if self.decisions:
+            for row in np.flatnonzero((labelling.labels != UNKNOWN).any(axis=1) & ~self._labelled):
+                entries[row] = replace(entries[row], unlabelled=False)
+            count = len({row for row, _ in self.decided})
+            print(f"Images with decisions from `oarlock label`: {count:,}.")
+        return labelling

@@ -10,22 +10,13 @@ from ..core.labels import SPLITS
 from ..data.pack import Contents
 from .audit import Audit
 from .config import DataParams
-from .corrections import Corrected
-from .dataset import (
-    TRAIN,
-    Dataset,
-    check_dataset,
-    require_learnable,
-    require_scorable,
-    without_dropped,
-    without_look_alikes,
-)
+from .dataset import TRAIN, Dataset, check_dataset, learnable, require_scorable
 from .families import with_related_grouped
 from .labels.columns import describe
 from .labels.locate import common_to_paths
-from .listing import Listing
+from .labels.read import read_listing
 from .packing import Packer
-from .page_labels import read_curated
+from .page_labels import Curated
 from .split import choose_splits
 
 
@@ -43,55 +34,53 @@ def prepare(
     if out.resolve().is_relative_to(Path(params.path).resolve()):
         raise UserError(f"data.path: {params.path} holds {out}. Give the data its own folder.")
     audit = Audit()
-    listing, corrected, pins = read_curated(params, curation, audit)
+    listing, labelling = read_listing(params, audit)
+    if not (entries := listing.entries):
+        raise _bad_rows(audit, 0, out / "audit.csv")
+    curated = Curated(listing, labelling, params, curation, audit)
+    labelling, usable = curated.settle(), set(range(len(entries))) - set(curated.left_out)
+    for row, place in sorted(curated.left_out.items()):
+        audit.add("left_out", "as decided there", entries[row].name, place)
     with atomic_folder(out) as folder:
         packer = Packer(folder, listing, params, cache_gb)
-        rows = _usable_rows(listing, corrected, packer.write_images(), audit)
-        if not len(rows) or (params.bad_rows == "stop" and audit.count("bad")):
-            raise _bad_rows(audit, len(rows), out / "audit.csv")
-        entries, labelling = [listing.entries[row] for row in rows], corrected.labelling
+        faults = {"unreadable_file": packer.write_images(), "bad_label": labelling.faults}
+        for finding, details in faults.items():
+            for row in sorted(usable.intersection(details)):
+                audit.flag(finding, entries[row], details[row])
+                usable.remove(row)
+        if not usable or (params.bad_rows == "stop" and audit.count("bad")):
+            raise _bad_rows(audit, len(usable), out / "audit.csv")
+        # A pack's unlabelled images are its last.
+        rows = np.array(sorted(usable, key=lambda row: (entries[row].unlabelled, row)))
         # First on all that may be train: the split needs copies found, and that needs contrast.
-        packer.fit_pixel_range(rows[[entry.split in (None, "train") for entry in entries]])
-        labels, copies = labelling.labels[rows], packer.copies(rows)
-        data = Dataset(rows, entries, labelling.space, labels, copies, pins[rows])
-        data = without_dropped(without_look_alikes(data, audit), params, audit)
-        require_learnable(data, audit)
+        packer.fit_pixel_range(rows[[entries[row].split in (None, "train") for row in rows]])
+        data = learnable(packer.dataset(rows, labelling, curated.pins, audit), params)
         data = with_related_grouped(data, packer.thumbnails)
-        data, splits, origin = choose_splits(data, params.split, listing.split_source, audit)
-        packer.fit_pixel_range(data.rows[splits == TRAIN])
-        require_scorable(data, splits, params.split)
-        check_dataset(data, splits, packer.facts[data.rows], params, audit)
-        packer.writer.finish(data.rows, _contents(data, splits, listing, params))
+        data, origin = choose_splits(data, params.split, listing.split_source)
+        packer.fit_pixel_range(data.rows[data.splits == TRAIN])
+        require_scorable(data, params.split)
+        check_dataset(data, packer.facts[data.rows], params)
+        label_column = listing.classes.name if listing.classes else "label"
+        packer.writer.finish(data.rows, _contents(data, label_column, params))
         audit.write(folder / "audit.csv")
-    counts = {split: int((splits == side).sum()) for side, split in enumerate(SPLITS)}
-    counts["skipped"] = audit.count("bad") + audit.count("dropped")
-    if corrected.count:
-        counts["corrections"] = corrected.count
-    found = audit.counts()
+    print(f"{_write_counts(data, curated.corrections, metrics)}. {origin}")
+    print(*describe(data.space), *audit.summary(out / "audit.csv"), sep="\n")
+
+
+def _write_counts(data: Dataset, corrections: int, path: Path) -> str:
+    """Gives the main ones in words."""
+    counts = {split: int((data.splits == side).sum()) for side, split in enumerate(SPLITS)}
+    counts["skipped"] = data.audit.count("bad") + data.audit.count("dropped")
+    if corrections:
+        counts["corrections"] = corrections
+    found = data.audit.counts()
     copied = {
         "leaks_dropped": found.pop("dropped_leak", 0),
         "duplicates": found.pop("duplicate", 0),
         "near_duplicates": found.pop("near_duplicate", 0),
     }
-    write_json(metrics, {**counts, **copied, "audit": found})
-    print(listed((f"{name} {count:,}" for name, count in counts.items())) + f". {origin}")
-    print(*describe(data.space), *audit.summary(out / "audit.csv"), sep="\n")
-
-
-def _usable_rows(
-    listing: Listing, corrected: Corrected, unreadable: dict[int, str], audit: Audit
-) -> np.ndarray:
-    usable = np.ones(len(listing.entries), bool)
-    for row, place in sorted(corrected.left_out.items()):
-        audit.add("left_out", "as decided there", listing.entries[row].name, place)
-        usable[row] = False
-    faults = {"unreadable_file": unreadable, "bad_label": corrected.labelling.faults}
-    for finding, details in faults.items():
-        for row, detail in sorted(details.items()):
-            if usable[row]:
-                audit.flag(finding, listing.entries[row], detail)
-                usable[row] = False
-    return np.flatnonzero(usable)
+    write_json(path, {**counts, **copied, "audit": found})
+    return listed(f"{name} {count:,}" for name, count in counts.items())
 
 
 def _bad_rows(audit: Audit, usable: int, path: Path) -> UserError:
@@ -107,13 +96,13 @@ def _bad_rows(audit: Audit, usable: int, path: Path) -> UserError:
     return UserError("\n".join(lines), hint=f"{path} lists them all. {hint}")
 
 
-def _contents(data: Dataset, splits: np.ndarray, listing: Listing, params: DataParams) -> Contents:
+def _contents(data: Dataset, label_column: str, params: DataParams) -> Contents:
     return Contents(
         names=[entry.name for entry in data.entries],
         space=data.space,
-        label_column=listing.classes.name if listing.classes else "label",
+        label_column=label_column,
         labels=data.labels,
-        splits=splits,
+        splits=data.splits,
         groups=data.groups(),
         slices={n: [e.slices[i] for e in data.entries] for i, n in enumerate(params.slices)},
         unlabelled=sum(entry.unlabelled for entry in data.entries),

@@ -7,10 +7,9 @@ import numpy as np
 
 from ..core.errors import UserError, listed
 from ..core.labels import NO_GROUP, SPLITS, UNKNOWN
-from .audit import Audit
 from .config import SplitParams
 from .dataset import OPEN, TEST, TRAIN, VAL, Dataset
-from .duplicates import firsts, joined
+from .duplicates import firsts, joined, members_of
 
 _FEW_CLUSTERS = 5  # from this many on, a label gets at least one cluster in each split
 
@@ -44,7 +43,15 @@ def make_split(
         else:
             _serve(splits, members[order], weights[order], fractions)
     by_size = np.lexsort((places, np.bincount(clusters)))
-    _fill_empty(splits, clusters, labels[:, 0], by_size[movable[by_size]], fractions)
+    # A few large groups can leave a split empty: give it the smallest that train can spare.
+    for split, fraction in ((TEST, fractions[1]), (VAL, fractions[0])):
+        if fraction * len(clusters) >= 0.5 and split not in splits:
+            in_train = splits[clusters] == TRAIN
+            for cluster in by_size[(movable & (splits == TRAIN))[by_size]]:
+                own = clusters == cluster
+                if np.isin(labels[own, 0], labels[in_train & ~own, 0]).all():
+                    splits[cluster] = split
+                    break
     return splits[clusters]
 
 
@@ -109,95 +116,68 @@ def _serve(
     splits[queue[splits[queue] == OPEN]] = TRAIN
 
 
-def _fill_empty(
-    splits: np.ndarray,
-    clusters: np.ndarray,
-    classes: np.ndarray,
-    by_size: np.ndarray,
-    fractions: tuple[float, float],
-) -> None:
-    """A few large groups can leave a split empty: give it the smallest that train can spare."""
-    for split, fraction in ((TEST, fractions[1]), (VAL, fractions[0])):
-        if fraction * len(clusters) < 0.5 or split in splits:
-            continue
-        in_train = splits[clusters] == TRAIN
-        for cluster in by_size[splits[by_size] == TRAIN]:
-            if np.isin(
-                classes[clusters == cluster], classes[in_train & (clusters != cluster)]
-            ).all():
-                splits[cluster] = split
-                break
-
-
-def choose_splits(
-    data: Dataset, params: SplitParams, source: str, audit: Audit
-) -> tuple[Dataset, np.ndarray, str]:
-    """The images that stay, each one's position in SPLITS, and a sentence on its origin."""
-    splits = np.array([SPLITS.index(entry.split or "train") for entry in data.entries], np.int32)
-    given = set(splits[data.labelled()].tolist())
+def choose_splits(data: Dataset, params: SplitParams, source: str) -> tuple[Dataset, str]:
+    """The images that stay, with their splits, and a sentence on the split's origin."""
+    given = set(data.splits[data.labelled].tolist())
     if TRAIN not in given:
         raise UserError(
             f"No usable image is in train: {source} put them in {listed(SPLITS[s] for s in given)}."
             " Add training images, or set data.split.column to null to have a split made."
         )
-    data, splits = _without_leaks(data, splits, params, audit)
+    data = _without_leaks(data, params)
     by_group = f", by '{params.group}'" if params.group else ""
     origin = f"given by {source}" if len(given) > 1 else f"made with seed {params.seed}{by_group}"
-    if VAL not in splits:
+    if VAL not in data.splits:
         if data.by_time and len(given) == 1:
             origin = "made by time: val and test are the end of each video"
         if len(given) > 1 and params.val:
             origin += "; val is cut from train"
-        free = data.labelled() & (splits == TRAIN)
+        free = data.labelled & (data.splits == TRAIN)
         fractions = (params.val, 0.0 if TEST in given else params.test)
         if data.by_time:
-            data, splits = _cut_by_time(data, splits, free, fractions, audit)
+            data = _cut_by_time(data, free, fractions)
         else:
-            splits[free] = _made(data, free, TEST in given, fractions, params.seed)
-        data, splits = _without_leaks(data, splits, params, audit)  # by pins, or unlabelled
+            data.splits[free] = _made(data, free, TEST in given, fractions, params.seed)
+        data = _without_leaks(data, params)  # by pins, or unlabelled
     origin = f"The split is {origin}."
-    pinned = data.labelled() & (data.pins != OPEN)
-    if held := int((pinned & (data.pins == splits)).sum()):
-        origin += f" Pins hold {held:,} of {data.labelled().sum():,} images."
+    pinned = data.labelled & (data.pins != OPEN)
+    if held := int((pinned & (data.pins == data.splits)).sum()):
+        origin += f" Pins hold {held:,} of {data.labelled.sum():,} images."
     if lost := int(pinned.sum()) - held:
         origin += f" The data's own split overrules {lost:,} of the pins."
-    return data, splits, origin
+    return data, origin
 
 
-def _without_leaks(
-    data: Dataset, splits: np.ndarray, params: SplitParams, audit: Audit
-) -> tuple[Dataset, np.ndarray]:
+def _without_leaks(data: Dataset, params: SplitParams) -> Dataset:
     """Drop val's copies of test images, then train's copies and group mates of val and test."""
-    labelled, near, keep = data.labelled(), data.copies.near, np.ones(len(splits), bool)
-    droppable = ~labelled | (params.leaks == "drop")  # no published split has unlabelled photos
+    splits, keep, reasons = data.splits, np.ones(len(data.splits), bool), {}
+    droppable = ~data.labelled | (params.leaks == "drop")  # a published split has labels
     for side, sets, relation in (
-        (VAL, near, "a copy"),
-        (TRAIN, near, "a copy"),
+        (VAL, data.copies.near, "a copy"),
+        (TRAIN, data.copies.near, "a copy"),
         (TRAIN, data.groups(), "a group mate"),
     ):
         later = np.flatnonzero(keep & (splits > side) & (sets != NO_GROUP))
         held_out = dict(zip(sets[later].tolist(), later.tolist(), strict=True))
-        leaks = keep & droppable & (splits == side) & np.isin(sets, sets[later])
-        for row in np.flatnonzero(leaks):
-            other = held_out[sets[row]]
-            detail = f"{relation} of {data.entries[other].name} in {SPLITS[splits[other]]}"
-            audit.flag("dropped_leak", data.entries[row], detail)
-        keep &= ~leaks
-    trained = keep[labelled & (splits == TRAIN)]
+        for row in np.flatnonzero(keep & droppable & (splits == side) & np.isin(sets, sets[later])):
+            other, keep[row] = held_out[sets[row]], False
+            reasons[row] = f"{relation} of {data.entries[other].name} in {SPLITS[splits[other]]}"
+    trained = keep[data.labelled & (splits == TRAIN)]
+    data = data.without("dropped_leak", reasons) if reasons else data
     if trained.mean() < 0.5:
         raise UserError(
             f"{(~trained).sum():,} of {len(trained):,} train images copy a val or test image or "
-            f"share its group, such as {audit.found['dropped_leak'][-1]}.",
+            f"share its group, such as {data.audit.found['dropped_leak'][-1]}.",
             hint="Set data.split.column: null to have a new split made, or data.split.leaks: keep "
             "to reproduce a published one.",
         )
-    return (data, splits) if keep.all() else (data.only(keep), splits[keep])
+    return data
 
 
 def clusters_of(copies: np.ndarray, groups: np.ndarray) -> np.ndarray:
     """Images share a cluster when they are copies or in one group."""
     grouped = np.flatnonzero(groups != NO_GROUP)
-    return joined(copies, np.stack([grouped, firsts(groups)[grouped]], axis=1))
+    return joined(copies, np.c_[grouped, firsts(groups)[grouped]])
 
 
 def _made(
@@ -220,32 +200,23 @@ def _made(
     return made
 
 
-def _cut_by_time(
-    data: Dataset,
-    splits: np.ndarray,
-    free: np.ndarray,
-    fractions: tuple[float, float],
-    audit: Audit,
-) -> tuple[Dataset, np.ndarray]:
+def _cut_by_time(data: Dataset, free: np.ndarray, fractions: tuple[float, float]) -> Dataset:
     """Give each video's last frames to val and test, and drop the tracks that cross a cut."""
-    frames = np.array([entry.frame or 0 for entry in data.entries])
-    videos = firsts(np.array([entry.video for entry in data.entries]))
-    for video in np.unique(videos[free]):
-        rows = np.flatnonzero(free & (videos == video))
-        times, places = np.unique(frames[rows], return_inverse=True)
-        cuts = [1 - sum(fractions), 1 - fractions[1]]
-        splits[rows] = np.searchsorted(cuts, (places + 0.5) / len(times))
-    pinned = free & (data.pins != OPEN)
+    frames, splits = np.array([entry.frame or 0 for entry in data.entries]), data.splits
+    videos = np.array([entry.video for entry in data.entries])
+    cuts, rows = [1 - sum(fractions), 1 - fractions[1]], np.flatnonzero(free)
+    for video in members_of(videos[rows], least=1):
+        times, places = np.unique(frames[rows[video]], return_inverse=True)
+        splits[rows[video]] = np.searchsorted(cuts, (places + 0.5) / len(times))
+    pinned, groups = free & (data.pins != OPEN), data.groups()
     splits[pinned] = data.pins[pinned]
-    groups = data.groups()
-    sides = np.unique(np.stack([groups, splits], axis=1)[free & (groups != NO_GROUP)], axis=0)
+    sides = np.unique(np.c_[groups, splits][free & (groups != NO_GROUP)], axis=0)
     crossing = free & ~pinned & np.isin(groups, sides[1:, 0][np.diff(sides[:, 0]) == 0])
-    for row in np.flatnonzero(crossing):
-        audit.flag("dropped_leak", data.entries[row], "its track crosses a cut between two splits")
     if TRAIN not in splits[free & ~crossing]:
         raise UserError(
             "Every track in train goes on into val or test, so a cut by time leaves none to learn.",
             hint="Add videos, give the split in data.split.column, or set data.split.val and "
             "data.split.test to 0.",
         )
-    return data.only(~crossing), splits[~crossing]
+    why = "its track crosses a cut between two splits"
+    return data.without("dropped_leak", dict.fromkeys(np.flatnonzero(crossing).tolist(), why))

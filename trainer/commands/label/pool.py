@@ -13,7 +13,7 @@ from ...core.errors import UserError
 from ...core.files import atomic_folder, files_under, value_digest
 from ...data.pack import Contents, Pack
 from ...ingest.audit import Audit
-from ...ingest.dataset import OPEN, Dataset, without_look_alikes
+from ...ingest.dataset import OPEN
 from ...ingest.families import with_related_grouped
 from ...ingest.labels.columns import Labelling
 from ...ingest.labels.read import read_listing
@@ -93,11 +93,10 @@ def _write_pool(
     if not len(rows):
         raise UserError("No photo in data.path can be read. `dvc repro prepare` says why.")
     packer.fit_pixel_range(rows)
-    entries, labels = [listing.entries[row] for row in rows], labelling.labels[rows]
-    train, names = np.zeros(len(rows), np.int32), [entry.name for entry in entries]
-    data = Dataset(rows, entries, labelling.space, labels, packer.copies(rows), train)
-    data = with_related_grouped(without_look_alikes(data, Audit()), packer.thumbnails)
-    groups = data.groups()
+    data = packer.dataset(rows, labelling, np.full(len(listing.entries), OPEN), Audit())
+    data = with_related_grouped(data, packer.thumbnails)
+    train, names = np.zeros(len(rows), np.int32), [entry.name for entry in data.entries]
+    labels, groups = data.labels, data.groups()
     packer.writer.finish(rows, Contents(names, data.space, "label", labels, train, groups, {}, 0))
     pack, clusters = Pack(folder), np.full(len(listing.entries), -1)
     found = unit_length(frozen_features(params, pack, pretrained, size))

@@ -90,8 +90,8 @@ class Session:
         if answer.action != "label":
             ids = " ".join(one.id for one in curated.standing((row, "")))
             line |= {"column": "", "value": KEEP if answer.action == "restore" else DROP}
-            if row in curated.corrected.left_out:
-                raise UserError(f"{curated.corrected.left_out[row]} drops it. Delete that line.")
+            if row in curated.corrected_out:
+                raise UserError(f"{curated.corrected_out[row]} drops it. Delete that line.")
             return line | {"replaces": ids}
         if (code := column.code(answer.value)) is None:
             raise UserError(f"{column.name} has no value '{answer.value}'. Add it first.")
