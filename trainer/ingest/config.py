@@ -12,27 +12,10 @@ from .tables.table import is_encoding
 
 Name = Annotated[str, Field(min_length=1)]
 Values = Annotated[list[Name | int], Field(min_length=2)]
-Format = Literal[
-    "auto",
-    "csv",
-    "xlsx",
-    "json",
-    "jsonl",
-    "parquet",
-    "cvat",
-    "paddleclas",
-    "paths",
-    "pa100k",
-    "celeba",
-    "cub",
-    "market1501",
-    "labelme",
-    "fiftyone",
-    "coco",
-    "voc",
-    "yolo",
-    "mot",
-]
+Range = Annotated[list[float], Field(min_length=2, max_length=2)]
+_Table = Literal["csv", "xlsx", "json", "jsonl", "parquet", "cvat", "labelme", "fiftyone"]
+_List = Literal["paddleclas", "paths", "pa100k", "celeba", "cub", "market1501"]
+Format = Literal["auto", _Table, _List, "coco", "voc", "yolo", "mot"]
 BoxFormat = Literal[
     "auto", "xyxy", "xywh", "cxcywh", "xyxy_relative", "xywh_relative", "cxcywh_relative"
 ]
@@ -41,16 +24,14 @@ Kind = Literal["binary", "yes_is_1", "yes_is_2", "ticks", "values", "tags", "vec
 _MARKET_PATTERN = "bounding_box_{split}/{person}_c{camera}s{}"
 
 
-class SplitFiles(Section):
-    train: Name
-    val: Name | None = None
-    test: Name | None = None
-
-
 class SplitLists(Section):
     train: Name | None = None
     val: Name | None = None
     test: Name | None = None
+
+
+class SplitFiles(SplitLists):
+    train: Name
 
 
 class SplitParams(Section):
@@ -121,9 +102,7 @@ class DataParams(Section):
     unknown: list[str | int] = list(cells.UNKNOWN_WORDS)
     slices: list[Name] = []
     unlabelled: Name | None = None
-    pixel_range: (
-        Annotated[list[float], Field(min_length=2, max_length=2)] | Literal["auto", "image"]
-    ) = "auto"
+    pixel_range: Range | Literal["auto", "image"] = "auto"
     bands: list[Count] | None = None
     split: SplitParams = Field(default_factory=SplitParams)
     bad_rows: Literal["stop", "skip"] = "stop"
@@ -140,6 +119,10 @@ class DataParams(Section):
     def label_columns(self) -> list[str]:
         """None, the class column, or one-hot columns."""
         return [self.label] if isinstance(self.label, str) else self.label or []
+
+    @property
+    def named_columns(self) -> list[str]:
+        return self.label_columns + ([] if self.attributes == "all" else self.attributes)
 
     @property
     def class_name(self) -> str:

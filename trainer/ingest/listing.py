@@ -103,9 +103,7 @@ class Listing:
         for row, entry in enumerate(self.entries):
             rows.setdefault(entry.file or row, []).append(row)
         step = max(1, len(rows) // count) if count else 1
-        embedded = zip(
-            self.embedded(), ([row] for row in rows if isinstance(row, int)), strict=False
-        )
+        embedded = zip(self.embedded(), ([n] for n in rows if isinstance(n, int)), strict=False)
         for key in islice(rows, 0, None, step):
             yield (self.root / key, rows[key]) if isinstance(key, str) else next(embedded)
 

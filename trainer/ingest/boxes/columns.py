@@ -8,7 +8,6 @@ from ...core.boxes import Drawn
 from ...core.errors import UserError, listed
 from ..config import DataParams
 from ..tables import cells
-from ..tables.names import as_number
 from ..tables.table import Row, Table
 from .shapes import LARGEST_FRACTION, drawn, numbers
 
@@ -131,7 +130,7 @@ def with_tracks(table: Table) -> Table:
                 yield row
                 continue
             track, frame, video = ("" if p is None else cells.value(row.cells[p]) for p in places)
-            number = int(frame[:18]) if as_number(frame) else None
+            number = int(frame[:18]) if cells.number(frame) else None
             track = "" if cells.is_unknown(track) else track
             yield replace(row, box=row.box._replace(track=track, frame=number, video=video))
 

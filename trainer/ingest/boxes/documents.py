@@ -11,14 +11,13 @@ from xml.etree.ElementTree import Element
 from ...core.boxes import Drawn
 from ...core.labels import SPLITS
 from ..tables.names import told_apart
+from ..tables.table import DOCUMENT_BYTES
 from .shapes import BoxFiles, Items, drawn, sized, stem, turned
-
-MOST_BYTES = 1 << 29  # a document is parsed whole, into several times its size
 
 
 def read_coco(files: BoxFiles, name: str) -> Items:
     """Also a detector's list of results, in which a photo's id is its name."""
-    content = json.loads(files.text(name).read(MOST_BYTES))
+    content = json.loads(files.text(name).read(DOCUMENT_BYTES))
     content = {"annotations": content} if isinstance(content, list) else content
     images = {image["id"]: image for image in content.get("images", ())}
     classes, tags = (
@@ -51,7 +50,7 @@ def read_coco(files: BoxFiles, name: str) -> Items:
 
 def read_label_studio(files: BoxFiles, name: str) -> Items:
     """The results that share an id are one region: its shape, its label and its choices."""
-    for number, task in enumerate(json.loads(files.text(name).read(MOST_BYTES)), 1):
+    for number, task in enumerate(json.loads(files.text(name).read(DOCUMENT_BYTES)), 1):
         image = task["data"].get("image") or next(iter(task["data"].values()))
         for annotation in task["annotations"]:
             regions: dict[str, tuple[dict[str, Any], Drawn]] = {}

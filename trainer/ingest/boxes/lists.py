@@ -10,7 +10,7 @@ from ...core import limits
 from ...core.boxes import Drawn
 from ...core.errors import UserError
 from ..tables import cells
-from ..tables.names import as_number, read_names, told_apart
+from ..tables.names import read_names, told_apart
 from .shapes import BoxFiles, Items, drawn, numbers, sequence, stem
 
 _MOT_CLASSES = (
@@ -37,7 +37,7 @@ def read_yolo(files: BoxFiles, name: str) -> Items:
         len(words) == 5 or (len(words) < 8 and words[-1].isdigit()) for _, words in lines
     )
     for line, (label, *values) in lines:
-        row = {"image": files.photo(name), "label": names.get(as_number(label) or "", label)}
+        row = {"image": files.photo(name), "label": names.get(cells.number(label) or "", label)}
         if tracked and len(values) > 4:
             row["track"] = values.pop()
         if len(values) == 5:
@@ -49,7 +49,7 @@ def read_yolo(files: BoxFiles, name: str) -> Items:
             row["score"] = values.pop()
         is_box = len(values) <= 4 or has_keypoints
         box = drawn(values[:4], "cxcywh_relative") if is_box else drawn(values, "polygon_relative")
-        if names and as_number(label) not in names:
+        if names and cells.number(label) not in names:
             box = Drawn(fault=f"its class is {label[:20]}, and only {len(names)} have a name")
         yield line, row, box
 
@@ -84,7 +84,7 @@ def read_mot(files: BoxFiles, name: str) -> Items:
     """frame, track, box; then flag, class and visibility in a gt file, else score and class."""
     frames, video = files.frames(name), files.video(name)
     lines = [(line, words.split(",")) for line, words in files.text(name).numbered()]
-    if 0 in frames and all(as_number(words[0]) != "0" for _, words in lines):
+    if 0 in frames and all(cells.number(words[0]) != "0" for _, words in lines):
         files.notes["MOT counts frames from 1, so frame 1 is the photo numbered 0."] = None
         frames = {frame + 1: photo for frame, photo in frames.items()}
     is_truth, names = stem(name).startswith("gt"), list(_MOT_CLASSES)
@@ -93,7 +93,7 @@ def read_mot(files: BoxFiles, name: str) -> Items:
     classes = {str(number): one for number, one in enumerate(names, 1)} if is_truth else {}
     for line, words in lines:
         frame, track, *_, flag, label, visible = map(cells.value, [*words, *[""] * 9][:9])
-        number = int(as_number(frame) or -1)
+        number = int(cells.number(frame) or -1)
         missing = f"{stem(sequence(name)) or stem(name)} frame {frame}"
         row = {"image": frames.get(number, missing), "frame": frame}
         row["track"] = "" if track == "-1" else posixpath.join(video, track)

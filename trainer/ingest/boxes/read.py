@@ -4,17 +4,18 @@ import posixpath
 import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
-from typing import Any, NamedTuple
-from xml.etree.ElementTree import ParseError
+from itertools import chain
+from typing import NamedTuple
 
 from ...core.errors import UserError
 from ...data.images.walk import Tree
 from ..config import DataParams
 from ..tables import cells
-from ..tables.table import Row, Table, TextFile
+from ..tables.table import DOCUMENT_BYTES, Row, Table, TextFile, parsing
 from .columns import in_words, with_tracks
-from .documents import MOST_BYTES, read_coco, read_cvat, read_label_studio, read_voc
+from .documents import read_coco, read_cvat, read_label_studio, read_voc
 from .lists import is_side_file, read_mot, read_yolo
 from .shapes import BoxFiles, Items
 
@@ -45,55 +46,37 @@ def box_tables(tree: Tree, names: Sequence[str], params: DataParams) -> list[Tab
     """A table for each box file among these, all with the same columns. None if there is none."""
     is_wanted, format = params.box.format != "auto", str(params.format)
     if format in ("auto", "cvat", "json"):
-        format = _format_among(tree, names, params.encoding, is_wanted) or ""
+        format = _format_among(tree, names, params.encoding, is_wanted)
     if format not in _FORMATS:
         return None
     kind = _FORMATS[format]
     names = [name for name in names if name.lower().endswith(kind.suffix)] or names
-    files = BoxFiles(tree, names, params)
-    found = [_items(kind, files, name) for name in names]
-    keys = dict.fromkeys(key for items in found for _, row, _ in items for key in row)
-    columns = tuple(dict.fromkeys(["image", "label", *keys]))
-    named = [*params.label_columns, *([] if params.attributes == "all" else params.attributes)]
-    own = set(map(cells.column_key, columns))
-    if (
-        format == "json"
-        and named
-        and not is_wanted
-        and own.isdisjoint(map(cells.column_key, named))
-    ):
+    files, found = BoxFiles(tree, names, params), {}
+    for name in names:
+        with parsing(tree.root / name, f"as {kind.title} files are"):
+            found[name] = list(kind.read(files, name))
+    keys = (key for items in found.values() for _, row, _ in items for key in row)
+    columns = tuple(dict.fromkeys(chain(["image", "label"], keys)))
+    named, own = (set(map(cells.column_key, some)) for some in (params.named_columns, columns))
+    if format == "json" and named and not is_wanted and not named & own:
         return None  # the params name choices that were made for whole photos
 
-    def rows(items: list[Any]) -> Iterator[Row]:
-        return (Row(line, list(map(row.get, columns)), box=box) for line, row, box in items)
+    def rows(name: str) -> Iterator[Row]:
+        return (Row(line, list(map(row.get, columns)), box=box) for line, row, box in found[name])
 
+    tables = [Table(tree.root / n, format, columns, partial(rows, n), kind.unit) for n in names]
     notes = (f"Boxes are read as {kind.title}'s: {in_words(kind.coordinates)}.", *files.notes)
-    return [
-        with_tracks(
-            Table(tree.root / name, format, columns, partial(rows, items), kind.unit, notes[:count])
-        )
-        for name, items, count in zip(names, found, [None, *[0] * len(names)], strict=False)
-    ]
+    return list(map(with_tracks, [replace(tables[0], notes=notes), *tables[1:]]))
 
 
-def _items(kind: _Format, files: BoxFiles, name: str) -> list[Any]:
-    path = files.root / name
-    if path.stat().st_size > MOST_BYTES:
-        raise UserError(f"{path} has over {MOST_BYTES:,} bytes, the limit. Export it in parts.")
-    try:
-        return list(kind.read(files, name))
-    except (ParseError, LookupError, ValueError, TypeError, AttributeError, RecursionError) as why:
-        cause = f"it lacks {why}" if isinstance(why, KeyError) else why
-        raise UserError(f"{path} is not as {kind.title} files are: {cause}.") from None
-
-
-def _format_among(tree: Tree, names: Sequence[str], encoding: str, is_wanted: bool) -> str | None:
-    spread = [*names[:_LOOKED_AT], *names[_LOOKED_AT :: 1 + len(names) // _LOOKED_AT]]
-    for name in spread:
+def _format_among(
+    tree: Tree, names: Sequence[str], encoding: str = "utf-8", is_wanted: bool = False
+) -> str:
+    for name in (*names[:_LOOKED_AT], *names[_LOOKED_AT :: 1 + len(names) // _LOOKED_AT]):
         with suppress(UserError, OSError):  # the table's reader says what is wrong with it
             if found := _format_of(TextFile(tree.root / name, encoding), is_wanted):
                 return found
-    return None
+    return ""
 
 
 def _format_of(file: TextFile, is_wanted: bool) -> str | None:
@@ -101,7 +84,7 @@ def _format_of(file: TextFile, is_wanted: bool) -> str | None:
     if suffix in (".txt", ".csv"):
         first = next(file.numbered(), (0, ""))[1]
         return "yolo" if _YOLO.fullmatch(first) else "mot" if _MOT.fullmatch(first) else None
-    text = file.read(MOST_BYTES) if suffix in (".json", ".xml") else ""
+    text = file.read(DOCUMENT_BYTES) if suffix in (".json", ".xml") else ""
     if suffix == ".xml" and "<bndbox" in text:
         return "voc"
     if suffix == ".xml" and re.search(r"<(box|polygon|mask)\s", text):
@@ -122,11 +105,9 @@ def recognise(tree: Tree) -> list[tuple[str, str]]:
             kinds.setdefault((folder, suffix), []).append(name)
     sets: dict[tuple[str, str], list[str]] = {}
     for (folder, _), names in kinds.items():
-        format = _format_among(tree, names, "utf-8", False)
+        format = _format_among(tree, names)
         if format in ("coco", "cvat", "json", "mot"):  # these lie among files of other kinds
-            names = [
-                name for name in names if _format_among(tree, [name], "utf-8", False) == format
-            ]
+            names = [name for name in names if _format_among(tree, [name]) == format]
         if format and not re.search(r"(?i)(^|/)(dets?|detections|results)(/|$)", folder):
             for name in names:
                 sets.setdefault((format, _pattern(name, format, len(names))), []).append(name)

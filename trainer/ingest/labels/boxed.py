@@ -2,7 +2,7 @@
 
 import posixpath
 from dataclasses import dataclass, field
-from functools import lru_cache
+from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -16,22 +16,25 @@ from ..boxes.shapes import frame_number
 from ..config import BoxParams, DataParams
 from ..tables import cells
 from ..tables.read import has_table_suffix, read_table
-from ..tables.table import Table
+from ..tables.table import Row, Table
 from .locate import BadRow, Locator
 
 _PHOTO_COLUMNS = ("image", "file_name", "file", "path", "image_path", "image_name", "image_id")
+
+
+def check_row(row: Row, finding: str) -> None:
+    """What needs no photo: a region to ignore is counted even where its frame is absent."""
+    if row.fault:
+        raise BadRow(finding, row.fault)
+    if row.box and (why := row.box.skip or row.box.fault):
+        raise BadRow("skipped_box" if row.box.skip else "bad_box", why)
 
 
 class BoxPlacer:
     """Raises BadRow for a box that is no sample."""
 
     def __init__(self, root: Path) -> None:
-        self._size_of = lru_cache(maxsize=None)(lambda file: upright_size(root / file))
-
-    def check(self, drawn: Drawn | None) -> None:
-        """What needs no photo: a region to ignore is counted even where its frame is absent."""
-        if drawn and (drawn.skip or drawn.fault):
-            raise BadRow("skipped_box" if drawn.skip else "bad_box", drawn.skip or drawn.fault)
+        self._size_of = cache(lambda file: upright_size(root / file))
 
     def fields(self, drawn: Drawn | None, photo: str | bytes, name: str) -> dict[str, Any]:
         """For a listing's entry. `photo` is a file in the root, or its bytes."""
@@ -84,9 +87,9 @@ def find_boxes(path: Path, tree: Tree, box: BoxParams | None = None) -> FoundBox
             texts = dict(zip(table.columns, map(cells.text, row.cells), strict=False))
             written = texts.pop(table.columns[image], "")
             try:
-                if row.fault or row.box is None:
-                    raise BadRow("bad_box", row.fault or "it has no box")
-                placer.check(row.box)
+                check_row(row, "bad_box")
+                if row.box is None:
+                    raise BadRow("bad_box", "it has no box")
                 file = locator.find(written, "", None)
                 fields = placer.fields(row.box, file, file)
             except BadRow as problem:
@@ -108,9 +111,8 @@ def find_boxes(path: Path, tree: Tree, box: BoxParams | None = None) -> FoundBox
 
 def _tables(path: Path, tree: Tree, box: BoxParams) -> list[Table]:
     path, root = path.resolve(), tree.root.resolve()
-    files = (
-        [path / n for n in walk(path).others if has_table_suffix(n)] if path.is_dir() else [path]
-    )
+    inside = filter(has_table_suffix, walk(path).others) if path.is_dir() else [""]
+    files = [path / name for name in inside]
     names = [(f.relative_to(root) if f.is_relative_to(root) else f).as_posix() for f in files]
     wanted = box.model_copy(update={"format": "xyxy"})  # boxes, though the photos have tags too
     if tables := box_tables(tree, names, DataParams(box=wanted)):

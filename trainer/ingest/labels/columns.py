@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from itertools import compress
 
 import numpy as np
 
@@ -14,22 +15,14 @@ from ..audit import Audit
 from ..config import DataParams, Kind
 from ..listing import Listing, TextColumn
 from ..tables import cells
-from ..tables.names import as_number, with_names
-from . import tags
-from .kinds import (
-    could_be_value,
-    guessed_kind,
-    known_counts,
-    known_keys,
-    label_key,
-    only_one_and_minus_one,
-    strays_among_yes_no,
-)
+from ..tables.names import with_names
+from . import kinds, tags
 from .sources import LIST_FORMATS
 
 # What -1 means where the format itself says.
 _MINUS_ONE = {"celeba": "absent", "paddleclas": "unknown"}
 _ALPHABET = 5  # this many letters in both cases are no slips of the shift key
+_LEAVE_OUT = "Leave it out of data.attributes; or, to learn it all the same, set data.kinds:"
 
 
 @dataclass(frozen=True)
@@ -44,62 +37,26 @@ class Labelling:
 def read_labels(
     listing: Listing, params: DataParams, names: dict[str, str] | None, audit: Audit
 ) -> Labelling:
-    """`names` is what the file in data.names says."""
-    encoder = _LabelEncoder(listing, params, names, audit)
-    of_class = [encoder.classes(listing.classes)] if listing.classes else []
-    of_attributes = list(map(encoder.attribute, listing.attributes))
-    classes = of_class[0].attributes[0].values if of_class else ()
-    attributes = tuple(attribute for encoded in of_attributes for attribute in encoded.attributes)
-    space = LabelSpace(classes, attributes)
-    encoder.check_size(len(space.attribute_names), len(attributes), "attributes")
-    if twice := [name for name, uses in Counter(space.attribute_names).items() if uses > 1]:
+    """`names` names the classes; where there are none, numbered tags or a vector's places."""
+    encoder = _Encoder(listing, params, names, audit)
+    classes, codes = encoder.classes(listing.classes)
+    for column in listing.attributes:
+        encoder.attribute(column)
+    outputs = Counter(name for attribute, _ in encoder.read for name in attribute.outputs)
+    if twice := [name for name, uses in outputs.items() if uses > 1]:
         raise UserError(f"data.attributes: two columns both give {listed(twice)}. Leave one out.")
-    labels = np.full((len(listing.entries), 1 + len(attributes)), UNKNOWN, np.int32)
-    faults: dict[int, str] = {}
-    start = 0 if listing.classes else 1
-    for column, encoded in zip(listing.columns, of_class + of_attributes, strict=True):
-        codes = column.codes
-        labels[:, start : start + len(encoded.attributes)] = encoded.table[codes]
-        start += len(encoded.attributes)
-        for row in np.flatnonzero(np.isin(codes, list(encoded.faults))).tolist():
-            faults.setdefault(row, encoded.faults[int(codes[row])])
     for name, members in params.one_of.items():
-        space, labels = _one_of(name, members, space, labels, faults)
-    all_binary = not classes and not space.many_valued and len(attributes) == len(of_attributes)
-    if all_binary and 2 < len(attributes) <= len(labels) / 3 and is_one_hot(labels[:, 1:]):
+        encoder.one_of(name, members)
+    space = LabelSpace(classes, tuple(attribute for attribute, _ in encoder.read))
+    labels = np.stack([codes, *(own for _, own in encoder.read)], axis=1, dtype=np.int32)
+    all_binary = not (classes or space.many_valued) and len(outputs) == len(listing.attributes)
+    if all_binary and 2 < len(outputs) <= len(labels) / 3 and is_one_hot(labels[:, 1:]):
         detail = (
-            f"each image has exactly one of {listed(space.attribute_names, 3)}; to learn them as "
+            f"each image has exactly one of {listed(outputs, 3)}; to learn them as "
             "classes, list them in data.label and not in data.attributes"
         )
         audit.add("doubtful_column", detail)
-    return Labelling(space, labels, faults, encoder.coded)
-
-
-def _one_of(
-    name: str, members: list[str], space: LabelSpace, labels: np.ndarray, faults: dict[int, str]
-) -> tuple[LabelSpace, np.ndarray]:
-    """One attribute in place of yes/no ones. Its values are their names, and `none`."""
-    binary = {
-        cells.column_key(a.name): n for n, a in enumerate(space.attributes, 1) if not a.values
-    }
-    for member in members:
-        if cells.column_key(member) not in binary:
-            hint = nearest(member, [space.attributes[n - 1].name for n in binary.values()])
-            raise UserError(f"data.one_of.{name}: '{member}' is no yes/no column. {hint}")
-    columns = list(dict.fromkeys(binary[cells.column_key(member)] for member in members))
-    kept = [n for n in range(1, labels.shape[1]) if n not in columns]
-    attributes = [space.attributes[n - 1] for n in kept]
-    if cells.column_key(name) in (cells.column_key(a.name) for a in attributes):
-        raise UserError(f"data.one_of: '{name}' is an attribute already. Choose another name.")
-    values, yes = [space.attributes[n - 1].name for n in columns], labels[:, columns] == 1
-    for row in np.flatnonzero(yes.sum(axis=1) > 1).tolist():
-        both = listed(values[n] for n in np.flatnonzero(yes[row]))
-        faults.setdefault(row, f"{both} are all yes, and data.one_of.{name} allows one")
-    none = (labels[:, columns] == 0).all(axis=1)
-    codes = np.where(yes.any(axis=1), yes.argmax(axis=1), np.where(none, len(values), UNKNOWN))
-    attributes.append(Attribute(name, (*values, *["none"] * bool(none.any()))))
-    merged = np.column_stack([labels[:, [0, *kept]], codes.astype(np.int32)])
-    return LabelSpace(space.classes, tuple(attributes)), merged
+    return Labelling(space, labels, encoder.faults, encoder.coded)
 
 
 def is_one_hot(labels: np.ndarray) -> bool:
@@ -110,100 +67,94 @@ def is_one_hot(labels: np.ndarray) -> bool:
 
 def describe(space: LabelSpace) -> list[str]:
     """The labels as they were read, for the console."""
-    lines = []
-    if space.classes:
-        lines.append(f"Classes ({len(space.classes):,}): {listed(space.classes)}")
-    if space.attributes:
-        kinds = (
-            f"{a.name} ({len(a.values)} values)" if a.values else a.name for a in space.attributes
-        )
-        lines.append(f"Attributes ({len(space.attributes):,}): {listed(kinds, 8)}")
-    return lines
+    names = [f"{a.name} ({len(a.values)} values)" if a.values else a.name for a in space.attributes]
+    parts = (("Classes", space.classes, 5), ("Attributes", names, 8))
+    return [f"{title} ({len(own):,}): {listed(own, most)}" for title, own, most in parts if own]
 
 
-@dataclass(frozen=True)
-class _EncodedColumn:
-    """What each text of one column means, by its code."""
-
-    attributes: list[Attribute]
-    table: np.ndarray  # [texts, attributes] of labels
-    faults: dict[int, str]  # why some cannot be read
-
-
-class _LabelEncoder:
-    """`names` names the classes; where there are none, numbered tags or a vector's places."""
+class _Encoder:
+    """Works out what each distinct text of a column means, and gives that to its rows."""
 
     def __init__(
         self, listing: Listing, params: DataParams, names: dict[str, str] | None, audit: Audit
     ) -> None:
         self.listing, self.params, self.names, self.audit = listing, params, names, audit
-        self.tag_names = None if listing.classes else names
-        self.unknown = params.unknown_keys
-        self.minus_one: str = params.minus_one
-        if self.minus_one == "auto":
-            self.minus_one = _MINUS_ONE.get(listing.format, "auto")
+        self.read: list[tuple[Attribute, np.ndarray]] = []  # each with its label in every row
+        self.faults: dict[int, str] = {}
+        self.coded: dict[str, tuple[str, str]] = {}
+        self._ask, self._note = audit.questions.append, listing.notes.append
+        self._unknown, self._outputs = params.unknown_keys, 0
+        implied = _MINUS_ONE.get(listing.format, "auto")
+        self._minus_one = implied if params.minus_one == "auto" else params.minus_one
         self._kinds = {cells.column_key(name): kind for name, kind in params.kinds.items()}
         self._declared = {cells.column_key(name): values for name, values in params.values.items()}
-        self.coded: dict[str, tuple[str, str]] = {}
-        self._one_two = self._coded_one_two()
+        self._find_one_two()
 
-    def _coded_one_two(self) -> list[TextColumn]:
+    def _given(self, column: TextColumn) -> Kind | None:
+        """Its kind by data.kinds, or by data.values."""
+        key = cells.column_key(column.name)
+        if key in self._kinds or key not in self._declared:
+            return self._kinds.get(key)
+        return "values" if self._declared[key] else "binary"
+
+    def _find_one_two(self) -> None:
         """The yes/no columns of 1 and 2. Beside them, a column of only 1 or only 2 is one too."""
-        keys = {
-            column: known_keys(column, self.unknown)
-            for column in self.listing.attributes
-            if self.given_kind(column) in (None, "binary")
-            and not self._declared.get(cells.column_key(column.name))
-        }
+        columns = (c for c in self.listing.attributes if self._given(c) in (None, "binary"))
+        keys = {column.name: kinds.known_keys(column, self._unknown) for column in columns}
         if {"1", "2"} not in keys.values() and "yes_is_2" not in self._kinds.values():
-            return []
-        coded = [column for column, found in keys.items() if found and found <= {"1", "2"}]
-        if {"0", "1"} in keys.values():
-            self.audit.questions += [
-                f"Only 1 stands in '{column.name}', which is yes in some columns and no in others. "
-                f"Set data.kinds: {{{column.name}: yes_is_1}}, or yes_is_2 if 1 means no."
-                for column in coded
-                if keys[column] == {"1"}
-            ]
-        if coded:
-            self.listing.notes.append(
-                f"1 is read as no and 2 as yes in {listed((c.name for c in coded), 3)}. In "
+            return
+        self.coded = {name: ("1", "2") for name, own in keys.items() if own and own <= {"1", "2"}}
+        for name in self.coded:
+            if keys[name] == {"1"} and {"0", "1"} in keys.values():
+                self._ask(
+                    f"Only 1 stands in '{name}', which is yes in some columns and no in others. "
+                    f"Set data.kinds: {{{name}: yes_is_1}}, or yes_is_2 if 1 means no."
+                )
+        if self.coded:
+            self._note(
+                f"1 is read as no and 2 as yes in {listed(self.coded, 3)}. In "
                 "data.kinds, `yes_is_1` turns a column round, and `values` keeps 1 and 2 as names."
             )
-        return coded
 
-    def check_size(self, outputs: int, width: int, what: str) -> None:
-        rows = len(self.listing.entries)
-        if outputs > limits.ATTRIBUTE_OUTPUTS or rows * width > limits.LABEL_CELLS:
+    def _reserve(self, column: TextColumn, outputs: int, width: int) -> None:
+        """Before a column's labels take any memory."""
+        rows, self._outputs = len(self.listing.entries), self._outputs + outputs
+        total_cells = rows * (len(self.read) + width)
+        if self._outputs > limits.ATTRIBUTE_OUTPUTS or total_cells > limits.LABEL_CELLS:
             raise UserError(
-                f"data.attributes: {what} would need {outputs:,} outputs for {rows:,} images. "
-                f"The limits are {limits.ATTRIBUTE_OUTPUTS:,} outputs and {limits.LABEL_CELLS:,} "
-                "label cells. Leave out ids and free text."
+                f"data.attributes: with '{column.name}', they would need {self._outputs:,} outputs "
+                f"for {rows:,} images. The limits are {limits.ATTRIBUTE_OUTPUTS:,} outputs and "
+                f"{limits.LABEL_CELLS:,} label cells. Leave out ids and free text."
             )
 
-    def given_kind(self, column: TextColumn) -> Kind | None:
-        """By data.kinds."""
-        return self._kinds.get(cells.column_key(column.name))
+    def _fault(self, column: TextColumn, why: dict[int, str]) -> None:
+        """`why` is by the texts' codes. A row keeps its first fault."""
+        codes = column.codes
+        for row in np.flatnonzero(np.isin(codes, list(why))).tolist():
+            self.faults.setdefault(row, why[codes[row]])
 
-    def classes(self, column: TextColumn) -> _EncodedColumn:
+    def classes(self, column: TextColumn | None) -> tuple[tuple[str, ...], np.ndarray]:
+        if column is None:
+            return (), np.full(len(self.listing.entries), UNKNOWN)
         spelt = [self._class(column, text) for text in column.texts]
         if len(set(spelt)) > limits.CLASSES:
             raise UserError(
                 f"data.label: the column '{column.name}' has {len(set(spelt)):,} classes, and the "
                 f"limit is {limits.CLASSES:,}. Does it hold ids?"
             )
-        faults: dict[int, str] = {}
-        if self.names is not None:
-            spelt, faults = with_names(spelt, self.names, "class")
-        values, table = self._vocabulary(column, spelt, column.counts, self.params.classes or ())
+        if self.names:
+            spelt, unnamed = with_names(spelt, self.names, "class")
+            self._fault(column, unnamed)
+        values, numbers = self._vocabulary(column, spelt, column.counts, self.params.classes or ())
         if column.texts and not values:
             self.audit.add("doubtful_column", f"'{column.name}' holds no known class")
         if self.listing.format != "folders":
-            self._ask_minus_one(column, "-1" in self.unknown)
-            self._ask_unknown(column, is_class=True)
-            if self.names is None and not self.given_kind(column):
+            self._ask_minus_one(column, "-1" in self._unknown)
+            self._ask_unknown(column)
+            if not self.names and not self._given(column):
                 self._ask_joined(column, values, "name it in data.attributes, not data.label, with")
-        return _EncodedColumn([Attribute(column.name, values)], table, faults)
+        self.names = None  # they are the classes', and name no tags
+        return values, numbers[column.codes]
 
     def _class(self, column: TextColumn, text: str) -> str | None:
         if self.listing.format == "folders":
@@ -214,61 +165,60 @@ class _LabelEncoder:
                 f"{tags.shown(text)[:60]}, and an image has one class. Name it in "
                 "data.attributes, and set data.label to null."
             )
-        if cells.key(single) == "-1" and self.minus_one == "absent":
-            return "-1" if only_one_and_minus_one(column) or "-1" not in self.unknown else None
-        return None if cells.is_unknown(single, self.unknown) else cells.value(single)
+        may_be_absent = cells.key(single) == "-1" and self._minus_one == "absent"
+        if may_be_absent and kinds.only_one_and_minus_one(column):
+            return "-1"
+        return None if cells.is_unknown(single, self._unknown) else cells.value(single)
 
-    def attribute(self, column: TextColumn) -> _EncodedColumn:
-        declared = self._declared.get(cells.column_key(column.name))
-        given = self.given_kind(column)
-        if not given and declared is not None:
-            given = "values" if declared else "binary"
-        if column in self._one_two or given in ("yes_is_1", "yes_is_2"):
+    def attribute(self, column: TextColumn) -> None:
+        if (given := self._given(column)) in ("yes_is_1", "yes_is_2"):
             self.coded[column.name] = ("2", "1") if given == "yes_is_1" else ("1", "2")
-            return self._binary(column, False)
-        kind = given or guessed_kind(column, self.unknown)
+        if column.name in self.coded:
+            return self._binary(column, ticks=False)
+        kind = given or kinds.guessed_kind(column, self._unknown)
         if not given and kind != "tags" and self.listing.format in LIST_FORMATS:
             kind = "binary"
-        self._ask_minus_one(column, "-1" in self.unknown or given != "values")
+        self._ask_minus_one(column, "-1" in self._unknown or given != "values")
         if kind == "ticks" and not given:
-            self.listing.notes.append(
+            self._note(
                 f"Only ticks and blanks stand in '{column.name}', so a blank means no. "
                 "The kind `binary` in data.kinds makes it unknown."
             )
         if kind in ("binary", "ticks"):
             return self._binary(column, kind == "ticks")
-        if kind == "vector":
-            return self._vector(column)
-        if kind in ("tags", "pooled"):
-            return self._tags(column)
-        known = known_counts(column, self.unknown)
-        spelt = [cells.value(tags.shown(t)) if t in known else None for t in column.texts]
-        values, table = self._vocabulary(column, spelt, column.counts, declared or ())
-        self.check_size(len(values), 1, f"the column '{column.name}'")
-        self._ask_unknown(column, is_class=False)
-        if not given:
-            if len(values) > max(20, sum(known.values()) / 2):
-                self._ask_kind(column, f"has {len(values):,} values, as ids or free text do", kind)
-            self._ask_joined(column, values, "set")
-            if strays := strays_among_yes_no(known):
-                self.audit.add(
-                    "doubtful_column",
-                    f"'{column.name}' holds {listed(map(repr, strays), 3)} besides yes and no, so "
-                    "it is read as named values; data.kinds can make it binary",
-                )
-        return _EncodedColumn([Attribute(column.name, values)], table, {})
+        return {"values": self._values, "vector": self._vector}.get(kind, self._tags)(column)
 
-    def _binary(self, column: TextColumn, ticks: bool) -> _EncodedColumn:
-        table, faults = np.full((len(column.texts), 1), UNKNOWN, np.int32), {}
+    def _values(self, column: TextColumn) -> None:
+        known, name = kinds.known_counts(column, self._unknown), column.name
+        spelt = [cells.value(tags.shown(text)) if text in known else None for text in column.texts]
+        declared = self._declared.get(cells.column_key(name), ())
+        values, numbers = self._vocabulary(column, spelt, column.counts, declared)
+        self._reserve(column, len(values), 1)
+        self.read.append((Attribute(name, values), numbers[column.codes]))
+        self._ask_unknown(column)
+        if self._given(column):
+            return
+        if len(values) > max(20, sum(known.values()) / 2):
+            finding = f"has {len(values):,} values, as ids or free text do"
+            self._ask(f"The column '{name}' {finding}. {_LEAVE_OUT} {{{name}: values}}.")
+        self._ask_joined(column, values, "set")
+        if strays := listed(map(repr, kinds.strays_among_yes_no(known)), 3):
+            outcome = "so it is read as named values; data.kinds can make it binary"
+            self.audit.add(
+                "doubtful_column", f"'{name}' holds {strays} besides yes and no, {outcome}"
+            )
+
+    def _binary(self, column: TextColumn, ticks: bool) -> None:
+        table, faults = np.full(len(column.texts), UNKNOWN, np.int8), {}
         coded = dict(zip(self.coded.get(column.name, ()), (False, True), strict=False))
         has_no = False in map(cells.yes_no, column.texts)
-        absent = self.params.minus_one == "absent" or (self.minus_one == "absent" and not has_no)
-        for code, text in enumerate(column.texts):
+        absent = self.params.minus_one == "absent" or (self._minus_one == "absent" and not has_no)
+        for text, code in column.texts.items():
             if cells.key(text) == "-1":
                 table[code] = 0 if absent else UNKNOWN
             elif ticks and (not text or cells.is_tick(text)):
                 table[code] = cells.is_tick(text)
-            elif cells.is_unknown(text, self.unknown):
+            elif cells.is_unknown(text, self._unknown):
                 continue
             elif (answer := coded.get(cells.key(text), cells.yes_no(text))) is not None:
                 table[code] = answer
@@ -277,133 +227,135 @@ class _LabelEncoder:
                     f"'{tags.shown(text)[:60]}' in the yes/no column '{column.name}'; if it is a "
                     f"value of its own, set data.kinds: {{{column.name}: values}}"
                 )
-        return _EncodedColumn([Attribute(column.name)], table, faults)
+        self._reserve(column, 1, 1)
+        self.read.append((Attribute(column.name), table[column.codes]))
+        self._fault(column, faults)
 
-    def _vector(self, column: TextColumn) -> _EncodedColumn:
-        known = known_counts(column, self.unknown)
+    def _vector(self, column: TextColumn) -> None:
+        known, name = kinds.known_counts(column, self._unknown), column.name
         vectors = {text: tags.items_in(text) for text in known}
-        lengths = [len(vectors[text]) for text in known]
+        lengths = list(map(len, vectors.values()))
         width = int(np.bincount(lengths, list(known.values()), minlength=1).argmax())
-        self.check_size(width, width, f"'{column.name}'")
-        names = list((self.tag_names or {}).values())
-        if names and len(names) != width:
-            raise UserError(f"data.names gives {len(names)} names; '{column.name}' has {width}.")
-        meant = {"1": 1, "0": 0, "true": 1, "false": 0, "": UNKNOWN, "nan": UNKNOWN, "-1": UNKNOWN}
-        if self.minus_one == "absent":
-            meant["-1"] = 0
+        self._reserve(column, width, width)
+        names = list(self.names.values()) if self.names else [f"{name}_{n}" for n in range(width)]
+        if len(names) != width:
+            raise UserError(f"data.names gives {len(names)} names; '{name}' has {width}.")
+        meant = {"1": 1, "0": 0, "true": 1, "false": 0, "": UNKNOWN, "nan": UNKNOWN}
+        meant["-1"] = 0 if self._minus_one == "absent" else UNKNOWN
         table, faults = np.full((len(column.texts), width), UNKNOWN, np.int8), {}
         for text, vector in vectors.items():
-            row = [meant[key] for key in map(str.casefold, vector) if key in meant]
-            if len(row) == len(vector) == width:
-                table[column.texts[text]] = row
+            code, row = column.texts[text], [meant.get(item.casefold()) for item in vector]
+            if len(row) == width and None not in row:
+                table[code] = row
             else:
-                faults[column.texts[text]] = (
-                    f"'{tags.shown(text)[:60]}' in '{column.name}' is not {width} times 0 or 1"
-                )
-        self.listing.notes.append(
-            f"The column '{column.name}' is read as {width:,} yes/no attributes by position"
-            + ("." if names else "; data.names can name them.")
-        )
-        names = names or [f"{column.name}_{place}" for place in range(width)]
-        return _EncodedColumn([Attribute(name) for name in names], table, faults)
+                faults[code] = f"'{tags.shown(text)[:60]}' in '{name}' is not {width} times 0 or 1"
+        end = "." if self.names else "; data.names can name them."
+        self._note(f"The column '{name}' is read as {width:,} yes/no attributes by position{end}")
+        self.read += zip(map(Attribute, names), table[column.codes].T, strict=True)
+        self._fault(column, faults)
 
-    def _tags(self, column: TextColumn) -> _EncodedColumn:
-        between, counts = tags.separator(column.texts), column.counts
+    def _tags(self, column: TextColumn) -> None:
+        between, counts, name = tags.separator(column.texts), column.counts, column.name
+        known = {text: column.texts[text] for text in kinds.known_counts(column, self._unknown)}
         # Where cells are lists, an empty one says "no tags", and so a blank is unknown.
-        blank_is_none = not any(map(tags.is_list, column.texts))
-        known = [
-            not cells.is_unknown(t, self.unknown) if t else blank_is_none for t in column.texts
-        ]
-        pairs = [
-            (code, tag)
-            for code, text in enumerate(column.texts)
-            if known[code]
-            for tag in tags.tags_in(text, between)
-        ]
+        if "" in column.texts and not any(map(tags.is_list, column.texts)):
+            known[""] = column.texts[""]
+        pairs = [(code, tag) for text, code in known.items() for tag in tags.tags_in(text, between)]
+        owners = np.array([code for code, _ in pairs], int)
         spelt: list[str | None] = [tag for _, tag in pairs]
-        faults: dict[int, str] = {}
-        if self.tag_names and all(as_number(tag) for _, tag in pairs):
-            spelt, unnamed = with_names(spelt, self.tag_names, "tag")
-            faults = {pairs[n][0]: fault for n, fault in unnamed.items()}
-        if not self.given_kind(column) and all(re.fullmatch(r"[-+.\de]+", t) for _, t in pairs):
-            scores = next((tag for _, tag in pairs if "." in tag), None)
-            if scores or len(set(pairs)) < len(pairs):
-                self._ask_kind(column, "holds numbers that look like scores or counts", "tags")
-        values, codes = self._vocabulary(column, spelt, [counts[code] for code, _ in pairs])
-        self.check_size(len(values), len(values), f"'{column.name}'")
-        table = np.zeros((len(column.texts), len(values)), np.int8)
-        named = codes[:, 0] != UNKNOWN
-        table[np.array([code for code, _ in pairs], int)[named], codes[named, 0]] = 1
-        table[~np.array(known, bool)] = UNKNOWN
-        note = f"The column '{column.name}' is read as {len(values):,} tags (data.kinds)."
-        if blank_is_none and "" in column.texts:
-            note += f" Its {counts[column.texts['']]:,} blanks mean no tags; write NA for unknown."
-        self.listing.notes.append(note)
-        return _EncodedColumn([Attribute(value) for value in values], table, faults)
+        if self.names and all(map(cells.number, spelt)):
+            spelt, unnamed = with_names(spelt, self.names, "tag")
+            self._fault(column, {owners[n]: fault for n, fault in unnamed.items()})
+        numeric = not self._given(column) and all(re.fullmatch(r"[-+.\de]+", t) for _, t in pairs)
+        if numeric and (any("." in tag for _, tag in pairs) or len(set(pairs)) < len(pairs)):
+            finding = "holds numbers that look like scores or counts"
+            self._ask(f"The column '{name}' {finding}. {_LEAVE_OUT} {{{name}: tags}}.")
+        values, numbers = self._vocabulary(column, spelt, [counts[code] for code in owners])
+        self._reserve(column, len(values), len(values))
+        table = np.full((len(column.texts), len(values)), UNKNOWN, np.int8)
+        table[list(known.values())] = 0
+        table[owners[numbers != UNKNOWN], numbers[numbers != UNKNOWN]] = 1
+        self.read += zip(map(Attribute, values), table[column.codes].T, strict=True)
+        note = f"The column '{name}' is read as {len(values):,} tags (data.kinds)."
+        if "" in known:
+            note += f" Its {counts[known['']]:,} blanks mean no tags; write NA for unknown."
+        self._note(note)
+
+    def one_of(self, name: str, members: list[str]) -> None:
+        """One attribute in place of yes/no ones. Its values are their names, and `none`."""
+        binary = {cells.column_key(a.name): (a.name, own) for a, own in self.read if not a.values}
+        if odd := [member for member in members if cells.column_key(member) not in binary]:
+            hint = nearest(odd[0], dict(binary.values()))
+            raise UserError(f"data.one_of.{name}: '{odd[0]}' is no yes/no column. {hint}")
+        taken = dict(binary[cells.column_key(member)] for member in members)
+        self.read = [(a, own) for a, own in self.read if a.values or a.name not in taken]
+        if cells.column_key(name) in (cells.column_key(a.name) for a, _ in self.read):
+            raise UserError(f"data.one_of: '{name}' is an attribute already. Choose another name.")
+        labels = np.column_stack(list(taken.values()))
+        yes, none = labels == 1, (labels == 0).all(axis=1)
+        for row in np.flatnonzero(yes.sum(axis=1) > 1).tolist():
+            both = listed(compress(taken, yes[row]))
+            self.faults.setdefault(row, f"{both} are all yes, and data.one_of.{name} allows one")
+        codes = np.select([yes.any(axis=1), none], [yes.argmax(axis=1), len(taken)], UNKNOWN)
+        self.read.append((Attribute(name, (*taken, "none") if none.any() else (*taken,)), codes))
 
     def _vocabulary(
         self,
         column: TextColumn,
         spelt: list[str | None],
         counts: list[int],
-        declared: Iterable[str | int] = (),
+        declared: Iterable = (),
     ) -> tuple[tuple[str, ...], np.ndarray]:
-        """The values, as declared or most often spelt, and [len(spelt), 1] of their numbers."""
+        """The values, as declared or most often spelt, and the number of each of `spelt`."""
         uses = Counter(dict.fromkeys(map(cells.value, declared), sum(counts) + 1))
         for name, count in zip(spelt, counts, strict=True):
             if name is not None:
                 uses[name] += count
         as_written = self.params.match_case or (column is self.listing.classes and bool(self.names))
-        keys = {name: label_key(name, as_written) for name in uses}
-        chosen: dict[str, str] = {}
-        letters = []
+        keys = {name: kinds.label_key(name, as_written) for name in uses}
+        chosen, letters = dict[str, str](), []
         for name in sorted(uses, key=lambda name: (-uses[name], name)):
             if (usual := chosen.setdefault(keys[name], name)) != name:
                 detail = f"'{name}' is read as '{usual}' in '{column.name}' (data.match_case)"
                 self.audit.add("merged_spelling", detail)
                 letters += [f"{usual} and {name}"] * (len(name) == 1)
         if len(letters) >= _ALPHABET:
-            self.audit.questions.append(
+            self._ask(
                 f"The column '{column.name}' holds {listed(letters, 3)}. Set data.match_case: true "
                 "to keep them apart; lines in curation/corrections.csv can then merge any."
             )
         values = tuple(sorted(chosen.values(), key=cells.natural))
         numbers = {keys[name]: number for number, name in enumerate(values)}
-        table = [UNKNOWN if name is None else numbers[keys[name]] for name in spelt]
-        return values, np.array(table, np.int32).reshape(-1, 1)
+        return values, np.array(
+            [UNKNOWN if n is None else numbers[keys[n]] for n in spelt], np.int32
+        )
 
     def _ask_minus_one(self, column: TextColumn, may_be_unknown: bool) -> None:
-        if may_be_unknown and self.minus_one == "auto" and only_one_and_minus_one(column):
-            self.audit.questions.append(
+        if may_be_unknown and self._minus_one == "auto" and kinds.only_one_and_minus_one(column):
+            self._ask(
                 f"Only 1 and -1 stand in the column '{column.name}', so -1 could mean absent (as "
                 "in CelebA) or unknown. Set data.minus_one to absent or unknown."
             )
 
-    def _ask_unknown(self, column: TextColumn, is_class: bool) -> None:
-        if not self.unknown.issuperset(cells.UNKNOWN_WORDS):  # the user has chosen the words
+    def _ask_unknown(self, column: TextColumn) -> None:
+        if not self._unknown.issuperset(cells.UNKNOWN_WORDS):  # the user has chosen the words
             return
-        known = known_counts(column, self.unknown)
-        is_settled = self.minus_one == "unknown" or only_one_and_minus_one(column)
+        known = kinds.known_counts(column, self._unknown)
+        is_settled = self._minus_one == "unknown" or kinds.only_one_and_minus_one(column)
         for word, count in zip(column.texts, column.counts, strict=True):
             if word in known or (is_settled and cells.key(word) == "-1"):
                 continue
-            if could_be_value(word, count, known, is_class):
-                self.audit.questions.append(
+            if kinds.could_be_value(word, count, known, is_class=column is self.listing.classes):
+                self._ask(
                     f"'{word}' stands in {count:,} rows of the column '{column.name}', beside "
                     f"{listed(map(tags.shown, known), 3)}. If it is a label, set data.unknown: []. "
                     f'If it means unknown, set data.unknown: ["{word}"].'
                 )
 
-    def _ask_kind(self, column: TextColumn, finding: str, kind: Kind) -> None:
-        self.audit.questions.append(
-            f"The column '{column.name}' {finding}. Leave it out of data.attributes; or, to learn "
-            f"it all the same, set data.kinds: {{{column.name}: {kind}}}."
-        )
-
     def _ask_joined(self, column: TextColumn, values: tuple[str, ...], step: str) -> None:
         marks = {tags.joining_mark(values) or ";", ";", "|"}
         if joined := next((value for value in values if marks & set(value)), None):
-            self.audit.questions.append(
+            self._ask(
                 f"If '{joined[:40]}' is several tags, {step} data.kinds: {{{column.name}: tags}}. "
                 f"If it is one label, set data.kinds: {{{column.name}: values}}."
             )

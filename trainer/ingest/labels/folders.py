@@ -1,7 +1,7 @@
 """With no label file and no data.pattern: the folders in which `{label}/{}` gives the class."""
 
 import re
-from collections.abc import Collection
+from dataclasses import replace
 from functools import cache
 
 from ...core.errors import UserError, listed
@@ -9,13 +9,13 @@ from ...data.images.walk import Tree
 from ..audit import Audit
 from ..config import DataParams
 from ..tables import cells
-from ..tables.pattern import Pattern
 from ..tables.read import has_table_suffix
 from ..tables.table import Table, path_table
 from .files import image_folder
 from .sources import split_in_name
 
 _NO_CLASS = re.compile(r"(?i)images?|test|unknown|unlabell?ed|no_label")
+_Paths = dict[str, str]  # image: the rest of its path, below some folder
 
 
 def class_folders(tree: Tree, params: DataParams, audit: Audit) -> Table:
@@ -24,26 +24,24 @@ def class_folders(tree: Tree, params: DataParams, audit: Audit) -> Table:
         named = list(map(list, declared_folders(tree.images, params).items()))
         return path_table(tree.root, ("image", "label"), named)
     start = f"{folder}/" if (folder := image_folder(tree, params)) else ""
-    start = _unwrapped(start, tree.images)
-    below: dict[str, list[str]] = {}
-    for name in tree.images:
-        if top := _top(start, name):
-            below.setdefault(top, []).append(name)
-    inner = {top: {_top(f"{start}{top}/", n) for n in names} - {""} for top, names in below.items()}
-    splits = _split_folders(tree, inner)
-    notes = () if splits else _check_tops(inner, audit)
-    rows: list[list[str]] = []
-    for top in splits or below:
-        base = _unwrapped(f"{start}{top}/", below[top], in_split=True) if splits else start
-        pattern = Pattern("{label}/{}", base.rstrip("/"))
-        found = ((name, pattern.match(name)) for name in below[top])
-        rows += [[name, *label, splits.get(top, "")] for name, label in found if label]
-    tested, trained = ({row[1] for row in rows if row[2] == side} for side in ("test", "train"))
-    if len(tested) == 1 and _NO_CLASS.fullmatch(min(tested)) and not tested & trained:
-        rows = [row for row in rows if row[2] != "test"]
+    tops = _unwrapped({name: name[len(start) :] for name in tree.images if name.startswith(start)})
+    inner = {top: set(_folders(paths)) for top, paths in tops.items()}
+    rows = [[name, top] for top, paths in tops.items() for name in paths]
+    if splits := _split_folders(tree, inner):
+        rows = [
+            [name, label, split]
+            for top, split in splits.items()
+            for label, paths in _unwrapped(tops[top], in_split=True).items()
+            for name in paths
+        ]
+        tested, trained = ({row[1] for row in rows if row[2] == side} for side in ("test", "train"))
+        if len(tested) == 1 and _NO_CLASS.fullmatch(min(tested)) and not tested & trained:
+            rows = [row for row in rows if row[2] != "test"]
     _check(tree, params, {row[1] for row in rows})
-    columns = ("image", "label", "split") if splits else ("image", "label")
-    return path_table(tree.root, columns, sorted(rows), notes)
+    if splits:
+        return path_table(tree.root, ("image", "label", "split"), sorted(rows))
+    table = path_table(tree.root, ("image", "label"), sorted(rows))
+    return replace(table, notes=_check_tops(inner, audit))
 
 
 def declared_folders(names: list[str], params: DataParams) -> dict[str, str]:
@@ -57,25 +55,24 @@ def declared_folders(names: list[str], params: DataParams) -> dict[str, str]:
     return {name: innermost(name.rpartition("/")[0]) for name in names}
 
 
-def _top(start: str, name: str) -> str:
-    """The folder right inside `start` that holds the image, if any."""
-    top, slash, _ = name[len(start) :].partition("/")
-    return top if slash and name.startswith(start) else ""
+def _folders(paths: _Paths) -> dict[str, _Paths]:
+    folders: dict[str, _Paths] = {}
+    for name, path in paths.items():
+        top, _, rest = path.partition("/")
+        if rest:
+            folders.setdefault(top, {})[name] = rest
+    return folders
 
 
-def _unwrapped(start: str, names: Collection[str], in_split: bool = False) -> str:
-    """`start` and the folders below it that only wrap the rest, as archives make."""
-    while True:
-        names = [name for name in names if _top(start, name)]
-        tops = {_top(start, name) for name in names}
-        nested = sum(name.count("/", len(start)) > 1 for name in names)
-        if len(tops) != 1 or 2 * nested <= len(names):
-            return start
-        top = tops.pop()
+def _unwrapped(paths: _Paths, in_split: bool = False) -> dict[str, _Paths]:
+    """The folders below those that only wrap the rest, as archives make."""
+    while len(folders := _folders(paths)) == 1:
+        [(top, paths)] = folders.items()
         # A split may hold a single class; only its own name again is surely a wrapper.
-        if in_split and not cells.split_name(top) and cells.key(top) != "images":
-            return start
-        start += f"{top}/"
+        is_class = in_split and not cells.split_name(top) and cells.key(top) != "images"
+        if is_class or 2 * sum("/" in path for path in paths.values()) <= len(paths):
+            break
+    return folders
 
 
 def _check_tops(inner: dict[str, set[str]], audit: Audit) -> tuple[str, ...]:
@@ -86,7 +83,7 @@ def _check_tops(inner: dict[str, set[str]], audit: Audit) -> tuple[str, ...]:
                 f"The folder '{top}' lies beside the class folders. If it is no class, name it in "
                 "data.unlabelled or move it away. If it is one, rename it."
             )
-    shared = sorted(set.intersection(*inner.values())) if inner else []
+    shared = sorted(set.intersection(*inner.values()))
     if len(shared) < 2 or all(map(cells.split_name, shared)):
         return ()
     return (
@@ -98,44 +95,37 @@ def _check_tops(inner: dict[str, set[str]], audit: Audit) -> tuple[str, ...]:
 def _split_folders(tree: Tree, inner: dict[str, set[str]]) -> dict[str, str]:
     """folder: its split. A folder named train may also be a class, next to car and bus."""
     named = {top: split for top in inner if (split := cells.split_name(top))}
-    loosely = {top: split for top in inner if (split := split_in_name(top)) and inner[top]}
-    trained = {name for top in loosely if loosely[top] == "train" for name in inner[top]}
-    loosely = {top: split for top, split in loosely.items() if inner[top] & trained}
+    trained = {name for top in inner if split_in_name(top) == "train" for name in inner[top]}
+    loosely = {top: side for top in inner if inner[top] & trained and (side := split_in_name(top))}
     if len(set(loosely.values())) > 1:
         named |= loosely  # such as pets_train and pets_test
     splits = [top for top in named if inner[top]]
     classes = {name for top in splits for name in inner[top]}
-    for top in inner:
-        if top not in splits and inner[top] & classes:
-            raise UserError(
-                f"{tree.root}: the folder '{top}' holds classes, as '{splits[0]}' does, but is "
-                "not named as a split. Rename it train, val or test, or move it away."
-            )
+    if odd := [top for top in inner if top not in splits and inner[top] & classes]:
+        raise UserError(
+            f"{tree.root}: the folder '{odd[0]}' holds classes, as '{splits[0]}' does, but is "
+            "not named as a split. Rename it train, val or test, or move it away."
+        )
     return named if len(splits) > 1 or len(classes) > 1 else {}
 
 
 def _check(tree: Tree, params: DataParams, classes: set[str]) -> None:
     if len(classes) < 2 or all(map(cells.split_name, classes)):
-        tables = list(filter(has_table_suffix, tree.others))
-        hint = (
-            f" If {listed(tables, 3)} holds the labels, name it in data.labels." if tables else ""
-        )
+        tables = listed(filter(has_table_suffix, tree.others), 3)
         raise UserError(
             f"data.path: {tree.root} does not hold two or more class folders of images, such as "
-            f"cat/1.jpg or train/cat/1.jpg. data.pattern reads other layouts.{hint}"
+            "cat/1.jpg or train/cat/1.jpg. data.pattern reads other layouts.",
+            hint=tables and f"If {tables} holds the labels, name it in data.labels.",
         )
-    for key, misfit, hint in (
-        (
-            "attributes",
-            params.attributes != "all" and {*params.attributes} - {*params.values},
-            "[]",
-        ),
-        ("slices", bool(params.slices), "[]"),
+    undeclared = params.attributes != "all" and {*params.attributes} - {*params.values}
+    for key, misfit, default in (
+        ("attributes", undeclared, "[]"),
+        ("slices", params.slices, "[]"),
         ("split.group", params.split.group and not params.split.group_pattern, "null"),
         ("format", params.format != "auto", "auto"),
     ):
         if misfit:
             raise UserError(
                 f"data.{key}: with labels: null the classes come from folders, which have no "
-                f"columns. Set it to {hint}, or name a table in data.labels, or a data.pattern."
+                f"columns. Set it to {default}, or name a table in data.labels, or a data.pattern."
             )

@@ -4,6 +4,7 @@ import hashlib
 import posixpath
 import zlib
 from collections.abc import Container, Iterator
+from itertools import chain
 from typing import Any
 
 from ...core import limits
@@ -14,10 +15,10 @@ from ..config import DataParams
 from ..listing import Listing, TextColumn
 from ..tables import cells
 from ..tables.table import OWN_READER, Row
-from .boxed import BoxPlacer
+from .boxed import BoxPlacer, check_row
 from .files import image_folder
 from .joins import listed_splits
-from .locate import BadRow, Locator, as_path
+from .locate import BadRow, Locator
 from .sources import UNLABELLED, Source, split_in_name
 from .tags import Nested, cell_text, list_as_text
 
@@ -26,33 +27,57 @@ def list_tables(
     tree: Tree, sources: list[Source], left_out: set[str], params: DataParams, audit: Audit
 ) -> Listing:
     """Rows for the images that are `left_out` are passed over."""
-    first = sources[0]
+    first, unknown = sources[0], params.unknown_keys
     classes = TextColumn(params.class_name) if first.label else None
     listing = Listing(tree.root, classes, [TextColumn(name) for name in first.attributes])
     listing.format = first.table.format
     listing.files = [source.name for source in sources if source.name]
     read = {first.image, *first.label, *first.attributes.values()}
     listing.unread = [c for p, c in enumerate(first.table.columns) if c and p not in read]
-    listing.embedded = lambda: _embedded(sources)
-    if params.split.lists and any(params.split.lists.model_dump().values()):
+    listing.embedded = lambda: chain.from_iterable(map(_embedded, sources))
+    searched = Tree(tree.root) if first.join.of_paths and not params.split.lists else tree
+    locator, placer = Locator(searched, image_folder(tree, params), left_out), BoxPlacer(tree.root)
+    if lists := listed_splits(tree, params, locator, audit):
         listing.split_source = "data.split.lists"
     elif any(source.split is not None for source in sources):
         in_paths = listing.format == "folders"
         listing.split_source = "the folders" if in_paths else f"the column '{params.split.column}'"
     elif first.file_split:
         listing.split_source = "the label files"
-    searched = Tree(tree.root) if first.join.of_paths and not params.split.lists else tree
-    locator = Locator(searched, image_folder(tree, params), left_out)
-    lists = listed_splits(tree, params, locator, audit)
     if former := locator.former_folder(_written(sources)):
         listing.notes.append(f"Every path starts with '{former}', which is left out to find it.")
-    placer = BoxPlacer(tree.root)
-    for source in sources:
-        listing.notes += source.table.notes
-        _add_rows(listing, source, locator, placer, former, lists, params, audit)
-    if not listing.entries and audit.count("bad"):
-        such = f", such as {listed(tree.images, 2)}" if tree.images else ""
-        listing.notes.append(f"{tree.root} holds {len(tree.images):,} images{such}.")
+    listing.notes += (note for source in sources for note in source.table.notes)
+    rows = ((source, n, row) for source in sources for n, row in enumerate(source.table.rows()))
+    for source, number, row in rows:
+        place = f"{source.name} {source.table.unit} {row.line}" if row.line else ""
+        written, data = _image(row, source)
+        file = str(row.cells[0]) if source.join.of_paths else None
+        try:
+            check_row(row, "ragged_row")
+            if data is None and file is None:
+                if not written:
+                    raise BadRow("missing_file", "the image's cell is blank")
+                side = None if lists else _split(row, source)
+                file = locator.find(written, posixpath.dirname(source.name), side, former)
+            if file in left_out:
+                continue
+            row = Row(row.line, source.join.cells(row.cells, file or written), box=row.box)
+            split = _listed(row, source, lists, file, params) if lists else _split(row, source)
+            texts = _labels(row, source, unknown)
+            fields = placer.fields(row.box, data or file or "", file or written)
+        except BadRow as problem:
+            image = file if problem.finding == "unused_image" else None
+            audit.add(problem.finding, problem.detail, image or written, place)
+            continue
+        if data is not None:
+            source.checksums[number] = zlib.crc32(data)
+            written = _embedded_name(written, data)
+        if source.group is not None:
+            fields["group"] = _value(row.cells[source.group], unknown).casefold()
+        fields["slices"] = tuple(_value(row.cells[position], unknown) for position in source.slices)
+        listing.add(file or written, texts, place=place, file=file, split=split, **fields)
+        if len(listing.entries) * len(texts) > limits.LABEL_CELLS:
+            raise UserError(f"{place}: the limit is {limits.LABEL_CELLS:,} label cells.")
     _pool_tags(listing, params)
     return listing
 
@@ -66,51 +91,6 @@ def _written(sources: list[Source]) -> Iterator[tuple[str, str]]:
                 return
             if written and not row.fault:
                 yield written, posixpath.dirname(source.name)
-
-
-def _add_rows(
-    listing: Listing,
-    source: Source,
-    locator: Locator,
-    placer: BoxPlacer,
-    former: str,
-    lists: dict[str, set[str]],
-    params: DataParams,
-    audit: Audit,
-) -> None:
-    unknown, beside = params.unknown_keys, posixpath.dirname(source.name)
-    for number, row in enumerate(source.table.rows()):
-        place = f"{source.name} {source.table.unit} {row.line}" if row.line else ""
-        written, data = _image(row, source)
-        file = str(row.cells[0]) if source.join.of_paths else None
-        try:
-            if row.fault:
-                raise BadRow("ragged_row", row.fault)
-            placer.check(row.box)
-            if data is None and not written:
-                raise BadRow("missing_file", "the image's cell is blank")
-            if data is None and file is None:
-                path = as_path(written).removeprefix(former) if former else written
-                file = locator.find(path, beside, None if lists else _split(row, source))
-            if file in locator.left_out:
-                continue
-            row = Row(row.line, source.join.cells(row.cells, file or written), box=row.box)
-            split = _split(row, source) if not lists else _listed(row, source, lists, file, params)
-            texts = _labels(row, source, unknown)
-            boxed = placer.fields(row.box, data or file or "", file or written)
-        except BadRow as problem:
-            image = file if problem.finding == "unused_image" else None
-            audit.add(problem.finding, problem.detail, image or written, place)
-            continue
-        if data is not None:
-            source.checksums[number] = zlib.crc32(data)
-            written = _embedded_name(written, data)
-        group = "" if source.group is None else _value(row.cells[source.group], unknown).casefold()
-        slices = tuple(_value(row.cells[position], unknown) for position in source.slices)
-        fields = {"place": place, "file": file, "split": split, "group": group, "slices": slices}
-        listing.add(file or written, texts, **fields, **boxed)
-        if len(listing.entries) * len(texts) > limits.LABEL_CELLS:
-            raise UserError(f"{place}: the limit is {limits.LABEL_CELLS:,} label cells.")
 
 
 def _value(cell: object, unknown: Container[str]) -> str:
@@ -174,9 +154,8 @@ def _labels(row: Row, source: Source, unknown: Container[str]) -> list[str]:
 
 def one_hot_class(row: Row, columns: dict[str, int], unknown: Container[str]) -> str:
     """The name of the one column that says yes."""
-    known = {
-        n: row.cells[p] for n, p in columns.items() if not cells.is_unknown(row.cells[p], unknown)
-    }
+    given = ((name, row.cells[position]) for name, position in columns.items())
+    known = {name: cell for name, cell in given if not cells.is_unknown(cell, unknown)}
     marked = [name for name, cell in known.items() if cells.yes_no(cell) is not False]
     if known and (len(marked) != 1 or not cells.is_tick(known[marked[0]])):
         found = listed(f"{name}={cells.text(known[name])[:20]}" for name in marked) or "no 1"
@@ -191,24 +170,19 @@ def _label(cell: object) -> str:
         detail = f"a cell holds more than a list of labels. {OWN_READER}"
         raise BadRow("bad_label", detail) from None
     if len(text) > limits.CELL_CHARACTERS:
-        raise BadRow(
-            "bad_label", f"a cell has over {limits.CELL_CHARACTERS:,} characters, the limit"
-        )
+        most = f"{limits.CELL_CHARACTERS:,} characters"
+        raise BadRow("bad_label", f"a cell has over {most}, the limit")
     return text
 
 
-def _embedded(sources: list[Source]) -> Iterator[bytes]:
-    for source in sources:
-        rows = enumerate(source.table.rows())
-        for wanted, checksum in source.checksums.items():
-            row = next((row for number, row in rows if number == wanted), None)
-            data = _image(row, source)[1] if row else None
-            if data is None or zlib.crc32(data) != checksum:
-                raise UserError(
-                    f"{source.table.path} gave other images when it was read again. It must "
-                    "give the same rows in the same order each time."
-                )
-            yield data
+def _embedded(source: Source) -> Iterator[bytes]:
+    rows = enumerate(source.table.rows())
+    for wanted, checksum in source.checksums.items():
+        data = next((_image(row, source)[1] for number, row in rows if number == wanted), None)
+        if data is None or zlib.crc32(data) != checksum:
+            why = f"{source.table.path} gave other images when it was read again."
+            raise UserError(why, hint="It must give the same rows in the same order each time.")
+        yield data
 
 
 def _pool_tags(listing: Listing, params: DataParams) -> None:

@@ -11,11 +11,10 @@ from ...data.images.walk import Tree
 from ..audit import Audit
 from ..config import DataParams
 from ..tables import cells
-from ..tables.names import as_number
 from ..tables.pattern import Pattern
 from ..tables.table import Table, TextFile
 from .files import image_folder, matching
-from .locate import BadRow, Locator, as_path
+from .locate import BadRow, Locator
 
 
 class Join:
@@ -51,8 +50,8 @@ class Join:
                 raise BadRow("bad_label", "its path does not fit data.pattern")
             own = [*own, *parts]
         if not self._keyed:
-            return [*own, *self._blanks] if self._blanks else own
-        if (row := self._rows.get(_key(own[self._position]))) is None:
+            return [*own, *self._blanks]
+        if (row := self._rows.get(cells.code(own[self._position]))) is None:
             # Market-1501's junk persons have no row, nor has any photo that is yet to be labelled.
             finding = "unused_image" if self.of_paths else "bad_label"
             whose = f"{self._key} '{cells.text(own[self._position])[:60]}'"
@@ -66,11 +65,6 @@ def _widened(table: Table, more: Sequence[str]) -> Table:
     return replace(table, columns=(*table.columns, *more))
 
 
-def _key(cell: object) -> str:
-    """A spreadsheet turns the id 0002 into 2."""
-    return as_number(cells.text(cell)) or cells.key(cell)
-
-
 @lru_cache(maxsize=1)  # boxes may come in a table for each photo
 def _by_key(tables: tuple[Table, ...], key: str) -> dict[str, list[object]]:
     """Each row's cells, in the order of the first table's columns."""
@@ -81,12 +75,11 @@ def _by_key(tables: tuple[Table, ...], key: str) -> dict[str, list[object]]:
         for row in table.rows():
             if row.fault:
                 raise UserError(f"{table.place(row.line)}: {row.fault}.")
-            own, name = [row.cells[p] for p in order], _key(row.cells[position])
-            if name and list(map(_key, rows.setdefault(name, own))) != list(map(_key, own)):
-                raise UserError(
-                    f"{table.place(row.line)}: the {key} '{name[:60]}' has an earlier row with "
-                    "other cells. Keep one of them."
-                )
+            own, name = [row.cells[p] for p in order], cells.code(row.cells[position])
+            earlier = rows.setdefault(name, own) if name else own
+            if list(map(cells.code, earlier)) != list(map(cells.code, own)):
+                why = f"the {key} '{name[:60]}' has an earlier row with other cells."
+                raise UserError(why, key=table.place(row.line), hint="Keep one of them.")
     return rows
 
 
@@ -97,7 +90,7 @@ def listed_splits(
     splits: dict[str, set[str]] = {}
     lists = params.split.lists.model_dump(exclude_none=True) if params.split.lists else {}
     for split, written in lists.items():
-        for name in matching(tree, params, written, f"data.split.lists.{split}"):
+        for name in matching(tree, params, written, key := f"data.split.lists.{split}"):
             lines, missing = dict(TextFile(tree.root / name, params.encoding).numbered()), {}
             beside = posixpath.dirname(name)
             former = locator.former_folder((line, beside) for line in lines.values())
@@ -108,10 +101,8 @@ def listed_splits(
                 except BadRow as problem:
                     missing[number] = problem
             if len(missing) == len(lines):
-                raise UserError(
-                    f"data.split.lists.{split}: {name} names no image here. It starts with "
-                    f"'{next(iter(lines.values()), '')[:200]}'."
-                )
+                start = next(iter(lines.values()), "")[:200]
+                raise UserError(f"{key}: {name} names no image here. It starts with '{start}'.")
             for number, why in missing.items():
                 if number > 1 or re.search(r"\d|\.", lines[number]):  # else it is a header
                     audit.add(why.finding, why.detail, lines[number], f"{name} line {number}")
@@ -121,7 +112,7 @@ def listed_splits(
 def _listed_file(line: str, former: str, beside: str, split: str, locator: Locator) -> str:
     """A name may have more after it, such as its class."""
     try:
-        return locator.find(as_path(line).removeprefix(former) if former else line, beside, split)
+        return locator.find(line, beside, split, former)
     except BadRow:
         if (first := re.split(r"[,;\t]|\s+(?=\S+$)", line)[0].strip('"')) == line:
             raise

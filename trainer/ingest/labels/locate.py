@@ -5,7 +5,7 @@ import re
 from bisect import bisect_left
 from collections.abc import Collection, Iterable
 from functools import cached_property, lru_cache
-from itertools import islice, takewhile
+from itertools import accumulate, islice, takewhile
 from pathlib import Path, PurePosixPath
 from urllib.parse import unquote
 
@@ -71,16 +71,12 @@ def _bare(name: str) -> str:
 
 
 class Locator:
-    def __init__(
-        self, tree: Tree, image_folder: str | None, left_out: Collection[str] = ()
-    ) -> None:
+    def __init__(self, tree: Tree, folder: str | None, left_out: Collection[str] = ()) -> None:
         """A row for an image that is `left_out` finds it, so that no other stands in for it."""
-        self.left_out = left_out
-        self._elsewhere = Locator(Tree(tree.root, [*left_out]), image_folder) if left_out else None
-        self._root = tree.root.resolve()
-        self._folder = image_folder
+        self._elsewhere = Locator(Tree(tree.root, [*left_out]), folder) if left_out else None
+        self._root, self._folder = tree.root.resolve(), folder
         self._files = {*tree.images, *tree.others, *left_out}
-        inside = f"{image_folder}/" if image_folder else ""
+        inside = f"{folder}/" if folder else ""
         # Sorted by their reversed paths, the images that end alike stand together.
         names = (name for name in tree.images if name.startswith(inside))
         pairs = sorted((f"/{_fold(_bare(name))}"[::-1], name) for name in names)
@@ -97,13 +93,13 @@ class Locator:
         self._splits_lacking = set(SPLITS) - present if present - {None} else set()
         self._old_root: str | None = None
 
-    def find(self, cell: str, beside: str, split: str | None) -> str:
+    def find(self, cell: str, beside: str, split: str | None, former: str = "") -> str:
         """The file's path in data.path. `beside` is the table's folder, `split` the row's."""
+        cell = as_path(cell).removeprefix(former) if former else cell
         written = as_path(cell)
-        if _ABSOLUTE.match(written):
-            is_inside = Path(written).is_relative_to(self._root)
-            if is_inside or not _UPLOAD.fullmatch(written):
-                return self._absolute(written)
+        is_upload = _UPLOAD.fullmatch(written) and not Path(written).is_relative_to(self._root)
+        if _ABSOLUTE.match(written) and not is_upload:
+            return self._absolute(written)
         for base in (beside, "") if self._folder is None else (self._folder,):
             for form in (cell, written):
                 if (name := posixpath.normpath(posixpath.join(base, form))) in self._files:
@@ -122,11 +118,10 @@ class Locator:
 
     def _search(self, written: str, split: str | None) -> list[str]:
         """The images that a path may mean, sorted."""
-        found = (
-            self._ending_in(written)
-            or self._ending_in(self._as_id(written))
-            or self._ending_in(unquote(written))
-        )
+        # A spreadsheet turns the id 000123 into 123, or 123.0.
+        number = cells.value(written)
+        as_id = number.zfill(self._id_width) if number.isdigit() else written
+        found = next(filter(None, map(self._ending_in, (written, as_id, unquote(written)))), [])
         if not found and (upload := _UPLOAD.fullmatch(written)):
             stored = self._ending_in(posixpath.basename(written))  # in Label Studio's own folder
             found = self._uploads.get(upload[1]) or stored or self._ending_in(upload[1])
@@ -155,9 +150,7 @@ class Locator:
             if "/" not in path or self._is_there(cell, beside):
                 return ""
             paths[path] = beside
-        common = common_folders(paths)
-        for cut in range(1, len(common) + 1):
-            former = "/".join(common[:cut]) + "/"
+        for former in accumulate(f"{folder}/" for folder in common_folders(paths)):
             sample = islice(paths.items(), 0, None, 1 + len(paths) // 1000)
             if any(self._is_there(path.removeprefix(former), beside) for path, beside in sample):
                 # val/1.jpg is not train/1.jpg.
@@ -183,11 +176,6 @@ class Locator:
 
     def _with_stem(self, ending: str) -> list[str]:
         return self._images[_starting_with(ending[::-1], self._reversed)] if ending else []
-
-    def _as_id(self, written: str) -> str:
-        """A spreadsheet turns the id 000123 into 123, or 123.0."""
-        number = cells.value(written)
-        return number.zfill(self._id_width) if number.isdigit() else written
 
     def _from_above(self, written: str) -> str:
         """A path that starts above data.path, as from the project's folder."""
@@ -221,8 +209,6 @@ class Locator:
                 self._old_root = old_root
                 return name
         if exists:
-            raise BadRow(
-                "outside_path",
-                "DVC watches only data.path; set it to a folder above both labels and images",
-            )
+            advice = "set it to a folder above both labels and images"
+            raise BadRow("outside_path", f"DVC watches only data.path; {advice}")
         raise BadRow("missing_file", "no such file")

@@ -23,7 +23,7 @@ from .folders import class_folders, declared_folders
 from .from_tables import list_tables
 from .joins import Join
 from .locate import split_folder
-from .sources import as_source, label_names, open_sources, split_in_name
+from .sources import Source, label_names, open_sources, split_in_name
 
 _SPLIT_WORD = re.compile(r"(?i)(?<![a-z])(splits?|partition|k?folds?|subset|setid)(?![a-z])")
 
@@ -53,9 +53,8 @@ def read_tree(tree: Tree, params: DataParams, audit: Audit) -> tuple[Listing, La
     tree = without(tree, left_out)
     listing = _list(tree, set(spare), left_out, params, audit)
     if hidden:  # and not in the audit, which must be the same for a colleague who lacks them
-        listing.notes.append(
-            f".dvcignore hides {len(hidden):,} files: {listed(sorted(hidden), 2)}."
-        )
+        some = listed(sorted(hidden), 2)
+        listing.notes.append(f".dvcignore hides {len(hidden):,} files: {some}.")
     if not params.follow_links:
         refuse_links(tree, [*spare, *(entry.file for entry in listing.entries if entry.file)])
     _take_split_folders(listing)
@@ -81,7 +80,7 @@ def _list(
         table = class_folders(without(tree, spare), params, audit)
         split = params.split.model_copy(update={"column": "split"})
         params = params.model_copy(update={"label": "label", "kinds": {}, "split": split})
-        sources = [as_source(Join(table, [], tree, params), "", None, params)]
+        sources = [Source(Join(table, [], tree, params), "", None, params)]
     listing = list_tables(tree, sources, left_out, params, audit)
     told = (found.image for found in audit.found["unused_image"])
     used = {*spare, *told, *(entry.file for entry in listing.entries)}
@@ -89,7 +88,10 @@ def _list(
         why = "no usable row names it" if has_table else "it is in no class folder"
         for name in (name for name in tree.images if name not in used):
             audit.add("unused_image", why, name)
-    elif not listing.entries and not audit.count("bad") and audit.found["unused_image"]:
+    elif not listing.entries and audit.count("bad"):
+        such = f", such as {listed(tree.images, 2)}" if tree.images else ""
+        listing.notes.append(f"{tree.root} holds {len(tree.images):,} images{such}.")
+    elif not listing.entries and audit.found["unused_image"]:
         raise UserError(f"No image has labels, such as {audit.found['unused_image'][0]}.")
     for name in () if has_table else tree.others:
         audit.add("stray_file", "its suffix is not an image's", name)
@@ -107,14 +109,10 @@ def _settle_key_groups(listing: Listing, labelling: Labelling) -> None:
 def _take_groups(listing: Listing, pattern: re.Pattern[str]) -> None:
     found = [pattern.search(entry.file or entry.name) for entry in listing.entries]
     if found and not any(found):
-        raise UserError(
-            f"data.split.group: /{pattern.pattern}/ is in no image's path, such as "
-            f"{listing.entries[0].name}."
-        )
-    listing.entries = [
-        replace(entry, group=cells.key(match[0]) if match else "")
-        for entry, match in zip(listing.entries, found, strict=True)
-    ]
+        why = f"/{pattern.pattern}/ is in no image's path, such as {listing.entries[0].name}."
+        raise UserError(why, key="data.split.group")
+    groups = (cells.key(match[0]) if match else "" for match in found)
+    listing.entries = [replace(e, group=g) for e, g in zip(listing.entries, groups, strict=True)]
 
 
 def _take_split_folders(listing: Listing) -> None:
@@ -122,10 +120,9 @@ def _take_split_folders(listing: Listing) -> None:
     if listing.split_source:
         return
     splits = [split_folder(entry.file or "") for entry in listing.entries]
-    found = set(splits)
-    if "train" not in found or len(found - {None}) < 2:
+    if "train" not in splits or len(set(splits) - {None}) < 2:
         return
-    if None in found:
+    if None in splits:
         listing.notes.append("Not every image lies in a split folder, so those are ignored.")
         return
     listing.entries = [replace(e, split=s) for e, s in zip(listing.entries, splits, strict=True)]
@@ -151,18 +148,15 @@ def _note_unused_split(listing: Listing, tree: Tree, params: DataParams) -> None
         listing.notes.append(
             f"A new split is made, though {listed(places, 3)} may hold one. A given split needs a "
             "column of train, val and test (data.split.column), lists of names (data.split.lists), "
-            "a label file a split "
-            "(data.labels), or folders with those names."
+            "a label file a split (data.labels), or folders with those names."
         )
 
 
 def _check_val_classes(listing: Listing, labelling: Labelling, tree: Tree) -> None:
     """Every val image would count as wrong, and the best epoch would be chosen by that."""
-    classes: dict[str | None, set[str]] = {"train": set(), "val": set()}
-    for entry, code in zip(listing.entries, labelling.labels[:, 0].tolist(), strict=True):
-        if code != UNKNOWN and entry.split in classes:
-            classes[entry.split].add(labelling.space.classes[code])
-    train, val = sorted(classes["train"]), sorted(classes["val"])
+    rows = zip(listing.entries, labelling.labels[:, 0].tolist(), strict=True)
+    found = {(e.split, labelling.space.classes[code]) for e, code in rows if code != UNKNOWN}
+    train, val = (sorted(c for split, c in found if split == side) for side in ("train", "val"))
     if not train or not val or set(train) & set(val):
         return
     lists = [name for name in tree.others if split_in_name(name) == "val"]

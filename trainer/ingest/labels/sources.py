@@ -1,8 +1,10 @@
 """The label files that the params name, and which of their columns plays which role."""
 
 import re
+from collections import Counter
 from collections.abc import Collection, Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
+from itertools import chain
 
 from ...core.errors import UserError, listed, nearest
 from ...data.images.walk import Tree
@@ -27,22 +29,75 @@ _BOOKKEEPING = re.compile(
 )
 
 
-@dataclass(frozen=True)
 class Source:
-    """One label table, and the position of the columns with each role."""
+    """One label table, and the position of the columns with each role.
 
-    table: Table  # with the join's columns, for which its rows have no cells yet
-    join: Join
-    name: str  # in data.path
-    file_split: str | None  # of all its rows
-    image: int
-    label: list[int]  # no class, its column, or one-hot columns
-    attributes: dict[str, int]
-    split: int | None
-    group: int | None
-    slices: list[int]
-    unlabelled: int | None  # a yes/no column that marks the rows with no labels
-    checksums: dict[int, int] = field(default_factory=dict)  # of the embedded images taken, by row
+    `name` is its file in data.path, and `file_split` the split of all its rows.
+    """
+
+    def __init__(self, join: Join, name: str, file_split: str | None, params: DataParams) -> None:
+        self.join, self.name, self.file_split = join, name, file_split
+        self.table = table = join.table  # with the join's columns, for which its rows have no cells
+        self.checksums: dict[int, int] = {}  # of the embedded images taken, by row
+        self.unlabelled = unlabelled_column(table)
+        is_list = table.format in LIST_FORMATS
+        self.image = 0 if is_list or join.of_paths else _image_column(table, params.image)
+        names = [] if is_list and params.label == "label" else params.label_columns
+        if table.format == "paddleclas" and table.columns[: join.width] == ("image", "label"):
+            names = ["label"]
+        label = [table.column(name, "data.label") for name in names]  # several are one-hot
+        self.label = [p for p in label if p != self.unlabelled or len(label) < 3]
+        split = params.split
+        self.split = table.find("split") if split.column else None
+        if split.column and split.column != "split":
+            self.split = table.column(split.column, "data.split.column")
+        key = table.find(params.key) if params.key else None
+        self.group = None if split.group or key in self.label else key
+        if split.group and not split.group_pattern:
+            self.group = table.column(split.group, "data.split.group")
+        self.slices = [table.column(name, "data.slices") for name in params.slices]
+        names = [name for name in params.attributes if name not in params.one_of]
+        if params.attributes == "all" or (is_list and not label and not params.attributes):
+            taken = {self.image, *label, self.split, self.group, key, table.find("split")}
+            free = set(table.columns) - bookkeeping(table)
+            taken.update(self.slices)
+            names = [n for p, n in enumerate(table.columns) if p not in taken and n in free]
+        for more in chain(params.values, *params.one_of.values()):
+            if table.find(more) not in (None, *map(table.find, names)):
+                names.append(more)
+        found = {name: table.column(name, "data.attributes") for name in names}
+        self.attributes = {name: p for name, p in found.items() if p != self.unlabelled}
+        self._check(params)
+
+    def _check(self, params: DataParams) -> None:
+        if not self.label and not self.attributes:
+            raise UserError(
+                "data.label is null and there are no data.attributes: nothing to learn."
+            )
+        uses = Counter([self.image, *self.attributes.values(), *self.label])
+        if twice := listed(self.table.columns[p] for p in uses if uses[p] > 1):
+            raise UserError(f"data.image, data.label and data.attributes name '{twice}' twice.")
+        known = set(map(cells.column_key, self.attributes))
+        for name, kind in params.kinds.items():
+            is_class = cells.column_key(name) == cells.column_key(params.class_name)
+            if cells.column_key(name) not in known and not (is_class and kind == "values"):
+                hint = nearest(name, self.attributes)
+                raise UserError(f"data.kinds: '{name}' is no attribute. {hint}")
+
+    def align(self, first: "Source") -> None:
+        """Put the attributes in the order of another table's."""
+        theirs, own = ({cells.column_key(n): n for n in one.attributes} for one in (first, self))
+        odd = [name for key, name in (theirs | own).items() if (key in own) != (key in theirs)]
+        if bool(self.label) != bool(first.label):
+            odd.append("the class")
+        if (self.split is None) != (first.split is None) and not self.file_split:
+            odd.append("the split")
+        if odd:
+            raise UserError(
+                f"{first.table.path} and {self.table.path} differ in their columns: only one has "
+                f"{listed(odd)}. Give both the same, or list data.attributes."
+            )
+        self.attributes = {own[key]: self.attributes[own[key]] for key in theirs}
 
 
 def open_sources(tree: Tree, params: DataParams) -> list[Source]:
@@ -59,47 +114,48 @@ def open_sources(tree: Tree, params: DataParams) -> list[Source]:
             "data.labels has none such. Set it to null, or add the table of people or tracks."
         )
     if not tables:
-        paths = path_table(tree.root, ("image",), [[name] for name in tree.images])
         name = keyed[0].path.relative_to(tree.root).as_posix() if keyed else ""
-        tables.append((name, None, paths))
-    sources = [as_source(Join(t, keyed, tree, params), n, split, params) for n, split, t in tables]
-    return [_aligned(source, sources[0]) for source in sources]
+        tables = [(name, None, path_table(tree.root, ("image",), [[n] for n in tree.images]))]
+    sources = [Source(Join(t, keyed, tree, params), n, split, params) for n, split, t in tables]
+    for source in sources[1:]:
+        source.align(sources[0])
+    return sources
+
+
+def _files(tree: Tree, params: DataParams) -> list[tuple[str, str | None]]:
+    """The files in data.labels, each with the split of all its rows."""
+    if isinstance(params.labels, SplitFiles):
+        globs = params.labels.model_dump(exclude_none=True).items()
+        return [
+            (n, s) for s, glob in globs for n in matching(tree, params, glob, f"data.labels.{s}")
+        ]
+    written = [params.labels] if isinstance(params.labels, str) else params.labels or []
+    names = (name for glob in written for name in matching(tree, params, glob, "data.labels"))
+    splits = {name: split_in_name(name) for name in names}
+    by_split = all(splits.values()) and len(set(splits.values())) > 1
+    return [(name, split if by_split else None) for name, split in splits.items()]
 
 
 def _tables(tree: Tree, params: DataParams) -> Iterator[tuple[str, str | None, Table]]:
     """Each label file's name, the split of all its rows, and its table."""
-    if params.reader:
-        table = read_with_plugin(params.reader, tree.root)
-        yield params.reader.type, None, with_boxes(table, params)
+    if reader := params.reader:
+        yield reader.type, None, with_boxes(read_with_plugin(reader, tree.root), params)
+    if not (files := _files(tree, params)):
         return
-    files: list[tuple[str, str | None]] = []
-    if isinstance(params.labels, SplitFiles):
-        for split, pattern in params.labels.model_dump(exclude_none=True).items():
-            files += [(n, split) for n in matching(tree, params, pattern, f"data.labels.{split}")]
-    elif params.labels:
-        globs = [params.labels] if isinstance(params.labels, str) else params.labels
-        names = [name for glob in globs for name in matching(tree, params, glob, "data.labels")]
-        splits = {name: split_in_name(name) for name in names}
-        by_split = all(splits.values()) and len(set(splits.values())) > 1
-        files = [(name, split if by_split else None) for name, split in splits.items()]
-    if files and (params.format == "labelme" or is_labelme(tree.root / files[0][0])):
+    if params.format == "labelme" or is_labelme(tree.root / files[0][0]):
         for side in dict.fromkeys(side for _, side in files):
             names = [name for name, own in files if own == side]
             yield "LabelMe", side, read_labelme(tree.root, names, params.encoding)
         return
-    named = [] if params.attributes == "all" else params.attributes
-    roles = (params.image, *params.label_columns, params.split.column, params.split.group)
-    expect = [name for name in (*roles, params.key, *named) if name]
-    given = label_names(tree, params)
-    columns = list(given.values()) if given else None
+    roles = (params.image, params.key, params.split.column, params.split.group)
+    expect = [*filter(None, roles), *params.named_columns]
+    names = list(label_names(tree, params).values())
     boxed = {t.path: t for t in box_tables(tree, [name for name, _ in files], params) or ()}
     format = "auto" if boxed else params.format  # of a table of tracks beside them
     for name, side in files:
-        if (path := tree.root / name) in boxed:
-            yield name, side, boxed[path]
-        else:
-            table = read_table(path, expect, format, params.encoding, columns)
-            yield name, side, with_boxes(table, params)
+        if not (table := boxed.get(path := tree.root / name)):
+            table = with_boxes(read_table(path, expect, format, params.encoding, names), params)
+        yield name, side, table
 
 
 def _with_split(table: Table, split: str | None) -> Table:
@@ -109,29 +165,10 @@ def _with_split(table: Table, split: str | None) -> Table:
     return replace(table, columns=(*table.columns, "split"), rows=lambda: iter(rows))
 
 
-def _aligned(source: Source, first: Source) -> Source:
-    order = list(map(cells.column_key, first.attributes))
-    own = {cells.column_key(name): (name, p) for name, p in source.attributes.items()}
-    unpaired = set(order) ^ set(own)
-    odd = [n for n in (*first.attributes, *source.attributes) if cells.column_key(n) in unpaired]
-    if bool(source.label) != bool(first.label):
-        odd.append("the class")
-    if (source.split is None) != (first.split is None) and not source.file_split:
-        odd.append("the split")
-    if odd:
-        raise UserError(
-            f"{first.table.path} and {source.table.path} differ in their columns: only one has "
-            f"{listed(odd)}. Give both the same, or list data.attributes."
-        )
-    return replace(source, attributes=dict(own[key] for key in order))
-
-
-def label_names(
-    tree: Tree, params: DataParams, classes: Collection[str] = ()
-) -> dict[str, str] | None:
-    """What the file in data.names says."""
+def label_names(tree: Tree, params: DataParams, classes: Collection[str] = ()) -> dict[str, str]:
+    """What the file in data.names says, if there is one."""
     if params.names is None:
-        return None
+        return {}
     name = matching(tree, params, params.names, "data.names")[0]
     return read_names(TextFile(tree.root / name, params.encoding), classes)
 
@@ -143,60 +180,6 @@ def split_in_name(path: str) -> str | None:
         if splits:
             return splits.pop() if len(splits) == 1 else None
     return None
-
-
-def as_source(join: Join, path: str, file_split: str | None, params: DataParams) -> Source:
-    table = join.table
-    is_list = table.format in LIST_FORMATS
-    image = 0 if is_list or join.of_paths else _image_column(table, params.image)
-    label: list[int] = []
-    unlabelled = unlabelled_column(table)
-    split = group = None
-    if (
-        is_list
-        and table.columns[: join.width] == ("image", "label")
-        and table.format == "paddleclas"
-    ):
-        label = [1]
-    elif not (is_list and params.label == "label"):
-        label = [table.column(name, "data.label") for name in params.label_columns]
-        label = [p for p in label if p != unlabelled or len(label) < 3]
-    if params.split.column == "split":
-        split = table.find("split")
-    elif params.split.column:
-        split = table.column(params.split.column, "data.split.column")
-    if params.split.group and not params.split.group_pattern:
-        group = table.column(params.split.group, "data.split.group")
-    key = table.find(params.key) if params.key else None
-    if not params.split.group and key not in label:
-        group = key
-    slices = [table.column(name, "data.slices") for name in params.slices]
-    if params.attributes == "all" or (is_list and not label and not params.attributes):
-        taken = {image, *label, split, group, key, table.find("split"), *slices}
-        kept = set(table.columns) - bookkeeping(table)
-        names = [n for p, n in enumerate(table.columns) if p not in taken and n in kept]
-    else:
-        names = [name for name in params.attributes if name not in params.one_of]
-    for name in (*params.values, *(n for members in params.one_of.values() for n in members)):
-        if table.find(name) not in (None, *map(table.find, names)):
-            names.append(name)
-    attributes = {name: table.column(name, "data.attributes") for name in names}
-    attributes = {name: p for name, p in attributes.items() if p != unlabelled}
-    if not label and not attributes:
-        raise UserError("data.label is null and there are no data.attributes: nothing to learn.")
-    positions = [image, *attributes.values(), *label]
-    if len(set(positions)) < len(positions):
-        twice = next(table.columns[p] for p in positions if positions.count(p) > 1)
-        raise UserError(f"data.image, data.label and data.attributes name '{twice}' twice.")
-    known = set(map(cells.column_key, attributes))
-    class_key = cells.column_key(params.class_name)
-    for name, kind in params.kinds.items():
-        own = cells.column_key(name)
-        if own not in known and (own, kind) != (class_key, "values"):
-            raise UserError(f"data.kinds: '{name}' is no attribute. {nearest(name, attributes)}")
-    return Source(
-        table, join, path, file_split, image, label, attributes, split, group, slices, unlabelled
-    )
 
 
 def unlabelled_column(table: Table) -> int | None:

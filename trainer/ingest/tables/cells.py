@@ -56,6 +56,17 @@ def key(cell: object) -> str:
     return value(cell).casefold()
 
 
+def number(cell: object) -> str | None:
+    """The cell as a whole number without leading zeros, if it is one."""
+    digits = value(cell)
+    return digits.lstrip("0") or "0" if digits.isascii() and digits.isdigit() else None
+
+
+def code(cell: object) -> str:
+    """What two spellings of an id have in common: a spreadsheet turns 0002 into 2."""
+    return number(cell) or key(cell)
+
+
 def column_key(name: object) -> str:
     """What two spellings of one column's name have in common."""
     return re.sub(r"[\s_\-]+", "", text(name).translate(_FULL_WIDTH)).casefold()
@@ -82,7 +93,7 @@ def flagged_split(column: str) -> str | None:
     return split_name(re.sub("^(is|in|for)", "", column_key(column)))
 
 
-def split_in_cell(cell: object, column: str) -> str | None:
+def split_in_cell(cell: str, column: str) -> str | None:
     """Like `split_name`, and for the yes or no of `is_valid`, and CelebA's numbered `partition`."""
     if (split := split_name(cell)) is not None:
         return split
@@ -91,20 +102,14 @@ def split_in_cell(cell: object, column: str) -> str | None:
     flagged, answer = flagged_split(column), yes_no(cell)
     if flagged is None or answer is None:
         return None
-    if answer:
-        return flagged
-    return "test" if flagged == "train" else "train"
-
-
-def split_name(cell: object) -> str | None:
-    """train, val or test, for any usual spelling such as `Validation` or `test_set`."""
-    return _split_name(text(cell))
+    other = "test" if flagged == "train" else "train"
+    return flagged if answer else other
 
 
 @lru_cache(maxsize=4096)
-def _split_name(name: str) -> str | None:
-    word = column_key(name)
-    word = re.sub(r"^seg|(sets?|data|dataset|images?|imgs?|split|[0-9]+)$", "", word)
+def split_name(name: str) -> str | None:
+    """train, val or test, for any usual spelling such as `Validation` or `test_set`."""
+    word = re.sub(r"^seg|(sets?|data|dataset|images?|imgs?|split|[0-9]+)$", "", column_key(name))
     return _SPLITS.get(word)
 
 

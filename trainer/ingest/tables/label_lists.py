@@ -1,41 +1,39 @@
 """Label lists with no full header: PaddleClas's kinds, bare paths, CelebA's and CUB-200's."""
 
 import re
-from collections import Counter
-from collections.abc import Iterator, Sequence
-from itertools import islice
+from collections.abc import Callable, Iterator, Sequence
+from itertools import islice, takewhile
 from pathlib import Path
+from statistics import mode
 
 from ...core.errors import UserError
 from ...data.images.decode import IMAGE_SUFFIXES
 from . import cells
-from .table import HEAD_ROWS, OWN_READER, Row, Table, TextFile
+from .table import OWN_READER, Row, Table, TextFile
 
 _NUMBER = r"[+\-\u2212]?\d+(?:\.\d+)?(?:[eE][+\-]\d\d)?"
 _NUMBERS = re.compile(rf"{_NUMBER}(?:,{_NUMBER})*,?")
 _FILE = re.compile("|".join(map(re.escape, sorted(IMAGE_SUFFIXES))), re.IGNORECASE)
 # A path may hold spaces and digits, so only its suffix tells where the numbers start.
 _SPACED = re.compile(rf"(?i)([^,;|\t]*?(?:{_FILE.pattern})\"?|[^\s,;|]+)((?:\s+-?[0-9]+){{2,}})")
+_SEPARATOR = re.compile(r"[,;|\t]")
 _PARTITION = "list_eval_partition.txt"
 SIDE_FILES = ("image_class_labels.txt", "classes.txt", "train_test_split.txt")
 
 
 def list_format(file: TextFile) -> str | None:
-    """`celeba`, `paddleclas` or `paths`, where the first lines look like one."""
-    head = list(islice(file.numbered(), HEAD_ROWS))
-    if _celeba_header(head):
+    """`cub`, `celeba`, `paddleclas` or `paths`, where the file looks like one."""
+    if _is_cub(file.path):
+        return "cub"
+    if _celeba_header(head := list(file.head().values())) is not None:
         return "celeba"
-    pairs = [_path_and_labels(line) for _, line in head]
-    if head and not any(pairs) and all(_folder_of(line) for _, line in head):
-        return "paths"
-    bare = sum(_is_bare(line) for _, line in head)
-    if not any(pairs) or 2 * sum(map(bool, pairs)) < len(head) - bare:
-        return None
+    if not (labelled := sum(bool(_path_and_labels(line)) for line in head)):
+        return "paths" if head and all(map(_folder_of, head)) else None
     # A header makes it a TSV. A title, a comment or a damaged first row does not.
-    above = [line for _, line in head[: [bool(pair) for pair in pairs].index(True)]]
+    above = takewhile(lambda line: not _path_and_labels(line), head)
     if any("\t" in line and not is_image_file(line.partition("\t")[0]) for line in above):
         return None
-    return "paddleclas"
+    return "paddleclas" if 2 * labelled >= len(head) - sum(map(_is_bare, head)) else None
 
 
 def is_image_file(path: str) -> bool:
@@ -43,12 +41,12 @@ def is_image_file(path: str) -> bool:
 
 
 def _is_bare(line: str) -> bool:
-    return is_image_file(line) and not re.search(r"[,;|\t]", line)
+    return is_image_file(line) and not _SEPARATOR.search(line)
 
 
 def _folder_of(line: str) -> str:
     parts = line.replace("\\", "/").split("/")
-    return parts[-2] if len(parts) > 1 and not re.search(r"[,;|\t]", line) else ""
+    return parts[-2] if len(parts) > 1 and not _SEPARATOR.search(line) else ""
 
 
 def read_paths(file: TextFile) -> Table:
@@ -64,44 +62,41 @@ def read_paths(file: TextFile) -> Table:
 
 def read_paddleclas(file: TextFile, names: Sequence[str] | None) -> Table:
     """`path class`, `path 0,1,-1` whose attributes `names` names, or `path 2 0` for tags."""
-    head = list(islice(file.numbered(), HEAD_ROWS))
-    pairs = {line: pair for line, words in head if (pair := _path_and_labels(words))}
-    widths = Counter(len(labels) for _, labels in pairs.values()).most_common(1)
-    if not widths:
+    head = file.head()
+    labels = {line: pair[1] for line, words in head.items() if (pair := _path_and_labels(words))}
+    if not labels:
         raise UserError(f"{file.path} has no line such as 'a.jpg 3' or 'a.jpg<tab>0,1,-1'.")
-    width = widths[0][0]
-    commas = any(re.search(r",\s*[+\-]?[\d.e+]+,?$", words) for _, words in head)
-    tagged = _lists_tags(file, [labels for _, labels in pairs.values()], commas)
+    width = mode(map(len, labels.values()))
+    tagged = _lists_tags(file, list(labels.values()), width)
     columns = names or [f"attribute_{n}" for n in range(width)]
     if tagged or width == 1:
         columns = ["tags" if tagged else "label"]
-    elif names and len(names) != width:
-        raise UserError(f"data.names gives {len(names)} names; {file.path} has {width} attributes.")
-
-    titles = [line for line, words in head if line < min(pairs) and not _FILE.search(words)]
-    notes = tuple(f"{file.path.name} line {line} is a title." for line in titles[:3])
+    elif len(columns) != width:
+        raise UserError(
+            f"data.names gives {len(columns)} names; {file.path} has {width} attributes."
+        )
+    titles = [line for line in head if line < min(labels) and not _FILE.search(head[line])]
 
     def rows() -> Iterator[Row]:
         for line, words in file.numbered():
             pair = _path_and_labels(words)
             if tagged and (pair or _is_bare(words)):
                 yield Row(line, pair or [words, []])
-            elif pair is None:
-                if line not in titles and words.strip(",;") and not words.startswith("#"):
-                    yield Row(line, [words], "expected a path, a space or a tab, and numbers")
-            elif len(pair[1]) != width:
-                yield Row(line, [pair[0]], f"{len(pair[1])} labels where other lines have {width}")
-            else:
-                yield Row(line, [pair[0], *pair[1]])
+            elif pair:
+                fault = f"{len(pair[1])} labels where other lines have {width}"
+                yield Row(line, [pair[0], *pair[1]], None if len(pair[1]) == width else fault)
+            elif line not in titles and words.strip(",;") and not words.startswith("#"):
+                yield Row(line, [words], "expected a path, a space or a tab, and numbers")
 
+    notes = tuple(f"{file.path.name} line {line} is a title." for line in titles[:3])
     return Table(file.path, "paddleclas", ("image", *columns), rows, notes=notes)
 
 
-def _lists_tags(file: TextFile, head: list[list[str]], commas: bool) -> bool:
+def _lists_tags(file: TextFile, head: list[list[str]], width: int) -> bool:
     """Whether the numbers are the indices of an image's tags, and not one for each attribute."""
-    width, count = Counter(map(len, head)).most_common(1)[0]
-    repeats = any(len(set(row)) < len(row) or "-1" in row for row in head)
-    if width > 1 and (repeats or count >= (0.9 if commas else 1) * len(head)):
+    commas = any(re.search(r",\s*[+\-]?[\d.e+]+,?$", words) for words in file.head().values())
+    is_even = sum(len(row) == width for row in head) >= (0.9 if commas else 1) * len(head)
+    if width > 1 and (is_even or any(len(set(row)) < len(row) or "-1" in row for row in head)):
         flags = sum(all(cells.value(n) in ("0", "1", "-1") for n in row) for row in head)
         if commas or 2 * flags > len(head):
             return False
@@ -117,8 +112,7 @@ def _lists_tags(file: TextFile, head: list[list[str]], commas: bool) -> bool:
 def _path_and_labels(line: str) -> tuple[str, list[str]] | None:
     if spaced := _SPACED.fullmatch(line):
         return spaced[1].strip('"'), spaced[2].split()
-    words = line.rsplit(None, 1)
-    if len(words) < 2:
+    if len(words := line.rsplit(None, 1)) < 2:
         return None
     path, labels = words
     if path.endswith(",") and "\t" in line:  # a space after each comma
@@ -136,47 +130,41 @@ def _path_and_labels(line: str) -> tuple[str, list[str]] | None:
 
 def read_celeba(file: TextFile) -> Table:
     """The count on the first line is ignored: people cut these files and leave it."""
-    header = _celeba_header(list(islice(file.numbered(), HEAD_ROWS)))
-    if header is None:
+    head = list(file.head().values())
+    if (header := _celeba_header(head)) is None:
         raise UserError(
             f"{file.path} is not laid out as CelebA's list: a count, a line of attribute names, "
             "then a file name and one number an attribute on each line."
         )
-    header_line, names = header
-    partition = _partition(file)
+    names = list(map(cells.text, head[header].split()))
+    in_eval = _beside(file, f"../Eval/{_PARTITION}") if file.path.parent.name == "Anno" else {}
+    numbers = _beside(file, _PARTITION) or in_eval
+    splits = {name.rpartition(".")[0]: cells.PARTITIONS.get(n, n) for name, n in numbers.items()}
+    fault = f"expected a file name and {len(names)} numbers"
 
     def rows() -> Iterator[Row]:
-        for line, words in file.numbered():
-            if line <= header_line:
-                continue
+        for line, words in islice(file.numbered(), header + 1, None):
             record = words.rsplit(None, len(names))
-            if not _fits(record, len(names)):
-                yield Row(line, record, f"expected a file name and {len(names)} numbers")
-            elif partition:
-                yield Row(line, [*record, partition.get(record[0].rpartition(".")[0])])
-            else:
-                yield Row(line, record)
+            split = [splits.get(record[0].rpartition(".")[0])] if splits else []
+            yield Row(line, [*record, *split], None if _fits(record, len(names)) else fault)
 
-    if not partition:
-        return Table(file.path, "celeba", ("image", *names), rows)
-    notes = (f"The column 'split' comes from {_PARTITION}.",)
-    return Table(file.path, "celeba", ("image", *names, "split"), rows, notes=notes)
+    columns = ("image", *names, "split") if splits else ("image", *names)
+    notes = (f"The column 'split' comes from {_PARTITION}.",) if splits else ()
+    return Table(file.path, "celeba", columns, rows, notes=notes)
 
 
-def _celeba_header(head: list[tuple[int, str]]) -> tuple[int, list[str]] | None:
-    for position, (line, words) in enumerate(head[:10]):
-        names = words.split()
-        counted = position > 0 and head[position - 1][1].isdigit()
+def _celeba_header(head: list[str]) -> int | None:
+    """Which of these lines names the attributes."""
+    for position, line in enumerate(head[:10]):
+        names, below = line.split(), head[position + 1 :]
+        counted = position > 0 and head[position - 1].isdigit()
         if any(map(_NUMBERS.fullmatch, names)) or (len(names) < 2 and not counted):
             continue
-        below = [row.rsplit(None, len(names)) for _, row in head[position + 1 :]]
-        fitting = [row for row in below if _fits(row, len(names))]
+        fitting = sum(_fits(row.rsplit(None, len(names)), len(names)) for row in below)
         # With a space in each path, a TSV's rows would fit too; but tabs give it away.
-        is_tsv = "\t" in words and all(
-            row.count("\t") == words.count("\t") for _, row in head[position + 1 : position + 4]
-        )
-        if below and 2 * len(fitting) > len(below) and not is_tsv:
-            return line, list(map(cells.text, names))
+        is_tsv = "\t" in line and all(row.count("\t") == line.count("\t") for row in below[:3])
+        if 2 * fitting > len(below) and not is_tsv:
+            return position
     return None
 
 
@@ -189,43 +177,32 @@ def _fits(record: list[str], width: int) -> bool:
     )
 
 
-def _partition(file: TextFile) -> dict[str, str]:
-    """stem: split, from CelebA's own partition file where it lies in its usual place."""
-    places = [file.path.with_name(_PARTITION)]
-    if file.path.parent.name == "Anno":
-        places.append(file.path.parent.with_name("Eval") / _PARTITION)
-    for place in filter(Path.is_file, places):
-        pairs = (line.rsplit(None, 1) for _, line in TextFile(place, file.encoding).numbered())
-        return {p[0].rpartition(".")[0]: cells.PARTITIONS.get(p[-1], p[-1]) for p in pairs}
-    return {}
-
-
-def is_cub(file: TextFile) -> bool:
-    return file.path.name == "images.txt" and file.path.with_name(SIDE_FILES[0]).is_file()
+def _is_cub(path: Path) -> bool:
+    return path.name == "images.txt" and path.with_name(SIDE_FILES[0]).is_file()
 
 
 def read_cub(file: TextFile) -> Table:
-    if not is_cub(file):
+    if not _is_cub(file.path):
         raise UserError(f"{file.path} is not CUB's images.txt, with {SIDE_FILES[0]} beside it.")
-    classes, names, in_train = (_by_id(file, name) for name in SIDE_FILES)
+    classes, names, in_train = (_beside(file, name, str.split) for name in SIDE_FILES)
 
     def rows() -> Iterator[Row]:
         for line, words in file.numbered():
             key, *path = words.split(None, 1)
-            if not path or key not in classes:
+            split = [{"1": "train", "0": "test"}.get(in_train.get(key, ""))] if in_train else []
+            if path and key in classes:
+                yield Row(line, [*path, names.get(classes[key], classes[key]), *split])
+            else:
                 yield Row(line, path, f"{SIDE_FILES[0]} has no class for the id {key[:60]}")
-                continue
-            split = {"1": "train", "0": "test"}.get(in_train.get(key, ""))
-            label = names.get(classes[key], classes[key])
-            yield Row(line, [path[0], label, split] if in_train else [path[0], label])
 
     columns = ("image", "label", "split") if in_train else ("image", "label")
     return Table(file.path, "cub", columns, rows)
 
 
-def _by_id(file: TextFile, name: str) -> dict[str, str]:
-    side = TextFile(file.path.with_name(name), file.encoding)
-    if not side.path.is_file():
-        return {}
-    pairs = (words.split(None, 1) for _, words in side.numbered())
+def _beside(
+    file: TextFile, name: str, cut: Callable[..., list[str]] = str.rsplit
+) -> dict[str, str]:
+    """The lines of `key value` in another file, if it is there."""
+    side = TextFile(file.path.parent / name, file.encoding)
+    pairs = (cut(words, None, 1) for _, words in side.numbered()) if side.path.is_file() else ()
     return {pair[0]: pair[1] for pair in pairs if len(pair) == 2}

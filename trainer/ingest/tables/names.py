@@ -3,12 +3,12 @@
 import json
 import re
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 
 from ...core import limits
 from ...core.errors import UserError
 from . import cells
-from .table import TextFile
+from .table import TextFile, parsing
 
 _NUMBERED = re.compile(r"([0-9]+)(?:\s*[,;:]\s*|\s+)(.+)")
 _CODED = re.compile(r"([^\s,;:]+)(?:\s*[,;:]\s*|\s+)(.+)")
@@ -23,7 +23,7 @@ def read_names(file: TextFile, classes: Collection[str] = ()) -> dict[str, str]:
     lines = _json_lines(file) if file.path.suffix.lower() == ".json" else list(file.numbered())
     if not lines:
         raise UserError(f"data.names: {file.path} is empty.")
-    if codes := {cells.key(code) for code in classes if as_number(code) is None}:
+    if codes := {cells.key(code) for code in classes if cells.number(code) is None}:
         pairs = filter(None, (_CODED.fullmatch(line) for _, line in lines))
         if coded := {cells.key(m[1]): _name(m[2]) for m in pairs if cells.key(m[1]) in codes}:
             return told_apart(coded)
@@ -31,10 +31,10 @@ def read_names(file: TextFile, classes: Collection[str] = ()) -> dict[str, str]:
         lines = lines[1:]
     matches = [_NUMBERED.fullmatch(line) for _, line in lines]
     if 2 * sum(map(bool, matches)) <= len(lines):
-        return told_apart({str(n): cells.text(line) for n, (_, line) in enumerate(lines)})
+        return numbered(line for _, line in lines)
     names: dict[str, str] = {}
     for (line, words), match in zip(lines, matches, strict=True):
-        number = as_number(match[1]) if match else None
+        number = cells.number(match[1]) if match else None
         if match is None or number is None or number in names:
             raise UserError(
                 f"data.names: {file.path} line {line} is '{words[:60]}'. Like the other lines it "
@@ -50,10 +50,8 @@ def _name(words: str) -> str:
 
 def _json_lines(file: TextFile) -> list[tuple[int, str]]:
     """A list of names, or an object of `key: name`, as lines of `key name`."""
-    try:
+    with parsing(file.path, "valid JSON"):
         content = json.loads(file.read(limits.LINE_CHARACTERS))
-    except (ValueError, RecursionError) as error:
-        raise UserError(f"data.names: {file.path} is not valid JSON: {error}.") from None
     names = dict(enumerate(content)) if isinstance(content, list) else content
     if not isinstance(names, dict) or not all(isinstance(name, str) for name in names.values()):
         raise UserError(f'data.names: {file.path} must be ["cat", ...] or {{"0": "cat", ...}}.')
@@ -64,7 +62,7 @@ def with_names(
     spelt: list[str | None], names: dict[str, str], what: str
 ) -> tuple[list[str | None], dict[int, str]]:
     """Each label's name, and by position why some have none."""
-    keys = [None if label is None else as_number(label) or cells.key(label) for label in spelt]
+    keys = [None if label is None else cells.code(label) for label in spelt]
     faults = {
         position: f"data.names has no name for the {what} '{spelt[position]}'"
         for position, key in enumerate(keys)
@@ -79,18 +77,14 @@ def with_names(
     return [names.get(key or "") for key in keys], faults
 
 
-def as_number(text: str) -> str | None:
-    """The cell as a whole number without leading zeros, if it is one."""
-    digits = cells.value(text)
-    return digits.lstrip("0") or "0" if digits.isascii() and digits.isdigit() else None
+def numbered(names: Iterable[object]) -> dict[str, str]:
+    return told_apart({str(number): cells.text(name) for number, name in enumerate(names)})
 
 
 def told_apart(names: dict[str, str]) -> dict[str, str]:
     """Two numbers are two classes, even with one name: ImageNet has two called crane."""
     uses = Counter(map(cells.key, names.values()))
-    return {
-        number: f"{name} ({number})".strip()
-        if uses[cells.key(name)] > 1 or cells.is_unknown(name)
-        else name
-        for number, name in names.items()
+    unclear = {
+        name for name in names.values() if uses[cells.key(name)] > 1 or cells.is_unknown(name)
     }
+    return {n: f"{name} ({n})".strip() if name in unclear else name for n, name in names.items()}

@@ -1,11 +1,11 @@
 """Reading a label file of any format as a table."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 from ...core.errors import UserError
-from .label_lists import is_cub, list_format, read_celeba, read_cub, read_paddleclas, read_paths
+from .label_lists import list_format, read_celeba, read_cub, read_paddleclas, read_paths
 from .matlab import read_matlab
 from .records import read_cvat, read_json, read_json_lines, read_parquet
 from .spreadsheets import read_delimited, read_workbook
@@ -15,6 +15,18 @@ _SUFFIXES = frozenset(
     {".csv", ".tsv", ".txt", ".xlsx", ".xlsm", ".xls", ".ods", ".parquet", ".mat"}
     | {".jsonl", ".ndjson", ".json", ".xml"}
 )
+_READERS = {
+    "json": read_json,
+    "fiftyone": read_json,
+    "jsonl": read_json_lines,
+    "parquet": read_parquet,
+    "cvat": read_cvat,
+    "paths": read_paths,
+    "celeba": read_celeba,
+    "cub": read_cub,
+    "pa100k": read_matlab,
+    "market1501": read_matlab,
+}
 _SIGNATURES = {b"PAR1": "parquet", b"PK\x03\x04": "xlsx", b"MATLAB ": "pa100k", b"<?xml": "cvat"}
 _REFUSED = {
     b"\xd0\xcf\x11\xe0": "is an old .xls workbook, or one with a password. Save it as xlsx or CSV",
@@ -41,41 +53,29 @@ def read_table(
     """
     if not path.is_file():
         raise UserError(f"There is no file {path}.")
-    with path.open("rb") as file:
-        start = file.read(32)
+    with path.open("rb") as raw:
+        start = raw.read(32)
     if not start:
         raise UserError(f"{path} is empty.")
     for signature, problem in _REFUSED.items():
         if start.startswith(signature):
             raise UserError(f"{path} {problem}.")
-    text = TextFile(path, encoding)
-    readers: dict[str, Callable[[], Table]] = {
-        "csv": lambda: read_delimited(text, expect),
-        "xlsx": lambda: read_workbook(path, expect),
-        "json": lambda: read_json(text),
-        "jsonl": lambda: read_json_lines(text),
-        "parquet": lambda: read_parquet(path),
-        "cvat": lambda: read_cvat(path),
-        "paddleclas": lambda: read_paddleclas(text, names),
-        "paths": lambda: read_paths(text),
-        "pa100k": lambda: read_matlab(path),
-        "market1501": lambda: read_matlab(path),
-        "fiftyone": lambda: read_json(text),
-        "celeba": lambda: read_celeba(text),
-        "cub": lambda: read_cub(text),
-    }
-    return readers[_format(text, start) if format == "auto" else format]()
+    file = TextFile(path, encoding)
+    format = _format(file, start) if format == "auto" else format
+    if format in ("csv", "xlsx"):
+        return read_delimited(file, expect) if format == "csv" else read_workbook(path, expect)
+    return read_paddleclas(file, names) if format == "paddleclas" else _READERS[format](file)
 
 
-def _format(text: TextFile, first_bytes: bytes) -> str:
+def _format(file: TextFile, first_bytes: bytes) -> str:
     for signature, format in _SIGNATURES.items():
         if first_bytes.startswith(signature):
             return format
-    if (suffix := text.path.suffix.lower()) == ".xml":
+    if (suffix := file.path.suffix.lower()) == ".xml":
         return "cvat"
-    start = text.read(100).lstrip()
+    start = file.read(100).lstrip()
     if suffix == ".json" or re.match(r"\[\s*\{", start):
         return "json"
     if start.startswith('{"') or suffix in (".jsonl", ".ndjson"):
         return "jsonl"
-    return "cub" if is_cub(text) else list_format(text) or "csv"
+    return list_format(file) or "csv"

@@ -5,12 +5,14 @@ import posixpath
 import re
 import zipfile
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 from datetime import date, datetime, time
+from functools import partial
 from itertools import islice
 from pathlib import Path
+from statistics import mode
+from typing import Any
 from xml.etree import ElementTree
 
 from python_calamine import CalamineSheet, CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
@@ -22,7 +24,8 @@ from . import cells
 from .label_lists import is_image_file
 from .table import HEAD_ROWS, Row, Table, TextFile
 
-_SEPARATORS = ",\t;|"
+_UNASSIGNED = ("", "unassigned")
+_Records = Iterator[tuple[int, list[Any]]]  # those that are not blank, each with its line
 
 
 def _hits(row: Sequence[object], expect: Sequence[str]) -> int:
@@ -30,97 +33,95 @@ def _hits(row: Sequence[object], expect: Sequence[str]) -> int:
     return len(set(map(cells.column_key, row)) & set(map(cells.column_key, expect)))
 
 
-def _header_position(head: Sequence[Sequence[object]], expect: Sequence[str]) -> int:
-    """Which of a table's first rows is its header, below any title."""
-    filled = [sum(1 for cell in row if cells.text(cell)) for row in head]
-    usual = Counter(count for count in filled if count > 1).most_common(1)
-    width = usual[0][0] if usual else 1
-    wide = [count >= max(min(2, width), 0.7 * width) for count in filled]
-    return max(range(len(head)), key=lambda n: (_hits(head[n], expect), wide[n], -n))
+class _Grid:
+    """Records, with the header that stands among the first of them, below any title."""
+
+    def __init__(self, records: Callable[[], _Records], expect: Sequence[str]) -> None:
+        self.records, self.head = records, dict(islice(records(), HEAD_ROWS)) or {0: []}
+        filled = {line: sum(map(bool, map(cells.text, row))) for line, row in self.head.items()}
+        width = mode([count for count in filled.values() if count > 1] or [1])
+        wide = {line: count >= max(min(2, width), 0.7 * width) for line, count in filled.items()}
+        self.line = max(self.head, key=lambda line: (_hits(self.head[line], expect), wide[line]))
+        self.columns = tuple(_trimmed(list(map(cells.text, self.head[self.line]))))
+
+    def body(self) -> _Records:
+        """Files that were joined end to end repeat their header."""
+        for line, row in self.records():
+            again = (
+                cells.text(cell) == name for cell, name in zip(row, self.columns, strict=False)
+            )
+            if line > self.line and (len(row) < len(self.columns) or not all(again)):
+                yield line, row
 
 
-def _is_header_again(row: Sequence[object], columns: Sequence[str]) -> bool:
-    """Files that were joined end to end repeat their header."""
-    return cells.text(row[0]) == columns[0] and tuple(map(cells.text, row)) == tuple(columns)
+def _trimmed(record: list[str]) -> list[str]:
+    return record[: max((n for n, cell in enumerate(record, 1) if cell.strip()), default=0)]
 
 
 def read_delimited(file: TextFile, expect: Sequence[str]) -> Table:
     separator = _separator(file, expect)
-    head = list(islice(_records(file, separator), HEAD_ROWS))
-    if not head:
+    grid = _Grid(partial(_records, file, separator), expect)
+    if not (named := len(grid.columns)):
         raise UserError(f"{file.path} is empty.")
-    position = _header_position([record for _, record in head], expect)
-    if any(map(is_image_file, head[position][1])):
-        return _headerless(file, separator, [record for _, record in head])
-    header_line, header = head[position]
-    columns = tuple(map(cells.text, header))
-    named = max((n + 1 for n, name in enumerate(columns) if name), default=0)
+    if any(map(is_image_file, grid.columns)):
+        return _headerless(file.path, grid)
     # Some programs end each row with a separator. A longer row among others may be shifted.
-    widths = Counter(len(record) for _, record in head[position + 1 :]).most_common(1)
-    longest = max(len(columns), widths[0][0] if widths else 0)
+    widths = [len(record) for line, record in grid.head.items() if line > grid.line]
+    longest = max(len(grid.head[grid.line]), mode(widths or [0]))
 
     def rows() -> Iterator[Row]:
-        for line, record in _records(file, separator):
-            if line <= header_line or _is_header_again(record, columns):
-                continue
+        for line, record in grid.body():
             if named <= len(record) <= longest and not any(map(str.strip, record[named:])):
                 yield Row(line, record[:named])
             else:
                 hint = f"; quote a cell that holds {separator!r}" if len(record) > named else ""
                 yield Row(line, record, f"{len(record)} cells under {named} column names{hint}")
 
-    note = f"{file.path.name}: the header is on line {header_line}; above it is a title."
-    return Table(file.path, "csv", columns[:named], rows, notes=(note,) if position else ())
+    note = f"{file.path.name}: the header is on line {grid.line}; above it is a title."
+    notes = (note,) if grid.line > min(grid.head) else ()
+    return Table(file.path, "csv", grid.columns, rows, notes=notes)
 
 
-def _headerless(file: TextFile, separator: str, head: list[list[str]]) -> Table:
+def _headerless(path: Path, grid: _Grid) -> Table:
     """An image, its labels and perhaps its split, as in Vertex AI's `TRAIN,gs://b/1.jpg,cat`."""
-    head = [record for record in head if any(map(is_image_file, record))]
+    head = [record for record in grid.head.values() if any(map(is_image_file, record))]
     image = max(list(map(is_image_file, record)).index(True) for record in head)
 
     def aligned(record: list[str]) -> list[str]:
         """Vertex AI lets a row leave out the split, and gives it as many cells as it has labels."""
-        end = max(n for n, cell in enumerate(record, 1) if cell.strip())
-        return [""] * (image == 1 and is_image_file(record[0])) + record[:end]
+        return [""] * (image == 1 and is_image_file(record[0])) + _trimmed(record)
 
     head = list(map(aligned, head))
     width = max(map(len, head))
     others = [n for n in range(width) if n != image]
-    split = [n for n in others if width > 2 and _holds_splits([r[n] for r in head if n < len(r)])]
-    others = [n for n in others if n not in split[:1]]
-    is_list = (
-        len(others) > 1 and others[0] > max([image, *split[:1]]) and min(map(len, head)) < width
-    )
+    split = [n for n in others if width > 2 and _holds_splits([r[n] for r in head if r[n:]])][:1]
+    others = [n for n in others if n not in split]
+    is_list = len(others) > 1 and others[0] > max([image, *split]) and min(map(len, head)) < width
     names = ["label"] if len(others) == 1 or is_list else [f"column_{n + 1}" for n in others]
 
     def rows() -> Iterator[Row]:
-        for line, record in _records(file, separator):
+        for line, record in grid.records():
             record = aligned(record)
             fault = f"{len(record)} cells, where the first rows have {width}"
             record += [""] * (width - len(record))
             tags = [list(filter(None, record[others[0] :])) or None] if is_list else []
-            sides = [record[n] if _is_assigned(record[n]) else "train" for n in split[:1]]
-            labels = tags if is_list else [record[n] for n in others]
-            fits = is_list or len(record) == width
-            yield Row(line, [record[image], *labels, *sides], None if fits else fault)
+            sides = ["train" if cells.key(record[n]) in _UNASSIGNED else record[n] for n in split]
+            row = [record[image], *(tags or [record[n] for n in others]), *sides]
+            yield Row(line, row, None if is_list or len(record) == width else fault)
 
-    columns = ("image", *names, *["split"] * bool(split))
-    note = f"{file.path.name} has no header, so its columns are named {listed(columns)}."
-    return Table(file.path, "csv", columns, rows, notes=(note,))
-
-
-def _is_assigned(split: str) -> bool:
-    return cells.key(split) not in ("", "unassigned")
+    columns = ("image", *names, "split") if split else ("image", *names)
+    note = f"{path.name} has no header, so its columns are named {listed(columns)}."
+    return Table(path, "csv", columns, rows, notes=(note,))
 
 
 def _holds_splits(column: list[str]) -> bool:
-    named = sum(bool(cells.split_name(cell)) or not _is_assigned(cell) for cell in column)
+    named = sum(bool(cells.split_name(cell)) or cells.key(cell) in _UNASSIGNED for cell in column)
     return any(column) and named > 0.7 * len(column)
 
 
 def _separator(file: TextFile, expect: Sequence[str]) -> str:
     """The one that reveals the expected names, else that cuts the most rows to one width."""
-    head = [line[:100_000] for _, line in islice(file.numbered(), HEAD_ROWS)]
+    head = [line[:100_000] for line in file.head().values()]
     if head and (declared := re.fullmatch(r'"?sep=([,;|])"?', head[0])):
         return declared[1]
 
@@ -133,13 +134,13 @@ def _separator(file: TextFile, expect: Sequence[str]) -> str:
         width, count = (Counter(map(len, wide)).most_common(1) or [(0, 0)])[0]
         return max((_hits(record, expect) for record in wide), default=0), count, width
 
-    best = max(_SEPARATORS, key=merit)
+    best = max(",\t;|", key=merit)
     named, count, _ = merit(best)
     return " " if not named and 2 * count < len(head) and merit(" ")[0] else best
 
 
-def _records(file: TextFile, separator: str) -> Iterator[tuple[int, list[str]]]:
-    """Each record that is not blank, with the line on which it starts."""
+def _records(file: TextFile, separator: str) -> _Records:
+    """A record's line is the one on which it starts."""
     taken: list[str] = []
 
     def lines() -> Iterator[str]:
@@ -157,10 +158,8 @@ def _records(file: TextFile, separator: str) -> Iterator[tuple[int, list[str]]]:
                     f"{len(taken) - 1:,} more lines. Close the quote, or remove it."
                 )
             if len(record) > limits.COLUMNS:
-                raise UserError(
-                    f"{file.path} line {start} has {len(record):,} cells; "
-                    f"the limit is {limits.COLUMNS:,}."
-                )
+                many = f"{len(record):,} cells; the limit is {limits.COLUMNS:,}"
+                raise UserError(f"{file.path} line {start} has {many}.")
             if any(map(str.strip, record)):
                 yield start, [from_cell(cell) for cell in record]
             start += len(taken)
@@ -184,47 +183,16 @@ def _swallows_rows(lines: list[str], separator: str, width: int) -> bool:
     return False
 
 
-@dataclass(frozen=True)
-class _Sheet:
-    content: CalamineSheet
-    errors: dict[int, dict[int, str]]  # such as #N/A, by row and column from 0
-
-    def records(self) -> Iterator[tuple[int, list[object]]]:
-        """The rows that are not blank. A cell merged downwards gives its value to each of them."""
-        left = (self.content.start or (0, 0))[1]  # calamine leaves out the blank columns before it
-        merged = sorted(self.content.merged_cell_ranges or [], reverse=True)
-        carried: dict[int, tuple[int, object]] = {}  # column: the last row, and the value
-        for row, values in enumerate(self.content.iter_rows()):
-            record: list[object] = [""] * left
-            record += [datetime.combine(v, time()) if type(v) is date else v for v in values]
-            if errors := self.errors.get(row):
-                record = [errors.get(column, cell) for column, cell in enumerate(record)]
-            while merged and merged[-1][0][0] <= row:
-                (_, column), (last, _) = merged.pop()
-                if column < len(record):
-                    carried[column] = last, record[column]
-            if any(map(cells.text, record)):
-                for column, (last, value) in carried.items():
-                    record[column] = value if row <= last else record[column]
-                yield row + 1, record
-
-
 def read_workbook(path: Path, expect: Sequence[str]) -> Table:
     """The sheet that holds the labels, or one sheet a split."""
-    sheets, lines, headers = _visible_sheets(path), {}, {}
-    for title, sheet in sheets.items():
-        if head := list(islice(sheet.records(), HEAD_ROWS)):
-            lines[title], header = head[_header_position([record for _, record in head], expect)]
-            named = max(n for n, cell in enumerate(header, 1) if cells.text(cell))
-            headers[title] = tuple(map(cells.text, header[:named]))
-    if not headers:
+    sheets = {title: _Grid(records, expect) for title, records in _visible_sheets(path).items()}
+    hits = {title: _hits(grid.columns, expect) for title, grid in sheets.items() if grid.columns}
+    if not hits:
         raise UserError(f"{path} is empty.")
-    best = max(_hits(header, expect) for header in headers.values())
-    titles = [title for title, header in headers.items() if _hits(header, expect) == best]
-    if not best:
-        titles = [max(titles, key=lambda title: len(headers[title]))]
-    columns, by_split = headers[titles[0]], len(titles) > 1
-    if by_split and not all(cells.split_name(t) and headers[t] == columns for t in titles):
+    titles = [title for title in hits if 0 < hits[title] == max(hits.values())]
+    titles = titles or [max(hits, key=lambda title: len(sheets[title].columns))]
+    columns, by_split = sheets[titles[0]].columns, len(titles) > 1
+    if by_split and not all(cells.split_name(t) and sheets[t].columns == columns for t in titles):
         raise UserError(
             f"{path}: the sheets {listed(titles)} all hold labels. Hide all but one, or give "
             "them the same header and name them train, val and test."
@@ -233,39 +201,54 @@ def read_workbook(path: Path, expect: Sequence[str]) -> Table:
 
     def rows() -> Iterator[Row]:
         for title in titles:
-            for line, record in sheets[title].records():
-                record = record[: len(columns)]
-                if line > lines[title] and not _is_header_again(record, columns):
-                    yield Row(line, [*record, title] if add_split else record)
+            for line, record in sheets[title].body():
+                yield Row(line, record[: len(columns)] + ([title] if add_split else []))
 
-    notes = (f"{path.name}: read from the sheet {listed(titles)}.",) if len(headers) > 1 else ()
+    notes = (f"{path.name}: read from the sheet {listed(titles)}.",) if len(hits) > 1 else ()
     return Table(path, "xlsx", (*columns, "split") if add_split else columns, rows, "row", notes)
 
 
-def _visible_sheets(path: Path) -> dict[str, _Sheet]:
+def _visible_sheets(path: Path) -> dict[str, Callable[[], _Records]]:
     try:
         with zipfile.ZipFile(path) as archive, path.open("rb") as file:
             if sum(member.file_size for member in archive.infolist()) > limits.WORKBOOK_BYTES:
-                raise UserError(
-                    f"{path} inflates to over {limits.WORKBOOK_BYTES:,} bytes, which is the "
-                    "limit. Save it as CSV."
-                )
+                most = f"{limits.WORKBOOK_BYTES:,} bytes, which is the limit"
+                raise UserError(f"{path} inflates to over {most}. Save it as CSV.")
             book = CalamineWorkbook.from_filelike(file)  # given a path, it would trust the suffix
+            shown = (SheetTypeEnum.WorkSheet, SheetVisibleEnum.Visible)
+            titles = [one.name for one in book.sheets_metadata if (one.typ, one.visible) == shown]
             return {
-                one.name: _Sheet(book.get_sheet_by_name(one.name), _errors(archive, one.name))
-                for one in book.sheets_metadata
-                if (one.typ, one.visible) == (SheetTypeEnum.WorkSheet, SheetVisibleEnum.Visible)
+                t: partial(_rows, book.get_sheet_by_name(t), _errors(archive, t)) for t in titles
             }
     except UserError:
         raise
     except Exception as error:  # from zip, XML or calamine, which has its own limit on cells
-        raise UserError(
-            f"{path} is damaged, too large, or is no xlsx workbook ({error}). Save it as CSV."
-        ) from None
+        why = f"{path} is damaged, too large, or is no xlsx workbook ({error})."
+        raise UserError(why, hint="Save it as CSV.") from None
+
+
+def _rows(sheet: CalamineSheet, errors: dict[int, dict[int, str]]) -> _Records:
+    """A cell merged downwards gives its value to each of its rows."""
+    left = (sheet.start or (0, 0))[1]  # calamine leaves out the blank columns before it
+    merged = sorted(sheet.merged_cell_ranges or [], reverse=True)
+    carried: dict[int, tuple[int, object]] = {}  # column: the last row, and the value
+    for row, values in enumerate(sheet.iter_rows()):
+        record: list[object] = [""] * left
+        record += [datetime.combine(v, time()) if type(v) is date else v for v in values]
+        if row in errors:
+            record = [errors[row].get(column, cell) for column, cell in enumerate(record)]
+        while merged and merged[-1][0][0] <= row:
+            (_, column), (last, _) = merged.pop()
+            if column < len(record):
+                carried[column] = last, record[column]
+        if any(map(cells.text, record)):
+            for column, (last, value) in carried.items():
+                record[column] = value if row <= last else record[column]
+            yield row + 1, record
 
 
 def _errors(archive: zipfile.ZipFile, title: str) -> dict[int, dict[int, str]]:
-    """calamine gives a blank for an error or a formula with no result, and a blank can mean no."""
+    """Such as #N/A, by row and column from 0. calamine gives a blank, which can mean no."""
     sheets = ElementTree.fromstring(archive.read("xl/workbook.xml")).iterfind(".//{*}sheet")
     sheet = next(sheet for sheet in sheets if sheet.get("name") == title)
     link = next(value for name, value in sheet.items() if name.endswith("}id"))

@@ -5,8 +5,10 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
 from typing import TextIO
+from xml.etree.ElementTree import ParseError
 
 from ...core import limits
 from ...core.boxes import Drawn
@@ -14,6 +16,7 @@ from ...core.errors import UserError, nearest
 from . import cells
 
 HEAD_ROWS = 200  # how far into a file its header and its layout are looked for
+DOCUMENT_BYTES = 1 << 29  # JSON or XML is parsed whole, into several times its size
 OWN_READER = "A few lines of your own can read any layout: see data.reader in docs/data.md."
 _NOT_TEXT = re.compile("[\x00\udc80-\udcff]")  # a surrogate stands for a byte that did not decode
 _MARKS = {
@@ -42,28 +45,21 @@ class Table:
     incidental: tuple[str, ...] = ()  # columns that the format adds, such as a frame's number
 
     def __post_init__(self) -> None:
-        if len(self.columns) > limits.COLUMNS:
-            raise UserError(
-                f"{self.path} has {len(self.columns):,} columns; the limit is {limits.COLUMNS:,}."
-            )
+        if (count := len(self.columns)) > limits.COLUMNS:
+            raise UserError(f"{self.path} has {count:,} columns; the limit is {limits.COLUMNS:,}.")
 
     def find(self, name: str) -> int | None:
         """The position of a column, whatever its letter case and spacing."""
-        wanted = cells.column_key(name)
-        found = [n for n, column in enumerate(self.columns) if column == name] or [
-            n for n, column in enumerate(self.columns) if cells.column_key(column) == wanted
-        ]
+        spell = str if name in self.columns else cells.column_key
+        found = [n for n, column in enumerate(self.columns) if spell(column) == spell(name)]
         if len(found) > 1:
-            raise UserError(
-                f"{self.path}: columns {found[0] + 1} and {found[1] + 1} are both named "
-                f"'{name}'. Rename one of them."
-            )
+            both = f"columns {found[0] + 1} and {found[1] + 1}"
+            raise UserError(f"{self.path}: {both} are both named '{name}'. Rename one of them.")
         return found[0] if found else None
 
     def column(self, name: str, key: str) -> int:
         """Like `find`, for a column that must exist. `key` is the param or option that names it."""
-        position = self.find(name)
-        if position is None:
+        if (position := self.find(name)) is None:
             names = [column[:60] for column in self.columns if column]
             raise UserError(f"{key}: {self.path} has no column '{name}'. {nearest(name, names)}")
         return position
@@ -72,12 +68,21 @@ class Table:
         return f"{self.path.as_posix()} {self.unit} {line}"
 
 
-def path_table(
-    root: Path, columns: tuple[str, ...], rows: list[list[str]], notes: tuple[str, ...] = ()
-) -> Table:
+def path_table(root: Path, columns: tuple[str, ...], rows: list[list[str]]) -> Table:
     """Rows that come from the images' own paths."""
-    width = len(columns)
-    return Table(root, "folders", columns, lambda: (Row(0, r[:width]) for r in rows), notes=notes)
+    return Table(root, "folders", columns, lambda: (Row(0, row) for row in rows))
+
+
+@contextmanager
+def parsing(path: Path, expected: str, hint: str | None = None) -> Iterator[None]:
+    """Around the reading of a JSON or XML document, whose content may have any shape."""
+    if path.stat().st_size > DOCUMENT_BYTES:
+        raise UserError(f"{path} has over {DOCUMENT_BYTES:,} bytes, the limit. Export it as CSV.")
+    try:
+        yield
+    except (ParseError, LookupError, ValueError, TypeError, AttributeError, RecursionError) as why:
+        cause = f"it lacks {why}" if isinstance(why, KeyError) else why
+        raise UserError(f"{path} is not {expected}: {cause}.", hint=hint) from None
 
 
 class NotText(UserError):
@@ -115,9 +120,10 @@ class TextFile:
 
     def numbered(self) -> Iterator[tuple[int, str]]:
         """The lines that are not blank, stripped, with their numbers."""
-        for number, line in enumerate(self.lines(), 1):
-            if words := line.strip():
-                yield number, words
+        return ((n, words) for n, line in enumerate(self.lines(), 1) if (words := line.strip()))
+
+    def head(self) -> dict[int, str]:
+        return dict(islice(self.numbered(), HEAD_ROWS))
 
     def read(self, characters: int) -> str:
         """The start of the file as one text, for formats that may be one long line."""
@@ -130,9 +136,8 @@ class TextFile:
     def _opened(self) -> Iterator[TextIO]:
         with self.path.open("rb") as raw:
             start = raw.read(4)
-        encoding = next(
-            (e for e, marks in _MARKS.items() if start.startswith(marks)), self.encoding
-        )
+        marked = (encoding for encoding, marks in _MARKS.items() if start.startswith(marks))
+        encoding = next(marked, self.encoding)
         try:
             with self.path.open(encoding=encoding, errors="surrogateescape") as file:
                 yield file
