@@ -22,14 +22,8 @@ from ..report.config import ReportParams
 from ..runtime.config import RuntimeParams
 from ..training.config import TrainParams
 
-# The stages that run a section's plug-ins. evaluate builds the backbone too.
-_RUN_BY = {
-    "data": ["prepare"],
-    "model": ["train", "evaluate"],
-    "train": ["train"],
-    "evaluate": ["evaluate"],
-    "report": ["report"],
-}
+# The stages that run a section's plug-ins, where that is not the stage of the same name.
+_RUN_BY = {"data": ["prepare"], "model": ["train", "evaluate"]}
 
 
 class Params(Section):
@@ -50,17 +44,14 @@ def checked_params(path: Path = Path("params.yaml")) -> Params:
 
 def parse_params(raw: dict[str, Any], project: Path) -> Params:
     """All sections, or one error that lists every fault."""
-    faults = [
-        f"params.yaml: {name}: no such section. {nearest(str(name), SCHEMAS)}"
-        for name in raw
-        if name not in SCHEMAS
-    ]
+    unknown = (str(name) for name in raw if name not in SCHEMAS)
+    faults = [f"params.yaml: {name}: no such section. {nearest(name, SCHEMAS)}" for name in unknown]
     sections: dict[str, Any] = {}
     for name, schema in SCHEMAS.items():
         try:
             sections[name] = parse_section(raw, name, schema)
             for key, plugin in _plugins(sections[name], name):
-                for stage in _RUN_BY[name]:
+                for stage in _RUN_BY.get(name, [name]):
                     check_plugin(plugin, f"params.yaml: {key}", stage, project)
         except UserError as error:
             faults.append(str(error))
@@ -98,20 +89,14 @@ def _check_under_dvc(path: Path, key: str) -> None:
     if path.exists():
         print(f"{path} is not under DVC, so queued experiments and remotes will lack it. {hint}")
     elif (real_project() / path).exists():
-        raise UserError(
-            f"{path} is not under DVC, so this experiment lacks it.", key=key, hint=hint
-        )
+        raise UserError(f"{key}: {path} is not under DVC, so this experiment lacks it. {hint}")
 
 
 def _plugins(value: object, key: str) -> Iterator[tuple[str, str]]:
     """Each `module:callable` in a section, with its key."""
-    if isinstance(value, str):
-        if key.endswith((".type", ".select_by")) and is_plugin(value):
-            yield key, value
-    elif isinstance(value, list):
-        for number, item in enumerate(value):
-            yield from _plugins(item, f"{key}.{number}")
-    elif isinstance(value, Section | dict):
-        for name, item in dict(value).items():
+    if isinstance(value, str) and key.endswith((".type", ".select_by")) and is_plugin(value):
+        yield key, value
+    elif isinstance(value, Section | dict | list):
+        for name, item in enumerate(value) if isinstance(value, list) else dict(value).items():
             if name != "args":
                 yield from _plugins(item, f"{key}.{name}")

@@ -15,7 +15,6 @@ from ..core.errors import UserError, listed
 from ..core.params import flatten, read_params
 from ..core.paths import ROOT, find_project
 from ..core.yaml12 import load_yaml
-from ..ingest.config import DataParams
 from ..ingest.tables.table import NotText, TextFile
 from ..version import __version__
 from .init.section import label_globs
@@ -62,10 +61,8 @@ def upgrade(dry_run: bool) -> None:
             "`oarlock init` wrote; a clone of Oarlock itself is updated with `git pull`."
         )
     if Version(records[0].oarlock) > Version(__version__):
-        raise UserError(
-            f"The project has Oarlock {records[0].oarlock}, and {__version__} is installed. "
-            "Install the newer one."
-        )
+        message = f"The project has Oarlock {records[0].oarlock}, and {__version__} is installed."
+        raise UserError(message, hint="Install the newer one.")
     changes, notes = _plan(project, records)
     fates: dict[str, list[str]] = {"Added": [], "Updated": [], "Removed": []}
     for name, content in changes.items():
@@ -105,11 +102,12 @@ def _plan(project: Path, records: list[files.Record]) -> tuple[files.Changes, li
         raise error.replace(hint=hint) from None
     if version == 1:
         _check_needs_no_copy(project, wanted, kept)
-        wanted[".dvcignore"] = _with_newer_patterns(project / ".dvcignore")
+        file = project / ".dvcignore"
+        lines = file.read_bytes().splitlines() if file.is_file() else []
+        lines += [one for one in (ROOT / file.name).read_bytes().splitlines() if one not in lines]
+        wanted[file.name] = b"\n".join([*lines, b""])
     if kept:
-        notes.append(
-            f"Left as you edited them, though this version changes them: {listed(kept, 20)}"
-        )
+        notes.append(f"Left as edited, though this version changes them: {listed(kept, 20)}")
     # The records go last. Until then the old one holds, so a killed upgrade can be run again.
     wanted |= files.requirements_file(project)
     wanted |= {files.RECORD_FILE: files.record_bytes(new), files.FIRST_RECORD_FILE: None}
@@ -147,18 +145,14 @@ def _from_version_2(project: Path, raw: dict[str, Any]) -> tuple[dict[str, Any],
         params = overlay(params, {"train": {"augment": {"flip": "auto"}}})
     if flatten(before).get("data.encoding") == "auto":
         params = overlay(params, {"data": {"encoding": "utf-8"}})
-        _check_utf_8(project, parse_params(params, project).data)
+        data = parse_params(params, project).data
+        for name in filter(None, [*label_globs(data.model_dump()), data.names]):
+            folder = project / data.path
+            for file in folder.glob(name) if "*" in name else [folder / name]:
+                if file.suffix.lower() in _TEXT_SUFFIXES and file.is_file():
+                    TextFile(file).read(-1)  # it raises unless this is UTF-8
     notes = [*changed_values(before, params), *(f"  {note}" for note in _VERSION_3_NOTES)]
     return params, ["Defaults that change:", *notes]
-
-
-def _check_utf_8(project: Path, data: DataParams) -> None:
-    labels = label_globs(data.model_dump())
-    folder = project / data.path
-    for name in filter(None, [*labels, data.names]):
-        for file in folder.glob(name) if "*" in name else [folder / name]:
-            if file.suffix.lower() in _TEXT_SUFFIXES and file.is_file():
-                TextFile(file).read(-1)
 
 
 def _merged_pipeline(text: str, template: str) -> str:
@@ -198,12 +192,6 @@ def _merge_stage(own: dict[str, Any], new: dict[str, Any]) -> None:
 def _path(item: Any) -> str:
     """An entry is a path, or a mapping from one to its options."""
     return str(next(iter(item)) if isinstance(item, dict) else item)
-
-
-def _with_newer_patterns(file: Path) -> bytes:
-    lines = file.read_bytes().splitlines() if file.is_file() else []
-    lines += [line for line in (ROOT / file.name).read_bytes().splitlines() if line not in lines]
-    return b"\n".join([*lines, b""])
 
 
 def _check_needs_no_copy(project: Path, wanted: files.Changes, edited: list[str]) -> None:

@@ -5,7 +5,6 @@ import os
 import re
 import shutil
 import sys
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -27,16 +26,10 @@ from .roles import Hints
 _NONE = ("none", "null", "")
 _PHOTOS = Path("data/photos")
 # Where the folder has an ignore file already, these do its work and leave it as it is.
-_BYTECODE = b"__pycache__\n"
 _IGNORES = {
-    ".gitignore": {
-        **{f"{folder}/.gitignore": _BYTECODE for folder in ("stages", "plugins")},
-        **{
-            f"{folder}/.gitignore": b"*\n"
-            for folder in ("runs", "artifacts", "review", "dvc_plots")
-        },
-    },
-    ".dvcignore": {"plugins/.dvcignore": _BYTECODE},
+    ".gitignore": {f"{name}/.gitignore": b"__pycache__\n" for name in ("stages", "plugins")}
+    | {f"{name}/.gitignore": b"*\n" for name in ("runs", "artifacts", "review", "dvc_plots")},
+    ".dvcignore": {"plugins/.dvcignore": b"__pycache__\n"},
 }
 # A file of the user's with one of these names stays, and the project works all the same.
 _SPARE = (
@@ -47,48 +40,30 @@ _SPACE = (
     "Disk: the pack goes to artifacts/, DVC keeps each version of it in .dvc/cache, and runs/ "
     "keeps decoded images and features. `dvc gc -w` drops old versions; runs/ can be deleted."
 )
+# The options that describe the data, by their names in Hints: each one's metavar and help.
+_HINTS = {
+    "pattern": ("TEXT", "Columns from each path, as in {split}/{label}/{}."),
+    "exclude": ("GLOB", "Files to leave out."),
+    "labels": ("FILE", "A label file in that folder; repeat it for several; `none` for folders."),
+    "classes": ("A,B", "The classes, for photos to label."),
+    "key": ("COLUMN", "Joins a table of people or tracks to the images."),
+    "box-format": ("NAME", "Of a table's boxes, such as xyxy or xywh."),
+    "image": ("COLUMN", "The column that names the image."),
+    "label": ("COLUMN", "The class column, one-hot columns a,b,c, or `none`."),
+    "attributes": ("A,B", 'Columns, `all` or `none`. For photos to label: "hat,colour=red|blue".'),
+    "split": ("COLUMN", "The column with the split, or `none`."),
+    "group": ("COLUMN", "The column, or /pattern/ in paths, that no split may part; or `none`."),
+    "encoding": ("NAME", "Of the label file, such as utf-8, gbk or cp949."),
+}
+_LISTS = ("labels", "classes", "label", "attributes")
 
 
 @click.command()
 @click.argument("folder", metavar="DIR", type=click.Path(file_okay=False, path_type=Path))
 @click.option(
-    "--data",
-    type=click.Path(path_type=Path),
-    help="A folder of class folders, or of images and a table. Without it: the sample.",
+    "--data", type=click.Path(path_type=Path), help="Your images. Without it: the sample."
 )
-@click.option("--pattern", help="Columns from each path, as in {split}/{label}/{}.")
-@click.option("--exclude", metavar="GLOB", multiple=True, help="Files to leave out.")
-@click.option(
-    "--labels",
-    metavar="FILE",
-    multiple=True,
-    help="A label file in that folder; repeat it for several; or `none` for class folders.",
-)
-@click.option("--classes", metavar="A,B", multiple=True, help="The classes, for photos to label.")
-@click.option("--key", metavar="COLUMN", help="Joins a table of people or tracks to the images.")
-@click.option("--box-format", metavar="NAME", help="Of a table's boxes, such as xyxy or xywh.")
-@click.option("--image", metavar="COLUMN", help="The column that names the image.")
-@click.option(
-    "--label", metavar="COLUMN", help="The class column, one-hot columns a,b,c, or `none`."
-)
-@click.option(
-    "--attributes",
-    metavar="A,B",
-    multiple=True,
-    help='Attribute columns, `all` or `none`. For photos to label: "hat,colour=red|blue".',
-)
-@click.option("--split", metavar="COLUMN", help="The column with the split, or `none`.")
-@click.option(
-    "--group",
-    metavar="COLUMN",
-    help="The column, or /pattern/ in the paths, whose images stay on one side; or `none`.",
-)
-@click.option("--encoding", metavar="NAME", help="Of the label file, such as utf-8, gbk or cp949.")
-@click.option(
-    "--track-data",
-    is_flag=True,
-    help="Copy data from outside into the project, under dvc add, so that a remote holds it.",
-)
+@click.option("--track-data", is_flag=True, help="Copy outside data in, so that a remote holds it.")
 @click.option("--recipe", metavar="NAME", help="A file in recipes/, in place of the one picked.")
 @click.option(
     "--minutes",
@@ -109,8 +84,9 @@ def init(
 
     What the options do not say of the data is guessed, and shown.
     """
-    if data is None and (given := [name for name, value in told.items() if value]):
-        option = given[0].replace("_", "-")
+    told = {name: value for name, value in told.items() if value not in (None, ())}
+    if told and data is None:
+        option = next(iter(told)).replace("_", "-")
         raise click.UsageError(f"--{option} describes the folder in --data. Give that too.")
     if not shutil.which("git"):
         raise UserError("DVC needs git, which is not installed. Install it and run this again.")
@@ -143,17 +119,19 @@ def init(
     files.apply_changes(project, new)
     lines += put_under_git(project, list(new), inside)
     print("\n".join(map(printable, [f"Wrote a project in {folder}.", *lines])))
-    commands = _next_commands(
-        folder, bool(data and (values["data"]["classes"] or values["data"]["values"]))
-    )
-    print("\n  ".join(["\nNext:", *map(printable, commands)]))
+    needs_labels = bool(data and (values["data"]["classes"] or values["data"]["values"]))
+    print("\n  ".join(["\nNext:", *map(printable, _next_commands(folder, needs_labels))]))
+
+
+init.params += [
+    click.Option([f"--{name}"], metavar=metavar, help=text, multiple=name in (*_LISTS, "exclude"))
+    for name, (metavar, text) in _HINTS.items()
+]
 
 
 def _check_free(folder: Path, names: list[str]) -> None:
     if files.read_records(folder):
-        raise UserError(
-            f"{folder} is a project already. To update it, run `oarlock upgrade` there."
-        )
+        raise UserError(f"{folder} is a project already. `oarlock upgrade` there updates it.")
     needed = [name for name in names if not name.startswith(_SPARE)]
     parents = sorted({parent.as_posix() for name in names for parent in Path(name).parents})
     taken = [name for name in needed if os.path.lexists(folder / name)]
@@ -169,9 +147,7 @@ def _checked_data(data: Path, project: Path) -> Path:
     """Its absolute path, where DVC can watch it."""
     if not data.expanduser().is_dir():
         fault = "is a file" if data.exists() else "does not exist"
-        raise UserError(
-            f"--data: {data} {fault}. Name the folder that holds the images and labels."
-        )
+        raise UserError(f"--data: {data} {fault}. Name the folder with the images and labels.")
     data = data.expanduser().resolve()
     if project.is_relative_to(data):
         raise UserError(
@@ -192,19 +168,15 @@ def _checked_data(data: Path, project: Path) -> Path:
     names = (f"{top}{os.sep}{name}" for top, _, found in os.walk(data) for name in found)
     if odd := sorted(name for name in names if re.search("[\ud800-\udfff]", name)):
         shown = (os.fsencode(name).decode(errors="backslashreplace") for name in odd)
-        raise UserError(
-            f"--data: DVC cannot read a file whose name is not UTF-8. Rename {listed(shown)}."
-        )
+        raise UserError(f"--data: DVC needs file names in UTF-8. Rename {listed(shown)}.")
     return data
 
 
 def _copy(data: Path, target: Path) -> int:
     """Copy all but hidden files, and count them."""
     if os.path.lexists(target):
-        raise UserError(
-            f"--track-data: {target} exists, and nothing is overwritten. Move it away, or choose "
-            "another DIR."
-        )
+        hint = "Move it away, or choose another DIR."
+        raise UserError(f"--track-data: {target} exists, and nothing is overwritten.", hint=hint)
     tree = walk(data)
     names = [name for name in (*tree.images, *tree.others) if (data / name).is_file()]
     with atomic_folder(target) as draft:
@@ -215,35 +187,21 @@ def _copy(data: Path, target: Path) -> int:
 
 
 def _hints(told: dict[str, Any], data: Path | None) -> Hints:
-    def one(written: str | None) -> str | None:
-        return "" if written in _NONE else written
+    for name, written in told.items():
+        if name in _LISTS:  # as a CSV line, so that quotes keep a name with a comma whole
+            items = (item.strip() for line in csv.reader(written) for item in line)
+            told[name] = tuple(item for item in items if item not in _NONE)
+        elif name in ("split", "group") and written in _NONE:
+            told[name] = ""
+    if data and "labels" in told:
+        told["labels"] = tuple(_label_file(name, data) for name in told["labels"])
+    return Hints(**told, command=_as_typed(click.get_current_context()))
 
-    def several(written: Sequence[str]) -> tuple[str, ...] | None:
-        """As a CSV line, so that quotes keep a name with a comma whole."""
-        names = (name.strip() for line in csv.reader(written) for name in line)
-        return tuple(name for name in names if name not in _NONE) if written else None
 
-    def in_data(name: str) -> str:
-        """The shell completes a path from here, and params.yaml has it from the data's folder."""
-        is_from_here = data and not (data / name).exists() and Path(name).exists()
-        return str(Path(name).parent.resolve() / Path(name).name) if is_from_here else name
-
-    labels = several(told["labels"])
-    return Hints(
-        labels=labels and tuple(map(in_data, labels)),
-        image=told["image"],
-        label=several([] if told["label"] is None else [told["label"]]),
-        attributes=several(told["attributes"]),
-        split=one(told["split"]),
-        group=one(told["group"]),
-        encoding=told["encoding"] or "utf-8",
-        pattern=told["pattern"],
-        exclude=told["exclude"],
-        key=told["key"],
-        box_format=told["box_format"] or "auto",
-        classes=several(told["classes"]),
-        command=_as_typed(click.get_current_context()),
-    )
+def _label_file(name: str, data: Path) -> str:
+    """The shell completes a path from here, and params.yaml has it from the data's folder."""
+    is_from_here = not (data / name).exists() and Path(name).exists()
+    return str(Path(name).parent.resolve() / Path(name).name) if is_from_here else name
 
 
 def _as_typed(context: click.Context) -> tuple[str, ...]:

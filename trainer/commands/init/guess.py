@@ -17,17 +17,21 @@ from ...core.labels import SPLITS, UNKNOWN
 from ...core.params import parse_section
 from ...core.yaml12 import dump_inline
 from ...data.images.decode import BadImage, upright_size
-from ...data.images.walk import Tree, walk
+from ...data.images.walk import walk
 from ...ingest.audit import Audit
 from ...ingest.config import DataParams
 from ...ingest.labels.columns import Labelling, describe
 from ...ingest.labels.read import read_tree
+from ...ingest.labels.sources import split_in_name
 from ...ingest.listing import Listing
-from .checks import Ambiguity, find_ambiguity, other_readings, stop_at_unread
-from .roles import GROUP_WORDS, Hints
+from ...ingest.tables.table import OWN_READER
+from .paths import likely_patterns, mask_globs
+from .roles import GROUP_WORDS, SEXES, Hints, named
 from .section import choose_section, label_globs
-from .survey import Survey, survey, table_files, with_init_hint
+from .survey import Survey, table_files, with_init_hint
 
+Options = dict[str, Any]  # of init, by their names in Hints
+_VAL = re.compile(r"(?i)(?<![a-z])val(id|idation)?(?![a-z])")
 _UNUSED = {
     "unused_image": "images have no label",
     "unmatched_image": "images do not fit the pattern",
@@ -48,119 +52,191 @@ class Guess:
 def guess_data(folder: Path, hints: Hints | None = None) -> Guess:
     """A label file that names the folder's images wins over class folders."""
     hints, notes = hints or Hints(), list[str]()
+    told = {"encoding": hints.encoding, "pattern": hints.pattern}
     try:
-        _params(
-            {
-                "encoding": hints.encoding,
-                "pattern": hints.pattern,
-                "box": {"format": hints.box_format},
-            }
-        )
-        return _guess(walk(folder), hints, notes)
+        _params(told | {"box": {"format": hints.box_format}})  # refuses a bad option
+        return _guess(Survey(walk(folder), hints), notes)
     except UserError as error:
         raise UserError("\n".join([*notes, str(with_init_hint(error))])) from None
 
 
-def _guess(tree: Tree, hints: Hints, notes: list[str]) -> Guess:
-    found = survey(tree, hints)
+def _guess(found: Survey, notes: list[str]) -> Guess:
     notes += [f"Not read: {why}" for why in list(found.unread.values())[:1]]
     if len(found.unread) > 1:
         notes.append(f"Not read either: {listed(list(found.unread)[1:], 3)}. --labels says why.")
     try:
-        chosen, listing, labelling, audit = _read(found, tree, hints, notes)
+        reading = _Reading(found, notes)
     except UserError as error:
-        failure = Ambiguity(str(with_init_hint(error)), other_readings(found, hints), by_size=True)
-        raise _stop(failure, tree, hints) from None
+        raise _choice(found, str(with_init_hint(error)), _others(found), by_size=True) from None
+    hints, chosen, listing = found.hints, reading.section, reading.listing
     if hints.labels is None:
-        stop_at_unread(found, chosen)
-    if ambiguity := find_ambiguity(listing, found, audit, hints):
-        raise _stop(ambiguity, tree, hints)
+        reading.stop_at_unread()
+    if not hints.pattern:
+        reading.stop_if_ambiguous()
     if not (chosen.get("labels") or hints.pattern or hints.classes or hints.attributes):
         notes.append("The classes come from the folders.")
-    notes += _on_unused_files(found, chosen, listing)
-    notes += listing.notes + _on_labels(labelling, audit) + _examples(listing, labelling)
-    split = chosen["split"]
-    if hints.group is None and not split["group"] and (group := _group_in_paths(listing)):
-        split["group"] = group
+    notes += reading.on_unused_files() + listing.notes + reading.on_labels()
+    notes += _examples(listing, reading.labelling)
+    if hints.group is None and not chosen["split"]["group"] and (group := _group_in_paths(listing)):
+        chosen["split"]["group"] = group
         notes.append(f"The group is {group} in the paths; --group none splits image by image.")
-    params = _params(chosen)
-    section = params.model_dump()
-    section["bad_rows"] = _bad_rows(listing, labelling, audit, hints, notes)
-    size = _typical_size(listing)
-    val_size, has_attributes = _val_size(listing, params), bool(labelling.space.attributes)
-    return Guess(section, len(listing.entries), size, notes, val_size, has_attributes)
+    params = _params(chosen | {"bad_rows": reading.bad_rows(notes)})
+    size, val_size = _typical_size(listing), _val_size(listing, params)
+    has_attributes = bool(reading.labelling.space.attributes)
+    return Guess(params.model_dump(), len(listing.entries), size, notes, val_size, has_attributes)
 
 
 def _params(section: dict[str, Any]) -> DataParams:
     return parse_section({"data": section}, "data", DataParams, file=None)
 
 
-def _read(
-    found: Survey, tree: Tree, hints: Hints, notes: list[str]
-) -> tuple[dict[str, Any], Listing, Labelling, Audit]:
-    chosen = choose_section(found, hints, notes)
-    listing, labelling = read_tree(tree, _params(chosen), audit := Audit())
-    if found.lists and hints.split is None and not listing.split_source:
-        chosen["split"]["lists"] = found.lists
-        notes.append(f"The split is from {listed(found.lists.values())}; --split none makes one.")
-        listing, labelling = read_tree(tree, _params(chosen), audit := Audit())
-    return chosen, listing, labelling, audit
+class _Reading:
+    """The folder as prepare would read it with the guessed section."""
+
+    def __init__(self, found: Survey, notes: list[str]) -> None:
+        self.found, self.section = found, choose_section(found, notes)
+        self._read()
+        if found.lists and found.hints.split is None and not self.listing.split_source:
+            self.section["split"]["lists"], files = found.lists, listed(found.lists.values())
+            notes.append(f"The split is from {files}; --split none makes one.")
+            self._read()
+
+    def _read(self) -> None:
+        self.audit, params = Audit(), _params(self.section)
+        self.listing, self.labelling = read_tree(self.found.whole_tree, params, self.audit)
+
+    def stop_at_unread(self) -> None:
+        """Class folders, or a made split, must not stand in for a label file that was not read."""
+        unread = self.found.unread
+        if used := label_globs(self.section):
+            stops = [] if any(map(_VAL.search, used)) else list(filter(_VAL.search, unread))
+            hint = "name the files to use with --labels"
+        else:
+            stops = [name for name in unread if name.count("/") < 2]
+            hint = "take the classes from the folders with --labels none"
+        if stops:
+            raise UserError(f"{listed(stops, 3)} may hold labels. Fix it, or {hint}. {OWN_READER}")
+
+    def stop_if_ambiguous(self) -> None:
+        """What the options say outright is not doubted."""
+        found, files, hints, tree = (
+            self.found,
+            self.listing.files,
+            self.found.hints,
+            self.found.tree,
+        )
+        used = sorted({entry.file for entry in self.listing.entries if entry.file})
+        looked_at = tree.images if self.audit.found["ambiguous_file"] else used
+        if used and not hints.exclude and (masks := mask_globs(tree.root, looked_at)):
+            options = [{"exclude": tuple(masks)}, *_others(found), {"pattern": "{label}/{}"}]
+            raise _choice(found, f"Masks lie among the photos, as {listed(masks)}.", options)
+        if not used or hints.classes or (hints.attributes and not files):
+            return
+        why, patterns = (None, []) if files else likely_patterns(tree.root, used)
+        if why:
+            raise _choice(found, why, [{"pattern": pattern} for pattern in patterns])
+        if hints.labels is not None:
+            return
+        source = listed(files, 3) or "The class folders"
+        unused = sorted(n for n in set(tree.images) - set(used) if split_in_name(n) != "test")
+        trains = [name for name in unused if split_in_name(name) == "train"]
+        if trains and "train" not in map(split_in_name, [*used, *files]):
+            why = f"{source} labels no training image, such as {trains[0]}. {OWN_READER}"
+        elif len(unused) > (1 if len(found.candidates) > len(files) else 3) * len(used):
+            why = f"{source} gives labels to only {len(used):,} of {len(tree.images):,} images."
+        if why:
+            raise _choice(found, why, _others(found), by_size=True)
+        only_sex = files and all(named([column.name], SEXES) for column in self.listing.columns)
+        if (
+            only_sex
+            and not (hints.label or hints.attributes)
+            and likely_patterns(tree.root, used)[1]
+        ):
+            why = f"{source} gives only people's sex, and the paths may hold the classes."
+            raise _choice(found, why, _others(found))
+
+    def on_unused_files(self) -> list[str]:
+        found, section = self.found, self.section
+        used = [*label_globs(section), *section["split"].get("lists", {}).values(), *found.unread]
+        used += [section["names"]] if "names" in section else []
+        if self.listing.format in ("voc", "yolo"):  # these find their classes and splits themselves
+            used += ["*ImageSets/*", *found.names]
+        unused = table_files(found.tree)
+        unused = [n for n in unused if not any(n == glob or fnmatchcase(n, glob) for glob in used)]
+        rivals = [one.name for one in found.candidates if one.name not in used]
+        kinds = {
+            "Also labels images here, and not used: {}. --labels chooses.": rivals,
+            "If {} names the classes, set data.names to it.": sorted({*found.names} & {*unused}),
+            "Not used: {}. --labels takes any.": [
+                n for n in unused if n not in rivals + found.names
+            ],
+        }
+        return [line.format(listed(names)) for line, names in kinds.items() if names]
+
+    def on_labels(self) -> list[str]:
+        lines, audit = describe(self.labelling.space), self.audit
+        lines += [f"Check: {found.detail}." for found in audit.found["doubtful_column"][:5]]
+        for finding, why in _UNUSED.items():
+            if unused := [found.image for found in audit.found[finding]]:
+                lines.append(f"{len(unused):,} {why}, and are unused: {listed(unused, 2)}.")
+        if offers := _exclusive_columns(self.labelling):
+            lines.append("No image has two of these. To learn each list as one attribute, set")
+            lines.append(f"  data.one_of: {dump_inline(offers)}")
+        if questions := audit.questions[:5]:
+            lines += ["prepare will stop until this is settled in params.yaml:", *questions]
+        return lines
+
+    def bad_rows(self, notes: list[str]) -> str:
+        """`skip` is for a catalogue that lists more photos than are here, so that none is lost."""
+        audit, entries, faults = self.audit, self.listing.entries, self.labelling.faults
+        for row, fault in faults.items():
+            audit.flag("bad_label", entries[row], fault)
+        bad, counts = audit.count("bad"), audit.counts()
+        missing, rows = counts["missing_file"], len(entries) - len(faults) + bad
+        # While a photo is unused, a missing or ragged row may be meant for it.
+        if missing and bad == missing + counts["ragged_row"] and not counts["unused_image"]:
+            notes.append(f"{missing:,} rows list a photo that is not there, so bad_rows is skip:")
+            notes += audit.lines("bad")
+            return "skip"
+        lines = [f"{bad:,} of {rows:,} rows cannot be used:", *audit.lines("bad")]
+        if bad - missing > 0.1 * rows and not self.found.hints.labels:
+            hint = "Fix them, or use init's options. With --labels, the project is written anyway."
+            raise UserError("\n".join(lines), hint=hint)
+        if bad:
+            notes += [*lines, "prepare stops until they are fixed, or data.bad_rows is skip."]
+        return "stop"
 
 
-def _stop(ambiguity: Ambiguity, tree: Tree, hints: Hints) -> UserError:
-    """Each reading is tried first, so that only commands that work are shown."""
-    readings: dict[tuple[int, str], list[str]] = {}
-    for options in ambiguity.readings:
+def _others(found: Survey) -> list[Options]:
+    """Every other way to read the folder that the options leave open."""
+    if found.hints.pattern or found.hints.labels:
+        return []
+    why, patterns = likely_patterns(found.tree.root, found.tree.images)
+    tables = [] if found.hints.labels == () else found.candidates[:3]
+    folders: list[Options] = [{"labels": ()}] if tables and not why else []
+    return folders + [{"pattern": p} for p in patterns] + [{"labels": (t.name,)} for t in tables]
+
+
+def _choice(found: Survey, why: str, offers: list[Options], by_size: bool = False) -> UserError:
+    """An error with a command for each offer that works: in order, or the most images first."""
+    commands: dict[tuple[int, str], list[str]] = {}
+    for options in offers:
         with suppress(UserError):
-            told = replace(hints, **options)
-            _, listing, labelling, _ = _read(survey(tree, told), tree, told, [])
+            reading = _Reading(Survey(found.whole_tree, replace(found.hints, **options)), [])
             words = [w for k, value in options.items() for w in _option(f"--{k}", value)]
-            count = len({entry.file or entry.name for entry in listing.entries})
-            if count:
-                readings.setdefault((count, ". ".join(describe(labelling.space))), words)
-    lines = [ambiguity.why, *["Run the command that reads it as you mean it:"] * bool(readings)]
-    for count, labels in sorted(readings, key=lambda pair: -pair[0] * ambiguity.by_size)[:3]:
-        lines.append(f"  {shell_words(*hints.command, *readings[count, labels])}")
+            if count := len({entry.file or entry.name for entry in reading.listing.entries}):
+                commands.setdefault((count, ". ".join(describe(reading.labelling.space))), words)
+    lines = [why, "Run the command that reads it as you mean it:"] if commands else [why]
+    for count, labels in sorted(commands, key=lambda pair: -pair[0] * by_size)[:3]:
+        lines.append(f"  {shell_words(*found.hints.command, *commands[count, labels])}")
         lines.append(f"      {count:,} images. {labels}")
-    hint = None if hints.labels else "If photos are yet to be labelled, give --classes a,b,c."
-    return UserError("\n".join(lines), hint=hint)
+    hint = "If photos are yet to be labelled, give --classes a,b,c."
+    return UserError("\n".join(lines), hint=None if found.hints.labels else hint)
 
 
 def _option(name: str, value: str | tuple[str, ...]) -> list[str]:
     values = [value] if isinstance(value, str) else value or ["none"]
     return [word for one in values for word in (name, one)]
-
-
-def _on_unused_files(found: Survey, chosen: dict[str, Any], listing: Listing) -> list[str]:
-    used = [*label_globs(chosen), *(chosen["split"].get("lists") or {}).values(), *found.unread]
-    used += [chosen["names"]] if "names" in chosen else []
-    if listing.format in ("voc", "yolo"):  # these find their classes and splits themselves
-        used += ["*ImageSets/*", *found.names]
-    unused = table_files(found.tree)
-    unused = [n for n in unused if not any(n == glob or fnmatchcase(n, glob) for glob in used)]
-    kinds = {
-        "Also labels images here, and not used: {}. --labels chooses.": [
-            one.name for one in found.candidates if one.name not in used
-        ],
-        "If {} names the classes, set data.names to it.": sorted({*found.names} & {*unused}),
-    }
-    told = {name for names in kinds.values() for name in names}
-    kinds["Not used: {}. --labels takes any."] = [name for name in unused if name not in told]
-    return [line.format(listed(names)) for line, names in kinds.items() if names]
-
-
-def _on_labels(labelling: Labelling, audit: Audit) -> list[str]:
-    lines = describe(labelling.space)
-    lines += [f"Check: {found.detail}." for found in audit.found["doubtful_column"][:5]]
-    for finding, why in _UNUSED.items():
-        if unused := [found.image for found in audit.found[finding]]:
-            lines.append(f"{len(unused):,} {why}, and are unused: {listed(unused, 2)}.")
-    if offers := _exclusive_columns(labelling):
-        lines.append("No image has two of these. To learn each list as one attribute, set")
-        lines.append(f"  data.one_of: {dump_inline(offers)}")
-    if audit.questions:
-        lines += ["prepare will stop until this is settled in params.yaml:", *audit.questions[:5]]
-    return lines
 
 
 def _exclusive_columns(labelling: Labelling) -> dict[str, list[str]]:
@@ -210,29 +286,6 @@ def _group_in_paths(listing: Listing) -> str | None:
             if all(found) and max(10, 2 * classes) <= len(groups) < len(found):
                 return f"/{pattern}/"
     return None
-
-
-def _bad_rows(
-    listing: Listing, labelling: Labelling, audit: Audit, hints: Hints, notes: list[str]
-) -> str:
-    """`skip` is for a catalogue that lists more photos than are here, so that none is lost."""
-    for row, fault in labelling.faults.items():
-        audit.flag("bad_label", listing.entries[row], fault)
-    bad, counts = audit.count("bad"), audit.counts()
-    if not bad:
-        return "stop"
-    missing, rows = counts["missing_file"], len(listing.entries) - len(labelling.faults) + bad
-    # While a photo is unused, a missing or ragged row may be meant for it.
-    if missing and bad == missing + counts["ragged_row"] and not counts["unused_image"]:
-        notes.append(f"{missing:,} rows list a photo that is not there, so bad_rows is skip:")
-        notes += audit.lines("bad")
-        return "skip"
-    lines = [f"{bad:,} of {rows:,} rows cannot be used:", *audit.lines("bad")]
-    if bad - missing > 0.1 * rows and not hints.labels:
-        hint = "Fix them, or use init's options. With --labels, the project is written anyway."
-        raise UserError("\n".join(lines), hint=hint)
-    notes += [*lines, "prepare stops until they are fixed, or data.bad_rows is skip."]
-    return "stop"
 
 
 def _val_size(listing: Listing, params: DataParams) -> int:

@@ -12,8 +12,7 @@ import numpy as np
 from ...data.images.decode import BadImage, read_photo
 from ...ingest.labels.sources import split_in_name
 from ...ingest.tables.pattern import Pattern
-from .profile import DATE
-from .roles import GROUP_WORDS
+from .roles import DATE, GROUP_WORDS
 
 _BATCH = re.compile(
     rf"(?i)(k?fold|cv|split|batch|part|chunk|shard|day|run|cam(era)?|images|{GROUP_WORDS})[ _-]?\d+"

@@ -82,14 +82,16 @@ def plan_params(
     data: Path | None, recipe: str | None, hints: Hints, minutes: float
 ) -> tuple[dict[str, Any], list[str]]:
     """The values to lay over Oarlock's params.yaml, and lines that say what was chosen."""
-    name, reason = (recipe, "as asked") if recipe else _default_recipe(data)
+    name, reason = "convnet", "from scratch, since HF_HUB_OFFLINE is set and no DINOv2 is cached"
+    if recipe:
+        name, reason = recipe, "as asked"
+    elif data and any(is_available(backbone.pretrained) for backbone in (SMALL, BASE)):
+        name, reason = "probe", "a linear head on frozen pretrained features"
     file = recipes.find_recipe(name)
     name, values = file.stem, recipes.recipe_values(file)
     if name == "distill":
-        raise UserError(
-            "--recipe: distill needs a trained model to teach. Start without it, run `dvc repro`, "
-            "and then `oarlock recipe distill`."
-        )
+        hint = "Start without it, run `dvc repro`, and then `oarlock recipe distill`."
+        raise UserError("--recipe: distill needs a trained model to teach.", hint=hint)
     if data is None:
         return values, ["Data: the Fashion-MNIST sample.", *_pin_weights(values["model"])]
     guess = guess_data(data, hints)
@@ -111,12 +113,6 @@ def plan_params(
         *choices,
         *_pin_weights(values["model"]),
     ]
-
-
-def _default_recipe(data: Path | None) -> tuple[str, str]:
-    if data and any(is_available(backbone.pretrained) for backbone, _ in LADDER):
-        return "probe", "a linear head on frozen pretrained features"
-    return "convnet", "from scratch, since HF_HUB_OFFLINE is set and no DINOv2 is cached"
 
 
 def _fit(recipe: str, values: dict[str, Any], guess: Guess, minutes: float) -> list[str]:
@@ -169,11 +165,8 @@ def _fit_backbone(model: dict[str, Any], guess: Guess, minutes: float) -> list[s
     if costs[best] > 60 * minutes:
         lines.append(f"  That is over --minutes {minutes:g}: nothing is much quicker on this data.")
     if best + 1 < len(rungs):
-        better, size = rungs[best + 1]
-        lines.append(
-            f"  --minutes {math.ceil(1.1 * costs[best + 1] / 60)} would allow {better.pretrained} "
-            f"at {size[0]} x {size[1]}."
-        )
+        (better, (height, width)), more = rungs[best + 1], math.ceil(1.1 * costs[best + 1] / 60)
+        lines.append(f"  --minutes {more} would allow {better.pretrained} at {height} x {width}.")
     return lines
 
 

@@ -1,18 +1,23 @@
 """Which column of a table is the split, the group, the class or an attribute."""
 
 import re
+from collections import Counter
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from itertools import islice
 from typing import Any
 
 import numpy as np
 
 from ...core.errors import listed
+from ...core.labels import UNKNOWN
 from ...ingest.labels import tags
-from ...ingest.labels.sources import LIST_FORMATS, bookkeeping, is_row_number
+from ...ingest.labels.columns import is_one_hot
+from ...ingest.labels.kinds import guessed_kind, known_counts
+from ...ingest.labels.sources import LIST_FORMATS, bookkeeping, is_row_number, unlabelled_column
+from ...ingest.listing import TextColumn
 from ...ingest.tables import cells
 from ...ingest.tables.table import Table
-from .profile import Profile
 
 CLASS_NAMES = (
     *("label", "class", "class_name", "category", "target", "species", "labels", "label_name"),
@@ -26,9 +31,17 @@ _GROUP = re.compile(
 )
 _ID = re.compile(r"(^|[\W_])(?i:id)$|[a-z](ID|Id)$")
 _LABELS = re.compile(r"(?i)(?<![a-z])(labels?|findings?|class(es)?|diagnos[ei]s)(?![a-z])")
+_FOLD = re.compile(r"(?i)(?<![a-z])k?folds?$")
 _MOST_VALUES = 50  # of a column that is taken as an attribute
 _LEAST_GROUPS = 10  # with fewer, a split by group cannot keep its fractions
 _MOST_SHOWN = 24
+_MEASURE = re.compile(r"(?i)(?<![a-z])(age|width|height|weight|price|[xy]_?m(in|ax))(?![a-z])")
+DATE = re.compile(r"(19|20)\d\d([-_./]?)[01]\d\2[0-3]\d|\d\d?([-_./])\d\d?\3(19|20)\d\d")
+_CONTEXT = re.compile(
+    r"(camera|cam|device|scanner|site|hospital|date|day|batch|(patient|subject)(sex|gender))(id)?"
+)
+_MOST_CELLS = 2_000_000  # that are looked at
+_NESTED = "{...}"  # stands for a cell that holds more than a list of labels
 
 
 @dataclass(frozen=True)
@@ -71,202 +84,227 @@ def is_id(column: str) -> bool:
     return bool(is_named) and not named([column], CLASS_NAMES) and not re.search("[{}/]", column)
 
 
-@dataclass
-class Roles:
-    split: str | None = None
-    group: str | None = None
-    label: list[str] = field(default_factory=list)  # the class column, or one-hot columns
-    attributes: list[str] = field(default_factory=list)
-    kinds: dict[str, str] = field(default_factory=dict)
-    slices: list[str] = field(default_factory=list)
-    notes: list[str] = field(default_factory=list)
-    every_attribute: bool = False
+class _Column:
+    """What a column could be, by its name and its cells."""
 
-    def params(self, hints: Hints) -> dict[str, Any]:
+    def __init__(self, text: TextColumn) -> None:
+        self.name, self.key = text.name, cells.column_key(text.name)
+        self.texts, self.codes = text.texts, text.codes
+        self.known = known = known_counts(text, cells.UNKNOWN_WORDS)
+        self.kind = guessed_kind(text, cells.UNKNOWN_WORDS)
+        self.distinct = len(set(map(cells.key, known)))
+        self.has_class_name = bool(named([self.name], CLASS_NAMES))
+        self.is_numbers = all(re.fullmatch(r"-?[\d.,]+", cells.value(one)) for one in known)
+        # When, where or of whom a photo was taken, which is not what it shows.
+        self.is_context = all(map(DATE.match, known)) or _CONTEXT.fullmatch(self.key)
+        # Tags that prepare must be told of, since `hat bag` might be one value.
+        mark = self.kind == "values" and tags.joining_mark(known)
+        self.is_joined = bool(mark) and sum(str(mark) in one for one in known) > 1
+
+    def holds_values(self) -> bool:
+        """They repeat, and are neither ids nor measurements."""
+        fractions = (re.search("[.,]", cells.value(text)) for text in self.known)
+        is_measure = self.is_numbers and (any(fractions) or _MEASURE.search(self.name))
+        return 1 < self.distinct <= len(self.codes) / 2 and not (
+            is_measure or _ID.search(self.name)
+        )
+
+    def holds_several(self) -> bool:
+        if self.kind != "tags" and not self.is_joined:
+            return self.kind == "vector"
+        between = tags.separator(self.known)  # free text has commas too, but no piece repeats
+        uses = Counter(tag for text in self.known for tag in tags.tags_in(text, between))
+        recur = cells.key(self.name) == "tags" or max(uses.values(), default=0) > 1
+        are_few = len(uses) <= max(10, len(self.codes) / 5)
+        return any(map(tags.is_list, self.known)) or (recur and are_few)
+
+    def holds_one_in_a_list(self) -> bool:
+        """Such as `["cat"]`, or a one-hot vector. Among tags, [0, 1] is two of them."""
+        known, is_vector = self.known, self.kind == "vector"
+        if cells.key(self.name) == "tags" or not all(map(tags.is_list, known)):
+            return False
+        return all(tags.one_label(t) and (is_vector or len(tags.items_in(t)) == 1) for t in known)
+
+    def holds_splits(self) -> bool:
+        understood = sum(
+            n for text, n in self.known.items() if cells.split_in_cell(text, self.name)
+        )
+        # A yes/no column named train may be about trains, as in Pascal VOC.
+        is_flag = self.key.startswith("is") or not cells.split_name(self.name)
+        is_meant = is_flag or any(map(cells.split_name, self.known))
+        return is_meant and understood >= 0.8 * sum(self.known.values())
+
+    def holds_shared_ids(self) -> bool:
+        is_shared = self.kind == "values" and 1 < self.distinct < sum(self.known.values())
+        is_named = bool(_ID.search(self.name)) or self.names_groups(_LEAST_GROUPS)
+        return is_shared and is_named and not self.has_class_name
+
+    def names_groups(self, least: int) -> bool:
+        return bool(_GROUP.fullmatch(self.key)) and self.distinct >= least
+
+    def ticks(self) -> np.ndarray:
+        meant = [UNKNOWN if cells.is_unknown(text) else cells.is_tick(text) for text in self.texts]
+        return np.array(meant, np.int8)[self.codes]
+
+
+def _read_columns(table: Table, image: str) -> tuple[np.ndarray, dict[str, _Column]]:
+    """Of the first labelled rows: a number for each row's image, and the other columns."""
+    images, own, marker = TextColumn(image), table.columns.index(image), unlabelled_column(table)
+    places = sorted({table.columns.index(name) for name in table.columns} - {own, marker})
+    texts = {p: TextColumn(table.columns[p]) for p in places if not is_row_number(table.columns[p])}
+    for row in islice(table.rows(), max(5000, _MOST_CELLS // len(table.columns))):
+        if not row.fault and (marker is None or not cells.yes_no(row.cells[marker])):
+            path = row.cells[own]
+            images.append(str(path if isinstance(path, str | int) else row.line))
+            for place, column in texts.items():
+                column.append(_text(row.cells[place]))
+    return images.codes, {text.name: _Column(text) for text in texts.values()}
+
+
+def _text(cell: object) -> str:
+    try:
+        return "" if isinstance(cell, bytes) and len(cell) > 1000 else tags.cell_text(cell)
+    except tags.Nested:
+        return _NESTED
+
+
+class Roles:
+    """The roles that the options give, and a guess at the others."""
+
+    def __init__(self, table: Table, image: str, hints: Hints, has_boxes: bool) -> None:
+        def given(name: str, option: str) -> str:
+            return table.columns[table.column(name, option)]
+
+        self._hints, self.every_attribute = hints, hints.attributes == ("all",)
+        attributes = () if self.every_attribute else hints.attributes or ()
+        self.label = [given(name, "--label") for name in hints.label or ()]  # several are one-hot
+        self.attributes = [given(name, "--attributes") for name in attributes]
+        self.split = given(hints.split, "--split") if hints.split else None
+        self.group = hints.group or None
+        if self.group and not self.group.startswith("/"):
+            self.group = given(self.group, "--group")
+        self.kinds, self.slices, self.notes = dict[str, str](), list[str](), list[str]()
+        if table.format in LIST_FORMATS and table.columns != ("image", "label"):
+            self.every_attribute = not self.attributes
+            return
+        images, self._columns = _read_columns(table, image)
+        tools, key = bookkeeping(table), hints.key and given(hints.key, "--key")
+        taken = {*self.label, *self.attributes, self.split, self.group, key, *tools}
+        usable = (one for one in self._columns.values() if one.known and _NESTED not in one.texts)
+        self._guess([one for one in usable if one.name not in taken])
+        if has_boxes and not hints.label and (self.attributes or hints.attributes == ()):
+            # such as the one class `pedestrian`
+            self.label = [name for name in self.label if self._columns[name].distinct > 1]
+        if not (hints.label or has_boxes) and all(map(is_row_number, tools)):
+            self._pool_rows(images)  # with a tool's columns, there may be a row an annotator
+        if len(self._columns) != 1 or not self.label:  # there is more than one way to read it
+            self.notes[:0] = self._shown(tools)
+
+    def params(self) -> dict[str, Any]:
         return {
             "label": self.label if len(self.label) > 1 else next(iter(self.label), None),
             "attributes": "all" if self.every_attribute else self.attributes,
             "kinds": self.kinds,
             "slices": self.slices,
-            "split": {"column": self.split or hints.default_split, "group": self.group},
+            "split": {"column": self.split or self._hints.default_split, "group": self.group},
         }
 
+    def _guess(self, free: list[_Column]) -> None:
+        hints, splits = self._hints, [one.name for one in free if one.holds_splits()]
+        # A column named split is the split whatever it holds, so that a slip in it is told.
+        splits = splits or [one.name for one in free if named([one.name], ["split"])]
+        split = named(splits, SPLIT_NAMES) or next(iter(splits), None)
+        self.split = split if hints.split is None else self.split
+        free = [one for one in free if one.name != split]
+        self.slices = [c.name for c in free if c.is_context and 1 < c.distinct <= _MOST_VALUES]
+        free = [one for one in free if not one.is_context]
+        groups = [one for one in free if (len(free) > 1 or self.label) and one.holds_shared_ids()]
+        pooled = _numbered_tags(free) if hints.attributes is None else []
+        free = [one for one in free if one not in groups and one.name not in pooled]
+        self._choose_labels([one for one in free if not _FOLD.search(one.name)])
+        if hints.group is None and not hints.key:  # the key is the group
+            self._choose_group(groups)
+        self.attributes += pooled
+        self.kinds = {name: "tags" for name in self.attributes if self._columns[name].is_joined}
+        self.kinds |= dict.fromkeys(pooled, "pooled")
 
-def guess_roles(table: Table, image: str, hints: Hints, has_boxes: bool) -> Roles:
-    def given(names: Iterable[str | None], option: str) -> list[str]:
-        return [table.columns[table.column(name, option)] for name in names if name]
+    def _choose_labels(self, free: list[_Column]) -> None:
+        binary = [one for one in free if one.kind in ("binary", "ticks")]
+        several = [one for one in free if one not in binary and one.holds_several()]
+        valued = [one for one in free if one not in binary + several and one.holds_values()]
+        if self._hints.label is None:
+            single = [one for one in free if one not in several or one.holds_one_in_a_list()]
+            names = [one.name for one in single if one.kind != "ticks"]
+            worded = [one for one in valued if not named([one.name], SEXES)]
+            worded = [one for one in worded if not one.is_numbers] or worded
+            worded = [one for one in worded if _LABELS.search(one.name)] or worded
+            are_tags = any(one.has_class_name or _LABELS.search(one.name) for one in several)
+            if (usual := named(names, CLASS_NAMES)) or self.every_attribute:
+                self.label = [usual] if usual else []
+            elif len(binary) > 1 and is_one_hot(np.stack([one.ticks() for one in binary], axis=1)):
+                self.label = [one.name for one in binary]
+            elif len(free) == 1 and not self.attributes:
+                is_caption = free[0].distinct > max(20, 0.9 * len(free[0].codes))
+                self.label = [] if is_caption else names
+            elif worded and len(binary) <= len(valued) and not are_tags:
+                self.label = [max(worded, key=lambda one: one.distinct).name]
+        if self._hints.attributes is None:
+            usable = {*binary, *several, *(one for one in valued if one.distinct <= _MOST_VALUES)}
+            if len(self.label) == 1:
+                # Such as class_id beside class_name. Codes count up as values first appear.
+                codes = self._columns[self.label[0]].codes
+                usable -= {c for c in usable if c.has_class_name and np.array_equal(c.codes, codes)}
+            self.attributes = [c.name for c in free if c in usable and c.name not in self.label]
 
-    roles = Roles(every_attribute=hints.attributes == ("all",))
-    roles.label = given(hints.label or (), "--label")
-    if not roles.every_attribute:
-        roles.attributes = given(hints.attributes or (), "--attributes")
-    roles.split = next(iter(given([hints.split], "--split")), None)
-    roles.group = hints.group or None
-    if roles.group and not roles.group.startswith("/"):
-        roles.group = given([roles.group], "--group")[0]
-    if table.format in LIST_FORMATS and table.columns != ("image", "label"):
-        roles.every_attribute = not roles.attributes
-        return roles
-    profile = Profile(table, image)
-    taken = {
-        *roles.label,
-        *roles.attributes,
-        roles.split,
-        roles.group,
-        *profile.nested,
-        *given([hints.key], "--key"),
-    }
-    tools = bookkeeping(table)
-    free = [c for c in profile.columns if profile.known[c] and c not in taken | tools]
-    split = _split_column(profile, free)
-    if hints.split is None:
-        roles.split = split
-    free = [name for name in free if name != split]
-    context = list(filter(profile.is_context, free))
-    roles.slices = [name for name in context if 1 < profile.distinct[name] <= _MOST_VALUES]
-    free = [name for name in free if name not in context]
-    groups = _group_columns(profile, free) if len(free) > 1 or roles.label else []
-    pooled = _numbered_tags(profile, free) if hints.attributes is None else []
-    _choose_labels(profile, [name for name in free if name not in groups + pooled], roles, hints)
-    roles.attributes += pooled
-    if hints.group is None and not hints.key:  # the key is the group
-        _choose_group(profile, groups, roles)
-    roles.kinds = {name: "tags" for name in roles.attributes if profile.is_joined(name)}
-    roles.kinds |= dict.fromkeys(pooled, "pooled")
-    if has_boxes and not hints.label and (roles.attributes or hints.attributes == ()):
-        # such as the one class `pedestrian`
-        roles.label = [name for name in roles.label if profile.distinct[name] > 1]
-    if not (hints.label or has_boxes) and all(map(is_row_number, tools)):  # or a row an annotator
-        _pool_rows(profile, roles)
-    roles.notes[:0] = _shown(profile, roles, tools, hints.key)
-    return roles
+    def _choose_group(self, groups: list[_Column]) -> None:
+        classes = self._columns[self.label[0]].distinct if len(self.label) == 1 else len(self.label)
+        if sure := [one for one in groups if one.names_groups(max(_LEAST_GROUPS, 2 * classes))]:
+            # The coarsest: a patient's lesions then stay together too.
+            self.group = min(sure, key=lambda one: one.distinct).name
+        elif groups:
+            self.notes.append(
+                f"Several images share a value of {listed((repr(c.name) for c in groups), 3)}. If "
+                "such images are alike, --group keeps them on one side of the split."
+            )
 
+    def _pool_rows(self, images: np.ndarray) -> None:
+        """One row for each tag of an image."""
+        names = [*self.label, *self.attributes]
+        if len(names) != 1 or self._columns[names[0]].kind != "values":
+            return
+        splits = [self._columns[self.split].codes] if self.split else []  # they may share names
+        rows = np.stack([images, *splits, self._columns[names[0]].codes])
+        labels = np.unique(np.unique(rows, axis=1)[:-1], axis=1, return_counts=True)[1]
+        if (labels > 1).mean() >= 0.1:
+            self.label, self.attributes, self.kinds = [], names, {names[0]: "pooled"}
 
-def _split_column(profile: Profile, free: list[str]) -> str | None:
-    """A column named split is the split whatever it holds, so that a slip in it is told."""
-    splits = []
-    for name in free:
-        known = profile.known[name]
-        understood = sum(n for text, n in known.items() if cells.split_in_cell(text, name))
-        by_cells = any(map(cells.split_name, known))
-        # A yes/no column named train may be about trains, as in Pascal VOC.
-        is_flag = cells.column_key(name).startswith("is") or not cells.split_name(name)
-        if understood >= 0.8 * sum(known.values()) and (by_cells or is_flag):
-            splits.append(name)
-    return named(splits, SPLIT_NAMES) or next(iter(splits), None) or named(free, ["split"])
-
-
-def _group_columns(profile: Profile, free: list[str]) -> list[str]:
-    """Ids that several images share."""
-    return [
-        name
-        for name in free
-        if 1 < profile.distinct[name] < sum(profile.known[name].values())
-        and profile.kinds[name] == "values"
-        and not named([name], CLASS_NAMES)
-        and (_ID.search(name) or _names_groups(profile, name, _LEAST_GROUPS))
-    ]
-
-
-def _names_groups(profile: Profile, name: str, least: int) -> bool:
-    return bool(_GROUP.fullmatch(cells.column_key(name))) and profile.distinct[name] >= least
-
-
-def _choose_labels(profile: Profile, free: list[str], roles: Roles, hints: Hints) -> None:
-    folds = [name for name in free if re.search(r"(?i)(?<![a-z])k?folds?$", name)]
-    free = [name for name in free if name not in folds]
-    binary = [name for name in free if profile.kinds[name] in ("binary", "ticks")]
-    several = [name for name in free if name not in binary and profile.holds_several(name)]
-    valued = [name for name in free if name not in binary + several and profile.repeats(name)]
-    valued = [name for name in valued if not profile.is_measure(name) and not _ID.search(name)]
-    if hints.label is None:
-        single = [c for c in free if c not in several or profile.holds_one_in_a_list(c)]
-        single = [name for name in single if profile.kinds[name] != "ticks"]
-        usual = named(single, CLASS_NAMES)
-        worded = [name for name in valued if not named([name], SEXES)]
-        worded = [name for name in worded if not profile.is_numbers(name)] or worded
-        worded = list(filter(_LABELS.search, worded)) or worded
-        are_tags = named(several, CLASS_NAMES) or any(map(_LABELS.search, several))
-        if usual or hints.attributes == ("all",):
-            roles.label = [usual] if usual else []
-        elif profile.is_one_hot(binary):
-            roles.label = binary
-        elif len(free) == 1 and not roles.attributes:
-            is_caption = profile.distinct[free[0]] > max(20, 0.9 * profile.rows)
-            roles.label = [] if is_caption else single
-        elif worded and len(binary) <= len(valued) and not are_tags:
-            roles.label = [max(worded, key=profile.distinct.__getitem__)]
-    if hints.attributes is None:
-        few = [name for name in valued if profile.distinct[name] <= _MOST_VALUES]
-        usable = {*binary, *several, *few} - set(roles.label)
-        if len(roles.label) == 1:
-            # Such as class_id beside class_name. Codes count up in the order of first appearance.
-            codes = profile.columns[roles.label[0]].codes
-            alike = (c for c in usable if np.array_equal(profile.columns[c].codes, codes))
-            usable -= {name for name in alike if named([name], CLASS_NAMES)}
-        roles.attributes = [name for name in free if name in usable]
+    def _shown(self, tools: set[str]) -> list[str]:
+        """Each column with its role and its commonest values."""
+        parts: dict[str | None, str] = dict.fromkeys(tools, "a tool's")
+        parts |= {name: self.kinds.get(name, "attribute") for name in self.attributes}
+        parts |= dict.fromkeys(self.label, "class" if len(self.label) == 1 else "one class")
+        parts |= dict.fromkeys(self.slices, "slice")
+        parts |= {self.split: "split", self.group: "group", self._hints.key: "key"}
+        names, other = list(self._columns), "attribute" if self.every_attribute else "not used"
+        lines, width = ["Columns:"], min(30, max(map(len, names[:_MOST_SHOWN]), default=0))
+        for name in names[:_MOST_SHOWN]:
+            common = Counter(self._columns[name].known).most_common()
+            values = listed((tags.shown(text)[:24] for text, _ in common), 3) or "(blank)"
+            lines.append(f"  {name[:30]:{width}}  {parts.get(name, other):9}  {values}")
+        if len(names) > _MOST_SHOWN:
+            lines.append(f"  and {len(names) - _MOST_SHOWN:,} more")
+        advice = "--label, --attributes, --split and --group choose otherwise, and take `none`."
+        return [*lines, f"{advice} data.slices scores by a column that is not learnt."]
 
 
-def _choose_group(profile: Profile, groups: list[str], roles: Roles) -> None:
-    classes = profile.distinct[roles.label[0]] if len(roles.label) == 1 else len(roles.label)
-    sure = [c for c in groups if _names_groups(profile, c, max(_LEAST_GROUPS, 2 * classes))]
-    # The coarsest: a patient's lesions then stay together too.
-    roles.group = min(sure, key=profile.distinct.__getitem__, default=None)
-    if groups and not roles.group:
-        roles.notes.append(
-            f"Several images share a value of {listed(map(repr, groups), 3)}. If such images are "
-            "alike, --group keeps them on one side of the split."
-        )
-
-
-def _pool_rows(profile: Profile, roles: Roles) -> None:
-    """One row for each tag of an image."""
-    names = [*roles.label, *roles.attributes]
-    if len(names) != 1 or profile.kinds[names[0]] != "values":
-        return
-    splits = [profile.columns[roles.split].codes] if roles.split else []  # they may share names
-    rows = np.stack([profile.images.codes, *splits, profile.columns[names[0]].codes])
-    labels = np.unique(np.unique(rows, axis=1)[:-1], axis=1, return_counts=True)[1]
-    if (labels > 1).mean() >= 0.1:
-        roles.label, roles.attributes, roles.kinds = [], names, {names[0]: "pooled"}
-
-
-def _numbered_tags(profile: Profile, free: list[str]) -> list[str]:
+def _numbered_tags(free: list[_Column]) -> list[str]:
     """Such as tag1, tag2 and tag3, which share their values and are blank where tags run out."""
-    stems: dict[str, list[str]] = {}
-    for name in free:
-        if profile.kinds[name] == "values" and (stem := re.fullmatch(r"(\D+)\d+", name)):
-            stems.setdefault(cells.column_key(stem[1]), []).append(name)
+    stems: dict[str, list[_Column]] = {}
+    for column in free:
+        if column.kind == "values" and (stem := re.fullmatch(r"(\D+)\d+", column.name)):
+            stems.setdefault(cells.column_key(stem[1]), []).append(column)
     for first, *rest in stems.values():
-        overlap = rest and set(profile.known[first]) & set(profile.known[rest[0]])
-        if overlap and "" in profile.columns[rest[-1]].texts and not profile.is_numbers(first):
-            return [first, *rest]
+        overlap = rest and first.known.keys() & rest[0].known.keys()
+        if overlap and "" in rest[-1].texts and not first.is_numbers:
+            return [column.name for column in (first, *rest)]
     return []
-
-
-def _shown(profile: Profile, roles: Roles, tools: set[str], key: str | None) -> list[str]:
-    """The columns with a few values each, where there is more than one way to read them."""
-    if len(profile.columns) == 1 and roles.label:
-        return []
-    parts: dict[str | None, str] = dict.fromkeys(tools, "a tool's")
-    if roles.every_attribute:
-        parts = {**dict.fromkeys(profile.columns, "attribute"), **parts}
-    parts |= {name: roles.kinds.get(name, "attribute") for name in roles.attributes}
-    parts |= dict.fromkeys(roles.label, "class" if len(roles.label) == 1 else "one class")
-    parts |= dict.fromkeys(roles.slices, "slice")
-    parts |= {roles.split: "split", roles.group: "group", key: "key"}
-    names = list(profile.columns)[:_MOST_SHOWN]
-    width = min(30, max(map(len, names), default=0))
-    lines = ["Columns:"]
-    for name in names:
-        known = profile.known[name]
-        common = sorted(known, key=known.__getitem__, reverse=True)
-        values = listed((tags.shown(text)[:24] for text in common), 3) or "(blank)"
-        lines.append(f"  {name[:30]:{width}}  {parts.get(name, 'not used'):9}  {values}")
-    if len(profile.columns) > len(names):
-        lines.append(f"  and {len(profile.columns) - len(names):,} more")
-    lines.append(
-        "--label, --attributes, --split and --group choose otherwise, and take `none`. "
-        "data.slices scores by a column that is not learnt."
-    )
-    return lines

@@ -1,6 +1,6 @@
 """The `data` keys that read a surveyed folder: its label files, and the role of each column."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
@@ -12,11 +12,12 @@ from ...ingest.labels.joins import Join
 from ...ingest.labels.locate import BadRow
 from ...ingest.tables.pattern import Pattern
 from ...ingest.tables.table import OWN_READER, Row, Table, path_table
-from .roles import Hints, guess_roles, is_id
-from .survey import Candidate, Survey, label_files
+from .roles import Hints, Roles, is_id
+from .survey import Candidate, Survey
 
 
-def choose_section(found: Survey, hints: Hints, notes: list[str]) -> dict[str, Any]:
+def choose_section(found: Survey, notes: list[str]) -> dict[str, Any]:
+    hints = found.hints
     section: dict[str, Any] = {
         "path": str(found.tree.root),
         "pattern": hints.pattern,
@@ -36,7 +37,10 @@ def choose_section(found: Survey, hints: Hints, notes: list[str]) -> dict[str, A
             "tracks, name the part of the path that says whose an image is: --pattern {person}_{}."
         )
     elif hints.classes or (hints.attributes and hints.attributes != ("all",)):
-        section |= {"values": _declared(hints), "label": "label" if hints.classes else None}
+        section |= {
+            "values": _declared(hints.attributes or ()),
+            "label": "label" if hints.classes else None,
+        }
     elif hints.columns:
         raise UserError(
             f"No label file in {found.tree.root} has {listed(map(repr, hints.columns))}, and class "
@@ -52,9 +56,9 @@ def label_globs(section: dict[str, Any]) -> list[str]:
     return [labels] if isinstance(labels, str) else labels
 
 
-def _declared(hints: Hints) -> dict[str, list[str]]:
+def _declared(attributes: Sequence[str]) -> dict[str, list[str]]:
     """Attributes that are yet to be labelled: `hat` or `hat=`, and `colour=red|blue`."""
-    parts = (written.partition("=") for written in hints.attributes or ())
+    parts = (written.partition("=") for written in attributes)
     return {name: values.split("|") if values else [] for name, _, values in parts}
 
 
@@ -74,28 +78,25 @@ def _from_market(found: Survey, name: str, hints: Hints, notes: list[str]) -> di
 def _from_tables(found: Survey, hints: Hints, notes: list[str]) -> dict[str, Any]:
     paths = path_table(found.tree.root, ("image",), [[name] for name in found.tree.images])
     best = found.candidates[0] if found.candidates else Candidate("", paths, "image", 1)
-    box = {
-        "columns": None if best.has_boxes else box_columns(best.table),
-        "format": hints.box_format,
-    }
-    if box["columns"]:
+    box: dict[str, Any] = {"columns": None, "format": hints.box_format}
+    if not best.has_boxes and (corners := box_columns(best.table)):
+        box["columns"] = corners
         table = with_boxes(best.table, DataParams(box=BoxParams.model_validate(box)))
         best = replace(best, table=table, has_boxes=True)
     own = [*best.table.columns, *Pattern(hints.pattern or "{}").columns]
-    key = hints.key or next((c for c in own if is_id(c) and _keyed(found, c)), None)
-    keyed = _keyed(found, key) if key else {}
-    params = DataParams.model_construct(pattern=hints.pattern, key=key)
-    table = _joined(found, best, list(keyed.values()), params)
+    key = hints.key or next((c for c in own if is_id(c) and found.keyed(c)), None)
+    keyed = found.keyed(key) if key else {}
+    table = _joined(found, best, key, [*keyed.values()]) if hints.pattern or keyed else best.table
     # Without its `=`, a name that the table lacks is taken for a slip.
     new = tuple(n for n in hints.attributes or () if "=" in n and table.find(n) is None)
     read = hints.attributes and tuple(name for name in hints.attributes if name not in new)
-    roles = guess_roles(table, best.image, replace(hints, key=key, attributes=read), best.has_boxes)
-    values = _declared(replace(hints, attributes=new))
-    chosen = {"values": values, "image": best.image, "key": key, "box": box, **roles.params(hints)}
+    roles = Roles(table, best.image, replace(hints, key=key, attributes=read), best.has_boxes)
+    values = _declared(new)
+    chosen = {"values": values, "image": best.image, "key": key, "box": box, **roles.params()}
     if found.candidates:
         columns = best.table.columns if roles.every_attribute else roles.label + roles.attributes
         columns = [name for name in columns if name in best.table.columns]
-        chosen["labels"] = label_files(found, [best.image, *columns], hints)
+        chosen["labels"] = found.label_files([best.image, *columns])
         names = listed(label_globs(chosen))
         notes.append(f"Labels from {names} ({best.table.format}); images from '{best.image}'.")
     if keyed:
@@ -117,20 +118,14 @@ def _from_tables(found: Survey, hints: Hints, notes: list[str]) -> dict[str, Any
     return chosen
 
 
-def _keyed(found: Survey, key: str) -> dict[str, Table]:
-    """The tables of people or tracks that have this column."""
-    return {name: table for name, table in found.unrelated.items() if table.find(key) is not None}
-
-
-def _joined(found: Survey, best: Candidate, keyed: list[Table], params: DataParams) -> Table:
+def _joined(found: Survey, best: Candidate, key: str | None, keyed: list[Table]) -> Table:
     """Its rows with the columns of their paths and their people, as prepare will see them."""
+    params = DataParams.model_construct(pattern=found.hints.pattern, key=key)
     join = Join(best.table, keyed, found.tree, params)
-    image, beside = best.table.columns.index(best.image), best.name.rpartition("/")[0]
 
     def rows() -> Iterator[Row]:
-        for row in (row for row in best.table.rows() if not row.fault):
+        for row, file in found.located(best):
             with suppress(BadRow):
-                file = found.locator.find(str(row.cells[image]), beside, None)
                 yield replace(row, cells=join.cells(row.cells, file))
 
-    return replace(join.table, rows=rows) if params.pattern or keyed else best.table
+    return replace(join.table, rows=rows)

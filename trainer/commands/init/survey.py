@@ -2,8 +2,9 @@
 
 import posixpath
 import re
+from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any
@@ -23,7 +24,7 @@ from ...ingest.tables.label_lists import SIDE_FILES
 from ...ingest.tables.pattern import Pattern
 from ...ingest.tables.read import has_table_suffix, read_table
 from ...ingest.tables.records import is_labelme, read_labelme
-from ...ingest.tables.table import NotText, Table, TextFile
+from ...ingest.tables.table import NotText, Row, Table, TextFile
 from .roles import CLASS_NAMES, SPLIT_NAMES, Hints, named
 
 _IMAGE_NAMES = ("image", "file_name", "file", "path", "image_path", "image_id", "img", "id")
@@ -53,56 +54,148 @@ class Candidate:
     has_boxes: bool = False
 
 
-@dataclass
 class Survey:
-    tree: Tree  # without what is excluded
-    locator: Locator
-    candidates: list[Candidate] = field(default_factory=list)  # the likeliest first
-    unrelated: dict[str, Table] = field(default_factory=dict)  # with no column of images
-    lists: dict[str, str] = field(default_factory=dict)  # for data.split.lists
-    unread: dict[str, str] = field(default_factory=dict)  # a likely label file: why it was not read
-    names: list[str] = field(default_factory=list)  # files that may name the classes
+    def __init__(self, tree: Tree, hints: Hints) -> None:
+        left_out = excluded(tree, DataParams(exclude=list(hints.exclude)), Audit())
+        self.whole_tree, self.tree, self.hints = tree, without(tree, left_out), hints
+        self.locator = Locator(self.tree, None)
+        self.candidates: list[Candidate] = []  # the likeliest first
+        self.unrelated: dict[str, Table] = {}  # with no column of images
+        self.unread: dict[str, str] = {}  # a likely label file: why it was not read
+        self.names = list(filter(_NAMES_FILE.search, self.tree.others))  # may name the classes
+        self.lists = self._split_lists()  # for data.split.lists
+        for written in dict.fromkeys(hints.labels or ()):
+            names = _matching(self.tree, written)
+            self._read(names[0] if len(names) == 1 else written, names[0])
+        if hints.labels is None and "label" not in Pattern(hints.pattern or "{}").columns:
+            self._search()
 
-
-def survey(tree: Tree, hints: Hints) -> Survey:
-    tree = without(tree, excluded(tree, DataParams(exclude=list(hints.exclude)), Audit()))
-    found = Survey(tree, locator := Locator(tree, None))
-    found.names = [name for name in tree.others if _NAMES_FILE.search(name)]
-    found.lists = _split_lists(tree, locator, hints)
-    in_paths = "label" in Pattern(hints.pattern or "{}").columns
-    files = _files(tree) if hints.labels is None and not in_paths else {}
-    for written in hints.labels or ():
-        names = _matching(tree, written)
-        files[names[0] if len(names) == 1 else written] = names[0]
-    for glob, name in files.items():
-        try:
-            table, has_boxes = _table(tree, glob, name, hints)
-            if has_boxes:
-                found.candidates.append(Candidate(glob, table, "image", 1, has_boxes))
-            elif candidate := _candidate(tree, glob, name, table, locator, hints):
-                found.candidates.append(candidate)
-            else:
-                found.unrelated[glob] = table
-        except UserError as error:
-            if hints.labels:
-                raise
-            is_likely = name.lower().endswith(_SHEETS) or _mentions_images(tree.root / name)
-            if is_likely and name not in found.lists.values():
-                found.unread[name] = str(with_init_hint(error))
-    if hints.labels is not None:
-        return found
-    has_celeba = any(one.table.format == "celeba" for one in found.candidates)
-    found.candidates.sort(
-        key=lambda c: (
-            c.table.format == "paths" or (c.table.format == "paddleclas" and has_celeba),
-            c.has_boxes and "score" in c.table.columns,  # a detector's output
-            not c.has_boxes,
-            -round(c.found, 1),
-            split_in_name(c.name) not in ("train", None),
-            0 if c.has_boxes else -len(c.table.columns),
+    def _search(self) -> None:
+        for glob, name in _files(self.tree).items():
+            try:
+                self._read(glob, name)
+            except UserError as error:
+                is_likely = name.lower().endswith(_SHEETS) or _mentions_images(
+                    self.tree.root / name
+                )
+                if is_likely and name not in self.lists.values():
+                    self.unread[name] = str(with_init_hint(error))
+        has_celeba = any(one.table.format == "celeba" for one in self.candidates)
+        self.candidates.sort(
+            key=lambda c: (
+                c.table.format == "paths" or (c.table.format == "paddleclas" and has_celeba),
+                c.has_boxes and "score" in c.table.columns,  # a detector's output
+                not c.has_boxes,
+                -round(c.found, 1),
+                split_in_name(c.name) not in ("train", None),
+                0 if c.has_boxes else -len(c.table.columns),
+            )
         )
-    )
-    return found
+
+    def _split_lists(self) -> dict[str, str]:
+        """Files of image names alone. The shortest name wins, as train.txt over trainval.txt."""
+        lists: dict[str, str] = {}
+        texts = sorted((n for n in self.tree.others if n.endswith((".txt", ".csv"))), key=len)
+        sides = (split_in_name(_TRAIN_AND_VAL.sub("train", posixpath.basename(n))) for n in texts)
+        pairs = ((name, side) for name, side in zip(texts, sides, strict=True) if side)
+        for name, split in islice(pairs, _MOST_FILES):
+            with suppress(UserError):
+                lines = islice(TextFile(self.tree.root / name, self.hints.encoding).numbered(), 200)
+                if split not in lists and self._found([line for _, line in lines], name) >= 0.5:
+                    lists[split] = name
+        return lists if set(lists) - {"train"} else {}
+
+    def _read(self, glob: str, first: str) -> None:
+        """Take in a set of files. Of shards, the `first` stands for all."""
+        names, encoding = _matching(self.tree, glob), self.hints.encoding
+        if tables := box_tables(self.tree, names, DataParams(encoding=encoding)):
+            rows = [row for one in tables for row in one.rows() if row.box and not row.box.skip]
+            table = replace(tables[0], rows=lambda: iter(rows))
+            self.candidates.append(Candidate(glob, table, "image", 1, has_boxes=True))
+            return
+        if is_labelme(path := self.tree.root / first):
+            table = read_labelme(self.tree.root, names, encoding)
+        else:
+            expect = (*self.hints.columns, *_IMAGE_NAMES, *CLASS_NAMES, *SPLIT_NAMES)
+            table = read_table(path, expect, encoding=encoding)
+        if table.format != "market1501" and (candidate := self._candidate(glob, first, table)):
+            self.candidates.append(candidate)
+        else:
+            self.unrelated[glob] = table
+
+    def _candidate(self, glob: str, name: str, table: Table) -> Candidate | None:
+        """None for a table that names no image, or nothing else."""
+        rows = [row.cells for row in islice(table.rows(), _SAMPLE_ROWS) if not row.fault]
+        rows, tools, told = rows[:: 1 + len(rows) // 500], bookkeeping(table), self.hints.image
+        positions = [n for n, column in enumerate(table.columns[:50]) if column not in tools]
+        if told and (self.hints.labels or table.find(told) is not None):
+            positions = [table.column(told, "--image")]
+        samples = {table.columns[n]: [_written(row[n]) for row in rows] for n in positions}
+        found = {column: self._found(paths, name) for column, paths in samples.items()}
+        image = max(found, key=lambda c: (found[c], bool(named([c], _IMAGE_NAMES))), default="")
+        if found.get(image):
+            folders = {row[1] for row in rows} if table.format == "paths" else None
+            is_list = folders and not (len(folders) > 1 and split_in_name(name))
+            has_labels = len(table.columns) > 1 and not is_list
+            return Candidate(glob, table, image, found[image]) if has_labels else None
+        usual, images = [told] if told else _IMAGE_NAMES[:-1], self.tree.images
+        for column, paths in samples.items():
+            if paths and paths[0] and (_IMAGE_FILE.search(paths[0]) or named([column], usual)):
+                such = f", such as {images[0]}" if images else ""
+                raise UserError(
+                    f"{name}: no image in its column '{column}' is there, such as "
+                    f"{paths[0][:200]}. {common_to_paths(list(filter(None, paths)))}"
+                    f"The folder has {len(images):,} images{such}."
+                )
+        if _mentions_images(table.path):  # so it was not understood
+            raise UserError(f"{name}: no column of {listed(table.columns, 8)} names an image here.")
+        return None
+
+    def _found(self, paths: list[str | None], table: str) -> float:
+        """The fraction of a table's paths that name an image, each another one."""
+        beside, found = posixpath.dirname(table), set[object]()
+        former = self.locator.former_folder((path, beside) for path in paths if path)
+        for number, path in enumerate(paths):
+            try:
+                path = as_path(path).removeprefix(former) if path and former else path
+                found.add(number if path is None else self.locator.find(path, beside, None))
+            except BadRow as problem:
+                if problem.finding == "ambiguous_file":
+                    found.add(path)
+        return len(found) / max(1, len(paths))
+
+    def located(self, candidate: Candidate) -> Iterator[tuple[Row, str]]:
+        """The rows whose image is a file here, each with that file."""
+        column = candidate.table.columns.index(candidate.image)
+        for row in candidate.table.rows():
+            with suppress(BadRow):
+                if not row.fault and (written := _written(row.cells[column])):
+                    yield row, self.locator.find(written, posixpath.dirname(candidate.name), None)
+
+    def label_files(self, columns: list[str]) -> Any:
+        """data.labels: the likeliest one, and others that have its `columns`."""
+        best, told = self.candidates[0], self.hints.labels
+        keys, alike = set(map(cells.column_key, columns)), self.candidates
+        if not told:
+            alike = [one for one in alike if one.table.format == best.table.format]
+            alike = [one for one in alike if keys <= set(map(cells.column_key, one.table.columns))]
+        # A table for each folder is a part of the labels. One on the same images competes.
+        sides = SPLITS if split_in_name(best.name) == "train" else [split_in_name(best.name)]
+        parts: dict[str, str | None] = {}
+        taken: dict[str | None, set[str]] = {}
+        for other in alike:
+            if (side := split_in_name(other.name)) in sides or told:
+                own = {file for _, file in self.located(other)} if len(alike) > 1 else set()
+                if told or side not in taken or 10 * len(own & taken[side]) < len(own):
+                    parts[other.name] = side
+                    taken.setdefault(side, set()).update(own)
+        if {"train"} < set(taken) <= set(SPLITS) and len(taken) == len(parts):
+            return {side: name for name, side in parts.items()}
+        return sorted(parts, key=cells.natural) if len(parts) > 1 else best.name
+
+    def keyed(self, key: str) -> dict[str, Table]:
+        """The tables of people or tracks that have this column."""
+        return {name: one for name, one in self.unrelated.items() if one.find(key) is not None}
 
 
 def with_init_hint(error: UserError) -> UserError:
@@ -135,21 +228,6 @@ def _files(tree: Tree) -> dict[str, str]:
     return dict(islice(files.items(), _MOST_FILES))
 
 
-def _split_lists(tree: Tree, locator: Locator, hints: Hints) -> dict[str, str]:
-    """Files of image names alone. The shortest name wins, as train.txt over trainval.txt."""
-    lists: dict[str, str] = {}
-    texts = sorted((name for name in tree.others if name.endswith((".txt", ".csv"))), key=len)
-    splits = ((n, split_in_name(_TRAIN_AND_VAL.sub("train", posixpath.basename(n)))) for n in texts)
-    for name, split in islice((pair for pair in splits if pair[1]), _MOST_FILES):
-        if split and split not in lists:
-            with suppress(UserError):
-                lines = islice(TextFile(tree.root / name, hints.encoding).numbered(), 200)
-                paths: list[str | None] = [line for _, line in lines]
-                if _fraction_found(paths, posixpath.dirname(name), locator) >= 0.5:
-                    lists[split] = name
-    return lists if set(lists) - {"train"} else {}
-
-
 def _mentions_images(path: Path) -> bool:
     with suppress(OSError), path.open("rb") as file:
         return bool(_IMAGE_FILE.search(file.read(1 << 16).replace(b"\0", b"").decode("latin-1")))
@@ -160,109 +238,8 @@ def _matching(tree: Tree, glob: str) -> list[str]:
     return matching(tree, DataParams(follow_links=True), glob, "--labels")
 
 
-def _table(tree: Tree, glob: str, name: str, hints: Hints) -> tuple[Table, bool]:
-    """The rows of these files, or of shards the first, and whether they are boxes."""
-    names = _matching(tree, glob)
-    if tables := box_tables(tree, names, DataParams(encoding=hints.encoding)):
-        rows = [row for one in tables for row in one.rows() if row.box and not row.box.skip]
-        return replace(tables[0], rows=lambda: iter(rows)), True
-    if is_labelme(tree.root / name):
-        return read_labelme(tree.root, names, hints.encoding), False
-    expect = (*hints.columns, *_IMAGE_NAMES, *CLASS_NAMES, *SPLIT_NAMES)
-    return read_table(tree.root / name, expect, encoding=hints.encoding), False
-
-
-def _candidate(
-    tree: Tree, glob: str, name: str, table: Table, locator: Locator, hints: Hints
-) -> Candidate | None:
-    """None for a table that names no image, or nothing else."""
-    if table.format == "market1501":
-        return None
-    rows = [row.cells for row in islice(table.rows(), _SAMPLE_ROWS) if not row.fault]
-    rows, beside, tools = rows[:: 1 + len(rows) // 500], posixpath.dirname(name), bookkeeping(table)
-    positions = [n for n, column in enumerate(table.columns[:50]) if column not in tools]
-    if hints.image and (hints.labels or table.find(hints.image) is not None):
-        positions = [table.column(hints.image, "--image")]
-    samples = {table.columns[n]: [_written(row[n]) for row in rows] for n in positions}
-    fractions = {
-        column: _fraction_found(paths, beside, locator) for column, paths in samples.items()
-    }
-    image = max(fractions, key=lambda c: (fractions[c], bool(named([c], _IMAGE_NAMES))), default="")
-    if not fractions.get(image):
-        for column, paths in samples.items():
-            if paths and paths[0] and (_IMAGE_FILE.search(paths[0]) or _is_image(column, hints)):
-                such = f", such as {tree.images[0]}" if tree.images else ""
-                raise UserError(
-                    f"{name}: no image in its column '{column}' is there, such as "
-                    f"{paths[0][:200]}. {common_to_paths(list(filter(None, paths)))}"
-                    f"The folder has {len(tree.images):,} images{such}."
-                )
-        if _mentions_images(table.path):  # so it was not understood
-            raise UserError(f"{name}: no column of {listed(table.columns, 8)} names an image here.")
-        return None
-    folders = {row[1] for row in rows} if table.format == "paths" else None
-    if len(table.columns) < 2 or (folders and not (len(folders) > 1 and split_in_name(name))):
-        return None
-    return Candidate(glob, table, image, fractions[image])
-
-
-def _is_image(column: str, hints: Hints) -> bool:
-    return bool(named([column], [hints.image] if hints.image else _IMAGE_NAMES[:-1]))
-
-
 def _written(cell: object) -> str | None:
     """None for an embedded image."""
     if isinstance(cell, bytes) or (isinstance(cell, dict) and cell.get("bytes")):
         return None
     return cells.text(cell.get("path") if isinstance(cell, dict) else cell)
-
-
-def _fraction_found(paths: list[str | None], beside: str, locator: Locator) -> float:
-    former = locator.former_folder((path, beside) for path in paths if path)
-    found = set[object]()
-    for number, path in enumerate(paths):
-        try:
-            path = as_path(path).removeprefix(former) if path and former else path
-            found.add(number if path is None else locator.find(path, beside, None))
-        except BadRow as problem:
-            if problem.finding == "ambiguous_file":
-                found.add(path)
-    return len(found) / max(1, len(paths))
-
-
-def label_files(found: Survey, columns: list[str], hints: Hints) -> Any:
-    """data.labels: the likeliest one, and others that have its `columns`."""
-    best = found.candidates[0]
-    keys = set(map(cells.column_key, columns))
-    alike = [
-        other
-        for other in found.candidates
-        if hints.labels
-        or (
-            keys <= set(map(cells.column_key, other.table.columns))
-            and other.table.format == best.table.format
-        )
-    ]
-    # A table for each folder is a part of the labels. One on the same images competes with them.
-    sides = SPLITS if split_in_name(best.name) == "train" else [split_in_name(best.name)]
-    parts: dict[str, str | None] = {}
-    taken: dict[str | None, set[str]] = {}
-    for other in alike:
-        side = split_in_name(other.name)
-        own = _images(other, found.locator) if len(alike) > 1 and side in sides else set()
-        is_new = side not in taken or 10 * len(own & taken[side]) < len(own)
-        if hints.labels or (side in sides and is_new):
-            parts[other.name] = side
-            taken.setdefault(side, set()).update(own)
-    if {"train"} < set(taken) <= set(SPLITS) and len(taken) == len(parts):
-        return {side: name for name, side in parts.items()}
-    return sorted(parts, key=cells.natural) if len(parts) > 1 else best.name
-
-
-def _images(candidate: Candidate, locator: Locator) -> set[str]:
-    column, images = candidate.table.columns.index(candidate.image), set()
-    for row in candidate.table.rows():
-        with suppress(BadRow):
-            if not row.fault and (written := _written(row.cells[column])):
-                images.add(locator.find(written, posixpath.dirname(candidate.name), None))
-    return images

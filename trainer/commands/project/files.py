@@ -8,9 +8,9 @@ import json
 import re
 import shutil
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from importlib.metadata import Distribution, PackageNotFoundError, distribution
+from importlib.metadata import PackageNotFoundError, distribution
 from pathlib import Path
 
 from packaging.utils import canonicalize_name
@@ -71,13 +71,19 @@ def record_bytes(files: Files) -> bytes:
 
 def maintained_files() -> Files:
     """Those that `oarlock upgrade` renews, unless the user has edited them."""
+    # A clone's dvc.yaml, with each stage's digest in the place of its folders under trainer/.
+    pipeline = re.sub(
+        r"( +- )stages/(\w+)\.py\n(?: +- trainer/.*\n)+",
+        lambda found: f"{found[1]}stages/{found[2]}.py\n{found[1]}{digest_file(found[2])}\n",
+        (ROOT / "dvc.yaml").read_text("utf-8"),
+    )
     return {
         **_carried("stages/", "plugins/", "recipes/", "curation/", "data/weights/"),
         **_unconverted("stages", "plugins", "curation", "metrics", "data/weights"),
         # The pins in requirements.txt may not install on another Python.
         ".python-version": "{}.{}\n".format(*sys.version_info).encode(),
         "README.md": Path(__file__).with_name("project_readme.md").read_bytes(),
-        "dvc.yaml": _thin_pipeline().encode(),
+        "dvc.yaml": pipeline.encode(),
         # With no line end, git cannot convert one.
         **{digest_file(stage): stage_digest(stage).encode() for stage in STAGES},
     }
@@ -87,15 +93,6 @@ def starting_files(with_sample: bool) -> Files:
     """Those that are the user's from the start."""
     sample = _carried("data/sample/") | _unconverted("data/sample") if with_sample else {}
     return _carried("params.yaml", ".gitignore", ".dvcignore", ".dvc/") | sample
-
-
-def _thin_pipeline() -> str:
-    """A clone's dvc.yaml, with each stage's digest in the place of its folders under trainer/."""
-    return re.sub(
-        r"( +- )stages/(\w+)\.py\n(?: +- trainer/.*\n)+",
-        lambda found: f"{found[1]}stages/{found[2]}.py\n{found[1]}{digest_file(found[2])}\n",
-        (ROOT / "dvc.yaml").read_text("utf-8"),
-    )
 
 
 def _carried(*starts: str) -> Files:
@@ -114,13 +111,10 @@ def requirements_file(project: Path) -> Files:
         lines = file.read_text("utf-8-sig", "replace").splitlines() if file.is_file() else []
         if not lines or lines[0] == _HEAD:
             break
-    theirs = [line for line in lines if not _is_ours(line)]
+    lines = [line for line in lines if not line.startswith((_HEAD, "# oarlock ", _PADDLE_INDEX))]
+    ours = ("oarlock", *_PINNED)
+    theirs = [n for n in lines if canonicalize_name(re.split(r"[^\w.-]", n.strip())[0]) not in ours]
     return {name: "\n".join([_HEAD, _source(), *_pins(), *theirs, ""]).encode()}
-
-
-def _is_ours(line: str) -> bool:
-    name = canonicalize_name(re.split(r"[^\w.-]", line.strip())[0])
-    return name in ("oarlock", *_PINNED) or line.startswith((_HEAD, "# oarlock ", _PADDLE_INDEX))
 
 
 def _source() -> str:
@@ -135,22 +129,16 @@ def _source() -> str:
     return f"oarlock @ {origin['url']}"
 
 
-def _pins() -> list[str]:
-    lines = []
+def _pins() -> Iterator[str]:
     for name in _PINNED:
         with suppress(PackageNotFoundError):
             found = distribution(name)
-            lines.append(f"{name}=={found.version}")
+            yield f"{name}=={found.version}"
+            # Paddle 3's GPU builds share one version number; the index chooses the CUDA version.
             if name == "paddlepaddle-gpu" and not found.version.startswith("2."):
-                lines += _cuda_index(found)
-    return lines
-
-
-def _cuda_index(paddle: Distribution) -> list[str]:
-    """Paddle 3's GPU builds share one version number; the index chooses the CUDA version."""
-    about = Path(str(paddle.locate_file("paddle/version/__init__.py"))).read_text("utf-8")
-    cuda = re.findall(r"^cuda_version *= *'(\d+)\.(\d+)", about, re.MULTILINE)
-    return [f"{_PADDLE_INDEX}cu{major}{minor}/" for major, minor in cuda]
+                about = found.locate_file("paddle/version/__init__.py").read_text("utf-8")
+                cuda = re.findall(r"^cuda_version *= *'(\d+)\.(\d+)", about, re.MULTILINE)
+                yield from (f"{_PADDLE_INDEX}cu{major}{minor}/" for major, minor in cuda)
 
 
 def apply_changes(project: Path, changes: Mapping[str, bytes | None]) -> None:
