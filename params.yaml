@@ -54,6 +54,7 @@ model:                      # read by train
   image_size: [28, 28]      # height, width
   center_crop: null         # fraction of the side kept outside training; null stretches the whole image
   letterbox: false          # true pads to the input's shape, and distorts nothing
+  interpolation: null       # bilinear or bicubic; null takes the weights' own, else bilinear
   features: last            # layers joins several depths, bands adds four horizontal bands; auto lets val choose last or layers
   mean: null                # of RGB in 0..1; null takes the weights' own, else ImageNet's
   std: null                 # likewise

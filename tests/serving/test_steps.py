@@ -21,8 +21,10 @@ each_view = pytest.mark.parametrize(
         Preprocessing(14, 14),
         Preprocessing(21, 30, 0.875),
         Preprocessing(16, 25, letterbox=True),
+        Preprocessing(56, 28, interpolation="bicubic"),
+        Preprocessing(16, 25, letterbox=True, interpolation="bicubic"),
     ],
-    ids=["stretched", "small", "cropped", "letterbox"],
+    ids=["stretched", "small", "cropped", "letterbox", "bicubic", "bicubic letterbox"],
 )
 
 
@@ -74,6 +76,9 @@ def take(step, pixels, h, w):
     if step["keep_shape"]:
         rows = min(max(math.floor(h * width / w + 0.5), 1), height)
         columns = min(max(math.floor(w * height / h + 0.5), 1), width)
+    if step["library"] == "Pillow":
+        method = Image.Resampling[step["method"]]
+        return np.array(Image.fromarray(pixels).resize((columns, rows), method))
     method = step["method_beyond_twofold" if h > 2 * rows or w > 2 * columns else "method"]
     return cv2.resize(pixels, (columns, rows), interpolation=getattr(cv2, method))
 

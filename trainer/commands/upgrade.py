@@ -44,6 +44,8 @@ _VERSION_3_NOTES = (
     "predicted, as right. attr_f1_strict and the like are the scores as before.",
     "predict's `decision` is now blank, and no longer `accept`, where no accept threshold was "
     "fitted. evaluate.accept.precision fits one.",
+    "Images are now resized as the starting weights were trained, which is mostly bicubic. "
+    "model.interpolation: bilinear trains as before; train.resume_from needs it for an old run.",
 )
 _TEXT_SUFFIXES = (".csv", ".tsv", ".txt", ".json", ".jsonl")
 _IMPORTS_COPY = re.compile(rb"^\s*(from|import)\s+(trainer|stages\.check)\b", re.MULTILINE)

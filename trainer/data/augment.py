@@ -113,7 +113,7 @@ def resized_crop(
         return preprocessing(image)
     # Halving one side alone would change the shape, which a letterbox keeps.
     crop = image[box] if preprocessing.letterbox else _halved(image[box], preprocessing)
-    return preprocessing.resize(crop)
+    return preprocessing.resize(crop, quick=True)
 
 
 def _halved(image: np.ndarray, preprocessing: Preprocessing) -> np.ndarray:

@@ -1,7 +1,7 @@
 """export.json, and what a model folder and an export have in common. No Paddle.
 
 Version 2 adds `input.any_size`, `input.steps`, `output` and `int8`. Version 3 adds export.sha256,
-the output `features`, and a float input.
+the output `features`, a float input, and `input.view.interpolation`.
 """
 
 import filecmp
@@ -25,7 +25,7 @@ from ..models.model_folder import (
     read_model_config,
     verify_checksums,
 )
-from ..models.preprocessing import Preprocessing
+from ..models.preprocessing import Interpolation, Preprocessing
 from .decisions import Decisions, damaged, validated
 
 VERSION = 3
@@ -95,6 +95,7 @@ class _Transform(_Keys):
     width: PositiveInt
     center_crop: Annotated[float, Field(gt=0, le=1)] | None
     letterbox: bool = False
+    interpolation: Interpolation = "bilinear"
 
 
 class _Pack(_Keys, extra="allow"):

@@ -17,6 +17,7 @@ from ..core.params import (
     refuse,
 )
 from .backbones.registry import TYPES
+from .preprocessing import Interpolation
 
 WEIGHTS_FOLDER = "data/weights"
 
@@ -38,6 +39,7 @@ class ModelParams(ComponentConfig):
     image_size: Annotated[list[Count], Field(min_length=2, max_length=2)] = [28, 28]
     center_crop: Annotated[float, Field(gt=0, le=1)] | None = None
     letterbox: bool = False
+    interpolation: Interpolation | None = None
     features: Literal["last", "layers", "bands", "auto"] = "last"
     mean: Annotated[list[Fraction], Field(min_length=3, max_length=3)] | None = None
     std: Annotated[list[Positive], Field(min_length=3, max_length=3)] | None = None

@@ -17,6 +17,7 @@ from ..core.errors import UserError
 from .backbones.family import Family, HubConfig
 from .config import WEIGHTS_FOLDER
 from .model_folder import Architecture
+from .preprocessing import Interpolation
 
 CONFIG_FILE = "config.json"
 PIXELS_FILE = "preprocessor_config.json"
@@ -147,6 +148,16 @@ def read_architecture(folder: Path, source: str, families: Sequence[Family]) -> 
     except (AttributeError, KeyError, TypeError, ValueError) as error:
         message = f"the config of {source} is damaged, or is neither timm's nor transformers'"
         raise UserError(f"{message} ({error!r}).", key="model.pretrained") from None
+
+
+def read_interpolation(folder: Path) -> Interpolation:
+    """timm names the method, and transformers gives Pillow's number for it."""
+    config, file = read_config(folder / CONFIG_FILE), folder / PIXELS_FILE
+    if "architecture" in config:
+        stated = (config.get("pretrained_cfg") or config).get("interpolation")
+    else:
+        stated = read_config(file).get("resample") if file.is_file() else None
+    return "bicubic" if stated in ("bicubic", 3) else "bilinear"
 
 
 def _statistics(config: HubConfig, folder: Path) -> tuple[tuple[float, ...], tuple[float, ...]]:

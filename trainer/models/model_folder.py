@@ -1,7 +1,7 @@
 """The files of a model folder, and model.json, which describes the model. No Paddle.
 
-Version 2 adds `features`, `standardized` and `view.letterbox`. Version 3 adds model.sha256 and
-`features: bands`.
+Version 2 adds `features`, `standardized` and `view.letterbox`. Version 3 adds model.sha256,
+`features: bands` and `view.interpolation`.
 Checksums are in the format of `sha256sum`, beside the manifest; an export's are in export.sha256.
 """
 

@@ -1,11 +1,14 @@
 """How an image of any shape becomes a model's input when nothing is random."""
 
 from dataclasses import dataclass, field
+from typing import Literal
 
 import cv2
 import numpy as np
+from PIL import Image
 
 LETTERBOX_GREY = 128  # of the padding, in each channel
+Interpolation = Literal["bilinear", "bicubic"]
 
 
 @dataclass(frozen=True)
@@ -14,6 +17,11 @@ class Preprocessing:
     width: int
     center_crop: float | None = None  # the fraction of the side that is kept; None stretches it all
     letterbox: bool = field(default=False, kw_only=True)  # pad to the shape, and stretch nothing
+    interpolation: Interpolation = field(default="bilinear", kw_only=True)
+
+    @property
+    def is_bicubic(self) -> bool:
+        return self.interpolation == "bicubic"
 
     def __call__(self, image: np.ndarray) -> np.ndarray:
         top, left, rows, columns = self.crop_box(*image.shape[:2])
@@ -27,13 +35,22 @@ class Preprocessing:
         rows, columns = max(1, round(self.height * scale)), max(1, round(self.width * scale))
         return (height - rows) // 2, (width - columns) // 2, rows, columns
 
-    def resize(self, image: np.ndarray) -> np.ndarray:
-        """A new uint8 [height, width, 3]."""
+    def resize(self, image: np.ndarray, quick: bool = False) -> np.ndarray:
+        """A new uint8 [height, width, 3].
+
+        Bicubic is Pillow's, as in timm and transformers. A random crop need not match that to the
+        grey level, and `quick` gives it OpenCV's nearest method, in a fraction of the time.
+        """
         rows, columns = self.content_size(*image.shape[:2])
-        # Bilinear is several times faster, but skips pixels when it shrinks more than twofold.
-        skips = image.shape[0] > 2 * rows or image.shape[1] > 2 * columns
-        method = cv2.INTER_AREA if skips else cv2.INTER_LINEAR
-        content = cv2.resize(image, (columns, rows), interpolation=method)
+        shrinkage, cubic = max(image.shape[0] / rows, image.shape[1] / columns), self.is_bicubic
+        if cubic and not quick:
+            resized = Image.fromarray(image).resize((columns, rows), Image.Resampling.BICUBIC)
+            content = np.array(resized)
+        else:
+            method = cv2.INTER_CUBIC if cubic and shrinkage < 1 else cv2.INTER_LINEAR
+            # Beyond twofold, bilinear skips pixels.
+            method = cv2.INTER_AREA if shrinkage > 2 else method
+            content = cv2.resize(image, (columns, rows), interpolation=method)
         if (rows, columns) == (self.height, self.width):
             return content
         padded = np.full((self.height, self.width, 3), LETTERBOX_GREY, np.uint8)

@@ -12,8 +12,9 @@ from ..core.plugins import is_plugin
 from .backbones.conversion import in_paddle_layout, without_head
 from .backbones.family import BackboneConfig, built_in_families, family_of
 from .config import ModelParams
-from .hub import CONFIG_FILE, TENSORS_FILE, fetch, read_architecture
+from .hub import CONFIG_FILE, TENSORS_FILE, fetch, read_architecture, read_interpolation
 from .model_folder import MODEL_FILE, WEIGHTS_FILE, Architecture, read_model_config, read_weights
+from .preprocessing import Interpolation, Preprocessing
 from .tensors import Tensors, read_pdparams, read_tensors
 
 
@@ -22,6 +23,7 @@ class PretrainedWeights:
     """What a run starts from."""
 
     architecture: Architecture
+    preprocessing: Preprocessing
     origin: dict[str, Any] = field(default_factory=dict)  # name, revision and digest of the file
     backbone: Tensors | None = None  # under the backbone's own names
     head: Tensors | None = None  # of an earlier model folder
@@ -31,7 +33,7 @@ class PretrainedWeights:
 def find_pretrained(params: ModelParams) -> PretrainedWeights:
     """Downloads the weights if they are on the hub and not yet in its cache."""
     if params.pretrained is None:
-        return PretrainedWeights(_resolve(params, None))
+        return PretrainedWeights(_resolve(params, None), _preprocessing(params))
     origin = {"pretrained": params.pretrained}
     if params.local_weights:
         path = Path(params.pretrained)
@@ -65,7 +67,9 @@ def _from_model_folder(params: ModelParams, file: Path) -> PretrainedWeights:
     if resize := family_of(architecture.type).resize:
         old = (config.preprocessing.height, config.preprocessing.width)
         backbone = resize(backbone, _backbone_config(architecture, params), old)
-    return PretrainedWeights(architecture, {}, backbone, _under("head.", tensors), config.space)
+    preprocessing = _preprocessing(params, config.preprocessing.interpolation)
+    head = _under("head.", tensors)
+    return PretrainedWeights(architecture, preprocessing, {}, backbone, head, config.space)
 
 
 def _from_file(params: ModelParams, file: Path) -> PretrainedWeights:
@@ -77,15 +81,29 @@ def _from_file(params: ModelParams, file: Path) -> PretrainedWeights:
         tensors = in_paddle_layout(tensors, from_torch=not pdparams)
         config = _backbone_config(architecture, params)
         tensors = convert(tensors, config) if convert else without_head(tensors)
-    return PretrainedWeights(architecture, {}, tensors)
+    own = read_interpolation(file.parent) if _has_config(file) else "bilinear"
+    return PretrainedWeights(architecture, _preprocessing(params, own), {}, tensors)
+
+
+def _has_config(file: Path) -> bool:
+    """A config speaks only for model.safetensors: other files may merely share its folder."""
+    return file.name == TENSORS_FILE and file.with_name(CONFIG_FILE).is_file()
+
+
+def _preprocessing(params: ModelParams, own: Interpolation = "bilinear") -> Preprocessing:
+    """`own` is how the weights' training images were resized."""
+    height, width = params.image_size
+    method = params.interpolation or own
+    return Preprocessing(
+        height, width, params.center_crop, letterbox=params.letterbox, interpolation=method
+    )
 
 
 def _stated_architecture(params: ModelParams, file: Path, pdparams: bool) -> Architecture | None:
     # paddle.vision's weights all expect ImageNet's mean and std, which are the default.
     if pdparams or not _follows_weights(params.type):
         return None
-    # A config speaks only for model.safetensors: other files may merely share its folder.
-    if file.name == TENSORS_FILE and file.with_name(CONFIG_FILE).is_file():
+    if _has_config(file):
         families = [family_of(params.type)] if is_plugin(params.type) else built_in_families()
         return read_architecture(file.parent, str(params.pretrained), families)
     return Architecture(params.type, {}, mean=(), std=())

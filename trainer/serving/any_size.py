@@ -145,9 +145,17 @@ def _shrunk(images: Value, short_side: int) -> Value:
         for side, target in ((height, rows), (width, columns))
     )
     pixels = _block_means(images, down, across)
-    horizontal = _bicubic(pixels.side(_COLUMNS), width / across, columns).op("Transpose")
-    pixels = _grey_levels(pixels @ horizontal)
-    return _grey_levels(_bicubic(pixels.side(_ROWS), height / down, rows) @ pixels)
+    return _by_pillow(pixels, rows, columns, (height / down, width / across))
+
+
+def _by_pillow(
+    pixels: Value, rows: Value, columns: Value, extent: tuple[Value, Value] | None = None
+) -> Value:
+    """`extent` is the height and width of the picture, where it ends within the last pixels."""
+    height, width = pixels.side(_ROWS), pixels.side(_COLUMNS)
+    tall, wide = extent or (height, width)
+    pixels = _grey_levels(pixels @ _bicubic(width, wide, columns).op("Transpose"))
+    return _grey_levels(_bicubic(height, tall, rows) @ pixels)
 
 
 def _block_means(images: Value, down: Value, across: Value) -> Value:
@@ -195,18 +203,19 @@ def _cropped(pixels: Value, transform: Preprocessing, fraction: float) -> Value:
 def _fitted(pixels: Value, transform: Preprocessing) -> Value:
     height, width = pixels.side(_ROWS), pixels.side(_COLUMNS)
     tall, wide = height.like(transform.height), height.like(transform.width)
+    resized = _by_pillow if transform.is_bicubic else _by_opencv
     if not transform.letterbox:
-        return _resized(pixels, tall, wide)
+        return resized(pixels, tall, wide)
     rows = (height * wide / width + 0.5).floor().at_most(tall).at_least(1)
     columns = (width * tall / height + 0.5).floor().at_most(wide).at_least(1)
     top, left = ((tall - rows) / 2).floor(), ((wide - columns) / 2).floor()
     bottom, right = tall - rows - top, wide - columns - left
     padding = pixels.integers(0, 0, top, left, 0, 0, bottom, right)
-    return _resized(pixels, rows, columns).op("Pad", padding, LETTERBOX_GREY)
+    return resized(pixels, rows, columns).op("Pad", padding, LETTERBOX_GREY)
 
 
-def _resized(pixels: Value, rows: Value, columns: Value) -> Value:
-    """By OpenCV's rules. Both methods are cheap at this size, so the graph needs no branch."""
+def _by_opencv(pixels: Value, rows: Value, columns: Value) -> Value:
+    """Bilinear or by area. Both are cheap at this size, so the graph needs no branch."""
     height, width = pixels.side(_ROWS), pixels.side(_COLUMNS)
     by_area = (height > rows * 2) | (width > columns * 2)
     # Where one side grows, OpenCV's area method is bilinear, with other weights.

@@ -25,6 +25,20 @@ from ..models.preprocessing import LETTERBOX_GREY, Preprocessing
 
 REDUCING_GAP = 3
 LONGEST_SIDE = 65_500
+_RESIZE = {
+    "bilinear": {
+        "library": "OpenCV",
+        "method": "INTER_LINEAR",
+        "method_beyond_twofold": "INTER_AREA",
+        "rule": "Call cv2.resize to (columns, rows), with method_beyond_twofold if "
+        "h > 2 * rows or w > 2 * columns, and otherwise with method.",
+    },
+    "bicubic": {
+        "library": "Pillow",
+        "method": "BICUBIC",
+        "rule": "Call image.resize((columns, rows), method), which antialiases.",
+    },
+}
 _TO_FLOAT = {
     "step": "scale",
     "in_graph": False,
@@ -145,16 +159,9 @@ def input_steps(
         if transform.letterbox
         else "rows = height and columns = width, whatever the picture's shape."
     )
-    yield {
-        "step": "resize",
-        **shape,
-        "keep_shape": transform.letterbox,
-        "library": "OpenCV",
-        "method": "INTER_LINEAR",
-        "method_beyond_twofold": "INTER_AREA",
-        "rule": f"{size} Call cv2.resize to (columns, rows), with method_beyond_twofold if "
-        "h > 2 * rows or w > 2 * columns, and otherwise with method.",
-    }
+    method = _RESIZE[transform.interpolation]
+    rule = f"{size} {method['rule']}"
+    yield {"step": "resize", **shape, "keep_shape": transform.letterbox, **method, "rule": rule}
     if transform.letterbox:
         yield {
             "step": "pad",

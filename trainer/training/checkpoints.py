@@ -44,7 +44,11 @@ _FIXED = (
     "train.distill.teacher",
     "teacher",
 )
-_ABSENT_IN_OLDER_RUNS = {"train.fast_paths": True, "train.distill.teacher": None}
+_ABSENT_IN_OLDER_RUNS = {
+    "model.interpolation": "bilinear",
+    "train.fast_paths": True,
+    "train.distill.teacher": None,
+}
 
 
 class Damaged(UserError):

@@ -11,7 +11,6 @@ from ..core.files import value_digest
 from ..data.pack import Pack
 from ..models.model_folder import WEIGHTS_FILE, ModelConfig, read_trained_on
 from ..models.network import Network
-from ..models.preprocessing import Preprocessing
 from ..models.pretrained_weights import find_pretrained
 from ..models.store import start_network
 from ..runtime.cpu_kernels.fast_layers import speed_up
@@ -36,7 +35,8 @@ class Setup:
 
     @property
     def params(self) -> dict[str, Any]:
-        return {"model": self.job.model.model_dump(), "train": self.job.train.model_dump()}
+        chosen = {"interpolation": self.config.preprocessing.interpolation}
+        return {"model": self.job.model.model_dump() | chosen, "train": self.job.train.model_dump()}
 
     @property
     def inputs(self) -> dict[str, Any]:
@@ -102,11 +102,10 @@ def start_model(job: Job, pack: Pack) -> tuple[ModelConfig, Network]:
     if params.to_static:
         check_compilable(params.amp, syncs_batch_norm(params.sync_batch_norm, params.processes))
     pretrained, frozen = find_pretrained(model), model.freeze is True
-    height, width = model.image_size
     config = ModelConfig(
         pretrained.architecture,
         pack.space,
-        Preprocessing(height, width, model.center_crop, letterbox=model.letterbox),
+        pretrained.preprocessing,
         pack.settings,
         pretrained.origin,
         frozen,

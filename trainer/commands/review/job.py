@@ -90,7 +90,6 @@ def pack_features(
     load_paddle()
     from ...inference.network_model import NetworkModel
     from ...models.model_folder import ModelConfig
-    from ...models.preprocessing import Preprocessing
     from ...models.pretrained_weights import find_pretrained
     from ...models.store import start_network
     from ...runtime.device import on_gpu, set_repeatable
@@ -99,12 +98,11 @@ def pack_features(
     forbid_tf32()
     with using_free_device(device, "evaluate.device"):
         set_repeatable(True)
-        weights, (height, width) = find_pretrained(model), model.image_size
-        preprocessing = Preprocessing(height, width, model.center_crop, letterbox=model.letterbox)
+        weights = find_pretrained(model)
         config = ModelConfig(
             weights.architecture,
             pack.space,
-            preprocessing,
+            weights.preprocessing,
             pack.settings,
             frozen=True,
             features="last" if model.features == "last" else "layers",
