@@ -17,6 +17,7 @@ import paddle
 import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
+from PIL import Image
 
 from benchmarks.parity import REFERENCES, ROOT
 from benchmarks.parity_inputs import write_made_model
@@ -24,7 +25,7 @@ from trainer.core.errors import UserError
 from trainer.core.labels import Attribute, LabelSpace
 from trainer.core.params import parse_section
 from trainer.models.config import ModelParams
-from trainer.models.hub import hub_commit, is_cached
+from trainer.models.hub import hub_commit, is_cached, read_interpolation
 from trainer.models.model_folder import ModelConfig
 from trainer.models.preprocessing import Preprocessing
 from trainer.models.pretrained_weights import find_pretrained
@@ -49,15 +50,40 @@ def begin(space=SPACE, **model):
     model = {"type": "auto", "pretrained": str(MADE), "image_size": [40, 40]} | model
     params = parse_section({"model": model}, "model", ModelParams)
     start = find_pretrained(params)
-    config = ModelConfig(
-        start.architecture, space, Preprocessing(*params.image_size), {}, start.origin
-    )
+    config = ModelConfig(start.architecture, space, start.preprocessing, {}, start.origin)
     return config, start_network(config, start, 0)
 
 
 def change_config(**changes):
     config = json.loads((MADE / "config.json").read_text())
     (MADE / "config.json").write_text(json.dumps(config | changes))
+
+
+@pytest.mark.parametrize(("resample", "method"), [(3, "bicubic"), (2, "bilinear")])
+def test_images_are_resized_as_the_weights_were_trained_unless_the_params_say(resample, method):
+    file = MADE / "preprocessor_config.json"
+    file.write_text(json.dumps(json.loads(file.read_text()) | {"resample": resample}))
+    config, network = begin()
+    assert config.preprocessing.interpolation == method
+    assert begin(interpolation="bilinear")[0].preprocessing.interpolation == "bilinear"
+    save_model(Path("data/weights/earlier"), config, weights_of(network), {})
+    assert begin(pretrained="data/weights/earlier")[0].preprocessing == config.preprocessing
+
+
+def test_timm_names_its_interpolation():
+    config = {"architecture": "resnet18", "pretrained_cfg": {"interpolation": "bicubic"}}
+    Path("config.json").write_text(json.dumps(config))
+    assert read_interpolation(Path()) == "bicubic"
+
+
+@pytest.mark.parametrize("side", [12, 40, 150])
+def test_bicubic_is_pillows_and_a_random_crops_is_close_to_it(side):
+    coarse = np.random.default_rng(0).integers(256, size=(6, 6, 3), dtype=np.uint8)
+    image = Image.fromarray(coarse).resize((side, side), Image.Resampling.LANCZOS)
+    wanted = np.array(image.resize((28, 56), Image.Resampling.BICUBIC), int)
+    transform = Preprocessing(56, 28, interpolation="bicubic")
+    assert np.abs(transform(np.array(image)) - wanted).max() <= 1
+    assert np.abs(transform.resize(np.array(image), quick=True) - wanted).mean() < 3
 
 
 def test_every_tensor_that_does_not_fit_is_named():

@@ -78,7 +78,9 @@ def take(step, pixels, h, w):
         columns = min(max(math.floor(w * height / h + 0.5), 1), width)
     if step["library"] == "Pillow":
         method = Image.Resampling[step["method"]]
-        return np.array(Image.fromarray(pixels).resize((columns, rows), method))
+        return np.array(
+            Image.fromarray(pixels).resize((columns, h), method).resize((columns, rows), method)
+        )
     method = step["method_beyond_twofold" if h > 2 * rows or w > 2 * columns else "method"]
     return cv2.resize(pixels, (columns, rows), interpolation=getattr(cv2, method))
 

@@ -114,7 +114,8 @@ def outlined(pixels: np.ndarray, box: Box, scale: float = 1) -> np.ndarray:
 class Pack:
     """Images by number, with their labels. Threads may share one."""
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, splits: Path | None = None) -> None:
+        """`splits` is a .npy file with another split for each image; -1 leaves one out."""
         about = read_versioned(folder / "pack.json", "packed data set", VERSION)
         self.folder = folder
         with self._reading("pack.json"):
@@ -126,6 +127,9 @@ class Pack:
         with self._reading("index.npy") as file:
             self.index: np.ndarray = np.load(file)
             _require(_is_index(self.index))
+        if splits:
+            self.index["split"] = np.load(splits)
+            self.digest = value_digest([self.digest, file_digest(splits)])
         with self._reading("labels.npy") as file:
             self.labels: np.ndarray = np.load(file)
             _require(len(self.labels) == len(self.index) and _fits(self.labels, self.space))

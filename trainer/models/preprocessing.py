@@ -44,8 +44,9 @@ class Preprocessing:
         rows, columns = self.content_size(*image.shape[:2])
         shrinkage, cubic = max(image.shape[0] / rows, image.shape[1] / columns), self.is_bicubic
         if cubic and not quick:
-            resized = Image.fromarray(image).resize((columns, rows), Image.Resampling.BICUBIC)
-            content = np.array(resized)
+            # Left to itself, Pillow 13 may take the two passes in the other order.
+            wide = Image.fromarray(image).resize((columns, len(image)), Image.Resampling.BICUBIC)
+            content = np.array(wide.resize((columns, rows), Image.Resampling.BICUBIC))
         else:
             method = cv2.INTER_CUBIC if cubic and shrinkage < 1 else cv2.INTER_LINEAR
             # Beyond twofold, bilinear skips pixels.

@@ -36,7 +36,7 @@ _RESIZE = {
     "bicubic": {
         "library": "Pillow",
         "method": "BICUBIC",
-        "rule": "Call image.resize((columns, rows), method), which antialiases.",
+        "rule": "Call image.resize((columns, h), method), then resize that to (columns, rows).",
     },
 }
 _TO_FLOAT = {

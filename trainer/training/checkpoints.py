@@ -42,12 +42,14 @@ _FIXED = (
     "train.fast_paths",
     "train.select_by",
     "train.distill.teacher",
+    "train.distill.features",
     "teacher",
 )
 _ABSENT_IN_OLDER_RUNS = {
     "model.interpolation": "bilinear",
     "train.fast_paths": True,
     "train.distill.teacher": None,
+    "train.distill.features": 0.0,
 }
 
 

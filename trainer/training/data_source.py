@@ -1,6 +1,6 @@
 """What the loop trains on: images, or the cached features of a frozen backbone."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,16 +10,16 @@ from ..data.loader import Batch, MakeBatch, augmented_batches
 from ..data.pack import Pack
 from ..inference.loop import Forward, frozen_features, infer, pack_batches
 from ..models.model_folder import ModelConfig
-from ..models.network import Head, Network
+from ..models.network import Network
 from ..runtime.precision import FLOAT32
 from ..runtime.process_group import ProcessGroup
 from .job import Job
-from .probe import fit_standardizers, heads_of, stronger_heads_of
+from .probe import PROJECTION, fit_standardizers, heads_of, stronger_heads_of
 
 
 @dataclass(frozen=True)
 class DataSource:
-    model: nn.Layer  # from a batch's inputs to each head's logits, then any auxiliary ones
+    model: nn.Layer  # from a batch's inputs to each head's logits, then any others
     make_batch: MakeBatch
     # From a head, and batches of positions in val, to their logits.
     val_logits: Callable[[Forward, list[np.ndarray]], Iterator[np.ndarray]]
@@ -27,16 +27,21 @@ class DataSource:
 
 
 class _Logits(nn.Layer):
-    def __init__(self, heads: Iterable[Head], network: Network | None = None) -> None:
-        """With no `network`, the inputs are its features."""
+    def __init__(self, network: Network, cached: bool) -> None:
+        """If `cached`, the inputs are the network's features."""
         super().__init__()
-        self.network, self.heads = network, nn.LayerList(list(heads))
+        self.network, self.projection = (
+            None if cached else network,
+            getattr(network, PROJECTION, None),
+        )
+        self.heads = nn.LayerList(list((heads_of(network) | stronger_heads_of(network)).values()))
 
     def forward(self, inputs: Tensor) -> list[Tensor]:
-        if self.network is None:
-            return [head(inputs) for head in self.heads]
-        features, aux = self.network.training_outputs(inputs)
-        return [head(features) for head in self.heads] + aux
+        features, aux = (
+            (inputs, []) if self.network is None else self.network.training_outputs(inputs)
+        )
+        projected = [] if self.projection is None else [self.projection(features)]
+        return [head(features) for head in self.heads] + aux + projected
 
 
 def open_data_source(
@@ -44,7 +49,6 @@ def open_data_source(
 ) -> DataSource:
     """Collective. It also fits the heads' standardizers, where the model has them."""
     params, train, val = job.train, pack.rows("train"), pack.rows("val")
-    heads = heads_of(network) | stronger_heads_of(network)
     val_amp = params.amp if params.amp.validation else FLOAT32
     cached, workers = config.frozen and not params.augment.is_random, job.workers
     if cached or config.standardized:
@@ -64,6 +68,6 @@ def open_data_source(
         return infer(lambda images: head(network.features(images)), batches, val_amp)
 
     if cached:
-        return DataSource(_Logits(heads.values()), feature_batch, val_logits, workers=0)
+        return DataSource(_Logits(network, cached), feature_batch, val_logits, workers=0)
     image_batch = augmented_batches(pack, config.preprocessing, params.augment, params.seed)
-    return DataSource(_Logits(heads.values(), network), image_batch, val_logits, workers)
+    return DataSource(_Logits(network, cached), image_batch, val_logits, workers)

@@ -22,12 +22,13 @@ from ..runtime.process_group import ProcessGroup
 from ..runtime.stopping import StopRequest
 from .checkpoints import Checkpoints, Snapshot
 from .data_source import open_data_source
-from .distillation import Distillation, with_teacher
+from .distillation import Distillation, teacher_outputs, with_teacher
 from .monitor import Events, Log, Meter, Monitor, profiling
 from .objective import Objective
 from .optimizer import Schedule
 from .probe import (
     STRONGER_HEADS,
+    add_projection,
     add_stronger_heads,
     heads_of,
     outputs_by_head,
@@ -60,12 +61,17 @@ class Run:
 
         if _tunes_strength(setup, snapshot):
             add_stronger_heads(network)
-        source = open_data_source(job, setup.config, network, pack, group)
-        make_batch, distillation = source.make_batch, None
+        distillation = None
         if teacher := setup.teacher:
             log.say("\n".join([f"Learning from the teacher {teacher.folder}.", *teacher.notes]))
-            make_batch = with_teacher(make_batch, teacher, job, pack, group)
-            distillation = Distillation(params.distill, space, teacher.taught)
+            taught = teacher_outputs(teacher, job, pack, group)
+            if features := taught.shape[1] - space.width:
+                add_projection(network, features)
+            distillation = Distillation(params.distill, space, teacher.taught, features)
+        source = open_data_source(job, setup.config, network, pack, group)
+        make_batch = source.make_batch
+        if teacher:
+            make_batch = with_teacher(make_batch, taught, pack.rows("train"))
         rows, processes = _rows_to_learn(setup, log), group.world_size
         sampler = Sampler(rows, params.seed, params.batch_size, params.accum_steps, processes)
         self.loader = Loader(sampler, make_batch, group.rank, source.workers)
@@ -126,16 +132,19 @@ def _rows_to_learn(setup: Setup, log: Log) -> np.ndarray:
     return labelled if setup.config.standardized and len(labelled) else rows
 
 
-def fit(run: Run) -> None:
-    """Train from wherever `run.state` stands to the end."""
-    state, patience = run.state, run.job.train.early_stopping
+def fit(run: Run) -> float:
+    """Train from where `run.state` stands to the end. Gives the last epoch's training seconds."""
+    state, patience, seconds = run.state, run.job.train.early_stopping, 0.0
     while state.progress.epoch < run.job.train.epochs:
         if patience and state.progress.stale_epochs >= patience:
             run.monitor.log.say(f"Stopping early: no new best in {patience} epochs.")
-            return
+            break
+        began = time.perf_counter()
         _train_epoch(run)
+        seconds = time.perf_counter() - began
         _close_epoch(run, _validate(run))
         _save_checkpoint(run)
+    return seconds
 
 
 def _train_epoch(run: Run) -> None:

@@ -20,6 +20,7 @@ class Job:
     data: Path = paths.DATA
     out: Path = paths.MODEL
     metrics: Path = paths.TRAIN_METRICS.parent
+    splits: Path | None = None  # as `Pack` takes it
 
     def __post_init__(self) -> None:
         if self.train.optimizer.decays_by_count and self.model.freeze is not True:

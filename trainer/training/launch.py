@@ -12,7 +12,8 @@ from ..runtime.workers import Assignment, supervise, working
 from .job import Job
 
 
-def run_job(job: Job, stop: StopRequest | None = None) -> None:
+def run_job(job: Job, stop: StopRequest | None = None) -> float | None:
+    """In one process, it gives the seconds that the last epoch's updates took."""
     if job.train.processes % job.runtime.nodes:
         raise UserError(
             f"params.yaml: train.processes: it counts the processes of all machines, so it must "
@@ -23,7 +24,7 @@ def run_job(job: Job, stop: StopRequest | None = None) -> None:
             fetch(job.model.pretrained, job.model.revision)  # downloads once, for all processes
         payload = json.dumps(TypeAdapter(Job).dump_python(job), default=str)
         supervise(__name__, payload, job.local_processes, job.runtime)
-        return
+        return None
     stop = stop or StopRequest()
     load_paddle(job.threads)
     from ..runtime.process_group import ProcessGroup
@@ -31,7 +32,7 @@ def run_job(job: Job, stop: StopRequest | None = None) -> None:
     from .train import train
 
     with using_free_device(job.train.device, "train.device"):
-        train(job, ProcessGroup(), stop)
+        return train(job, ProcessGroup(), stop)
 
 
 def _work(assignment: Assignment) -> None:

@@ -17,6 +17,7 @@ PRIOR = 0.03
 _LAST_FRACTION = 1 / 3
 _COLOUR_FRACTION = 0.2  # likewise, what the colour histograms of `features: bands` get
 _SECOND_HEAD = "rival"  # its name in stored checkpoints
+PROJECTION = "projection"  # likewise
 STRONGER_HEADS = {"prior5": 5, "prior25": 25}  # likewise, with their multiples of PRIOR
 
 
@@ -40,6 +41,12 @@ def add_stronger_heads(network: Network) -> None:
     for name in STRONGER_HEADS:
         with paddle.utils.unique_name.guard(name):
             network.add_sublayer(name, Head(width, outputs, standardized=True))
+
+
+def add_projection(network: Network, width: int) -> None:
+    """From the features onto a teacher's. It serves in training alone."""
+    with paddle.utils.unique_name.guard(PROJECTION):
+        network.add_sublayer(PROJECTION, Head(network.feature_width, width))
 
 
 def stronger_heads_of(network: Network) -> dict[str, Head]:
@@ -81,7 +88,7 @@ def keep_one_head(
     A second head that won has weights of 0 for the earlier depths. The saved model so has the
     features that train had, and evaluate finds them in the cache.
     """
-    others = (_SECOND_HEAD, *STRONGER_HEADS)
+    others = (_SECOND_HEAD, PROJECTION, *STRONGER_HEADS)
     kept = {name: t for name, t in weights.items() if name.split(".")[0] not in others}
     kept |= {name: kept[name].copy() for name in ("head.weight", "head.bias")}
 

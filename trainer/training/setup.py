@@ -47,7 +47,7 @@ class Setup:
 
 
 def set_up(job: Job) -> Setup:
-    pack, flip_reason = Pack(job.data), None
+    pack, flip_reason = Pack(job.data, job.splits), None
     _check_splits(job, pack)
     if job.train.augment.flip == "auto":
         # A flip would cost a frozen backbone its cached features.
@@ -77,7 +77,8 @@ def _trained_on(job: Job, pack: Pack) -> np.ndarray:
     What such a model learnt of a val or test image would reach this one, and flatter its scores.
     """
     seen = [pack.image_digests[pack.rows("train")]]
-    held_out = np.flatnonzero(~np.isin(pack.image_digests, seen[0]))
+    held_out = np.union1d(pack.rows("val"), pack.rows("test"))
+    held_out = held_out[~np.isin(pack.image_digests[held_out], seen[0])]
     start = job.model.pretrained if job.model.local_weights else None
     earlier = {"train.distill.teacher": job.train.distill.teacher, "model.pretrained": start}
     for key, name in earlier.items():

@@ -26,8 +26,8 @@ from .probe import keep_one_head, outputs_by_head
 from .setup import Setup, set_up
 
 
-def train(job: Job, group: ProcessGroup, stop: StopRequest) -> None:
-    """Collective. Paddle is loaded, and its current device is this process's."""
+def train(job: Job, group: ProcessGroup, stop: StopRequest) -> float:
+    """Collective. Paddle's current device is this process's. Gives what `fit` gives."""
     setup = set_up(job)
     _check_same_inputs(setup.inputs, group)
     with ExitStack() as stack:
@@ -41,7 +41,7 @@ def train(job: Job, group: ProcessGroup, stop: StopRequest) -> None:
             run = Run(setup, group, folder, log, _broadcast(snapshot, group), stop, stack)
             del snapshot  # several times the weights' size
             with stop.deferred():
-                fit(run)
+                epoch_seconds = fit(run)
         except MemoryError:
             advice = out_of_memory_advice(job.train.batch_size, job.train.accum_steps)
             raise UserError(advice) from None
@@ -50,6 +50,7 @@ def train(job: Job, group: ProcessGroup, stop: StopRequest) -> None:
             raise
         if group.is_main:
             log.say(_save(setup, run))
+    return epoch_seconds
 
 
 def _check_same_inputs(inputs: dict[str, Any], group: ProcessGroup) -> None:
