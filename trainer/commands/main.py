@@ -22,6 +22,7 @@ COMMANDS = {
     },
     "Try ideas": {
         "recipe": "Switch params.yaml to a recipe.",
+        "tune": "Search for the best model in a time budget.",
         "board": "Show all runs in VisualDL.",
     },
     "Decide": {

@@ -1,0 +1,120 @@
+"""The models that `tune` may try, as params."""
+
+import math
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from ...core.files import value_digest
+from ...core.params import parse_section
+from ...models.config import WEIGHTS_FOLDER, ModelParams
+from ..init.plan import LADDER, PATCH
+from ..project.params_text import overlay
+from ..project.recipes import find_recipe, pin_revision, recipe_values, shaped
+
+Params = dict[str, Any]
+RUNGS = {f"{one.pretrained} {side}": (one, side) for one, side in LADDER}
+# These suit the user's machine or say what to measure, whatever the model.
+_KEPT = ("seed", "device", "threads", "amp", "fast_paths", "cpu_dtype", "deterministic", "metrics")
+_HEAD_UPDATES = 400
+
+
+@dataclass(frozen=True)
+class Student:
+    step: int  # the sides of its input are multiples of this
+    lr: float
+    backbone_lr_scale: float
+
+
+STUDENTS = {
+    "timm/resnet18.a1_in1k": Student(8, 0.005, 0.8),
+    "facebook/dinov2-small": Student(PATCH, 0.002, 0.05),
+}
+
+
+@dataclass(frozen=True)
+class Candidate:
+    kind: str  # start, probe, finetune or student
+    title: str
+    values: Params  # to lay over the user's params
+    parent: "Candidate | None" = None  # whose model it starts from, or is taught by
+    weights: dict[str, str] = field(default_factory=dict)  # a folder, and whose release it holds
+    ms: float | None = None  # its latency, where that is known before it is trained
+
+    def changed(self, **sections: Params) -> "Candidate":
+        return replace(self, values=overlay(self.values, sections))
+
+    def name(self, search: str) -> str:
+        """Of its experiment, in the search of this digest."""
+        return f"tune-{self.kind}-{value_digest([search, self.values])[:6]}"
+
+
+@dataclass(frozen=True)
+class Space:
+    params: Params  # the user's
+    images: int  # in train
+
+    def probe(self, rung: str, features: str, crop: float | None, decay: float | None) -> Candidate:
+        """`decay` is the weight decay times the number of images; None leaves it to `auto`."""
+        backbone, side = RUNGS[rung]
+        values = self._recipe("probe", backbone.pretrained, self.size(side, PATCH))
+        model, train = values["model"], values["train"]
+        model |= {"features": features, "center_crop": None if model["letterbox"] else crop}
+        updates = math.ceil(self.images / train["batch_size"])
+        train["epochs"] = max(5, min(60, round(_HEAD_UPDATES / updates)))
+        title = f"{_title(model)}, features {features}" + (", cropped" if crop else "")
+        if decay:
+            train["optimizer"]["args"]["weight_decay"] = float(f"{decay / self.images:.3g}")
+            title += f", decay {decay:g}"
+        return Candidate("probe", title, values)
+
+    def finetune(self, probe: Candidate, name: str, lr: float, frozen: int) -> Candidate:
+        """From the model of the experiment `name`, with its fitted head (Kumar et al. 2022)."""
+        folder, model = f"{WEIGHTS_FOLDER}/{name}", self._model_of(probe)
+        values = self._recipe("finetune", folder, model.image_size)
+        features = "layers" if model.features == "auto" else model.features
+        values["model"] |= {"features": features, "center_crop": model.center_crop}
+        optimizer = {"backbone_lr_scale": 1.0, "layer_decay": 0.9}
+        train = {"lr": lr, "optimizer": optimizer, "loss": {"label": {"smoothing": 0.0}}}
+        values = overlay(values, {"model": {"freeze": frozen}, "train": train})
+        title = f"{_title(model.model_dump())}, fine-tuned from block {frozen + 1} at lr {lr:g}"
+        return Candidate("finetune", title, values, probe, {folder: name})
+
+    def student(
+        self, teacher: Candidate, name: str, backbone: str, size: list[int], speed: float = 1
+    ) -> Candidate:
+        """Taught by the model of the experiment `name`, at `speed` times the usual rate."""
+        folder, own = f"{WEIGHTS_FOLDER}/{name}", STUDENTS[backbone]
+        values = self._recipe("distill", backbone, size)
+        values["train"]["lr"] = float(f"{own.lr * speed:.2g}")
+        values["train"]["optimizer"]["backbone_lr_scale"] = own.backbone_lr_scale
+        values["train"]["distill"]["teacher"] = folder
+        title = f"{_title(values['model'])}, distilled at lr {values['train']['lr']:g}"
+        return Candidate("student", title, values, teacher, {folder: name})
+
+    def is_hub_probe(self, candidate: Candidate) -> bool:
+        """Whether it is a head on one of the backbones that the settings of `finetune` suit."""
+        model = self._model_of(candidate)
+        return model.freeze is True and any(one.pretrained == model.pretrained for one, _ in LADDER)
+
+    def _model_of(self, candidate: Candidate) -> ModelParams:
+        return parse_section(overlay(self.params, candidate.values), "model", ModelParams)
+
+    def size(self, side: int, step: int) -> list[int]:
+        """In the shape of the user's input, which follows the photos."""
+        height, width = self.params["model"].get("image_size", (1, 1))
+        return shaped(height / width, side, step)
+
+    def _recipe(self, name: str, pretrained: str, size: list[int]) -> Params:
+        values, own = recipe_values(find_recipe(name)), self.params
+        model, train = values["model"], values["train"]
+        model |= {"pretrained": pretrained, "image_size": size}
+        model["letterbox"] = own["model"].get("letterbox", False)
+        if own["model"].get("pretrained") == pretrained:
+            model["revision"] = own["model"].get("revision")
+        pin_revision(model)
+        train |= {key: own["train"][key] for key in _KEPT if key in own["train"]}
+        return values
+
+
+def _title(model: Params) -> str:
+    return "{} at {} x {}".format(model["pretrained"].split("/")[1], *model["image_size"])
