@@ -7,7 +7,7 @@ from tests.support.curated import curated, write_corrections
 from tests.support.made_data import write_images
 from tests.support.projects import ROOT, append
 from trainer.commands.doctor.trial import make_pack
-from trainer.inference.loop import frozen_features
+from trainer.inference.network_model import PackModel
 from trainer.ingest import packing
 from trainer.models.config import ModelParams
 from trainer.models.model_folder import ModelConfig
@@ -16,7 +16,6 @@ from trainer.models.pretrained_weights import find_pretrained
 from trainer.models.store import start_network
 from trainer.runtime.identity import feature_code_digest
 from trainer.runtime.precision import FLOAT32
-from trainer.runtime.process_group import ProcessGroup
 
 
 @pytest.fixture
@@ -36,7 +35,7 @@ def outputs(root, cache_gb, **params):
     )
     splits = dict.fromkeys(("train", "val", "test"), FLOAT32)
     network = start_network(config, start, 0)
-    features = frozen_features(config, network, pack, splits, 8, 0, ProcessGroup(), cache_gb)
+    features = PackModel(config, network, pack, 8, 0, cache_gb=cache_gb).frozen_features(splits)
     files = {file: file.read_bytes() for file in pack.folder.rglob("*.*")}
     return files, {
         pack.names[row]: one.tobytes()
@@ -83,7 +82,7 @@ def test_other_pack_settings_reuse_nothing(root, capsys):
 
 @pytest.mark.parametrize("batch", [24, 32])
 def test_features_do_not_depend_on_an_images_place_in_its_batch(root, monkeypatch, batch):
-    monkeypatch.setattr("trainer.inference.loop._CPU_BATCH", batch)
+    monkeypatch.setattr("trainer.inference.network_model._CPU_BATCH", batch)
     one, other = (outputs(root, 0, split={"seed": seed})[1] for seed in (0, 1))
     assert one == other
     assert len(set(one.values())) == 60 and np.frombuffer(one["a/0.png"], np.float32).any()

@@ -168,7 +168,7 @@ def test_a_mistake_is_named_and_nothing_is_written(images, args, message):
 def test_onnx_on_windows_is_refused_before_the_converter_can_crash(monkeypatch):
     monkeypatch.setattr(graph, "sys", SimpleNamespace(platform="win32"))
     with pytest.raises(UserError, match=r"on Windows\. Export the same model folder on Linux"):
-        graph.require_onnx(int8=False)
+        graph.require_onnx()
 
 
 def contents(folder):
@@ -246,7 +246,7 @@ def test_deep_photos_are_scaled_by_the_models_own_range(images):
 
 
 @needs_onnx
-def test_int8_without_ml_dtypes_says_to_install_it(images, monkeypatch):
+def test_a_missing_part_of_the_onnx_extra_says_to_install_it(images, monkeypatch):
     write_model(Path("model"), images)
-    monkeypatch.setattr(graph, "find_spec", lambda name: name != "ml_dtypes")
-    assert re.search("pip install .*ml-dtypes", run_export("--int8", kind="onnx").stderr)
+    monkeypatch.setattr(graph, "find_spec", lambda name: name != "onnxruntime")
+    assert re.search("pip install .*onnxruntime", run_export("--int8", kind="onnx").stderr)

@@ -28,7 +28,7 @@ def names(split):
 
 def test_it_is_calibrated_on_train_scored_on_val_and_has_its_own_thresholds(project, monkeypatch):
     given = []
-    monkeypatch.setattr(int8, "quantized", lambda *a: given.extend(a[1]) or quantize.quantized(*a))
+    monkeypatch.setattr(int8, "Quantizer", lambda *a: given.extend(a[1]) or quantize.Quantizer(*a))
     printed = run(*EXPORT, "--any-size")
     release, export = (load_model(Path(folder)) for folder in ("artifacts/release", "out"))
     train = [release.preprocess(name) for name in names("train")]
@@ -49,10 +49,30 @@ def test_it_is_calibrated_on_train_scored_on_val_and_has_its_own_thresholds(proj
     assert own.reject.distance != theirs.reject.distance and own.accept.label != theirs.accept.label
 
 
+def test_a_layer_that_8_bits_would_spoil_stays_in_float(project, monkeypatch):
+    def coarse(low, high, grid=quantize._grid):
+        factor = 200 if low.min() < 0 else 1  # only the first layer's input is signed
+        return grid(low * factor, high * factor)
+
+    monkeypatch.setattr(quantize, "_grid", coarse)
+    assert "Kept in float: the 1 most sensitive" in run(*EXPORT)
+    photos = names("val") + names("test")
+    before, after = (
+        np.array([one.codes[0] for one in Predictor(model).predict_many(photos)])
+        for model in ("artifacts/release", "out")
+    )
+    assert (before == after).mean(axis=0).min() >= 0.98
+    weights = quantize.onnx.load("out/model.onnx").graph.initializer
+    kernels = [quantize.numpy_helper.to_array(one) for one in weights if len(one.dims) == 4]
+    assert [one.dtype for one in kernels if one.shape[1:] == (3, 3, 3)] == [np.float32]
+    # Without VNNI, two products of a byte and a weight are added in an int16.
+    largest = max(int(np.abs(one).max()) for one in kernels if one.dtype == np.int8)
+    assert 2 * 255 * largest < 2**15
+
+
 def test_a_clear_loss_is_refused_unless_forced(project, monkeypatch):
-    # Calibrated on one dark image, it clips every other.
-    dark = [np.zeros((1, 12, 8, 3), np.uint8) + 114]
-    monkeypatch.setattr(int8, "quantized", lambda file, _: quantize.quantized(file, dark))
+    grid = quantize._grid  # with a step so wide, every layer's input rounds to zero
+    monkeypatch.setattr(quantize, "_grid", lambda low, high: grid(low * 1000, high * 1000))
     assert "clearly worse on val in acc1" in run(*EXPORT, ok=False)
     assert not Path("out").exists()
     assert "--force keeps it" in run(*EXPORT, "--force")
@@ -102,7 +122,9 @@ def test_a_transformers_linear_layers_shrink_and_keep_its_answers(
     model, out = write_model(tmp_path / "model", files, "vit_tiny"), tmp_path / "out"
     run("export", str(model), "--format", "onnx", "--out", str(out), "--images", str(files[0]))
     images = np.stack(list(map(load_model(out).preprocess, files)))
-    small = quantize.quantized(out / "model.onnx", [images])
+    quantizer = quantize.Quantizer(out / "model.onnx", [images])
+    small = quantizer.corrected(quantizer.sizes)
+    quantize.onnx.checker.check_model(small)
     before, after = (onnx_runner(one)(images).probabilities for one in (out / "model.onnx", small))
     assert 0 < np.abs(after - before).max() < 0.05
     drift = np.log(after[:, 0] / after[:, 1]) - np.log(before[:, 0] / before[:, 1])

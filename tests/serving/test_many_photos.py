@@ -92,7 +92,7 @@ def test_another_models_answers_are_not_carried_on_from(monkeypatch):
 
 
 def test_two_runs_do_not_share_a_table():
-    with journal_in(Path(".p.csv.progress"), None):
+    with journal_in(Path(".p.csv.progress")):
         assert "Another predict is writing" in run("photos", "--out", "p.csv").stderr
         assert Path(".p.csv.progress").exists()
 

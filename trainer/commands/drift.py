@@ -2,22 +2,25 @@
 
 import math
 import random
+from functools import partial
 from pathlib import Path
 from typing import get_args
 
 import click
 import numpy as np
 
-from ..core.console import printable, track
+from ..core.console import printable, say, track
 from ..core.errors import UserError
 from ..core.files import write_text
 from ..inference.drift import FEWEST_PHOTOS, LEAST_EFFECT, SIGNIFICANCE, ColumnShift
 from ..report.rendering import picture, render
 from ..runtime.config import DeviceName
-from ..serving.boxes import Detections
+from ..serving.boxes import with_boxes
 from ..serving.drift import Window
-from ..serving.inputs import Entry, find_images
-from ..serving.predictor import Predictor, Sample
+from ..serving.inputs import find_images
+from ..serving.job import read_entry
+from ..serving.predictor import Predictor
+from ..serving.table import encodable
 
 DRIFTED = 3  # the exit status
 _MOST_PHOTOS, _SHOWN_PHOTOS, _PRINTED_COLUMNS = 2000, 24, 8
@@ -46,30 +49,24 @@ def drift(
     listing, unit = find_images(paths), "boxes" if boxes else "photos"
     every = [photo for photo in listing if not photo.error]
     if boxes:
-        detections = Detections(boxes, listing, box_format, box_columns)
-        click.echo("\n".join(map(printable, detections.notes)), err=True)
-        placed = detections.placed(every)
+        placed, _ = with_boxes(listing, boxes, box_format, box_columns)
         every = [photo._replace(boxes=[box]) for photo in placed for box in photo.boxes or ()]
     chosen = random.Random(0).sample(every, min(len(every), _MOST_PHOTOS))
     predictor = Predictor(model, device=device)
     window, answered = Window(predictor.model, _MOST_PHOTOS), []
-
-    def read(photo: Entry) -> list[Sample]:
-        return predictor.read(photo.source(), photo.boxes, photo.name)
-
+    read = partial(read_entry, predictor)
     predictions = track(predictor.stream(read, chosen), f"Reading {unit}", len(chosen))
     for photo, one in zip(chosen, predictions, strict=True):
         if one.error:
-            click.echo(printable(f"Could not read {one.image}: {one.error}."), err=True)
+            say(f"Could not read {one.image}: {one.error}.")
         else:
             window.add(one)
             answered.append((photo, (one.label, one.decision)))
     if not (measured := window.measure()):
         raise UserError(f"Drift needs {FEWEST_PHOTOS} readable {unit}; there are {len(answered)}.")
-    result, rejected = measured
+    (result, rejected), kept = measured, len(window.reference.values)
     lines = [
-        f"{len(answered):,} of {len(every):,} {unit}, against {len(window.reference.values):,} of "
-        "val.",
+        f"{len(answered):,} of {len(every):,} {unit}, against {kept:,} of val.",
         f"Features: p = {result.p_value:.3f}, effect {result.effect:.1%}. "
         f"Drift is p up to {SIGNIFICANCE} with an effect from {LEAST_EFFECT:.0%}.",
     ]
@@ -77,20 +74,16 @@ def drift(
         lines.append(f"Rejected: {rejected:.1%} (val: about {reject.share:.1%}).")
     columns = sorted(result.columns, key=lambda one: one.chance - one.shift)
     cards = [
-        (picture(np.asarray(read(photo)[0].pixels)), _shown(photo.name), *answer)
+        (picture(np.asarray(read(photo)[0].pixels)), encodable(photo.name), *answer)
         for photo, answer in (answered[i] for i in np.argsort(-result.change)[:_SHOWN_PHOTOS])
     ]
-    about = {"model": _shown(str(model)), "found": result.found, "lines": lines}
+    about = {"model": encodable(str(model)), "found": result.found, "lines": lines}
     write_text(out, render("drift", **about, columns=columns, photos=cards))
     verdict = f"Drift: the {unit} differ from val." if result.found else "No drift found."
     lines = [verdict, *lines, *map(_column_line, columns[:_PRINTED_COLUMNS]), f"Wrote {out}."]
     print("\n".join(map(printable, lines)))
     if result.found:
         raise SystemExit(DRIFTED)
-
-
-def _shown(path: str) -> str:
-    return path.encode(errors="backslashreplace").decode()  # a file's name need not be UTF-8
 
 
 def _column_line(one: ColumnShift) -> str:

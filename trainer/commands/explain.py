@@ -1,6 +1,5 @@
 """oarlock explain: a page of heat maps and of the most similar training photos."""
 
-import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, get_args
 
@@ -8,9 +7,9 @@ import click
 import numpy as np
 
 from ..core.boxes import parse_id
-from ..core.console import printable, track
+from ..core.console import printable, say, track
 from ..core.errors import UserError
-from ..core.files import atomic_file
+from ..core.files import write_text
 from ..core.labels import UNKNOWN
 from ..core.params import parse_section, read_params
 from ..data.images.crop import read_crops
@@ -19,22 +18,15 @@ from ..data.pack import Pack, Settings, as_packed, outlined
 from ..inference.load import load_model
 from ..inference.manifest import release_of
 from ..inference.model import packed_pixels
-from ..inference.triage import DECISIONS
-from ..metrics.answers import LabelColumn, answers_of, columns_of
+from ..metrics.answers import columns_of
 from ..models.model_folder import read_trained_on
-from ..report.rendering import (
-    Answer,
-    Explanation,
-    Neighbour,
-    heat_picture,
-    nearest,
-    picture,
-    render_explanations,
-    whole_picture,
-)
+from ..report import rendering
+from ..report.rendering import Answer, Explanation, Neighbour, heat_picture, picture, whole_picture
 from ..report.results import without_folders
 from ..runtime.config import DeviceName, RuntimeParams
 from ..serving.inputs import find_images, project_pack
+from ..serving.predictor import Prediction, decide
+from ..serving.table import encodable
 
 if TYPE_CHECKING:
     from ..inference.network_model import NetworkModel
@@ -62,9 +54,7 @@ def explain(model: Path, paths: tuple[str, ...], out: Path, device: DeviceName) 
         raise UserError(f"--out is {out}; give it a name that ends in .html.")
     names, notes = _find(paths)
     if len(names) > MOST_PHOTOS:
-        raise UserError(
-            f"That is {len(names):,} images, and a page holds {MOST_PHOTOS}. Name fewer."
-        )
+        raise UserError(f"That is {len(names):,} images; a page holds {MOST_PHOTOS}. Name fewer.")
     loaded = load_model(release_of(model), device, exports=False, fast_layers=False)
     photos, wholes = {}, {}
     for name, shown in names.items():
@@ -76,21 +66,20 @@ def explain(model: Path, paths: tuple[str, ...], out: Path, device: DeviceName) 
         raise UserError("\n".join(["None of the images could be read.", *notes]))
     from ..runtime.device import using
 
-    pixels = list(photos.values())
+    pixels, fitted = list(photos.values()), loaded.config.preprocessing
+    found = [next(decide(loaded.manifest, loaded.outputs(fitted(one)[None]))) for one in pixels]
     with using(loaded.device):
-        answers = [_answers(loaded, one, notes) for one in track(pixels, "Explaining", len(pixels))]
+        pairs = track(zip(pixels, found, strict=True), "Explaining", len(pixels))
+        answers = [_answers(loaded, photo, one, notes) for photo, one in pairs]
         # Last, as it switches the network to its fast layers, which need not give gradients.
-        neighbours = _neighbours(loaded, pixels)
+        neighbours = _neighbours(loaded, np.array([one.embedding for one in found]))
     if not any(neighbours):
         notes.append("For similar training photos, run this in the project that trained the model.")
     titles, pictures = (names[one] for one in photos), (picture(one, _PHOTO_SIDE) for one in pixels)
     explained = list(map(Explanation, titles, pictures, answers, neighbours, wholes.values()))
-    notes = list(dict.fromkeys(notes))
-    page = render_explanations(without_folders(str(model)), explained, notes)
-    with atomic_file(out) as draft:
-        draft.write_bytes(page.encode(errors="backslashreplace"))  # a name may not be UTF-8
-    for note in notes:
-        print(printable(note), file=sys.stderr)
+    notes, name = list(dict.fromkeys(notes)), without_folders(str(model))
+    write_text(out, encodable(rendering.render_explanations(name, explained, notes)))
+    say(*notes)
     print(printable(f"Wrote {out}. Photos explained: {len(photos):,}."))
 
 
@@ -108,13 +97,8 @@ def _find(paths: tuple[str, ...]) -> tuple[dict[str, str], list[str]]:
     boxes = {path: Path(file) for path, file in given.items() if path != file}
     only_boxed = set(boxes.values()) - set(map(Path, paths))
     names = [*boxes, *(name for name in found.images if Path(name) not in only_boxed)]
-    notes = [f"Skipped {shown(error.filename)}: {error.strerror}." for error in found.closed]
-    if found.others:
-        examples = ", ".join(map(shown, found.others))
-        notes.append(
-            f"Not named as images, and left out: {found.other_count:,}, such as {examples}."
-        )
-    return {name: shown(name) for name in names}, notes
+    notes = [f"Skipped {shown(one.name)}: {one.error}." for one in found if one.error]
+    return {name: shown(name) for name in names}, notes + found.left_out(shown)
 
 
 def _read(name: str, settings: Settings) -> tuple[np.ndarray, str | None]:
@@ -129,59 +113,47 @@ def _read(name: str, settings: Settings) -> tuple[np.ndarray, str | None]:
     return as_packed(crop, settings), whole_picture(outlined(photo, box))
 
 
-def _answers(model: "NetworkModel", photo: np.ndarray, notes: list[str]) -> list[Answer]:
+def _answers(
+    model: "NetworkModel", photo: np.ndarray, found: Prediction, notes: list[str]
+) -> list[Answer]:
     """Each with its heat map. It adds to `notes` what the page will lack."""
     from ..inference.cam import heat_maps
 
-    space, decisions = model.manifest.space, model.manifest.decisions
-    outputs = model.outputs(model.config.preprocessing(photo)[None])
-    found = answers_of(
-        space, decisions.finished(space, outputs.probabilities), decisions.thresholds
-    )
-    [values], [confidences] = found.values, found.confidences
-    [decided], columns = decisions.triage(found, outputs.distances), columns_of(space)
-
-    def confidence_of_no(column: LabelColumn) -> float:
-        i = column.span.column
-        is_binary = column.attribute and column.span.stop - column.span.start == 1
-        return float(confidences[i]) if is_binary and not values[i] else 0
-
-    if len(columns) > MOST_COLUMNS:
+    space, (values, confidences) = model.config.space, found.codes
+    if len(columns := columns_of(space)) > MOST_COLUMNS:
         notes.append(
             f"Each photo shows {MOST_COLUMNS} of the {len(columns):,} columns. The most confident "
             "answers of no are left out first."
         )
-    kept = sorted(columns, key=confidence_of_no)[:MOST_COLUMNS]
-    shown = sorted(kept, key=lambda column: column.span.column)
-    asked = [(column.span, int(values[column.span.column])) for column in shown]
+        noes = {span: confidences[span.column] for span in space.binary if not values[span.column]}
+        kept = sorted(columns, key=lambda column: noes.get(column.span, 0))[:MOST_COLUMNS]
+        columns = sorted(kept, key=lambda column: column.span.column)
+    asked = [(column.span, int(values[column.span.column])) for column in columns]
     maps = heat_maps(model.config, model.network, [photo] * len(asked), asked)
     if isinstance(maps, str):
         notes.append(maps)
-    return [
-        Answer(
-            column.title,
-            column.values[value],
-            100 * float(confidences[span.column]),
-            DECISIONS[decided[span.column]],
-            None if isinstance(maps, str) else heat_picture(maps[number]),
-        )
-        for number, (column, (span, value)) in enumerate(zip(shown, asked, strict=True))
-    ]
+    heats = [None] * len(asked) if isinstance(maps, str) else map(heat_picture, maps)
+    answers = []
+    for column, (span, value), heat in zip(columns, asked, heats, strict=True):
+        word = found.decision if column.attribute is None else found.decisions[column.attribute]
+        sure = 100 * float(confidences[span.column])
+        answers.append(Answer(column.title, column.values[value], sure, word, heat))
+    return answers
 
 
-def _neighbours(model: "NetworkModel", photos: list[np.ndarray]) -> list[list[Neighbour]]:
-    """For each photo. Outside the model's project there are none."""
+def _neighbours(model: "NetworkModel", features: np.ndarray) -> list[list[Neighbour]]:
+    """For each photo's features. Outside the model's project there are none."""
     pack = project_pack(model.folder)
     if pack is None or not len(trained := _trained_on(model, pack)):
-        return [[] for _ in photos]
+        return [[] for _ in features]
     runtime = RuntimeParams(cache_gb=0)  # or runs/ would appear wherever the command is run
     if Path("params.yaml").is_file():
         runtime = parse_section(read_params(), "runtime", RuntimeParams)
     workers = runtime.loader_threads(model.device != "cpu")
     # The cache is keyed by the weights, so a fine-tuned model pays for this once too.
     cached = model.over(pack, _BATCH, workers, cache_gb=runtime.cache_gb).cached_features("train")
-    asked = np.vstack([model.features(model.config.preprocessing(one)[None]) for one in photos])
-    positions, cosines = nearest(asked, model.network.last_features(cached)[trained], _NEIGHBOURS)
+    pool = model.network.last_features(cached)[trained]
+    positions, cosines = rendering.nearest(features, pool, _NEIGHBOURS)
     return [
         [_neighbour(pack, *pair) for pair in zip(rows, own, strict=True)]
         for rows, own in zip(pack.rows("train")[trained[positions]], cosines, strict=True)

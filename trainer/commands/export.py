@@ -9,32 +9,17 @@ from ..core.errors import UserError
 from ..inference.manifest import release_of
 from ..runtime.startup import load_paddle
 
+_KINDS, _TYPES = click.Choice(["paddle", "onnx"]), click.Choice(["uint8", "float"])
+_FOLDER = click.Path(file_okay=False, path_type=Path)
+
 
 @click.command()
 @click.argument("model", type=click.Path(path_type=Path))
-@click.option(
-    "--format",
-    "kind",
-    type=click.Choice(["paddle", "onnx"]),
-    help="Needed, but for the ONNX options.",
-)
-@click.option(
-    "--out", type=click.Path(file_okay=False, path_type=Path), required=True, help="A folder."
-)
-@click.option(
-    "--images",
-    metavar="PATH",
-    multiple=True,
-    help="Images to check the export on. Without it: the project's data, or else the sample.",
-)
+@click.option("--format", "kind", type=_KINDS, help="Needed, but for the ONNX options.")
+@click.option("--out", type=_FOLDER, required=True, help="A folder.")
+@click.option("--images", metavar="PATH", multiple=True, help="To check on. Default: project data.")
 @click.option("--any-size", is_flag=True, help="Put the resizing into the graph (ONNX).")
-@click.option(
-    "--input",
-    "dtype",
-    type=click.Choice(["uint8", "float"]),
-    default="uint8",
-    help="float is float32 NCHW in 0..1, for OpenCV's dnn and TensorRT (ONNX).",
-)
+@click.option("--input", "dtype", type=_TYPES, help="float: NCHW, for OpenCV and TensorRT (ONNX).")
 @click.option("--int8", is_flag=True, help="Quantise on train, and score the change on val (ONNX).")
 @click.option("--force", is_flag=True, help="Write an int8 model even at a clear loss.")
 def export(
@@ -43,7 +28,7 @@ def export(
     out: Path,
     images: tuple[str, ...],
     any_size: bool,
-    dtype: str,
+    dtype: str | None,
     int8: bool,
     force: bool,
 ) -> None:
@@ -53,9 +38,7 @@ def export(
         raise UserError("--any-size takes uint8 photos. Leave it out, or leave out --input float.")
     if any_size or int8 or float_input:
         if kind == "paddle":
-            raise UserError(
-                "--any-size, --int8 and --input float are for ONNX. Give --format onnx."
-            )
+            raise UserError("--any-size, --int8 and --input float are for ONNX: --format onnx.")
         kind = "onnx"
     if kind is None:
         raise click.UsageError("Missing option '--format'. Choose from: paddle, onnx.")
@@ -65,14 +48,5 @@ def export(
     load_paddle()
     from ..serving.export import export_model
 
-    export_model(
-        folder,
-        out,
-        kind,
-        images,
-        any_size=any_size,
-        int8=int8,
-        force=force,
-        float_input=float_input,
-    )
+    export_model(folder, out, kind, images, any_size, int8, force, float_input)
     print(printable(f"Wrote {out}, with a Dockerfile that serves it. No image was built."))

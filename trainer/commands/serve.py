@@ -1,6 +1,5 @@
 """oarlock serve: a model behind HTTP."""
 
-import sys
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, get_args
@@ -8,7 +7,7 @@ from typing import Any, get_args
 import click
 import numpy as np
 
-from ..core.console import printable
+from ..core.console import say
 from ..core.errors import UserError
 from ..inference.drift import FEWEST_PHOTOS
 from ..runtime.config import DeviceName
@@ -62,7 +61,7 @@ def serve(
         latest = Window(predictor.model, window)
     except UserError as error:
         latest = None
-        print(printable(f"/metrics will have no drift figures. {error}"), file=sys.stderr)
+        say(f"/metrics will have no drift figures. {error}")
     app = make_app(predictor, name, Limits(**limits), latest)
     with web.listen(port, host) as listener:
         print(f"Serving model {predictor.model.digest[:12]} at {web.address(listener)}", flush=True)

@@ -19,6 +19,12 @@ def printable(text: str) -> str:
     return "".join(repr(c)[1:-1] if c < " " or "\x7f" <= c <= "\x9f" else c for c in text)
 
 
+def say(*notes: str) -> None:
+    """On stderr, which leaves stdout to a command's table."""
+    for note in notes:
+        print(printable(note), file=sys.stderr)
+
+
 def shell_words(*words: str) -> str:
     """Part of a command to paste. It has double quotes where it can: cmd.exe knows no others."""
 

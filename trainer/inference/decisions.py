@@ -1,6 +1,6 @@
 """How logits become probabilities and decisions, and how model.json and export.json store that."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
@@ -61,29 +61,6 @@ class _Stored(Section):
     accept: Accept | None
     reject: Reject | None
     pooled_temperature: dict[str, Positive]
-
-
-def _read(space: LabelSpace, about: Any, file: str) -> _Stored:
-    version = about.get("format_version") if isinstance(about, dict) else None
-    if isinstance(version, int):
-        check_version(version, VERSION, f"`decisions` in {file}")
-    if version == 1:  # which has neither
-        about = {"accept": None, "reject": None} | about
-    if version in (1, 2):
-        about = {"pooled_temperature": dict.fromkeys(terms(space), 1.0)} | about
-    stored = validated(_Stored, about, file, "decisions")
-    _require_keys(stored.thresholds, binary_outputs(space), file, "thresholds")
-    _require_keys(stored.temperature, terms(space), file, "temperature")
-    _require_keys(stored.pooled_temperature, terms(space), file, "pooled_temperature")
-    if stored.accept:
-        names = (one.name for one in space.attributes)
-        _require_keys(stored.accept.attributes, names, file, "accept.attributes")
-    return stored
-
-
-def _require_keys(given: Mapping[str, Any], wanted: Iterable[str], file: str, key: str) -> None:
-    if odd := sorted(given.keys() ^ set(wanted)):
-        raise damaged(file, f"decisions.{key}", f"it and the labels disagree on {listed(odd)}")
 
 
 def validated(schema: type[Schema], value: Any, file: str, *above: str) -> Schema:
@@ -150,16 +127,33 @@ class Decisions:
     @staticmethod
     def from_json(space: LabelSpace, about: Any, file: str) -> "Decisions":
         """`file` is where `about` stood, for messages."""
-        stored = _read(space, about, file)
+        version = about.get("format_version") if isinstance(about, dict) else None
+        if isinstance(version, int):
+            check_version(version, VERSION, f"`decisions` in {file}")
+        if version == 1:
+            about = {"accept": None, "reject": None} | about
+        if version in (1, 2):
+            about = {"pooled_temperature": dict.fromkeys(terms(space), 1.0)} | about
+        stored = validated(_Stored, about, file, "decisions")
+        accept, pooled = stored.accept, stored.pooled_temperature
+        names = [one.name for one in space.attributes]
+        for key, given, wanted in (
+            ("thresholds", stored.thresholds, binary_outputs(space)),
+            ("temperature", stored.temperature, terms(space)),
+            ("pooled_temperature", pooled, terms(space)),
+            ("accept.attributes", accept.attributes if accept else names, names),
+        ):
+            if odd := listed(sorted(set(given) ^ set(wanted))):
+                raise damaged(file, f"decisions.{key}", f"it and the labels disagree on {odd}")
         thresholds = np.full(len(space.attribute_names), DEFAULT_THRESHOLD)
         for name, position in binary_outputs(space).items():
             thresholds[position] = stored.thresholds[name]
         part, place = stored.postprocess, f"{file}: decisions.postprocess"
         postprocess = Postprocess(part.type, part.args, place) if part else None
-        if accept := stored.accept:  # a tool may have sorted the file's keys
-            ordered = {one.name: accept.attributes[one.name] for one in space.attributes}
+        if accept:  # a tool may have sorted the file's keys
+            ordered = {name: accept.attributes[name] for name in names}
             accept = accept.model_copy(update={"attributes": ordered})
-        triage, pooled = Triage(accept, stored.reject), stored.pooled_temperature
+        triage = Triage(accept, stored.reject)
         return Decisions(thresholds, stored.temperature, postprocess, triage, pooled)
 
     def to_json(self, space: LabelSpace) -> dict[str, Any]:

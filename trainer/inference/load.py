@@ -18,16 +18,7 @@ from ..models.model_folder import read_model_config
 from ..runtime.config import DeviceName
 from ..runtime.cuda import forbid_tf32
 from ..runtime.startup import load_paddle_as_guest
-from .manifest import (
-    DISTANCE,
-    EXPORT_FILE,
-    FEATURES,
-    INPUT,
-    ONNX_FILE,
-    Manifest,
-    is_export,
-    read_export,
-)
+from .manifest import DISTANCE, EXPORT_FILE, FEATURES, INPUT, ONNX_FILE, Manifest, is_export
 from .model import Model, Outputs, Runner
 
 if TYPE_CHECKING:
@@ -57,7 +48,12 @@ def load_model(
                 f"{path} is an export, which Oarlock only predicts with, on the CPU.",
                 hint="Name the model folder that it was made from, such as artifacts/release.",
             )
-        return ExportedModel(path)
+        model = Model(path)
+        if model.manifest.format == "onnx":
+            model.run = onnx_runner(path / ONNX_FILE, model.manifest.input_shape)
+        else:
+            model.run = _paddle_runner(path, model.manifest)
+        return model
     read_model_config(path)  # so that a wrong path is refused before Paddle loads
     load_paddle_as_guest()
     import paddle
@@ -75,23 +71,6 @@ def load_model(
         if fast_layers:
             speed_up(network, fixed=True)
         return NetworkModel(config, network, path)
-
-
-def identify(path: Path) -> Model:
-    """Its manifest and digest alone, with no engine loaded: it cannot run."""
-    model = Model()
-    model.folder = path
-    model.manifest = read_export(path) if is_export(path) else Manifest.of(read_model_config(path))
-    return model
-
-
-class ExportedModel(Model):
-    def __init__(self, folder: Path) -> None:
-        self.folder, self.manifest = folder, read_export(folder)
-        if self.manifest.format == "onnx":
-            self.run = onnx_runner(folder / ONNX_FILE, self.manifest.input_shape)
-        else:
-            self.run = _paddle_runner(folder, self.manifest)
 
 
 def _paddle_runner(folder: Path, manifest: Manifest) -> Runner:

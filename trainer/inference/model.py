@@ -3,9 +3,9 @@
 import io
 import os
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
 from PIL import Image
@@ -16,14 +16,13 @@ from ..core.files import file_digest, value_digest
 from ..data.images.crop import read_crops
 from ..data.images.decode import is_kept_whole, read_photo
 from ..data.pack import Settings, as_packed
-from ..models.model_folder import WEIGHTS_FILE
-from .manifest import Manifest
+from ..models.model_folder import WEIGHTS_FILE, read_model_config
+from .manifest import Manifest, is_export, read_export
 
 Source = str | os.PathLike[str] | bytes | np.ndarray  # a path, a file's bytes, or uint8 RGB
 
 
-@dataclass(frozen=True)
-class Outputs:
+class Outputs(NamedTuple):
     probabilities: np.ndarray  # [images, outputs], with the temperature and no post-process
     distances: np.ndarray | None = None  # [images], from a model that rejects
     features: np.ndarray | None = None  # [images, features]; older exports give none
@@ -39,24 +38,26 @@ class Outputs:
 
     @staticmethod
     def joined(parts: list["Outputs"]) -> "Outputs":
-        first = vars(parts[0])
-        names = [name for name in first if first[name] is not None]
-        return Outputs(**{n: np.concatenate([vars(part)[n] for part in parts]) for n in names})
+        kinds = zip(*parts, strict=True)
+        arrays: list[Any] = [None if own[0] is None else np.concatenate(own) for own in kinds]
+        return Outputs(*arrays)
 
 
 Runner = Callable[[np.ndarray], Outputs]  # takes uint8 RGB [images, height, width, 3]
 
 
 class Model:
-    """What `load_model` gives. `images` are a stack of what `preprocess` gives."""
+    """`images` are a stack of what `preprocess` gives. It runs only if `load_model` made it."""
 
-    folder: Path
-    manifest: Manifest
     run: Runner  # `outputs`, unchecked
 
-    @property
-    def has_features(self) -> bool:
-        return self.manifest.format is None or self.manifest.feature_width is not None
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+
+    @cached_property
+    def manifest(self) -> Manifest:
+        path = self.folder
+        return read_export(path) if is_export(path) else Manifest.of(read_model_config(path))
 
     @cached_property
     def digest(self) -> str:
@@ -68,7 +69,7 @@ class Model:
         return value_digest([weights, inputs, rules])
 
     def require_features(self) -> None:
-        if not self.has_features:
+        if self.manifest.format and not self.manifest.feature_width:
             raise UserError(
                 f"{self.folder} was exported by an earlier Oarlock, and gives no features.",
                 hint="Export it again, or name the model folder that it was made from.",

@@ -16,6 +16,7 @@ _FEATURE_CODE = (
     "models",
     "runtime",
     "inference/loop.py",
+    "inference/network_model.py",
     "data/pack.py",
 )
 

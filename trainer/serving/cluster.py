@@ -8,21 +8,21 @@ import sys
 import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import replace
 from functools import cache, partial
 from importlib.util import find_spec
 from itertools import islice
 from pathlib import Path
 from typing import Any
-from unittest.mock import patch
 
 from ..core.errors import UserError, explain, listed
 from ..core.files import scratch_folder
 from ..core.process import core_count, own_the_process
 from ..inference.manifest import is_export
-from .inputs import Entry
-from .job import Answered, Engine, Job
+from ..runtime.config import DeviceName
+from .inputs import Entry, is_uri
+from .job import Answered, Engine, answer
 from .predictor import Predictor
+from .table import Table
 
 _TASK_SAMPLES = 256  # what a dead worker loses
 _TASKS_A_WORKER = 32  # in one data set: the whole list in one would grow with the photos
@@ -31,20 +31,21 @@ _held = ExitStack()  # a worker's copy of the model, for as long as it lives
 
 
 @contextmanager
-def ray_engine(job: Job, model: Path, paths: list[str], address: str | None) -> Iterator[Engine]:
-    """`paths` are the local files and folders that each worker must see."""
-    ray = _start(address)
+def ray_engine(
+    model: Path, table: Table, device: DeviceName, size: int, paths: Iterable[str], at: str | None
+) -> Iterator[Engine]:
+    """`size` is a batch's, `paths` are what each worker must see, and `at` is Ray's address."""
+    ray = _start(at)
     try:
         context = ray.data.DataContext.get_current()
         context.enable_progress_bars = context.print_on_execution_start = False
         logging.getLogger("ray.data").setLevel(logging.ERROR)
-        has_gpus = "GPU" in ray.cluster_resources()
-        on_gpus = job.device != "cpu" and has_gpus and not is_export(model)
-        if job.device == "gpu" and not on_gpus:
+        on_gpus = device != "cpu" and "GPU" in ray.cluster_resources() and not is_export(model)
+        if device == "gpu" and not on_gpus:
             raise UserError("it needs a model folder, and a GPU in Ray.", key="--device gpu")
-        job = job if on_gpus else replace(job, device="cpu")
         files = ray.put({f.name: f.read_bytes() for f in model.iterdir() if f.is_file()})
-        work = partial(_work, job=job, files=files, paths=[str(Path(p).absolute()) for p in paths])
+        local = tuple(str(Path(path).absolute()) for path in paths if not is_uri(path))
+        work = partial(_work, table=table, setup=(files, local, device if on_gpus else "cpu", size))
 
         def engine(photos: Iterable[Entry]) -> Iterator[Answered]:
             tasks = _tasks(photos)
@@ -57,10 +58,10 @@ def ray_engine(job: Job, model: Path, paths: list[str], address: str | None) -> 
                 answers = ray.data.from_items(items, override_num_blocks=len(items)).map(
                     work, num_cpus=1, num_gpus=int(on_gpus), max_retries=_RETRIES, max_calls=0
                 )
-                for answer in answers.iter_rows():
-                    if answer["error"]:
-                        raise UserError(answer["error"], key="A Ray worker")
-                    for photo, rows in json.loads(answer["rows"]):
+                for one in answers.iter_rows():
+                    if one["error"]:
+                        raise UserError(one["error"], key="A Ray worker")
+                    for photo, rows in json.loads(one["rows"]):
                         yield Entry(*photo), rows
 
         yield engine
@@ -81,16 +82,16 @@ def _start(address: str | None) -> Any:
         # the machine's other users. Ray reads both as it is imported.
         os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"
         os.environ.update(RAY_AUTH_MODE="token", RAY_AUTH_TOKEN=secrets.token_hex(32))
+    from unittest.mock import patch
+
     import ray.data
 
-    local: dict[str, Any] = (
-        {} if address else {"num_cpus": core_count(), "include_dashboard": False}
-    )
+    own: dict[str, Any] = {} if address else {"num_cpus": core_count(), "include_dashboard": False}
     try:
         # Even with no dashboard and no usage reporting, a new Ray starts the dashboard's process,
         # which asks the clouds' metadata servers where it runs. No option leaves it out.
         with patch("ray._private.node.Node.start_api_server"):
-            ray.init(address or "local", logging_level=logging.ERROR, log_to_driver=False, **local)
+            ray.init(address or "local", logging_level=logging.ERROR, log_to_driver=False, **own)
     except Exception as error:  # Ray raises a bare one for a timeout
         failure = f"Could not join {address}" if address else "Ray did not start"
         raise UserError(f"{failure}: {error}") from None
@@ -109,11 +110,10 @@ def _tasks(photos: Iterable[Entry]) -> Iterator[list[Entry]]:
         yield task
 
 
-def _work(item: dict[str, str], job: Job, files: Any, paths: list[str]) -> dict[str, str]:
+def _work(item: dict[str, str], table: Table, setup: tuple[Any, ...]) -> dict[str, str]:
     try:
-        predictor = _worker(job, files, tuple(paths))
         photos = (Entry(*photo) for photo in json.loads(item["photos"]))
-        return {"rows": json.dumps(list(job.answer(predictor, photos))), "error": ""}
+        return {"rows": json.dumps(list(answer(_worker(*setup), table, photos))), "error": ""}
     except Exception as error:
         if message := explain(error):
             return {"rows": "", "error": message}
@@ -121,7 +121,7 @@ def _work(item: dict[str, str], job: Job, files: Any, paths: list[str]) -> dict[
 
 
 @cache
-def _worker(job: Job, files: Any, paths: tuple[str, ...]) -> Predictor:
+def _worker(files: Any, paths: tuple[str, ...], device: DeviceName, batch_size: int) -> Predictor:
     import ray
 
     if absent := [path for path in paths if not Path(path).exists()]:
@@ -133,4 +133,4 @@ def _worker(job: Job, files: Any, paths: tuple[str, ...]) -> Predictor:
     folder = _held.enter_context(scratch_folder(Path(tempfile.gettempdir())))
     for name, content in ray.get(files).items():
         (folder / name).write_bytes(content)
-    return Predictor(folder, device=job.device, batch_size=job.batch_size)
+    return Predictor(folder, device=device, batch_size=batch_size)

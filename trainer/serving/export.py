@@ -7,23 +7,27 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+import pyarrow.parquet as pq
 
 from ..core.console import printable
 from ..core.errors import UserError, listed
 from ..core.files import atomic_folder, read_versioned, scratch_folder
+from ..core.paths import ROOT
 from ..inference.drift import DRIFT_FILE
 from ..inference.load import load_model, onnx_runner
 from ..inference.manifest import EXPORT_FILE, GRAPH_FILES, ONNX_FILE, VERSION
-from ..inference.model import Outputs, Runner
+from ..inference.model import Outputs, Runner, Source
 from ..models.model_folder import MODEL_FILE
 from ..runtime.device import using
 from . import graph
 from .container import write_container_files
 from .export_json import write_manifest
-from .inputs import trial_photos
+from .inputs import find_images, project_pack, spread
 
 TOLERANCE = 1e-4  # of a probability
 _DISTANCE_TOLERANCE = 1e-3  # relative
+_TRIAL_IMAGES = 16
+_SAMPLE = ROOT / "data/sample/labels.parquet"
 
 
 @using("cpu")
@@ -32,7 +36,6 @@ def export_model(
     out: Path,
     kind: str,
     images: Sequence[str],
-    *,
     any_size: bool,
     int8: bool,
     force: bool,
@@ -41,7 +44,7 @@ def export_model(
     """`kind` is onnx or paddle, and `images` are the paths to check the export on, if any."""
     earlier = _earlier_graph(out)
     if kind == "onnx":
-        graph.require_onnx(int8)
+        graph.require_onnx()
     model = load_model(folder, exports=False, fast_layers=False)
     if postprocess := model.manifest.decisions.postprocess:
         raise UserError(
@@ -53,7 +56,7 @@ def export_model(
         from .int8 import int8_data, to_int8
 
         pack, val = int8_data(model)
-    place, photos = trial_photos(folder, images)
+    place, photos = _trial_photos(folder, images)
     pixels = np.stack([model.preprocess(photo) for photo in photos])
     wanted = _tried(model.outputs, pixels)
     with _replacing(out) as draft:
@@ -89,6 +92,19 @@ def export_model(
         (out / name).unlink(missing_ok=True)
     if theirs := write_container_files(out, kind, made):
         print(f"Left as they are, since export did not write them: {listed(theirs)}.")
+
+
+def _trial_photos(model: Path, paths: Sequence[str]) -> tuple[str, Sequence[Source]]:
+    """Where the real photos to check an export on come from, and the photos."""
+    if paths:
+        return ", ".join(paths), spread(find_images(paths).images, _TRIAL_IMAGES)
+    if pack := project_pack(model):
+        rows = spread(range(len(pack.index)), _TRIAL_IMAGES)
+        return str(pack.folder), [pack.image(row) for row in rows]
+    if not _SAMPLE.is_file():
+        raise UserError("The export must be checked on real images. Name some with --images PATH.")
+    cells = spread(pq.read_table(_SAMPLE, columns=["image"])["image"].to_pylist(), _TRIAL_IMAGES)
+    return "Oarlock's sample", [c["bytes"] if isinstance(c, dict) else c for c in cells]
 
 
 def _earlier_graph(out: Path) -> set[str]:
@@ -128,12 +144,9 @@ def _tried(run: Runner, images: np.ndarray) -> Outputs:
     return Outputs.joined([run(images[:1]), run(images[1:])])
 
 
-def _close(got: np.ndarray, wanted: np.ndarray) -> bool:
-    return bool(np.linalg.norm(got - wanted) <= _DISTANCE_TOLERANCE * np.linalg.norm(wanted))
-
-
 def _require_same(wanted: Outputs, got: Outputs) -> float:
     """Gives the largest change of a probability."""
+    features, own = np.asarray(wanted.features), np.asarray(got.features)
     difference = float(np.abs(got.probabilities - wanted.probabilities).max())
     if not difference <= TOLERANCE:
         fault = f"probabilities differ by up to {difference:.2g}, and {TOLERANCE:g} is allowed"
@@ -141,7 +154,7 @@ def _require_same(wanted: Outputs, got: Outputs) -> float:
         np.asarray(got.distances), wanted.distances, _DISTANCE_TOLERANCE, 0.05
     ):
         fault = "the distances by which it rejects differ"
-    elif not _close(np.asarray(got.features), np.asarray(wanted.features)):
+    elif not np.linalg.norm(own - features) <= _DISTANCE_TOLERANCE * np.linalg.norm(features):
         fault = "the features differ"
     else:
         return difference

@@ -16,13 +16,12 @@ from paddle.nn import functional
 
 from ..core.errors import UserError
 from ..inference.load import held_output, load_onnxruntime
-from ..inference.manifest import INPUT, ONNX_FILE
+from ..inference.manifest import DISTANCE, INPUT, ONNX_FILE
 from ..inference.network_model import NetworkModel
-from ..inference.ood import TINY, MahalanobisOOD
+from ..inference.ood import TINY
 
 OPSET = 17
 _ONNX_EXTRA = {
-    "ml_dtypes": "ml-dtypes>=0.5",  # ONNX Runtime's quantiser imports it, and does not declare it
     "onnx": "onnx>=1.16",
     "onnxruntime": "onnxruntime>=1.20",
     "paddle2onnx": "paddle2onnx>=2.1,<3",
@@ -39,10 +38,12 @@ class Deployed(nn.Layer):
         manifest, space = model.manifest, model.manifest.space
         self.network = model.network
         self.names = replace(manifest, feature_width=model.network.last_width).graph_outputs
-        self.distance = _Distance(model.ood) if model.ood else None
         self.size = [manifest.preprocessing.height, manifest.preprocessing.width]
-        scale = manifest.decisions.scaled(space, np.ones((1, space.width)))
-        self.register_buffer("scale", paddle.to_tensor(scale, "float32"))
+        arrays = {"scale": manifest.decisions.scaled(space, np.ones((1, space.width)))}
+        if ood := model.ood:
+            arrays |= asdict(ood) | {"lengths": (ood.means.astype(np.float64) ** 2).sum(axis=1)}
+        for name, values in arrays.items():
+            self.register_buffer(name, paddle.to_tensor(values, "float32"))
         self.pieces = [
             (span.start, span.stop, span in space.binary)
             for span in space.class_spans + space.spans
@@ -56,31 +57,22 @@ class Deployed(nn.Layer):
             [_activate(logits[:, start:stop], binary) for start, stop, binary in self.pieces], 1
         )
         own = self.network.last_features(features)
-        if self.distance is None:
-            return probabilities, own
-        return probabilities, self.distance(own), own
+        if DISTANCE in self.names:
+            return probabilities, self._distances(own), own
+        return probabilities, own
 
-
-def _activate(logits: paddle.Tensor, binary: bool) -> paddle.Tensor:
-    return functional.sigmoid(logits) if binary else functional.softmax(logits, axis=1)
-
-
-class _Distance(nn.Layer):
-    """`MahalanobisOOD.distances`."""
-
-    def __init__(self, ood: MahalanobisOOD) -> None:
-        super().__init__()
-        lengths = (ood.means.astype(np.float64) ** 2).sum(axis=1)
-        for name, values in (asdict(ood) | {"lengths": lengths}).items():
-            self.register_buffer(name, paddle.to_tensor(values, "float32"))
-
-    def forward(self, features: paddle.Tensor) -> paddle.Tensor:
+    def _distances(self, features: paddle.Tensor) -> paddle.Tensor:
+        """`MahalanobisOOD.distances`."""
         length = ((features * features).sum(axis=1, keepdim=True) + TINY).sqrt()
         offsets = features / length - self.centre
         along = paddle.matmul(offsets, self.directions) * self.gains
         points = offsets * self.gain + paddle.matmul(along, self.directions, transpose_y=True)
         others = self.lengths - 2 * paddle.matmul(points, self.means, transpose_y=True)
         return functional.relu((points * points).sum(axis=1) + others.min(axis=1)).sqrt()
+
+
+def _activate(logits: paddle.Tensor, binary: bool) -> paddle.Tensor:
+    return functional.sigmoid(logits) if binary else functional.softmax(logits, axis=1)
 
 
 def write_paddle(deployed: Deployed, folder: Path) -> tuple[Path, Path]:
@@ -147,7 +139,7 @@ def _drop_unused_constants(graph: Any) -> None:
             del graph.node[number]
 
 
-def require_onnx(int8: bool) -> None:
+def require_onnx() -> None:
     if sys.platform == "win32":
         raise UserError(
             "ONNX export needs paddle2onnx, which does not load with Paddle 3.3 on Windows. "
@@ -158,7 +150,7 @@ def require_onnx(int8: bool) -> None:
             "ONNX export needs Paddle 3. Export the same model folder where that is installed "
             "(the CPU build will do), or use --format paddle."
         )
-    if all(find_spec(name) for name in _ONNX_EXTRA if int8 or name != "ml_dtypes"):
+    if all(map(find_spec, _ONNX_EXTRA)):
         return
     if sys.version_info >= (3, 13):
         raise UserError("ONNX export needs paddle2onnx, which runs on Python 3.10 to 3.12 only.")

@@ -6,28 +6,25 @@ import posixpath
 import re
 import sqlite3
 import weakref
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
-import pyarrow.parquet as pq
 from pyarrow import fs
 
 from ..core import limits
 from ..core.boxes import Box
 from ..core.errors import UserError, listed
 from ..core.files import is_clutter
-from ..core.paths import DATA, ROOT, find_project
+from ..core.paths import DATA, find_project
 from ..data.images.decode import IMAGE_SUFFIXES
 from ..data.images.walk import files_in, is_image_name
 from ..data.pack import Pack
 from ..inference.model import Source
 
 T = TypeVar("T")
-_TRIAL_IMAGES = 16
-_SAMPLE = ROOT / "data/sample/labels.parquet"
 
 
 class Entry(NamedTuple):
@@ -39,6 +36,7 @@ class Entry(NamedTuple):
     stamp: str = ""  # its size and time
     error: str | None = None  # of a folder that did not open
     boxes: list[Box] | None = None
+    cells: list[dict[str, str | None]] | None = None  # what else the detector says of each box
 
     def source(self) -> Source:
         if self.error:
@@ -77,9 +75,8 @@ class Listing:
     def __init__(self, paths: Sequence[str]) -> None:
         if absent := [p for p in paths if not (is_uri(p) or (p and Path(p).exists()))]:
             raise UserError(f"There is no such file or folder: {listed(map(repr, absent))}.")
-        self.others: list[str] = []  # the first few files in folders that are not named as images
-        self.other_count = 0
-        self.closed: list[OSError] = []  # of each folder that did not open
+        self._others: list[str] = []  # the first few files in folders that are not named as images
+        self._other_count = 0
         self._database = database = sqlite3.connect("", check_same_thread=False)
         weakref.finalize(self, database.close)
         database.execute("CREATE TABLE photos (name PRIMARY KEY, given, entry)")
@@ -102,10 +99,15 @@ class Listing:
     def images(self) -> list[str]:
         return [entry.name for entry in self if not entry.error]
 
+    def left_out(self, named: Callable[[str], str] = str) -> list[str]:
+        """A note on the other files in the folders, if there are any."""
+        count, names = self._other_count, ", ".join(map(named, self._others))
+        return [f"Not named as images, and left out: {count:,}, such as {names}."] if count else []
+
     def _keeps(self, name: str) -> bool:
         if not is_image_name(name):
-            self.others = sorted([*self.others, name])[:3]
-            self.other_count += 1
+            self._others = sorted([*self._others, name])[:3]
+            self._other_count += 1
         return is_image_name(name)
 
     def _on_disk(self, path: str) -> Iterator[Entry]:
@@ -118,7 +120,6 @@ class Listing:
                 about = file.stat()
                 stamp = f"{about.st_size} {about.st_mtime_ns}"
             yield Entry(name, str(file), stamp=stamp)
-        self.closed += closed
         yield from (Entry(str(one.filename), "", error=one.strerror) for one in closed)
 
     def _in_store(self, uri: str) -> Iterator[Entry]:
@@ -152,19 +153,6 @@ def project_pack(model: Path) -> Pack | None:
         if (folder / "pack.json").is_file():
             return Pack(folder)
     return None
-
-
-def trial_photos(model: Path, paths: Sequence[str]) -> tuple[str, Sequence[Source]]:
-    """Where the real photos to check an export on come from, and the photos."""
-    if paths:
-        return ", ".join(paths), spread(find_images(paths).images, _TRIAL_IMAGES)
-    if pack := project_pack(model):
-        rows = spread(range(len(pack.index)), _TRIAL_IMAGES)
-        return str(pack.folder), [pack.image(row) for row in rows]
-    if not _SAMPLE.is_file():
-        raise UserError("The export must be checked on real images. Name some with --images PATH.")
-    cells = spread(pq.read_table(_SAMPLE, columns=["image"])["image"].to_pylist(), _TRIAL_IMAGES)
-    return "Oarlock's sample", [c["bytes"] if isinstance(c, dict) else c for c in cells]
 
 
 def spread(items: Sequence[T], most: int) -> list[T]:

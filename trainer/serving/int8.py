@@ -1,6 +1,7 @@
-"""An int8 export: calibrated on train, and scored and given thresholds on val."""
+"""An int8 export: calibrated on train. Val chooses its float layers, its scores and thresholds."""
 
 import time
+from bisect import bisect_left
 from dataclasses import replace
 from pathlib import Path
 
@@ -23,9 +24,11 @@ from ..metrics.predictions import Predictions
 from ..metrics.scores import GATED
 from ..models.model_folder import read_trained_on
 from .inputs import project_pack, spread
-from .quantize import quantized
+from .quantize import Quantizer
 
 _CALIBRATION_IMAGES, _BATCH = 128, 8
+_RANKING_IMAGES, _CHOOSING_IMAGES = 32, 512  # of val, at most
+_MOST_CHANGED = 0.01  # of any column's answers, as expected. Val's own count may be twice that
 _RESAMPLES = 2000
 _ROW = "  {:<28}{:8.2f}{:8.2f}  {}"  # a measure, its values in float and in int8, and the change
 _MOST_LOSS = 3.0  # points. A small val cannot prove even a large loss, so one that it shows counts
@@ -60,12 +63,28 @@ def int8_data(model: Model) -> tuple[Pack, np.ndarray]:
 
 def to_int8(file: Path, manifest: Manifest, pack: Pack, rows: np.ndarray, force: bool) -> Manifest:
     """Replace the float model in `file`, and give the manifest that goes with the new one."""
-    transform = manifest.preprocessing
-    chosen = np.array(spread(pack.rows("train").tolist(), _CALIBRATION_IMAGES))
-    print(f"Quantising, calibrated on {len(chosen)} images of train.")
-    small = quantized(
-        file, [plain_images(pack, transform, part) for part in chunks(chosen, _BATCH)]
-    )
+    space, decisions, transform = manifest.space, manifest.decisions, manifest.preprocessing
+
+    def batches(among: np.ndarray, most: int) -> list[np.ndarray]:
+        parts = chunks(np.array(spread(among.tolist(), most)), _BATCH)
+        return [plain_images(pack, transform, part) for part in parts]
+
+    train = batches(pack.rows("train"), _CALIBRATION_IMAGES)
+    print(f"Quantising, calibrated on {sum(map(len, train))} images of train.")
+    quantizer = Quantizer(file, train)
+    ranked = _by_sensitivity(quantizer, batches(rows, _RANKING_IMAGES))
+    val = batches(rows, _CHOOSING_IMAGES)
+    wanted = _probabilities(file, val)
+
+    def keeping(count: int) -> bytes:
+        return quantizer.corrected(quantizer.sizes.keys() - ranked[:count])
+
+    def agrees(count: int) -> bool:
+        expected, counted = _changed(manifest, wanted, _probabilities(keeping(count), val))
+        return expected <= _MOST_CHANGED and counted <= 2 * _MOST_CHANGED
+
+    small = keeping(count := bisect_left(range(len(ranked)), True, key=agrees))
+    print(f"Kept in float: the {count} most sensitive of {len(quantizer.sizes)} layers.")
     runs: list[list[Outputs]] = [[], []]
     runners, parts, seconds = (onnx_runner(file), onnx_runner(small)), chunks(rows, _BATCH), []
     for part in track(parts, "Scoring val", len(parts)):
@@ -83,8 +102,9 @@ def to_int8(file: Path, manifest: Manifest, pack: Pack, rows: np.ndarray, force:
     print(_ROW.format("size, MB", *sizes, f"{sizes[1] / sizes[0]:.0%} of the size"))
     print(_ROW.format("ms a photo", *times, f"{times[0] / times[1]:.2f} times the speed"))
 
-    space, decisions = manifest.space, manifest.decisions
     both = [decisions.finished(space, one.probabilities) for one in outputs]
+    _, counted = _changed(manifest, *both)
+    print(f"  In each column, at least {1 - counted:.1%} of the answers are the float model's.")
     if losses := _losses(manifest, pack, rows, both):
         worse = f"int8 is clearly worse on val in {listed(losses)}"
         if not force:
@@ -99,6 +119,39 @@ def to_int8(file: Path, manifest: Manifest, pack: Pack, rows: np.ndarray, force:
     for note in notes:
         print(printable(note))
     return replace(manifest, int8=True, decisions=replace(decisions, triage=triage))
+
+
+def _probabilities(model: Path | bytes, batches: list[np.ndarray]) -> np.ndarray:
+    return Outputs.joined(list(map(onnx_runner(model), batches))).probabilities
+
+
+def _by_sensitivity(quantizer: Quantizer, batches: list[np.ndarray]) -> list[str]:
+    """The layers that may stay in float, by how far each alone moves the logits in 8 bits.
+
+    They hold at most half of the weights, so that the file still shrinks.
+    """
+    wanted, errors = quantizer.logits([], batches), {}
+    for name in track(quantizer.sizes, "Trying each layer", len(quantizer.sizes)):
+        errors[name] = (quantizer.logits([name], batches) - wanted).var(axis=0).sum()
+    ranked, room = [], sum(quantizer.sizes.values()) / 2
+    for name in sorted(errors, key=lambda name: -errors[name]):
+        if quantizer.sizes[name] <= room:
+            ranked.append(name)
+            room -= quantizer.sizes[name]
+    return ranked
+
+
+def _changed(manifest: Manifest, before: np.ndarray, after: np.ndarray) -> tuple[float, float]:
+    """The share of answers that differ in the worst column: as expected, and as counted.
+
+    The first is the mean total variation between probabilities. It is about the share that would
+    change on new photos, and a small val gives it far more steadily than a count.
+    """
+    space, moved = manifest.space, np.abs(after - before).mean(axis=0)
+    expected = [moved[span.start] for span in space.binary]
+    expected += [moved[s.start : s.stop].sum() / 2 for s in space.class_spans + space.many_valued]
+    old, new = (answers_of(space, one, manifest.decisions.thresholds) for one in (before, after))
+    return float(max(expected)), float((old.values != new.values).mean(axis=0).max())
 
 
 def _losses(

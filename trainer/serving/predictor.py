@@ -13,19 +13,19 @@ from PIL import Image, ImageFile
 
 from ..core.boxes import Box
 from ..core.errors import UserError
-from ..core.labels import LabelSpace
 from ..core.process import core_count, ordered_map
 from ..data.images.decode import BadImage
-from ..inference.decisions import Decisions, binary_outputs, logits_to_pool
+from ..inference.decisions import binary_outputs, logits_to_pool
 from ..inference.load import load_model
-from ..inference.manifest import release_of
-from ..inference.model import Outputs, Source, packed_pixels
+from ..inference.manifest import Manifest, release_of
+from ..inference.model import Model, Outputs, Source, packed_pixels
 from ..inference.triage import DECISIONS
 from ..metrics.answers import answers_of, columns_of
 from ..metrics.eval_prediction import find_attributes
 from ..runtime.config import DeviceName
 
 T = TypeVar("T")
+_Path = str | os.PathLike[str]
 Boxes = Iterable[Iterable[float]]  # x0, y0, x1, y1 each
 Photo = Source | Image.Image
 Channels = Literal["rgb", "bgr"]
@@ -36,7 +36,7 @@ _ORIENTATION = 0x0112
 class Prediction:
     """What a model says of one image, or, in `error`, why the image could not be read."""
 
-    image: str | None  # the path as given; None for bytes or an array
+    image: str | None = None  # the path as given; None for bytes or an array
     label: str | None = None  # the likeliest class; None where the model has no classes
     confidence: float | None = None  # that class's probability
     attributes: tuple[str, ...] = ()  # those found, such as `hat` or `colour=Red`
@@ -50,6 +50,11 @@ class Prediction:
     box: Box | None = None  # x0, y0, x1, y1 in the upright photo's pixels
     embedding: np.ndarray | None = field(default=None, repr=False, compare=False)  # float32
     logits: np.ndarray | None = field(default=None, repr=False, compare=False)  # for pooling
+    codes: tuple[np.ndarray, ...] = field(default=(), repr=False, compare=False)  # of `Answers`
+
+    @property
+    def is_rejected(self) -> bool:
+        return "reject" in (self.decision, *self.decisions.values())
 
 
 @dataclass(frozen=True)
@@ -62,43 +67,36 @@ class Sample:
     error: str | None = None
 
 
-def decide(
-    space: LabelSpace,
-    decisions: Decisions,
-    samples: Sequence[Sample],
-    probabilities: np.ndarray,
-    distances: np.ndarray | None,
-) -> list[Prediction]:
+def decide(manifest: Manifest, outputs: Outputs) -> Iterator[Prediction]:
     """One prediction for each image, by the rules that evaluate scores."""
+    space, decisions = manifest.space, manifest.decisions
+    probabilities = decisions.finished(space, outputs.probabilities)
+    logits = logits_to_pool(space, outputs.probabilities)
     found = find_attributes(space, probabilities, decisions.thresholds)
     answers = answers_of(space, probabilities, decisions.thresholds)
-    decided = decisions.triage(answers, distances)
-    columns, count, predictions = columns_of(space), len(space.classes), []
-    for i, (sample, row) in enumerate(zip(samples, probabilities.tolist(), strict=True)):
-        values: dict[Any, str] = {}  # by attribute, with the class under None
-        confidences: dict[Any, float] = {}
-        words: dict[Any, str | None] = {}
-        for column in columns:
-            cell = i, column.span.column
-            values[column.attribute] = column.values[answers.values[cell]]
-            confidences[column.attribute] = float(answers.confidences[cell])
-            words[column.attribute] = DECISIONS[decided[cell]]
-        predictions.append(
-            Prediction(
-                image=sample.image,
-                box=sample.box,
-                label=values.pop(None, None),
-                confidence=confidences.pop(None, None),
-                decision=words.pop(None, None),
-                attributes=tuple(compress(space.attribute_names, found[i])),
-                class_probabilities=dict(zip(space.classes, row[:count], strict=True)),
-                attribute_probabilities=dict(zip(space.attribute_names, row[count:], strict=True)),
-                values=values,
-                confidences=confidences,
-                decisions=words,
-            )
+    decided, count = decisions.triage(answers, outputs.distances), len(space.classes)
+    columns: list[tuple[Any, int, tuple[str, ...]]] = [
+        (one.attribute, one.span.column, one.values) for one in columns_of(space)
+    ]
+    for i, row in enumerate(probabilities.tolist()):
+        # By attribute, with the class under None.
+        values = {name: texts[answers.values[i, j]] for name, j, texts in columns}
+        confidences = {name: float(answers.confidences[i, j]) for name, j, _ in columns}
+        words = {name: DECISIONS[decided[i, j]] for name, j, _ in columns}
+        yield Prediction(
+            label=values.pop(None, None),
+            confidence=confidences.pop(None, None),
+            decision=words.pop(None, None),
+            attributes=tuple(compress(space.attribute_names, found[i])),
+            class_probabilities=dict(zip(space.classes, row[:count], strict=True)),
+            attribute_probabilities=dict(zip(space.attribute_names, row[count:], strict=True)),
+            values=values,
+            confidences=confidences,
+            decisions=words,
+            embedding=None if outputs.features is None else outputs.features[i].copy(),
+            logits=logits[i],
+            codes=(answers.values[i], answers.confidences[i]),
         )
-    return predictions
 
 
 class Predictor:
@@ -108,17 +106,16 @@ class Predictor:
     array comes with `channels`: "bgr" from OpenCV, "rgb" from most other libraries.
     """
 
-    _fast_layers = True
-
     def __init__(
-        self, model: str | os.PathLike[str], *, device: DeviceName = "auto", batch_size: int = 32
+        self, model: _Path | Model, *, device: DeviceName = "auto", batch_size: int = 32
     ) -> None:
         if device not in get_args(DeviceName):
             raise UserError(f"device is {device!r}; expected 'auto', 'cpu' or 'gpu'.")
         if not isinstance(batch_size, int) or batch_size < 1:
             raise UserError(f"batch_size is {batch_size!r}; expected a whole number from 1.")
-        self.model = load_model(release_of(Path(model)), device, fast_layers=self._fast_layers)
-        self.manifest, self._batch_size = self.model.manifest, batch_size
+        if not isinstance(model, Model):
+            model = load_model(release_of(Path(model)), device)
+        self.model, self.manifest, self._batch_size = model, model.manifest, batch_size
 
     @property
     def classes(self) -> tuple[str, ...]:
@@ -153,13 +150,11 @@ class Predictor:
         """One image's prediction, or one for each of its boxes. An unreadable image raises."""
         source, name = _as_source(image, channels), _name(image)
         if boxes is None:
-            return self.run([Sample(name, None, self.model.preprocess(source))])[0]
+            return self.run(self._samples(source, None, name))[0]
         if box_format.endswith("_relative") and not isinstance(source, np.ndarray):
             source = packed_pixels({**self.manifest.pack, "size": None, "format": "raw"}, source)
-        samples = self._cut(
-            source, _as_boxes(boxes, box_format, getattr(source, "shape", ())), name
-        )
-        return list(self._batched(iter(samples)))
+        whole = _as_boxes(boxes, box_format, getattr(source, "shape", ()))
+        return list(self._batched(iter(self._samples(source, whole, name))))
 
     def predict_many(
         self, images: Iterable[Photo], *, channels: Channels | None = None
@@ -176,13 +171,13 @@ class Predictor:
         name = name or _name(image)
         whole = None if boxes is None else [Box.of(*box) for box in boxes]
         try:
-            if whole is None:
-                return [Sample(name, None, self.model.preprocess(image))]
-            return self._cut(image, whole, name)
+            return self._samples(image, whole, name)
         except BadImage as error:
             return [Sample(name, box, error=error.reason) for box in whole or (None,)]
 
-    def _cut(self, image: Source, boxes: list[Box], name: str | None) -> list[Sample]:
+    def _samples(self, image: Source, boxes: list[Box] | None, name: str | None) -> list[Sample]:
+        if boxes is None:
+            return [Sample(name, None, self.model.preprocess(image))]
         return [
             Sample(name, box, error=one) if isinstance(one, str) else Sample(name, box, one)
             for box, one in zip(boxes, self.model.crops(image, boxes), strict=True)
@@ -199,30 +194,12 @@ class Predictor:
 
     def run(self, samples: Sequence[Sample]) -> list[Prediction]:
         """One batch's predictions, in order."""
-        made = self._answers([one for one in samples if not one.error])
-        return [
-            Prediction(image=one.image, box=one.box, error=one.error) if one.error else next(made)
-            for one in samples
-        ]
-
-    def _answers(self, samples: list[Sample]) -> Iterator[Prediction]:
-        space, decisions = self.manifest.space, self.manifest.decisions
         # Only a graph that resizes is given several shapes, and it takes one at a time.
-        shapes = groupby((np.asarray(one.pixels) for one in samples), np.shape)
-        outputs = Outputs.joined([self.model.outputs(np.stack([*same])) for _, same in shapes])
-        probabilities = decisions.finished(space, outputs.probabilities)
-        logits, features = logits_to_pool(space, outputs.probabilities), outputs.features
-        for i, one in enumerate(
-            decide(space, decisions, samples, probabilities, outputs.distances)
-        ):
-            embedding = None if features is None else features[i].copy()
-            yield replace(one, logits=logits[i], embedding=embedding)
-
-
-class OneImagePredictor(Predictor):
-    """The fast layers take longer to set up and check than they save on one image."""
-
-    _fast_layers = False
+        shapes = groupby((one.pixels for one in samples if one.pixels is not None), np.shape)
+        parts = (self.model.outputs(np.stack([*same])) for _, same in shapes)
+        made = chain.from_iterable(decide(self.manifest, part) for part in parts)
+        found = (Prediction(error=one.error) if one.error else next(made) for one in samples)
+        return [replace(p, image=s.image, box=s.box) for p, s in zip(found, samples, strict=True)]
 
 
 def _name(image: Photo) -> str | None:

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -63,15 +63,10 @@ class Table:
 
     def row(self, one: Prediction) -> Row:
         """With every column, in values that JSON can hold."""
-        cells: Row = {
-            "image": one.image,
-            "label": one.label,
-            "confidence": one.confidence,
-            "attributes": None if one.error else list(one.attributes),
-            "decision": one.decision,
-            "error": one.error,
-        }
-        cells.update(zip(BOX_COLUMNS, one.box or (), strict=False))
+        cells: Row = dict(zip(BOX_COLUMNS, one.box or (), strict=False))
+        for name in ("image", "label", "confidence", "decision", "error"):
+            cells[name] = getattr(one, name)
+        cells["attributes"] = None if one.error else list(one.attributes)
         if self.embeddings and one.embedding is not None:
             # With the few digits that a float32 needs.
             cells["embedding"] = list(map(float, one.embedding.astype(str)))
@@ -88,25 +83,19 @@ class Table:
 
     def write(self, rows: Iterable[Row], file: BinaryIO, suffix: str) -> None:
         """As they come. `suffix` is one of SUFFIXES."""
+        cells = ({column: row.get(column) for column in self.columns} for row in rows)
         if suffix == ".parquet":
-            return self._write_parquet(rows, file)
+            schema = pa.schema([(column, _arrow_type(column)) for column in self.columns])
+            size = max(64, _CELLS_A_GROUP // (len(self.columns) + 256 * self.embeddings))
+            named = (row | {"image": encodable(str(row["image"]))} for row in cells)
+            with pq.ParquetWriter(file, schema) as writer:
+                while group := list(islice(named, size)):
+                    writer.write_table(pa.Table.from_pylist(group, schema))
+            return
+        lines: Iterable[str] = (json.dumps(row, ensure_ascii=False) + "\n" for row in cells)
         if suffix == ".csv":
-            file.write(_encoded(csv_line(self.columns)))
-        for row in rows:
-            cells = {column: row.get(column) for column in self.columns}
-            if suffix == ".csv":
-                line = csv_line(_csv_cell(*cell) for cell in cells.items())
-            else:
-                line = json.dumps(cells, ensure_ascii=False) + "\n"
-            file.write(_encoded(line))
-
-    def _write_parquet(self, rows: Iterable[Row], file: BinaryIO) -> None:
-        schema = pa.schema([(column, _arrow_type(column)) for column in self.columns])
-        size = max(64, _CELLS_A_GROUP // (len(self.columns) + 256 * self.embeddings))
-        named = (row | {"image": _encoded(row["image"]).decode()} for row in rows)
-        with pq.ParquetWriter(file, schema) as writer:
-            while group := list(islice(named, size)):
-                writer.write_table(pa.Table.from_pylist(group, schema))
+            lines = map(csv_line, chain([self.columns], map(_csv_cells, cells)))
+        file.writelines(encodable(line).encode() for line in lines)
 
 
 @contextmanager
@@ -127,8 +116,8 @@ def created(out: str) -> Iterator[BinaryIO]:
             raise UserError(f"{error}.", key=shown(out), hint=hint) from None
 
 
-def _encoded(text: str) -> bytes:
-    return text.encode(errors="backslashreplace")  # a file's name need not be valid UTF-8
+def encodable(text: str) -> str:
+    return text.encode(errors="backslashreplace").decode()  # a file's name need not be UTF-8
 
 
 def _arrow_type(column: str) -> pa.DataType:
@@ -140,12 +129,10 @@ def _arrow_type(column: str) -> pa.DataType:
     return lists.get(column, pa.string())
 
 
-def _csv_cell(column: str, value: Any) -> object:
-    if column != "attributes" or value is None:
-        return value
+def _csv_cells(row: Row) -> Iterable[object]:
     text = io.StringIO()
-    csv.writer(text, delimiter=";").writerow(value)  # with this ending, a lone \r is quoted
-    return text.getvalue().removesuffix("\r\n")
+    csv.writer(text, delimiter=";").writerow(row["attributes"] or ())  # CRLF has a lone CR quoted
+    return (row | {"attributes": text.getvalue().removesuffix("\r\n")}).values()
 
 
 def found_names(cell: object) -> list[str]:

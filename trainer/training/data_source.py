@@ -8,7 +8,8 @@ from paddle import Tensor, nn
 
 from ..data.loader import Batch, MakeBatch, augmented_batches
 from ..data.pack import Pack
-from ..inference.loop import Forward, frozen_features, infer, pack_batches
+from ..inference.loop import Forward, infer, pack_batches
+from ..inference.network_model import PackModel
 from ..models.model_folder import ModelConfig
 from ..models.network import Network
 from ..runtime.precision import FLOAT32
@@ -54,7 +55,8 @@ def open_data_source(
     if cached or config.standardized:
         splits = {"train": params.amp} | ({"val": val_amp} if cached else {})
         size, cache_gb = params.batch_size, job.runtime.cache_gb
-        features = frozen_features(config, network, pack, splits, size, workers, group, cache_gb)
+        model = PackModel(config, network, pack, size, workers, cache_gb=cache_gb, group=group)
+        features = model.frozen_features(splits)
     if config.standardized:
         fit_standardizers(network, features["train"])
 

@@ -7,11 +7,10 @@ import pytest
 from trainer.commands.doctor.trial import make_pack
 from trainer.core.errors import UserError
 from trainer.data.pack import Pack
-from trainer.inference.loop import frozen_features
+from trainer.inference.network_model import PackModel
 from trainer.models.store import load_network
 from trainer.runtime import device
 from trainer.runtime.config import AmpParams
-from trainer.runtime.process_group import ProcessGroup
 from trainer.training.objective import Objective
 from trainer.training.step import Stepper
 
@@ -90,8 +89,8 @@ def test_frozen_features_take_amp_large_batches_and_one_wait(
     )
 
     def features(**amp):
-        splits = {"train": AmpParams(**amp)}
-        return frozen_features(config, network, Pack(pack), splits, 16, 0, ProcessGroup())["train"]
+        model = PackModel(config, network, Pack(pack), 16, 0, AmpParams(**amp))
+        return model.cached_features("train")
 
     half = features(level="O2")
     assert seen == [(size, paddle.float16, seen[0][2]) for size in (64, 64, 64)]

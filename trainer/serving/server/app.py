@@ -4,18 +4,18 @@ import asyncio
 import json
 import logging
 import time
-from collections.abc import AsyncGenerator, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
 from typing import Annotated, Any
 
-from fastapi import FastAPI, Query, Request, Response
+from fastapi import APIRouter, Depends, FastAPI, Query, Request, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import HTMLResponse, JSONResponse
 from pydantic import FiniteFloat, TypeAdapter, ValidationError
 from starlette.exceptions import HTTPException
-from starlette.formparsers import MultiPartException, MultiPartParser
 from starlette.requests import ClientDisconnect
+from starlette.types import Message
 
 from ...core.errors import UserError
 from ...report.rendering import render
@@ -66,10 +66,11 @@ class Service:
         """Label photos: uploads named "files", or one as the raw body. It gives "model", the
         digest, and "predictions", with a row of predict's columns for each photo or box."""
         with self._admitted("predict"):
+            request = self._bounded(request)
             if request.headers.get("content-type", "").lower().startswith("multipart/"):
-                names, files, boxes = await self._uploads(request, boxes)
+                names, files, boxes = await _uploads(request, boxes, self._limits.max_photos)
             else:
-                names, files = [None], [await self._body(request)]
+                names, files = [None], [await request.body()]
             each = _boxes(boxes, len(files)) if boxes else [None] * len(files)
             self._limits.check_photos(sum(1 if one is None else len(one) for one in each))
             photos = zip(files, each, names, strict=True)
@@ -80,9 +81,8 @@ class Service:
 
     async def infer(self, request: Request) -> Response:
         """Open Inference Protocol: label photos, given as JSON or as binary tensors."""
-        self._check_name(request)
         with self._admitted("infer"):
-            body = await self._body(request)
+            body = await self._bounded(request).body()
             length = int(request.headers.get(protocol.HEADER_LENGTH, len(body)))
             asked = protocol.InferRequest.model_validate_json(body[:length])
             protocol.check_request(asked, self._tensors)
@@ -100,25 +100,22 @@ class Service:
             headers = {protocol.HEADER_LENGTH: str(len(head))}  # it is ASCII
             return Response(head.encode() + binary, 200, headers, "application/octet-stream")
 
-    async def model_metadata(self, request: Request) -> dict[str, Any]:
+    async def model_metadata(self) -> dict[str, Any]:
         """Open Inference Protocol: the model's tensors, its digest and its outputs' names."""
-        self._check_name(request)
         about = {"model": self._digest, "outputs": json.dumps(self._predictor.manifest.outputs)}
         identity = {"name": self._name, "versions": ["1"], "platform": "oarlock"}
         return identity | self._tensors | {"parameters": about}
 
-    async def model_ready(self, request: Request) -> dict[str, Any]:
+    async def model_ready(self) -> dict[str, Any]:
         """Open Inference Protocol: 200 for the model that is served."""
-        self._check_name(request)
         return {"name": self._name, "ready": True}
 
     def metrics(self) -> Response:
         """For Prometheus: requests, latency, batch sizes, decisions and drift."""
         return Response(self._monitor.text(), media_type="text/plain; version=0.0.4")
 
-    def _check_name(self, request: Request) -> None:
-        named = request.path_params
-        if (named["name"], named.get("version", "1")) != (self._name, "1"):
+    async def check_name(self, name: str, version: str = "1") -> None:
+        if (name, version) != (self._name, "1"):
             raise HTTPException(404, f"The only model here is '{self._name}', version 1.")
 
     @contextmanager
@@ -129,74 +126,43 @@ class Service:
         try:
             if self._in_hand > self._limits.max_queue:
                 raise HTTPException(503, "The queue is full (--max-queue).", {"Retry-After": "1"})
-            try:
-                yield
-            except (ValueError, ClientDisconnect) as error:
-                raise HTTPException(400, _reason(error)) from None
+            yield
             status = 200
         except HTTPException as error:
-            status = error.status_code
+            # Starlette's parser gives a 400 for too many files.
+            status = error.status_code = 413 if "Too many" in error.detail else error.status_code
             raise
+        except (ValueError, ClientDisconnect, UserError) as error:
+            status = 500 if isinstance(error, UserError) else 400  # the model's own fault
+            raise HTTPException(status, _reason(error)) from None
         finally:
             self._in_hand -= 1
             self._monitor.requests.labels(route, status).inc()
             self._monitor.seconds.labels(route).observe(time.perf_counter() - start)
 
-    async def _chunks(self, request: Request) -> AsyncGenerator[bytes, None]:
+    def _bounded(self, request: Request) -> Request:
+        """The same request, whose body is refused once it is too long or too slow."""
         if request.headers.get("content-encoding", "identity") != "identity":
             raise HTTPException(415, "Send the body without a Content-Encoding.")
-        limit, stream, size = self._limits.max_bytes, request.stream(), 0
-        declared = int(request.headers.get("content-length", 0))
-        while max(size, declared) <= limit:
+        self._limits.check_bytes(int(request.headers.get("content-length", 0)))
+        size = 0
+
+        async def receive() -> Message:
+            nonlocal size
             try:
-                if not (chunk := await asyncio.wait_for(anext(stream), _SILENT_SECONDS)):
-                    return
+                message = await asyncio.wait_for(request.receive(), _SILENT_SECONDS)
             except asyncio.TimeoutError:
                 raise HTTPException(408, "The rest of the body did not come.") from None
-            size += len(chunk)
-            yield chunk
-        raise HTTPException(413, f"The body has over {limit:,} bytes (--max-bytes).")
+            size += len(message.get("body", b""))
+            self._limits.check_bytes(size)
+            return message
 
-    async def _body(self, request: Request) -> bytes:
-        return b"".join([chunk async for chunk in self._chunks(request)])
-
-    async def _uploads(
-        self, request: Request, boxes: str | None
-    ) -> tuple[list[str | None], list[bytes], str | None]:
-        """Their names, their bytes, and the form's `boxes` if it has them."""
-        most, names, files = self._limits.max_photos, [], []
-        try:
-            form = await MultiPartParser(
-                request.headers, self._chunks(request), max_files=most
-            ).parse()
-        except MultiPartException as error:
-            raise HTTPException(
-                413 if "Too many" in error.message else 400, error.message
-            ) from None
-        try:
-            for key, part in form.multi_items():
-                if key == "files" and not isinstance(part, str):
-                    names.append(part.filename)
-                    files.append(await part.read())
-                elif key == "boxes" and not boxes:
-                    boxes = (
-                        part if isinstance(part, str) else (await part.read()).decode("utf-8-sig")
-                    )
-                else:
-                    raise ValueError(f"Unexpected form field '{key}'. Send -F files=@photo.jpg.")
-        finally:
-            await form.close()
-        if not files:
-            raise ValueError("The form has no uploads named files.")
-        return names, files, boxes
+        return Request(request.scope, receive)
 
     async def _answers(self, reads: list[Any]) -> list[Prediction]:
-        try:
-            found = await self._batcher.predict(reads)
-        except UserError as error:
-            raise HTTPException(500, str(error)) from None
+        found = await self._batcher.predict(reads)
         if found and all(one.error for one in found):
-            raise HTTPException(400, f"No photo could be read: {found[0].error}.")
+            raise ValueError(f"No photo could be read: {found[0].error}.")
         return found
 
     def _read(self, photo: Any, boxes: Any = None, name: str | None = None) -> list[Sample]:
@@ -207,6 +173,25 @@ class Service:
         predictions = self._predictor.run(samples)
         self._monitor.add(predictions)
         return predictions
+
+
+async def _uploads(
+    request: Request, boxes: str | None, most: int
+) -> tuple[list[str | None], list[bytes], str | None]:
+    """Their names, their bytes, and the form's `boxes` if it has them."""
+    names, files = [], []
+    async with request.form(max_files=most) as form:
+        for key, part in form.multi_items():
+            if key == "files" and not isinstance(part, str):
+                names.append(part.filename)
+                files.append(await part.read())
+            elif key == "boxes" and not boxes:
+                boxes = part if isinstance(part, str) else (await part.read()).decode("utf-8-sig")
+            else:
+                raise ValueError(f"Unexpected form field '{key}'. Send -F files=@photo.jpg.")
+    if not files:
+        raise ValueError("The form has no uploads named files.")
+    return names, files, boxes
 
 
 def _as_given(pixels: Any) -> list[Sample]:
@@ -238,15 +223,12 @@ def make_app(predictor: Predictor, name: str, limits: Limits, window: Window | N
     app = FastAPI(title="Oarlock", version=__version__, docs_url=None, redoc_url=None)
     app.post("/predict", openapi_extra={"requestBody": {"content": _BODIES}})(service.predict)
     app.get("/metrics")(service.metrics)
-    for keys in (["name"], ["name", "version"]):
-        path = "/v2/models/{name}" + "/versions/{version}" * (len(keys) - 1)
-        named = [
-            {"name": k, "in": "path", "required": True, "schema": {"type": "string"}} for k in keys
-        ]
-        extra: dict[str, Any] = {"openapi_extra": {"parameters": named}}
-        app.post(f"{path}/infer", **extra)(service.infer)
-        app.get(path, **extra)(service.model_metadata)
-        app.get(f"{path}/ready", **extra)(service.model_ready)
+    model = APIRouter(dependencies=[Depends(service.check_name)])
+    model.post("/infer")(service.infer)
+    model.get("")(service.model_metadata)
+    model.get("/ready")(service.model_ready)
+    for prefix in ("/v2/models/{name}", "/v2/models/{name}/versions/{version}"):
+        app.include_router(model, prefix=prefix)
 
     @app.get("/v2/health/live")
     @app.get("/v2/health/ready")

@@ -24,6 +24,10 @@ class Limits:
     max_photos: int
     max_queue: int
 
+    def check_bytes(self, count: int) -> None:
+        if count > self.max_bytes:
+            raise HTTPException(413, f"The body has over {self.max_bytes:,} bytes (--max-bytes).")
+
     def check_photos(self, count: int) -> None:
         if count > self.max_photos:
             raise HTTPException(413, f"Over {self.max_photos:,} photos or boxes (--max-photos).")
