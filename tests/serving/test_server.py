@@ -25,8 +25,8 @@ from prometheus_client.parser import text_string_to_metric_families
 from tests.support.browser import browser  # noqa: F401
 from tests.support.commands import run
 from trainer.core.paths import ROOT
+from trainer.inference.drift import Window
 from trainer.serving import web
-from trainer.serving.drift import Window
 from trainer.serving.predictor import Prediction, Predictor, Sample
 from trainer.serving.server.app import PUBLIC, make_app
 from trainer.serving.server.batching import Batcher, Limits

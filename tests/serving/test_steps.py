@@ -107,7 +107,7 @@ def test_the_graph_resizes_as_pillow_and_opencv_do(transform):
     from trainer.serving.any_size import resizer
 
     pack = {"size": 40, "format": "raw"}
-    session, errors = onnx_session(resizer(pack, transform, 17).SerializeToString()), []
+    session, errors = onnx_session(resizer(pack, transform).SerializeToString()), []
     for pixels in photos(40):
         pair = np.stack([pixels, 255 - pixels])
         wanted = [transform(packed_pixels(pack, one)) for one in pair]

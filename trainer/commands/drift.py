@@ -12,11 +12,10 @@ import numpy as np
 from ..core.console import printable, say, track
 from ..core.errors import UserError
 from ..core.files import write_text
-from ..inference.drift import FEWEST_PHOTOS, LEAST_EFFECT, SIGNIFICANCE, ColumnShift
+from ..inference.drift import FEWEST_PHOTOS, LEAST_EFFECT, SIGNIFICANCE, ColumnShift, Window
 from ..report.rendering import picture, render
 from ..runtime.config import DeviceName
 from ..serving.boxes import with_boxes
-from ..serving.drift import Window
 from ..serving.inputs import find_images
 from ..serving.job import read_entry
 from ..serving.predictor import Predictor
@@ -60,7 +59,7 @@ def drift(
         if one.error:
             say(f"Could not read {one.image}: {one.error}.")
         else:
-            window.add(one)
+            window.add(one.embedding, one.codes, one.is_rejected)
             answered.append((photo, (one.label, one.decision)))
     if not (measured := window.measure()):
         raise UserError(f"Drift needs {FEWEST_PHOTOS} readable {unit}; there are {len(answered)}.")

@@ -20,13 +20,12 @@ from ..inference.manifest import release_of
 from ..inference.model import packed_pixels
 from ..metrics.answers import columns_of
 from ..models.model_folder import read_trained_on
-from ..report import rendering
-from ..report.rendering import Answer, Explanation, Neighbour, heat_picture, picture, whole_picture
+from ..report.rendering import heat_picture, nearest, picture, render, whole_picture
 from ..report.results import without_folders
 from ..runtime.config import DeviceName, RuntimeParams
 from ..serving.inputs import find_images, project_pack
 from ..serving.predictor import Prediction, decide
-from ..serving.table import encodable
+from ..serving.table import Row, encodable
 
 if TYPE_CHECKING:
     from ..inference.network_model import NetworkModel
@@ -56,29 +55,33 @@ def explain(model: Path, paths: tuple[str, ...], out: Path, device: DeviceName) 
     if len(names) > MOST_PHOTOS:
         raise UserError(f"That is {len(names):,} images; a page holds {MOST_PHOTOS}. Name fewer.")
     loaded = load_model(release_of(model), device, exports=False, fast_layers=False)
-    photos, wholes = {}, {}
+    photos = []
     for name, shown in names.items():
         try:
-            photos[name], wholes[name] = _read(name, loaded.config.pack)
+            pixels, whole = _read(name, loaded.config.pack)
         except BadImage as error:
             notes.append(f"Skipped {shown}: {error.reason}.")
+        else:
+            photos.append((shown, pixels, whole))
     if not photos:
         raise UserError("\n".join(["None of the images could be read.", *notes]))
     from ..runtime.device import using
 
-    pixels, fitted = list(photos.values()), loaded.config.preprocessing
-    found = [next(decide(loaded.manifest, loaded.outputs(fitted(one)[None]))) for one in pixels]
+    sections, features = [], []
     with using(loaded.device):
-        pairs = track(zip(pixels, found, strict=True), "Explaining", len(pixels))
-        answers = [_answers(loaded, photo, one, notes) for photo, one in pairs]
+        for shown, pixels, whole in track(photos, "Explaining", len(photos)):
+            outputs = loaded.outputs(loaded.config.preprocessing(pixels)[None])
+            [found] = decide(loaded.manifest, outputs)
+            features.append(found.embedding)
+            about: Row = {"image": shown, "picture": picture(pixels, _PHOTO_SIDE), "whole": whole}
+            sections.append(about | {"answers": _answers(loaded, pixels, found, notes)})
         # Last, as it switches the network to its fast layers, which need not give gradients.
-        neighbours = _neighbours(loaded, np.array([one.embedding for one in found]))
+        neighbours = _neighbours(loaded, np.array(features))
     if not any(neighbours):
         notes.append("For similar training photos, run this in the project that trained the model.")
-    titles, pictures = (names[one] for one in photos), (picture(one, _PHOTO_SIDE) for one in pixels)
-    explained = list(map(Explanation, titles, pictures, answers, neighbours, wholes.values()))
+    sections = [one | {"neighbours": own} for one, own in zip(sections, neighbours, strict=True)]
     notes, name = list(dict.fromkeys(notes)), without_folders(str(model))
-    write_text(out, encodable(rendering.render_explanations(name, explained, notes)))
+    write_text(out, encodable(render("explain", model=name, photos=sections, notes=notes)))
     say(*notes)
     print(printable(f"Wrote {out}. Photos explained: {len(photos):,}."))
 
@@ -115,7 +118,7 @@ def _read(name: str, settings: Settings) -> tuple[np.ndarray, str | None]:
 
 def _answers(
     model: "NetworkModel", photo: np.ndarray, found: Prediction, notes: list[str]
-) -> list[Answer]:
+) -> list[Row]:
     """Each with its heat map. It adds to `notes` what the page will lack."""
     from ..inference.cam import heat_maps
 
@@ -136,15 +139,22 @@ def _answers(
     answers = []
     for column, (span, value), heat in zip(columns, asked, heats, strict=True):
         word = found.decision if column.attribute is None else found.decisions[column.attribute]
-        sure = 100 * float(confidences[span.column])
-        answers.append(Answer(column.title, column.values[value], sure, word, heat))
+        said: Row = {"column": column.title, "value": column.values[value], "decision": word}
+        answers.append(said | {"confidence": 100 * confidences[span.column], "heat": heat})
     return answers
 
 
-def _neighbours(model: "NetworkModel", features: np.ndarray) -> list[list[Neighbour]]:
+def _neighbours(model: "NetworkModel", features: np.ndarray) -> list[list[Row]]:
     """For each photo's features. Outside the model's project there are none."""
-    pack = project_pack(model.folder)
-    if pack is None or not len(trained := _trained_on(model, pack)):
+    pack, recorded = project_pack(model.folder), read_trained_on(model.folder)
+    if pack is None:
+        return [[] for _ in features]
+    rows = pack.rows("train")
+    if recorded is None:  # an older model, which only its labels tie to a project
+        trained = np.full(len(rows), pack.space == model.config.space)
+    else:
+        trained = np.isin(pack.image_digests[rows], recorded)
+    if not trained.any():
         return [[] for _ in features]
     runtime = RuntimeParams(cache_gb=0)  # or runs/ would appear wherever the command is run
     if Path("params.yaml").is_file():
@@ -153,23 +163,16 @@ def _neighbours(model: "NetworkModel", features: np.ndarray) -> list[list[Neighb
     # The cache is keyed by the weights, so a fine-tuned model pays for this once too.
     cached = model.over(pack, _BATCH, workers, cache_gb=runtime.cache_gb).cached_features("train")
     pool = model.network.last_features(cached)[trained]
-    positions, cosines = rendering.nearest(features, pool, _NEIGHBOURS)
+    positions, cosines = nearest(features, pool, _NEIGHBOURS)
     return [
-        [_neighbour(pack, *pair) for pair in zip(rows, own, strict=True)]
-        for rows, own in zip(pack.rows("train")[trained[positions]], cosines, strict=True)
+        [_neighbour(pack, *pair) for pair in zip(near, own, strict=True)]
+        for near, own in zip(rows[trained][positions], cosines, strict=True)
     ]
 
 
-def _trained_on(model: "NetworkModel", pack: Pack) -> np.ndarray:
-    """The positions in train of the photos that this model has learnt from."""
-    rows, recorded = pack.rows("train"), read_trained_on(model.folder)
-    if recorded is None:  # an older model, which only its labels tie to a project
-        return np.arange(len(rows) if pack.space == model.config.space else 0)
-    return np.flatnonzero(np.isin(pack.image_digests[rows], recorded))
-
-
-def _neighbour(pack: Pack, row: int, similarity: float) -> Neighbour:
+def _neighbour(pack: Pack, row: int, similarity: float) -> Row:
     codes = {column: pack.labels[row, column.span.column] for column in columns_of(pack.space)}
     labels = {c.title: c.values[code] for c, code in codes.items() if code != UNKNOWN}
     name, whole = without_folders(pack.names[row]), whole_picture(pack.in_photo(row))
-    return Neighbour(name, picture(pack.image(row)), float(similarity), labels, whole)
+    about: Row = {"image": name, "picture": picture(pack.image(row)), "whole": whole}
+    return about | {"similarity": similarity, "labels": labels}

@@ -9,9 +9,8 @@ import numpy as np
 
 from ..core.console import say
 from ..core.errors import UserError
-from ..inference.drift import FEWEST_PHOTOS
+from ..inference.drift import FEWEST_PHOTOS, Window
 from ..runtime.config import DeviceName
-from ..serving.drift import Window
 from ..serving.predictor import Predictor
 
 _COUNT = click.IntRange(min=1)

@@ -1,7 +1,7 @@
 """Class activation maps (CAMs), as in HiResCAM and LayerCAM: which parts drove an answer."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import cv2
@@ -104,19 +104,15 @@ def _watching(network: Network, layers: list[nn.Layer]) -> Iterator[list[paddle.
         seen.append(output)
         return output.clone()  # the next layer may work in place
 
-    learning = [tensor for tensor in network.parameters() if not tensor.stop_gradient]
-    hooks = [layer.register_forward_post_hook(watch) for layer in layers]
-    if isinstance(network.backbone, ViT):
-        hooks.append(network.backbone.norm.register_forward_post_hook(_with_fixed_scale))
-    for tensor in learning:
-        tensor.stop_gradient = True
-    try:
+    with ExitStack() as undo:
+        for layer in layers:
+            undo.callback(layer.register_forward_post_hook(watch).remove)
+        if isinstance(backbone := network.backbone, ViT):
+            undo.callback(backbone.norm.register_forward_post_hook(_with_fixed_scale).remove)
+        for tensor in network.parameters():
+            undo.callback(setattr, tensor, "stop_gradient", tensor.stop_gradient)
+            tensor.stop_gradient = True
         yield seen
-    finally:
-        for tensor in learning:
-            tensor.stop_gradient = False
-        for hook in hooks:
-            hook.remove()
 
 
 def _with_fixed_scale(norm: nn.LayerNorm, inputs: Any, output: paddle.Tensor) -> paddle.Tensor:

@@ -1,5 +1,7 @@
 """Whether new photos still resemble val: the sample that a model keeps, and the test against it."""
 
+from collections import deque
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -13,6 +15,7 @@ from ..core.files import check_version
 from ..core.labels import NO_GROUP, UNKNOWN, LabelSpace
 from ..metrics.answers import Answers, columns_of
 from ..metrics.predictions import Predictions
+from .model import Model
 from .ood import unit_length
 
 VERSION = 1
@@ -98,6 +101,30 @@ class Drift:
         return self.p_value <= SIGNIFICANCE and self.effect >= LEAST_EFFECT
 
 
+class Window:
+    """The latest answers, and no pixels. One thread may add while another measures."""
+
+    def __init__(self, model: Model, size: int) -> None:
+        self.reference, self._space = DriftReference.read(model.folder), model.manifest.space
+        model.require_features()
+        if (count := len(self.reference.features)) < FEWEST_PHOTOS:
+            message = f"Drift needs {FEWEST_PHOTOS} val images or groups, and val had {count}."
+            raise UserError(message, hint="Raise data.split.val, and run `dvc repro`.")
+        self._rows: deque[tuple[object, ...]] = deque(maxlen=size)
+
+    def add(self, features: np.ndarray | None, codes: Sequence[object], rejected: bool) -> None:
+        """Of one photo. `codes` are its rows of `Answers`."""
+        self._rows.append((features, *codes, rejected))
+
+    def measure(self) -> tuple[Drift, float] | None:
+        """With the share that was rejected. None while there are too few photos."""
+        if len(rows := self._rows.copy()) < FEWEST_PHOTOS:
+            return None
+        features, values, confidences, rejected = map(np.array, zip(*rows, strict=True))
+        drift = measure_drift(self._space, self.reference, features, Answers(values, confidences))
+        return drift, float(rejected.mean())
+
+
 def measure_drift(
     space: LabelSpace, reference: DriftReference, features: np.ndarray, answers: Answers
 ) -> Drift:
@@ -114,18 +141,10 @@ def measure_drift(
         moved, val_accuracy = np.abs(after - before).argmax(), reference.accuracy[i]
         # Average thresholded confidence (Garg et al. 2022).
         estimate = (answers.confidences[:, i] >= reference.threshold[i]).mean()
-        shifts.append(
-            ColumnShift(
-                column.title,
-                shift=np.abs(after - before).sum() / 2,
-                chance=float(np.quantile(np.abs(drawn).sum(axis=1) / 2, 0.95)),
-                value=column.values[moved],
-                before=before[moved],
-                after=after[moved],
-                val_accuracy=val_accuracy,
-                estimated_accuracy=np.nan if np.isnan(val_accuracy) else estimate,
-            )
-        )
+        shift, chance = np.abs(after - before).sum(), np.quantile(np.abs(drawn).sum(axis=1), 0.95)
+        most = column.values[moved], before[moved], after[moved]
+        accuracies = val_accuracy, np.nan if np.isnan(val_accuracy) else estimate
+        shifts.append(ColumnShift(column.title, shift / 2, float(chance) / 2, *most, *accuracies))
     return Drift(*two_sample_test(reference.features, features), shifts)
 
 

@@ -5,7 +5,7 @@ import sys
 import tempfile
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, overload
@@ -147,13 +147,14 @@ def load_onnxruntime() -> Any:
 
 @contextmanager
 def held_output(failure: str) -> Iterator[None]:
-    """Keep back what is printed from C++, and show its end only if they fail."""
-    streams = {1: sys.stdout, 2: sys.stderr}
-    with tempfile.TemporaryFile() as log, warnings.catch_warnings():
+    """Keep back what is printed from C++, and show its end only if the block fails."""
+    with tempfile.TemporaryFile() as log, warnings.catch_warnings(), ExitStack() as undo:
         warnings.simplefilter("ignore")
-        saved = {number: os.dup(number) for number in streams}
-        for number, stream in streams.items():
+        for number, stream in enumerate((sys.stdout, sys.stderr), 1):
             stream.flush()
+            undo.callback(os.close, saved := os.dup(number))
+            undo.callback(os.dup2, saved, number)
+            undo.callback(stream.flush)
             os.dup2(log.fileno(), number)
         try:
             yield
@@ -163,8 +164,3 @@ def held_output(failure: str) -> Iterator[None]:
             log.seek(0)
             lines = [*log.read().decode(errors="replace").splitlines(), *str(error).splitlines()]
             raise UserError("\n  ".join([failure, *filter(None, lines[-15:])])) from None
-        finally:
-            for number, stream in streams.items():
-                stream.flush()
-                os.dup2(saved[number], number)
-                os.close(saved[number])

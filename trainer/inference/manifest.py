@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, PositiveInt
+from pydantic import AliasPath, BaseModel, ConfigDict, Field, PositiveInt
 
 from ..core.console import printable
 from ..core.errors import UserError
@@ -31,7 +31,7 @@ from .decisions import Decisions, damaged, validated
 VERSION = 3
 EXPORT_FILE = "export.json"
 INPUT, PROBABILITIES, DISTANCE, FEATURES = "images", "probabilities", "distance", "features"
-ONNX_FILE = "model.onnx"
+ONNX_FILE, OPSET = "model.onnx", 17
 _FILES = {
     "onnx": [[ONNX_FILE]],
     "paddle": [
@@ -109,23 +109,20 @@ class _Pack(_Keys, extra="allow"):
     margin: Annotated[float, Field(ge=0)] = 0  # around a box, as a fraction of its size
 
 
-class _Input(_Keys):
-    dtype: Literal["uint8", "float32"] = "uint8"
-    shape: list[int | None]
-    view: _Transform
-    pack: _Pack
-    any_size: bool = False
+def _input(key: str, default: Any = ...) -> Any:
+    return Field(default, validation_alias=AliasPath("input", key))
 
 
 class _Export(_Keys):
-    format: Literal["onnx", "paddle"]
-    files: list[str]
-    int8: bool = False
-    input: _Input
-    outputs: list[str]
-    feature_width: PositiveInt | None = None
     labels: LabelSpace
-    decisions: Any
+    view: _Transform = _input("view")
+    pack: _Pack = _input("pack")
+    format: Literal["onnx", "paddle"]
+    files: tuple[str, ...]
+    any_size: bool = _input("any_size", False)
+    int8: bool = False
+    dtype: Literal["uint8", "float32"] = _input("dtype", "uint8")
+    feature_width: PositiveInt | None = None
 
 
 def is_export(folder: Path) -> bool:
@@ -156,22 +153,18 @@ def read_export(folder: Path) -> Manifest:
     stored = validated(_Export, about, str(file))
     manifest = Manifest(
         stored.labels,
-        Preprocessing(**stored.input.view.model_dump()),
-        stored.input.pack.model_dump(exclude_unset=True),
-        Decisions.from_json(stored.labels, stored.decisions, str(file)),
-        stored.format,
-        tuple(stored.files),
-        stored.input.any_size,
-        stored.int8,
-        stored.input.dtype == "float32",
-        stored.feature_width,
+        Preprocessing(**stored.view.model_dump()),
+        stored.pack.model_dump(exclude_unset=True),
+        Decisions.from_json(stored.labels, about.get("decisions"), str(file)),
+        float_input=stored.dtype == "float32",
+        **stored.model_dump(exclude={"labels", "view", "pack", "dtype"}),
     )
     if sorted(stored.files) not in _FILES[stored.format]:
         raise damaged(str(file), "files", f"they are not those of the format {stored.format}")
     # Other callers go by these two, and Oarlock by the keys that they repeat.
-    if stored.outputs != manifest.outputs:
+    if about.get("outputs") != manifest.outputs:
         raise damaged(str(file), "outputs", "they are not the names under labels")
-    if stored.input.shape != manifest.input_shape:
+    if about["input"].get("shape") != manifest.input_shape:
         raise damaged(str(file), "input.shape", "it does not fit input.view and input.any_size")
     for name in stored.files:
         if not (folder / name).is_file():

@@ -3,7 +3,6 @@
 import base64
 import hashlib
 import io
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -82,34 +81,3 @@ def nearest(queries: np.ndarray, pool: np.ndarray, count: int) -> tuple[np.ndarr
             positions[row] = best[np.lexsort((best, -scores[best]))]
             cosines[row] = scores[positions[row]] / own[row]
     return positions, cosines
-
-
-@dataclass(frozen=True)
-class Answer:
-    column: str
-    value: str
-    confidence: float  # percent
-    decision: str | None  # None where the model has no rule to review or reject by
-    heat: str | None  # a data URL
-
-
-@dataclass(frozen=True)
-class Neighbour:
-    image: str
-    picture: str
-    similarity: float  # the cosine between features
-    labels: dict[str, str]  # by column, those that are known
-    whole: str | None  # for a box, a data URL of its photo
-
-
-@dataclass(frozen=True)
-class Explanation:
-    image: str
-    picture: str
-    answers: list[Answer]
-    neighbours: list[Neighbour]
-    whole: str | None
-
-
-def render_explanations(model: str, photos: list[Explanation], notes: list[str]) -> str:
-    return render("explain", model=model, photos=photos, notes=notes)

@@ -1,6 +1,6 @@
-"""The resizing of `input_steps`, as ONNX nodes whose weights follow from the input's shape.
+"""Nodes in front of an ONNX model: for a float input, or for the resizing of `input_steps`.
 
-They round where Pillow and OpenCV round, since a grey level in every other pixel is enough to
+Those round where Pillow and OpenCV round, since a grey level in every other pixel is enough to
 change a close answer. Sizes are float64 scalars, so that a half rounds as it does in Python.
 """
 
@@ -11,12 +11,12 @@ from typing import Any
 
 import numpy as np
 import onnx
-from onnx import ModelProto, NodeProto, TensorProto, helper, numpy_helper
+from onnx import ModelProto, NodeProto, ValueInfoProto, helper, numpy_helper
 from PIL import Image
 
 from ..core.errors import UserError
 from ..inference.load import onnx_session
-from ..inference.manifest import INPUT, Manifest
+from ..inference.manifest import INPUT, OPSET, Manifest
 from ..inference.model import Source, packed_pixels
 from ..models.preprocessing import LETTERBOX_GREY, Preprocessing
 from .export_json import LONGEST_SIDE, REDUCING_GAP
@@ -31,9 +31,8 @@ _LARGE = 7  # times the pack's short side: from six, Pillow averages blocks firs
 
 def add_resizer(file: Path, manifest: Manifest, photos: Sequence[Source]) -> None:
     """Put the resizing in front of the model in `file`, if it gives these photos' own pixels."""
-    model, transform = onnx.load(file), manifest.preprocessing
-    raw = {**manifest.pack, "format": "raw"}
-    front = resizer(raw, transform, model.opset_import[0].version)
+    raw, transform = {**manifest.pack, "format": "raw"}, manifest.preprocessing
+    front = resizer(raw, transform)
     session = onnx_session(front.SerializeToString())
     trials = [packed_pixels({**raw, "size": LONGEST_SIDE}, photo) for photo in photos]
     side = min(_LARGE * manifest.pack["size"], 2000)  # the photos may all be small
@@ -47,6 +46,17 @@ def add_resizer(file: Path, manifest: Manifest, photos: Sequence[Source]) -> Non
                 f"{levels:.1f} grey levels away from Oarlock. Nothing was written.",
                 hint="Export without --any-size.",
             )
+    _put_before(file, front)
+
+
+def add_float_input(file: Path, transform: Preprocessing) -> None:
+    """Make the model in `file` take float32 [images, 3, height, width] in 0..1."""
+    levels = Value([], INPUT, np.float32) * 255
+    _put_before(file, _model(levels, [3, transform.height, transform.width], np.float32))
+
+
+def _put_before(file: Path, front: ModelProto) -> None:
+    model = onnx.load(file)
     for node in model.graph.node:
         node.input[:] = [front.graph.output[0].name if n == INPUT else n for n in node.input]
     for node in reversed(front.graph.node):
@@ -55,21 +65,21 @@ def add_resizer(file: Path, manifest: Manifest, photos: Sequence[Source]) -> Non
     onnx.save(model, file)
 
 
-def resizer(pack: Mapping[str, Any], transform: Preprocessing, opset: int) -> ModelProto:
+def resizer(pack: Mapping[str, Any], transform: Preprocessing) -> ModelProto:
     """A model from uint8 RGB [images, any height, any width, 3] to the network's input."""
     pixels = _shrunk(Value([], INPUT, np.uint8), pack["size"])
     if transform.center_crop is not None:
         pixels = _cropped(pixels, transform, transform.center_crop)
-    result = _fitted(pixels, transform).op("Transpose", perm=[0, 2, 3, 1]).astype(np.uint8)
-    given, made = (
-        helper.make_tensor_value_info(name, TensorProto.UINT8, ["batch", *size, 3])
-        for name, size in (
-            (INPUT, ("height", "width")),
-            (result.name, (transform.height, transform.width)),
-        )
-    )
-    graph = helper.make_graph(result.nodes, "resize", [given], [made])
-    return helper.make_model_gen_version(graph, opset_imports=[helper.make_opsetid("", opset)])
+    return _model(_fitted(pixels, transform), ["height", "width", 3], np.uint8)
+
+
+def _model(pixels: "Value", shape: list[Any], dtype: Any) -> ModelProto:
+    """From a batch of this shape and type to `pixels`, in that type and with the channels last."""
+    result = pixels.op("Transpose", perm=[0, 2, 3, 1]).astype(dtype)
+    kind = helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
+    given = helper.make_tensor_value_info(INPUT, kind, ["batch", *shape])
+    graph = helper.make_graph(result.nodes, "input", [given], [ValueInfoProto(name=result.name)])
+    return helper.make_model_gen_version(graph, opset_imports=[helper.make_opsetid("", OPSET)])
 
 
 def _operator(op: str) -> Callable[..., "Value"]:
@@ -129,7 +139,7 @@ class Value:
         return self._add("Constant", dtype, [], value=tensor)
 
     def _add(self, op: str, dtype: Any, inputs: list["Value"], **attributes: Any) -> "Value":
-        name, names = f"resize.{len(self.nodes)}", [value.name for value in inputs]
+        name, names = f"input.{len(self.nodes)}", [value.name for value in inputs]
         self.nodes.append(helper.make_node(op, names, [name], name, **attributes))
         return Value(self.nodes, name, dtype)
 

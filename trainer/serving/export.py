@@ -45,6 +45,8 @@ def export_model(
     earlier = _earlier_graph(out)
     if kind == "onnx":
         graph.require_onnx()
+        from .any_size import add_float_input, add_resizer
+        from .int8 import int8_data, to_int8
     model = load_model(folder, exports=False, fast_layers=False)
     if postprocess := model.manifest.decisions.postprocess:
         raise UserError(
@@ -53,8 +55,6 @@ def export_model(
             hint=f"Ship {folder} with plugins/, or set it to null and run `dvc repro`.",
         )
     if int8:
-        from .int8 import int8_data, to_int8
-
         pack, val = int8_data(model)
     place, photos = _trial_photos(folder, images)
     pixels = np.stack([model.preprocess(photo) for photo in photos])
@@ -75,12 +75,10 @@ def export_model(
         if int8:
             manifest = to_int8(draft / ONNX_FILE, manifest, pack, val, force)
         if any_size:
-            from .any_size import add_resizer
-
             add_resizer(draft / ONNX_FILE, manifest, photos)
         if float_input:
             before = _tried(onnx_runner(draft / ONNX_FILE), pixels)
-            graph.take_float_input(draft / ONNX_FILE)
+            add_float_input(draft / ONNX_FILE, manifest.preprocessing)
             _require_same(before, _tried(onnx_runner(draft / ONNX_FILE), pixels))
         if (folder / DRIFT_FILE).is_file() and not int8:  # whose features are no longer val's
             shutil.copyfile(folder / DRIFT_FILE, draft / DRIFT_FILE)

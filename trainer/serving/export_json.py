@@ -11,15 +11,7 @@ from typing import Any
 
 from ..core.files import write_json
 from ..inference.drift import DRIFT_FILE
-from ..inference.manifest import (
-    DISTANCE,
-    EXPORT_FILE,
-    FEATURES,
-    INPUT,
-    PROBABILITIES,
-    VERSION,
-    Manifest,
-)
+from ..inference.manifest import EXPORT_FILE, INPUT, VERSION, Manifest
 from ..models.model_folder import write_checksums
 from ..models.preprocessing import LETTERBOX_GREY, Preprocessing
 
@@ -90,14 +82,14 @@ def _outputs(manifest: Manifest) -> list[dict[str, Any]]:
             " Accept an answer whose confidence is at least its entry in decisions.accept (label "
             "for the class, else under attributes), and review the others. null accepts nothing."
         )
-    outputs = [{"name": PROBABILITIES, "shape": [None, manifest.space.width], "rule": rule}]
-    if manifest.rejects:
-        rule = "Above decisions.reject.distance, reject the photo, whatever its confidences."
-        outputs.append({"name": DISTANCE, "shape": [None], "rule": rule})
-    if manifest.feature_width:
-        rule = "The backbone's output, for search and clustering. Compare by cosine."
-        outputs.append({"name": FEATURES, "shape": [None, manifest.feature_width], "rule": rule})
-    return outputs
+    reject = "Above decisions.reject.distance, reject the photo, whatever its confidences."
+    search = "The backbone's output, for search and clustering. Compare by cosine."
+    outputs: list[dict[str, Any]] = [
+        {"name": "probabilities", "shape": [None, manifest.space.width], "rule": rule},
+        {"name": "distance", "shape": [None], "rule": reject},
+        {"name": "features", "shape": [None, manifest.feature_width], "rule": search},
+    ]
+    return [one for one in outputs if one["name"] in manifest.graph_outputs]
 
 
 def input_steps(

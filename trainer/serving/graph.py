@@ -16,11 +16,10 @@ from paddle.nn import functional
 
 from ..core.errors import UserError
 from ..inference.load import held_output, load_onnxruntime
-from ..inference.manifest import DISTANCE, INPUT, ONNX_FILE
+from ..inference.manifest import DISTANCE, INPUT, ONNX_FILE, OPSET
 from ..inference.network_model import NetworkModel
 from ..inference.ood import TINY
 
-OPSET = 17
 _ONNX_EXTRA = {
     "onnx": "onnx>=1.16",
     "onnxruntime": "onnxruntime>=1.20",
@@ -106,37 +105,14 @@ def write_onnx(deployed: Deployed, folder: Path) -> None:
     for output, name in zip(model.graph.output, deployed.names, strict=True):
         model.graph.node.append(onnx.helper.make_node("Identity", [output.name], [name]))
         output.name = name
-    _drop_unused_constants(model.graph)
+    # ONNX Runtime would warn of each unused constant. A branch or a loop may use any of them.
+    nodes = model.graph.node
+    if not any(attribute.HasField("g") for node in nodes for attribute in node.attribute):
+        used = {name for node in nodes for name in node.input}
+        for number in reversed(range(len(nodes))):
+            if nodes[number].op_type == "Constant" and nodes[number].output[0] not in used:
+                del nodes[number]
     (folder / ONNX_FILE).write_bytes(model.SerializeToString())
-
-
-def take_float_input(file: Path) -> None:
-    """Make the model in `file` take float32 [images, 3, height, width] in 0..1."""
-    import onnx
-    from onnx.helper import make_node, make_tensor, make_tensor_value_info
-
-    model, real = onnx.load(file), onnx.TensorProto.FLOAT
-    graph = model.graph
-    height, width = (side.dim_value for side in graph.input[0].type.tensor_type.shape.dim[1:3])
-    for node in graph.node:
-        node.input[:] = ["input.pixels" if name == INPUT else name for name in node.input]
-    graph.initializer.append(make_tensor("input.white", real, [], [255]))
-    graph.node.insert(0, make_node("Mul", [INPUT, "input.white"], ["input.levels"]))
-    graph.node.insert(
-        1, make_node("Transpose", ["input.levels"], ["input.pixels"], perm=[0, 2, 3, 1])
-    )
-    graph.input[0].CopyFrom(make_tensor_value_info(INPUT, real, ["batch", 3, height, width]))
-    onnx.save(model, file)
-
-
-def _drop_unused_constants(graph: Any) -> None:
-    """ONNX Runtime would warn of each one, every time that it loads the model."""
-    if any(attribute.HasField("g") for node in graph.node for attribute in node.attribute):
-        return  # a branch or a loop may use them
-    used = {name for node in graph.node for name in node.input}
-    for number in reversed(range(len(graph.node))):
-        if graph.node[number].op_type == "Constant" and graph.node[number].output[0] not in used:
-            del graph.node[number]
 
 
 def require_onnx() -> None:

@@ -18,9 +18,9 @@ from starlette.requests import ClientDisconnect
 from starlette.types import Message
 
 from ...core.errors import UserError
+from ...inference.drift import Window
 from ...report.rendering import render
 from ...version import __version__
-from ..drift import Window
 from ..predictor import Prediction, Predictor, Sample
 from ..table import Table
 from . import protocol
@@ -91,8 +91,7 @@ class Service:
             photos = protocol.read_input(given, body[length:])
             read = _as_given if given.name == "images" else self._read
             found = await self._answers([partial(read, photo) for photo in photos])
-            table, width = Table(self._space), self._space.width
-            outputs, binary = protocol.write_outputs(asked, found, table, width)
+            outputs, binary = protocol.write_outputs(asked, found, Table(self._space))
             answer = {"model_name": self._name, "model_version": "1", "id": asked.id}
             head = json.dumps(answer | {"parameters": {"model": self._digest}, "outputs": outputs})
             if not binary:

@@ -6,6 +6,7 @@ from collections import deque
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from starlette.exceptions import HTTPException
@@ -50,7 +51,7 @@ class Batcher:
         self._run, self._limits = run, limits
         self._decoders = ThreadPoolExecutor(min(8, core_count()))
         self._model_thread = ThreadPoolExecutor(1)
-        self._waiting: deque[tuple[Sample, asyncio.Future[Prediction]]] = deque()
+        self._waiting: deque[tuple[Sample, asyncio.Future[Any]]] = deque()
         self._decoding = 0
         self._draining: asyncio.Task[None] | None = None
 
@@ -66,9 +67,11 @@ class Batcher:
         self._waiting.extend(own)
         if self._draining is None or self._draining.done():
             self._draining = loop.create_task(self._drain())
-        return await asyncio.gather(*(future for _, future in own))
+        places = await asyncio.gather(*(future for _, future in own))
+        return [batch.result()[place] for batch, place in places]
 
     async def _drain(self) -> None:
+        """Gives each photo its batch's outcome, and its place there."""
         loop, waiting, size = asyncio.get_running_loop(), self._waiting, self._limits.batch_size
         while waiting:
             if self._decoding and len(waiting) < size:
@@ -77,9 +80,5 @@ class Batcher:
             done = loop.run_in_executor(self._model_thread, self._run, [one for one, _ in batch])
             await asyncio.wait([done])
             for place, (_, future) in enumerate(batch):
-                if future.cancelled():
-                    continue
-                if error := done.exception():
-                    future.set_exception(error)
-                else:
-                    future.set_result(done.result()[place])
+                if not future.cancelled():
+                    future.set_result((done, place))

@@ -9,7 +9,7 @@ from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.exposition import generate_latest
 from prometheus_client.registry import Collector
 
-from ..drift import Window
+from ...inference.drift import Window
 from ..predictor import Prediction
 
 _SECONDS = (0.002, 0.005, 0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1, 2, 5, 10)
@@ -40,7 +40,7 @@ class Monitor(Collector):
             for column, decision in [*of_class, *one.decisions.items()]:
                 self._decisions.labels(column, decision or "none").inc()
             if self._window:
-                self._window.add(one)
+                self._window.add(one.embedding, one.codes, one.is_rejected)
 
     def text(self) -> bytes:
         with self._scraping:

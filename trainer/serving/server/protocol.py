@@ -4,7 +4,6 @@ import base64
 import io
 import json
 import math
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -83,36 +82,31 @@ def read_input(given: _Input, binary: bytes) -> list[Any]:
         if pixels.min() < 0 or pixels.max() > 255:
             raise ValueError("UINT8 data must lie from 0 to 255.")
         return list(pixels.astype(np.uint8).reshape(given.shape))
+    count = given.shape[0]
     if binary:
-        files = list(_elements(binary, given.shape[0]))
+        stream = io.BytesIO(binary)  # each file has its length before it, in four bytes
+        files = [stream.read(int.from_bytes(stream.read(4), "little")) for _ in range(count)]
+        if stream.read(1):
+            raise ValueError(f"The data hold more than the shape's {count:,} elements.")
     else:
         try:
             texts = np.array(given.data, object).flat
             files = [base64.b64decode("".join(text.split()), validate=True) for text in texts]
         except (ValueError, AttributeError):
             raise ValueError("In JSON, BYTES data are image files in base64.") from None
-    if len(files) != given.shape[0]:
+    if len(files) != count:
         raise ValueError(f"The data do not fill the shape {given.shape}.")
     return files
 
 
-def _elements(binary: bytes, count: int) -> Iterator[bytes]:
-    """Each has its length before it, in four bytes."""
-    stream = io.BytesIO(binary)
-    for _ in range(count):
-        yield stream.read(int.from_bytes(stream.read(4), "little"))
-    if stream.read(1):
-        raise ValueError(f"The data hold more than the shape's {count:,} elements.")
-
-
 def write_outputs(
-    request: InferRequest, predictions: list[Prediction], table: Table, width: int
+    request: InferRequest, predictions: list[Prediction], table: Table
 ) -> tuple[list[dict[str, Any]], bytes]:
     """The outputs asked for, or all, and their binary data. A bad photo has zeros and `error`."""
     values: dict[str, list[Any]] = {
         "probabilities": [
             [*one.class_probabilities.values(), *one.attribute_probabilities.values()]
-            or [0] * width
+            or [0] * table.space.width
             for one in predictions
         ],
         "confidence": [one.confidence or 0 for one in predictions],
