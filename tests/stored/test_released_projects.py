@@ -7,11 +7,11 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from dvc.repo import Repo
 from dvc.utils.hydra import apply_overrides
 
 from tests.support import commands
-from tests.support.internals import read_yaml, run_stage
+from tests.support.dvc_here import repro
+from tests.support.internals import read_yaml
 from tests.support.projects import ROOT, STAGES, append, commit, contents, edit, ran, run
 from trainer.commands.doctor.trial import DATA, MODEL, TRAIN, make_photos
 from trainer.commands.params_check import checked_params
@@ -60,18 +60,11 @@ def test_a_trained_project_is_used_as_it_is_and_runs_after_its_upgrade(project, 
     assert len(list(csv.DictReader(Path("out.csv").read_text().splitlines()))) == 112
     commands.run("upgrade")
     assert not [*here.glob("trainer/**/*.py*c"), *here.glob("trainer/**/*.py")]
-    if project.name == SECOND:
-        assert ran(run(here, "dvc", "repro", "evaluate")) == STAGES[:3]
-    else:  # an upgrade gives both the same dvc.yaml, so these stages need no process each
-        assert Path("dvc.yaml").read_bytes() == files.maintained_files()["dvc.yaml"]
-        for stage in ("params", *STAGES[:3]):
-            run_stage(stage)
-        with Repo() as repo:
-            repo.commit("evaluate", with_deps=True, force=True)
+    assert Path("dvc.yaml").read_bytes() == files.maintained_files()["dvc.yaml"]
+    assert repro() == STAGES
     assert "data.pack.size" in Path("artifacts/params/prepare.json").read_text()
     compared = json.loads(commands.run("compare", "HEAD", "workspace", "--json"))
     assert compared["acc1"]["a"] == scores["acc1"]
-    run_stage("report")
     assert Path("artifacts/report/index.html").is_file()
 
 

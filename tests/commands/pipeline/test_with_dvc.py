@@ -1,4 +1,4 @@
-"""The real dvc over a tiny project. What starts no stage runs in this process, which is quicker."""
+"""The real dvc over a tiny project. Only the tests of a clone start its processes."""
 
 import json
 import shutil
@@ -7,6 +7,7 @@ import pytest
 from dvc.api import exp_show
 from dvc.repo import Repo
 
+from tests.support.dvc_here import experiment, repro
 from tests.support.internals import run_stage
 from tests.support.projects import ROOT, STAGES, append, commit, edit, ran, run
 from trainer.commands.doctor.trial import DATA, MODEL, TRAIN, make_photos
@@ -33,7 +34,9 @@ def trained(tmp_path_factory):
     edit(folder, "model", **MODEL)
     edit(folder, "train", **TRAIN, threads=1)
     run(folder, "git", "init", "-q")
-    assert ran(run(folder, "dvc", "repro")) == STAGES
+    with pytest.MonkeyPatch.context() as patch:
+        patch.chdir(folder)
+        assert repro() == STAGES
     commit(folder)
     return folder
 
@@ -64,12 +67,11 @@ def test_a_param_named_size_reruns_its_stage_and_its_old_value_is_cached(project
     def packed_size():
         return json.loads((project / "artifacts/data/pack.json").read_bytes())["pack"]["size"]
 
-    output = run(project, "dvc", "exp", "run", "-S", "data.pack.size=4", "prepare")
-    assert ran(output) == ["prepare"] and packed_size() == 4
+    assert experiment("prepare", "data.pack.size=4") == ["prepare"] and packed_size() == 4
     check_ahead(checked_params(), paths.DATA)
     assert "enlarged again. Raise data.pack.size" in capsys.readouterr().out
     run(project, "git", "checkout", "params.yaml")
-    assert ran(run(project, "dvc", "repro", "train")) == [] and packed_size() == 256
+    assert repro("train") == [] and packed_size() == 256
 
 
 def test_an_experiment_that_lacks_local_weights_is_told_to_add_them(project, tmp_path, monkeypatch):
@@ -80,11 +82,11 @@ def test_an_experiment_that_lacks_local_weights_is_told_to_add_them(project, tmp
         check_ahead(checked_params(), paths.DATA)
 
 
-def test_local_weights_stay_out_of_git_and_reach_a_queue_once_dvc_has_them(project):
+def test_local_weights_stay_out_of_git_and_reach_a_queue_once_dvc_has_them(project, capsys):
     shutil.copytree(project / "artifacts/release", project / "data/weights/old")
     (project / "data/weights/old/.cache").mkdir()
     (project / "data/weights/old/.cache/lock").touch()
-    change = ("-S", "model.pretrained=data/weights/old", "-S", "train.epochs=1")
+    change = ("model.pretrained=data/weights/old", "train.epochs=1")
     with Repo() as repo:
         repo.add("data/weights/old")
     assert (
@@ -92,8 +94,8 @@ def test_local_weights_stay_out_of_git_and_reach_a_queue_once_dvc_has_them(proje
         in (project / "data/weights/old.dvc").read_text()
     )
     commit(project, "Add weights")
-    output = run(project, "dvc", "exp", "run", "--temp", "-n", "aside", *change, "train")
-    assert "dvc add" not in output
+    assert experiment("train", *change, name="aside", tmp_dir=True) == ["train"]
+    assert "dvc add" not in capsys.readouterr().out
     names = [json.loads(path.read_text())["name"] for path in project.glob("runs/*/run.json")]
     assert sorted(names) == ["aside", "workspace"]  # kept in the real project
     assert "safetensors" not in run(project, "git", "log", "--all", "--name-only")
@@ -101,8 +103,7 @@ def test_local_weights_stay_out_of_git_and_reach_a_queue_once_dvc_has_them(proje
 
 def test_an_experiment_shows_in_metrics_and_plots_and_can_be_undone(project):
     before = (project / "metrics/eval.json").read_bytes()
-    output = run(project, "dvc", "exp", "run", "-n", "low", "-S", "train.lr=3e-5", "evaluate")
-    assert ran(output) == ["train", "evaluate"]
+    assert experiment("evaluate", "train.lr=3e-5", name="low") == ["train", "evaluate"]
     with Repo() as repo:
         assert repo.metrics.diff()["diff"]["metrics/eval.json"]["test.loss"]["diff"] > 0
     assert {row["Experiment"]: row["train.lr"] for row in exp_show()}["low"] == 3e-5
@@ -112,9 +113,7 @@ def test_an_experiment_shows_in_metrics_and_plots_and_can_be_undone(project):
         (plot,) = (value for key, value in plots["data"].items() if key.endswith(name))
         assert sorted(plot[0]["revisions"]) == ["HEAD", "workspace"]
     edit(project, "train", lr=TRAIN["lr"])
-    output = run(project, "dvc", "repro", "evaluate")
-    assert "Stage 'train' is cached" in output
-    assert "train" not in ran(output)
+    assert "train" not in repro("evaluate")  # it comes from the run cache
     assert (project / "metrics/eval.json").read_bytes() == before
 
 
@@ -127,7 +126,9 @@ def test_a_slip_that_only_evaluate_would_meet_stops_the_run_before_training(proj
     assert "Training" not in said.out
 
 
-def test_a_forced_run_in_a_clone_gives_the_same_lock_and_a_pull_is_clean(project, tmp_path):
+def test_a_forced_run_in_a_clone_gives_the_same_lock_and_a_pull_is_clean(
+    project, tmp_path, monkeypatch
+):
     with Repo() as repo, repo.config.edit() as config:
         config["core"]["remote"] = "store"
         config["remote"]["store"] = {"url": str(tmp_path / "store")}
@@ -140,6 +141,7 @@ def test_a_forced_run_in_a_clone_gives_the_same_lock_and_a_pull_is_clean(project
         repo.pull()
         assert repo.status() == {}
     edit(clone, "runtime", workers=0, checkpoint_seconds=0.01)
+    monkeypatch.setenv("OMP_NUM_THREADS", "1")  # as in this process
     output = run(clone, "dvc", "repro", "-f")
     assert len(ran(output)) == 4
     assert (clone / "dvc.lock").read_text() == (project / "dvc.lock").read_text()
