@@ -8,6 +8,7 @@ import warnings
 from collections import deque
 from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
 from typing import TypeVar
 
 A = TypeVar("A")
@@ -46,6 +47,16 @@ def ordered_map(
             yield pending.popleft().result()
     finally:
         pool.shutdown(cancel_futures=True)
+
+
+def kill_tree(pid: int) -> None:
+    """A process and all that it started."""
+    import psutil
+
+    top = psutil.Process(pid)
+    for process in (*top.children(recursive=True), top):
+        with suppress(psutil.NoSuchProcess):
+            process.kill()
 
 
 def compute_threads(processes: int = 1) -> int:

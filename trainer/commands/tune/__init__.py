@@ -2,27 +2,8 @@
 
 import math
 import time
-from pathlib import Path
 
 import click
-
-from ...core import paths
-from ...core.console import printable
-from ...core.errors import UserError
-from ...core.files import atomic_folder, write_text
-from ...core.params import read_params
-from ..compare import compare
-from ..experiments.store import open_store
-from ..params_check import checked_params
-from ..project.params_text import changed_values, overlay, rewritten
-from ..project.repository import track_with_dvc
-from .choice import Trial, plot, table
-from .runner import open_runner
-from .search import search
-from .trials import Trials
-from .workspace import copy_release
-
-_PLOT = Path("runs/tune/trials.svg")
 
 
 @click.command()
@@ -40,49 +21,15 @@ _PLOT = Path("runs/tune/trials.svg")
     help="The most that the model may take for one image, on this machine.",
 )
 @click.option("--apply", is_flag=True, help="Put the winner in params.yaml and data/weights.")
-@click.pass_context
-def tune(context: click.Context, minutes: float, max_ms: float, apply: bool) -> None:
+def tune(minutes: float, max_ms: float, apply: bool) -> None:
     """Search for a better model than that of params.yaml, as DVC experiments named tune-*.
 
     It chooses on val, and only then compares the winner with the starting point on test. The same
     command carries on after a stop, and repeats no finished work.
     """
-    began, project = time.monotonic(), paths.find_project()
+    began = time.monotonic()
     if not math.isfinite(minutes) or math.isnan(max_ms):
         raise click.UsageError("--minutes and --max-ms are numbers above 0.")
-    if project is None:
-        raise UserError("There is no dvc.yaml here or above. Run this in a project.")
-    checked_params(file := project / "params.yaml")
-    params = read_params(file)
-    with open_runner(project, params, 60 * minutes, began) as runner:
-        trials = Trials(runner, params, max_ms)
-        winner = search(trials, params)
-    plot(project / _PLOT, trials.finished, winner, max_ms)
-    print(f"\n{table(trials.finished, winner, max_ms)}\nThe plot is {project / _PLOT}\n")
-    if trials.start is None:
-        print("The starting point did not finish. Run `dvc repro`, and then")
-        print(f"  oarlock compare workspace {winner.name}")
-    elif winner.name == trials.start:
-        print("No trial is clearly better than the starting point, or as good and quicker.")
-    elif len(runner.pack.rows("test")):
-        context.invoke(compare, a=trials.start, b=winner.name)
-    if apply:
-        _apply(project, winner)
-    elif winner.name != trials.start:
-        print("\nThe workspace is as it was. To take the winner, repeat the command with --apply.")
+    from .job import run_tuning  # slow to import, and each worker imports this package
 
-
-def _apply(project: Path, winner: Trial) -> None:
-    before = read_params(file := project / "params.yaml")
-    after = overlay(before, winner.candidate.values)
-    text = rewritten(file, after)  # first, since it may refuse
-    with open_store() as store:
-        for folder, experiment in winner.candidate.weights.items():
-            with atomic_folder(project / folder) as draft:
-                copy_release(store, experiment, draft)
-            track_with_dvc(project, Path(folder))
-            print(f"DVC tracks {folder}, the model of {experiment}.")
-    if changes := changed_values(before, after):
-        write_text(file, text)
-        print("\n".join(["", *map(printable, changes)]))
-        print(f"Changed params.yaml. `dvc repro` now gives the model of {winner.name}.")
+    run_tuning(60 * minutes, max_ms, apply, began)

@@ -11,7 +11,7 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -31,7 +31,7 @@ from ...core.files import (
     write_text,
 )
 from ...core.params import flatten
-from ...core.process import compute_threads
+from ...core.process import compute_threads, kill_tree
 from ...data.pack import Pack
 from ...models.config import WEIGHTS_FOLDER
 from ...models.hub import hub_host, is_cached
@@ -174,26 +174,25 @@ class Runner:
     def _work(self, title: str, seconds: float, name: str = "tune-sample", **order: Any) -> Result:
         write_json(file := self._top / ".step.json", order)
         env = {"DVC_ROOT": str(self._project), "DVC_EXP_NAME": name, "PYTHONUNBUFFERED": "1"}
-        command, began = [sys.executable, "-m", f"{__package__}.worker", file], time.monotonic()
-        with (
-            self._log.open("ab") as log,
-            subprocess.Popen(
-                command,
-                cwd=self._folder,
-                env=os.environ | env,
-                stdin=subprocess.PIPE,
-                stdout=log,
-                stderr=log,
-            ) as worker,
-            progress_bar() as bar,
-        ):
-            task = bar.add_task("Seconds", total=round(self.budget), note=printable(title))
-            while worker.poll() is None:
-                if (taken := time.monotonic() - began) > seconds:
-                    raise StepFailed("the time ran out.")
-                bar.update(task, completed=round(self.spent + taken))
-                with suppress(subprocess.TimeoutExpired):
-                    worker.wait(0.5)
+        command = [sys.executable, "-m", f"{__package__}.worker", str(file), str(os.getpid())]
+        began = time.monotonic()
+        with self._log.open("ab") as log:
+            worker = subprocess.Popen(
+                command, cwd=self._folder, env=os.environ | env, stdout=log, stderr=log
+            )
+        bar = progress_bar()
+        task = bar.add_task("Seconds", total=round(self.budget), note=printable(title))
+        try:
+            with bar if sys.stdout.isatty() else nullcontext():
+                while worker.poll() is None:
+                    if (taken := time.monotonic() - began) > seconds:
+                        raise StepFailed("the time ran out.")
+                    bar.update(task, completed=round(self.spent + taken))
+                    time.sleep(0.1)
+        finally:
+            if worker.poll() is None:
+                kill_tree(worker.pid)
+                worker.wait()
         if worker.returncode:
             lines = self._log.read_text("utf-8", errors="replace").splitlines()[-20:]
             cause = next((line for line in reversed(lines) if line.startswith("Error: ")), "")

@@ -6,13 +6,11 @@ It runs in the copy of the project, and never looks at test.
 import json
 import os
 import shutil
-import signal
 import sys
 import threading
 import time
 import timeit
 from bisect import bisect
-from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -23,7 +21,7 @@ import psutil
 from ...core import paths
 from ...core.errors import plain_errors
 from ...core.files import write_json
-from ...core.process import own_the_process
+from ...core.process import kill_tree, own_the_process
 from ...data.pack import Pack
 from ...metrics.predictions import PredictionsFile
 from ...runtime.config import runs_folder
@@ -123,18 +121,14 @@ def latency(sizes: list[list[int]], limit: float) -> dict[str, Any]:
         return {"size": sizes[place], "ms": milliseconds(place), "bfloat16": bfloat16}
 
 
-def _end_with_the_search() -> None:
-    """It closes our input when the time is up, and so does its death."""
-    os.read(0, 1)
-    for child in psutil.Process().children(recursive=True):
-        with suppress(psutil.Error):
-            child.kill()
-    os.kill(os.getpid(), getattr(signal, "SIGKILL", signal.SIGTERM))
+def _end_with(search: int) -> None:
+    psutil.Process(search).wait()
+    kill_tree(os.getpid())
 
 
 if __name__ == "__main__":
     own_the_process()
-    threading.Thread(target=_end_with_the_search, daemon=True).start()
+    threading.Thread(target=_end_with, args=[int(sys.argv[2])], daemon=True).start()
     order = json.loads((file := Path(sys.argv[1])).read_bytes())
     with plain_errors():
         work: Any = {"reproduce": reproduce, "train": train, "latency": latency}[order.pop("do")]
