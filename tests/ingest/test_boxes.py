@@ -68,6 +68,12 @@ def coco(*extra, width=W, height=H):
     return {"coco.json": content}
 
 
+def coco_as_text():
+    content = coco()["coco.json"]
+    content["annotations"] = json.loads(json.dumps(content["annotations"]), parse_int=str)
+    return content | {"annotations": [one | {"iscrowd": "0"} for one in content["annotations"]]}
+
+
 def cvat_box(box, inside="", **keys):
     keys |= dict(zip(("xtl", "ytl", "xbr", "ybr"), box, strict=True))
     return f"<box {' '.join(f'{k}={quoteattr(str(v))}' for k, v in keys.items())}>{inside}</box>"
@@ -172,6 +178,7 @@ def cut(root, name):
 
 FORMATS = {
     "coco": coco(),
+    "coco with numbers as text": {"coco.json": coco_as_text()},
     "cvat images": cvat_images(),
     "cvat tracks": cvat_tracks(),
     "cvat tracks beside frames counted from 1": cvat_tracks(first=0, size=3),
@@ -179,6 +186,7 @@ FORMATS = {
     "yolo": yolo(),
     "yolo polygons": yolo(triangle),
     "mot": mot(),
+    "mot with a comma after each row": {"gt/gt.txt": mot()["gt/gt.txt"].replace("\n", ",\n,,,\n")},
     "label studio": label_studio(),
     "corners": table(),
     "corner and size": table("bbox_left bbox_top bbox_width bbox_height", xywh),
@@ -242,6 +250,7 @@ def test_crowds_and_empty_boxes_are_counted_and_the_rest_clipped(root):
         (yolo() | {"labels/000003.txt": "0 40 40 10 10"}, "no fraction"),
         (yolo() | {"labels/000003.txt": "2 .5 .5 .1 .1"}, "only 2 have a name"),
         (yolo() | {"labels/000003.txt": "0 .9 .5 .5 .2 .2"}, "or class, score, box"),
+        ({"gt/gt.txt": "1,1,5,n/a,9,9,1,1,1\n2,1,5,5,9,9,1,1,1"}, "line 1.*not the numbers"),
         (table("x y w h", xywh), r"could be xywh \(left.* or cxcywh \(centre"),
     ],
 )

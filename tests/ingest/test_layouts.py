@@ -66,6 +66,27 @@ def test_a_pattern_that_cannot_work_says_why(root, pattern, message):
         packed(root, pattern=pattern)
 
 
+def test_a_pattern_that_fits_few_photos_stops_until_the_rest_are_excluded(root):
+    write_images(root, ["a.1.png", "b.1.png", *(f"a_{n}.png" for n in range(7))])
+    with pytest.raises(UserError, match=r"fits only 2 of 9 images, and not a_0.png.*data\.exclude"):
+        packed(root, pattern="{label}.{}.png")
+    assert packed(root, pattern="{label}.{}.png", exclude=["a_*"]).column("label") == ["a", "b"]
+
+
+@pytest.mark.parametrize(
+    ("path", "params"),
+    [
+        ("{kind}/{label}/1.png", {"pattern": "rgb/{label}/{}"}),
+        ("{label}/{kind}/1.png", {"pattern": "{label}/rgb/{}"}),
+        ("{label}/1/{kind}.png", {"pattern": "{label}/{}/rgb.png"}),
+        ("{kind}/{label}/1.png", {"pattern": "{label}/{}", "image_folder": "rgb"}),
+    ],
+)
+def test_a_pattern_may_choose_one_rendering_of_many_by_name(root, path, params):
+    write_images(root, [path.format(kind=k, label=c) for k in ("rgb", *"12345") for c in "ab"])
+    assert packed(root, **params).pack.names == [path.format(kind="rgb", label=c) for c in "ab"]
+
+
 def test_a_patterns_columns_take_every_role_and_misfits_are_counted(root):
     names = ["pets_train/NA/p1_c1_yes.png", "pets_train/EU/p2_c2_no.png", "test/EU/p3_c1_no.png"]
     write_images(root, [*names, "pets_train/EU/masks/1.png"])

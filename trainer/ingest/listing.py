@@ -106,6 +106,3 @@ class Listing:
         embedded = zip(self.embedded(), ([n] for n in rows if isinstance(n, int)), strict=False)
         for key in islice(rows, 0, None, step):
             yield (self.root / key, rows[key]) if isinstance(key, str) else next(embedded)
-
-    def sample(self, count: int) -> Iterator[Path | bytes]:
-        return (source for source, _ in self.photos(count))

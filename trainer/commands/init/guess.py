@@ -299,7 +299,7 @@ def _val_size(listing: Listing, params: DataParams) -> int:
 
 def _typical_size(listing: Listing) -> tuple[int, int]:
     shapes, faults = [], []
-    for source in listing.sample(16):
+    for source, _ in listing.photos(16):
         try:
             shapes.append(upright_size(source)[::-1])
         except BadImage as error:

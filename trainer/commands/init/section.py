@@ -8,8 +8,8 @@ from typing import Any
 from ...core.errors import UserError, listed
 from ...ingest.boxes.columns import box_columns, with_boxes
 from ...ingest.config import BoxParams, DataParams
-from ...ingest.labels.joins import Join
 from ...ingest.labels.locate import BadRow
+from ...ingest.labels.sources import Join
 from ...ingest.tables.pattern import Pattern
 from ...ingest.tables.table import OWN_READER, Row, Table, path_table
 from .roles import Hints, Roles, is_id

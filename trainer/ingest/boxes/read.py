@@ -14,9 +14,8 @@ from ...data.images.walk import Tree
 from ..config import DataParams
 from ..tables import cells
 from ..tables.table import DOCUMENT_BYTES, Row, Table, TextFile, parsing
+from . import formats
 from .columns import in_words, with_tracks
-from .documents import read_coco, read_cvat, read_label_studio, read_voc
-from .lists import is_side_file, read_mot, read_yolo
 from .shapes import BoxFiles, Items
 
 
@@ -29,14 +28,14 @@ class _Format(NamedTuple):
 
 
 _FORMATS = {
-    "coco": _Format("COCO", read_coco, ".json", "annotation", "xywh"),
-    "cvat": _Format("CVAT", read_cvat, ".xml", "shape", "xyxy"),
-    "voc": _Format("Pascal VOC", read_voc, ".xml", "object", "xyxy"),
-    "yolo": _Format("YOLO", read_yolo, ".txt", "line", "cxcywh_relative"),
-    "mot": _Format("MOT", read_mot, ".txt", "line", "xywh"),
-    "json": _Format("Label Studio", read_label_studio, ".json", "task", "xywh_relative"),
+    "coco": _Format("COCO", formats.read_coco, ".json", "annotation", "xywh"),
+    "cvat": _Format("CVAT", formats.read_cvat, ".xml", "shape", "xyxy"),
+    "voc": _Format("Pascal VOC", formats.read_voc, ".xml", "object", "xyxy"),
+    "yolo": _Format("YOLO", formats.read_yolo, ".txt", "line", "cxcywh_relative"),
+    "mot": _Format("MOT", formats.read_mot, ".txt", "line", "xywh"),
+    "json": _Format("Label Studio", formats.read_label_studio, ".json", "task", "xywh_relative"),
 }
-_NUMBER = r"-?[\d.]+(e[-+]?\d+)?"
+_NUMBER = r"-?[\d.]+([eE][-+]?\d+)?"
 _YOLO = re.compile(rf"(?=.*\.)\d+(\.0+)?([ \t]+{_NUMBER}){{4,}}")
 _MOT = re.compile(rf"\d+(\.0+)?(, *{_NUMBER}){{5,9}},?")
 _LOOKED_AT = 50  # files of a kind; the first may be those of photos with no box
@@ -46,7 +45,7 @@ def box_tables(tree: Tree, names: Sequence[str], params: DataParams) -> list[Tab
     """A table for each box file among these, all with the same columns. None if there is none."""
     is_wanted, format = params.box.format != "auto", str(params.format)
     if format in ("auto", "cvat", "json"):
-        format = _format_among(tree, names, params.encoding, is_wanted)
+        format = _sniff(tree, names, params.encoding, is_wanted)
     if format not in _FORMATS:
         return None
     kind = _FORMATS[format]
@@ -69,7 +68,7 @@ def box_tables(tree: Tree, names: Sequence[str], params: DataParams) -> list[Tab
     return list(map(with_tracks, [replace(tables[0], notes=notes), *tables[1:]]))
 
 
-def _format_among(
+def _sniff(
     tree: Tree, names: Sequence[str], encoding: str = "utf-8", is_wanted: bool = False
 ) -> str:
     for name in (*names[:_LOOKED_AT], *names[_LOOKED_AT :: 1 + len(names) // _LOOKED_AT]):
@@ -81,6 +80,8 @@ def _format_among(
 
 def _format_of(file: TextFile, is_wanted: bool) -> str | None:
     suffix = file.path.suffix.lower()
+    if file.path.match("gt/gt.txt") and file.read(1).isdigit():
+        return "mot"  # even if its first line is damaged
     if suffix in (".txt", ".csv"):
         first = next(file.numbered(), (0, ""))[1]
         return "yolo" if _YOLO.fullmatch(first) else "mot" if _MOT.fullmatch(first) else None
@@ -101,13 +102,14 @@ def recognise(tree: Tree) -> list[tuple[str, str]]:
     kinds: dict[tuple[str, str], list[str]] = {}
     for name in tree.others:
         folder, suffix = posixpath.dirname(name), posixpath.splitext(name)[1]
-        if suffix.lower() in (".json", ".xml") or (suffix == ".txt" and not is_side_file(name)):
+        is_list = suffix == ".txt" and not formats.is_side_file(name)
+        if is_list or suffix.lower() in (".json", ".xml"):
             kinds.setdefault((folder, suffix), []).append(name)
     sets: dict[tuple[str, str], list[str]] = {}
     for (folder, _), names in kinds.items():
-        format = _format_among(tree, names)
+        format = _sniff(tree, names)
         if format in ("coco", "cvat", "json", "mot"):  # these lie among files of other kinds
-            names = [name for name in names if _format_among(tree, [name]) == format]
+            names = [name for name in names if _sniff(tree, [name]) == format]
         if format and not re.search(r"(?i)(^|/)(dets?|detections|results)(/|$)", folder):
             for name in names:
                 sets.setdefault((format, _pattern(name, format, len(names))), []).append(name)

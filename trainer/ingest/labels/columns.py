@@ -2,7 +2,6 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable
 from dataclasses import dataclass, field
 from itertools import compress
 
@@ -79,6 +78,7 @@ class _Encoder:
         self, listing: Listing, params: DataParams, names: dict[str, str] | None, audit: Audit
     ) -> None:
         self.listing, self.params, self.names, self.audit = listing, params, names, audit
+        self._tag_names = None if listing.classes else names
         self.read: list[tuple[Attribute, np.ndarray]] = []  # each with its label in every row
         self.faults: dict[int, str] = {}
         self.coded: dict[str, tuple[str, str]] = {}
@@ -145,7 +145,7 @@ class _Encoder:
         if self.names:
             spelt, unnamed = with_names(spelt, self.names, "class")
             self._fault(column, unnamed)
-        values, numbers = self._vocabulary(column, spelt, column.counts, self.params.classes or ())
+        values, numbers = self._vocabulary(column, spelt, column.counts)
         if column.texts and not values:
             self.audit.add("doubtful_column", f"'{column.name}' holds no known class")
         if self.listing.format != "folders":
@@ -153,7 +153,6 @@ class _Encoder:
             self._ask_unknown(column)
             if not self.names and not self._given(column):
                 self._ask_joined(column, values, "name it in data.attributes, not data.label, with")
-        self.names = None  # they are the classes', and name no tags
         return values, numbers[column.codes]
 
     def _class(self, column: TextColumn, text: str) -> str | None:
@@ -191,8 +190,7 @@ class _Encoder:
     def _values(self, column: TextColumn) -> None:
         known, name = kinds.known_counts(column, self._unknown), column.name
         spelt = [cells.value(tags.shown(text)) if text in known else None for text in column.texts]
-        declared = self._declared.get(cells.column_key(name), ())
-        values, numbers = self._vocabulary(column, spelt, column.counts, declared)
+        values, numbers = self._vocabulary(column, spelt, column.counts)
         self._reserve(column, len(values), 1)
         self.read.append((Attribute(name, values), numbers[column.codes]))
         self._ask_unknown(column)
@@ -204,9 +202,8 @@ class _Encoder:
         self._ask_joined(column, values, "set")
         if strays := listed(map(repr, kinds.strays_among_yes_no(known)), 3):
             outcome = "so it is read as named values; data.kinds can make it binary"
-            self.audit.add(
-                "doubtful_column", f"'{name}' holds {strays} besides yes and no, {outcome}"
-            )
+            detail = f"'{name}' holds {strays} besides yes and no, {outcome}"
+            self.audit.add("doubtful_column", detail)
 
     def _binary(self, column: TextColumn, ticks: bool) -> None:
         table, faults = np.full(len(column.texts), UNKNOWN, np.int8), {}
@@ -237,7 +234,7 @@ class _Encoder:
         lengths = list(map(len, vectors.values()))
         width = int(np.bincount(lengths, list(known.values()), minlength=1).argmax())
         self._reserve(column, width, width)
-        names = list(self.names.values()) if self.names else [f"{name}_{n}" for n in range(width)]
+        names = [*(self._tag_names or {}).values()] or [f"{name}_{n}" for n in range(width)]
         if len(names) != width:
             raise UserError(f"data.names gives {len(names)} names; '{name}' has {width}.")
         meant = {"1": 1, "0": 0, "true": 1, "false": 0, "": UNKNOWN, "nan": UNKNOWN}
@@ -249,7 +246,7 @@ class _Encoder:
                 table[code] = row
             else:
                 faults[code] = f"'{tags.shown(text)[:60]}' in '{name}' is not {width} times 0 or 1"
-        end = "." if self.names else "; data.names can name them."
+        end = "." if self._tag_names else "; data.names can name them."
         self._note(f"The column '{name}' is read as {width:,} yes/no attributes by position{end}")
         self.read += zip(map(Attribute, names), table[column.codes].T, strict=True)
         self._fault(column, faults)
@@ -263,8 +260,8 @@ class _Encoder:
         pairs = [(code, tag) for text, code in known.items() for tag in tags.tags_in(text, between)]
         owners = np.array([code for code, _ in pairs], int)
         spelt: list[str | None] = [tag for _, tag in pairs]
-        if self.names and all(map(cells.number, spelt)):
-            spelt, unnamed = with_names(spelt, self.names, "tag")
+        if self._tag_names and all(map(cells.number, spelt)):
+            spelt, unnamed = with_names(spelt, self._tag_names, "tag")
             self._fault(column, {owners[n]: fault for n, fault in unnamed.items()})
         numeric = not self._given(column) and all(re.fullmatch(r"[-+.\de]+", t) for _, t in pairs)
         if numeric and (any("." in tag for _, tag in pairs) or len(set(pairs)) < len(pairs)):
@@ -300,18 +297,16 @@ class _Encoder:
         self.read.append((Attribute(name, (*taken, "none") if none.any() else (*taken,)), codes))
 
     def _vocabulary(
-        self,
-        column: TextColumn,
-        spelt: list[str | None],
-        counts: list[int],
-        declared: Iterable = (),
+        self, column: TextColumn, spelt: list[str | None], counts: list[int]
     ) -> tuple[tuple[str, ...], np.ndarray]:
         """The values, as declared or most often spelt, and the number of each of `spelt`."""
+        is_class, key = column is self.listing.classes, cells.column_key(column.name)
+        declared = (self.params.classes if is_class else self._declared.get(key)) or ()
         uses = Counter(dict.fromkeys(map(cells.value, declared), sum(counts) + 1))
         for name, count in zip(spelt, counts, strict=True):
             if name is not None:
                 uses[name] += count
-        as_written = self.params.match_case or (column is self.listing.classes and bool(self.names))
+        as_written = self.params.match_case or (is_class and bool(self.names))
         keys = {name: kinds.label_key(name, as_written) for name in uses}
         chosen, letters = dict[str, str](), []
         for name in sorted(uses, key=lambda name: (-uses[name], name)):
@@ -326,9 +321,8 @@ class _Encoder:
             )
         values = tuple(sorted(chosen.values(), key=cells.natural))
         numbers = {keys[name]: number for number, name in enumerate(values)}
-        return values, np.array(
-            [UNKNOWN if n is None else numbers[keys[n]] for n in spelt], np.int32
-        )
+        table = [UNKNOWN if name is None else numbers[keys[name]] for name in spelt]
+        return values, np.array(table, np.int32)
 
     def _ask_minus_one(self, column: TextColumn, may_be_unknown: bool) -> None:
         if may_be_unknown and self._minus_one == "auto" and kinds.only_one_and_minus_one(column):

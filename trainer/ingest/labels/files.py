@@ -3,7 +3,7 @@
 import posixpath
 from dataclasses import replace
 from fnmatch import fnmatchcase
-from itertools import groupby
+from itertools import filterfalse, groupby
 from pathlib import Path
 
 from pathspec import GitIgnoreSpec
@@ -60,6 +60,13 @@ def unmatched(tree: Tree, params: DataParams, audit: Audit) -> set[str]:
         raise UserError(
             f"data.pattern: {params.pattern} fits no image, such as {listed(names, 2)}.",
             hint="Write the whole path from data.path, or from data.image_folder if that is set.",
+        )
+    fitting, odd = len(tree.images) - len(names), list(filterfalse(pattern.passes_over, names))
+    if len(odd) > 3 * fitting and params.format != "market1501":
+        raise UserError(
+            f"data.pattern: {params.pattern} fits only {fitting:,} of {len(tree.images):,} images, "
+            f"and not {listed(odd, 2)}.",
+            hint="Change it to fit them, or leave them out with data.exclude.",
         )
     for name in names:
         audit.add("unmatched_image", f"it is not like {params.pattern}", name)

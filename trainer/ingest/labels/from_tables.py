@@ -2,6 +2,7 @@
 
 import hashlib
 import posixpath
+import re
 import zlib
 from collections.abc import Container, Iterator
 from itertools import chain
@@ -14,13 +15,14 @@ from ..audit import Audit
 from ..config import DataParams
 from ..listing import Listing, TextColumn
 from ..tables import cells
-from ..tables.table import OWN_READER, Row
+from ..tables.table import OWN_READER, Row, TextFile
 from .boxed import BoxPlacer, check_row
-from .files import image_folder
-from .joins import listed_splits
+from .files import image_folder, matching
 from .locate import BadRow, Locator
 from .sources import UNLABELLED, Source, split_in_name
 from .tags import Nested, cell_text, list_as_text
+
+_Lists = dict[str | None, set[str]]  # image: the splits whose files in data.split.lists name it
 
 
 def list_tables(
@@ -37,7 +39,7 @@ def list_tables(
     listing.embedded = lambda: chain.from_iterable(map(_embedded, sources))
     searched = Tree(tree.root) if first.join.of_paths and not params.split.lists else tree
     locator, placer = Locator(searched, image_folder(tree, params), left_out), BoxPlacer(tree.root)
-    if lists := listed_splits(tree, params, locator, audit):
+    if lists := _listed_splits(tree, params, locator, audit):
         listing.split_source = "data.split.lists"
     elif any(source.split is not None for source in sources):
         in_paths = listing.format == "folders"
@@ -47,6 +49,7 @@ def list_tables(
     if former := locator.former_folder(_written(sources)):
         listing.notes.append(f"Every path starts with '{former}', which is left out to find it.")
     listing.notes += (note for source in sources for note in source.table.notes)
+    rest = "train" if lists else None
     rows = ((source, n, row) for source in sources for n, row in enumerate(source.table.rows()))
     for source, number, row in rows:
         place = f"{source.name} {source.table.unit} {row.line}" if row.line else ""
@@ -62,7 +65,7 @@ def list_tables(
             if file in left_out:
                 continue
             row = Row(row.line, source.join.cells(row.cells, file or written), box=row.box)
-            split = _listed(row, source, lists, file, params) if lists else _split(row, source)
+            split = _listed(lists.get(file, set()), params) or _split(row, source)
             texts = _labels(row, source, unknown)
             fields = placer.fields(row.box, data or file or "", file or written)
         except BadRow as problem:
@@ -75,7 +78,7 @@ def list_tables(
         if source.group is not None:
             fields["group"] = _value(row.cells[source.group], unknown).casefold()
         fields["slices"] = tuple(_value(row.cells[position], unknown) for position in source.slices)
-        listing.add(file or written, texts, place=place, file=file, split=split, **fields)
+        listing.add(file or written, texts, place=place, file=file, split=split or rest, **fields)
         if len(listing.entries) * len(texts) > limits.LABEL_CELLS:
             raise UserError(f"{place}: the limit is {limits.LABEL_CELLS:,} label cells.")
     _pool_tags(listing, params)
@@ -127,14 +130,45 @@ def _split(row: Row, source: Source) -> str | None:
     return split
 
 
-def _listed(
-    row: Row, source: Source, lists: dict[str, set[str]], file: str | None, params: DataParams
-) -> str:
-    if len(splits := lists.get(file or "", set())) > 1:
+def _listed_splits(tree: Tree, params: DataParams, locator: Locator, audit: Audit) -> _Lists:
+    splits: _Lists = {}
+    lists = params.split.lists.model_dump(exclude_none=True) if params.split.lists else {}
+    for split, written in lists.items():
+        for name in matching(tree, params, written, key := f"data.split.lists.{split}"):
+            lines, missing = dict(TextFile(tree.root / name, params.encoding).numbered()), {}
+            beside = posixpath.dirname(name)
+            former = locator.former_folder((line, beside) for line in lines.values())
+            for number, line in lines.items():
+                try:
+                    file = _listed_file(line, former, beside, split, locator)
+                    splits.setdefault(file, set()).add(split)
+                except BadRow as problem:
+                    missing[number] = problem
+            if len(missing) == len(lines):
+                start = next(iter(lines.values()), "")[:200]
+                raise UserError(f"{key}: {name} names no image here. It starts with '{start}'.")
+            for number, why in missing.items():
+                if number > 1 or re.search(r"\d|\.", lines[number]):  # else it is a header
+                    audit.add(why.finding, why.detail, lines[number], f"{name} line {number}")
+    return splits
+
+
+def _listed_file(line: str, former: str, beside: str, split: str, locator: Locator) -> str:
+    """A name may have more after it, such as its class."""
+    try:
+        return locator.find(line, beside, split, former)
+    except BadRow:
+        if (first := re.split(r"[,;\t]|\s+(?=\S+$)", line)[0].strip('"')) == line:
+            raise
+        return locator.find(first, beside, split)
+
+
+def _listed(splits: set[str], params: DataParams) -> str | None:
+    if len(splits) > 1:
         raise BadRow("bad_split", f"data.split.lists has it in {' and '.join(sorted(splits))}")
     if not splits and params.split.lists and params.split.lists.train:
         raise BadRow("unused_image", "no file of data.split.lists names it")
-    return min(splits) if splits else _split(row, source) or "train"
+    return min(splits, default=None)
 
 
 def _labels(row: Row, source: Source, unknown: Container[str]) -> list[str]:

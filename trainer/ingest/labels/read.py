@@ -21,9 +21,8 @@ from .columns import Labelling, read_labels
 from .files import excluded, hidden_from_dvc, unmatched, within, without
 from .folders import class_folders, declared_folders
 from .from_tables import list_tables
-from .joins import Join
 from .locate import split_folder
-from .sources import Source, label_names, open_sources, split_in_name
+from .sources import Join, Source, label_names, open_sources, split_in_name
 
 _SPLIT_WORD = re.compile(r"(?i)(?<![a-z])(splits?|partition|k?folds?|subset|setid)(?![a-z])")
 

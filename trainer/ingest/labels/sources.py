@@ -1,9 +1,10 @@
-"""The label files that the params name, and which of their columns plays which role."""
+"""The label files that the params name, the columns that they are joined with, and their roles."""
 
 import re
 from collections import Counter
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
+from functools import lru_cache
 from itertools import chain
 
 from ...core.errors import UserError, listed, nearest
@@ -13,11 +14,12 @@ from ..boxes.read import box_tables
 from ..config import DataParams, SplitFiles
 from ..tables import cells
 from ..tables.names import read_names
+from ..tables.pattern import Pattern
 from ..tables.read import read_table
 from ..tables.records import is_labelme, read_labelme, read_with_plugin
 from ..tables.table import Row, Table, TextFile, path_table
-from .files import matching
-from .joins import Join
+from .files import image_folder, matching
+from .locate import BadRow
 
 _BETWEEN_WORDS = r"[\W\d_]+|(?<=[a-z])(?=[A-Z])"
 LIST_FORMATS = ("paddleclas", "pa100k", "celeba")  # their columns are not the user's to name
@@ -27,6 +29,72 @@ _BOOKKEEPING = re.compile(
     r"|annotators?|labell?er|reviewer|leadtime|agreement|worktimeinseconds|secondstolabel"
     r"|(created|updated|completed|labell?ed|annotated|reviewed)(at|by)|wascancelled"
 )
+
+
+class Join:
+    """A table of images, widened by data.pattern and by the `keyed` tables of people or tracks.
+
+    Of two columns with one name, the first counts. Declared labels that none has are blank.
+    """
+
+    def __init__(self, table: Table, keyed: list[Table], tree: Tree, params: DataParams) -> None:
+        self.width, self.of_paths = len(table.columns), table.format == "folders"
+        self._keyed, self._key, self._pattern = keyed, params.key or "", None
+        if params.pattern:
+            self._pattern = Pattern(params.pattern, image_folder(tree, params))
+            table = _widened(table, self._pattern.columns)
+        if keyed:
+            if (position := table.find(self._key)) is None:
+                raise UserError(
+                    f"data.key: nothing gives an image its '{self._key}'. Name that part of its "
+                    f'path in data.pattern, as in "{{{self._key}}}_{{}}".'
+                )
+            self._position, self._rows = position, _by_key(tuple(keyed), self._key)
+            columns = _widened(table, keyed[0].columns).columns
+            named = keyed[0] if self.of_paths else table  # in messages
+            notes = (*table.notes, *keyed[0].notes)
+            table = replace(named, columns=columns, rows=table.rows, notes=notes)
+        declared = [*[params.class_name] * bool(params.classes), *params.values]
+        self.table, self._blanks = _widened(table, declared), [""] * len(declared)
+
+    def cells(self, own: Sequence[object], file: str) -> Sequence[object]:
+        """A cell for each column of `table`."""
+        if self._pattern:
+            if (parts := self._pattern.match(file)) is None:
+                raise BadRow("bad_label", "its path does not fit data.pattern")
+            own = [*own, *parts]
+        if not self._keyed:
+            return [*own, *self._blanks]
+        if (row := self._rows.get(cells.code(own[self._position]))) is None:
+            # Market-1501's junk persons have no row, nor has any photo that is yet to be labelled.
+            finding = "unused_image" if self.of_paths else "bad_label"
+            whose = f"{self._key} '{cells.text(own[self._position])[:60]}'"
+            raise BadRow(finding, f"{self._keyed[0].path.name} has no row for the {whose}")
+        return [*own, *row, *self._blanks]
+
+
+def _widened(table: Table, more: Sequence[str]) -> Table:
+    taken = set(map(cells.column_key, table.columns))
+    more = ["" if cells.column_key(name) in taken else name for name in more]
+    return replace(table, columns=(*table.columns, *more))
+
+
+@lru_cache(maxsize=1)  # boxes may come in a table for each photo
+def _by_key(tables: tuple[Table, ...], key: str) -> dict[str, list[object]]:
+    """Each row's cells, in the order of the first table's columns."""
+    rows: dict[str, list[object]] = {}
+    for table in tables:
+        position = table.column(key, "data.key")
+        order = [table.column(n, "data.labels") if n else position for n in tables[0].columns]
+        for row in table.rows():
+            if row.fault:
+                raise UserError(f"{table.place(row.line)}: {row.fault}.")
+            own, name = [row.cells[p] for p in order], cells.code(row.cells[position])
+            earlier = rows.setdefault(name, own) if name else own
+            if list(map(cells.code, earlier)) != list(map(cells.code, own)):
+                why = f"the {key} '{name[:60]}' has an earlier row with other cells."
+                raise UserError(why, key=table.place(row.line), hint="Keep one of them.")
+    return rows
 
 
 class Source:
@@ -71,9 +139,7 @@ class Source:
 
     def _check(self, params: DataParams) -> None:
         if not self.label and not self.attributes:
-            raise UserError(
-                "data.label is null and there are no data.attributes: nothing to learn."
-            )
+            raise UserError("data.label is null and data.attributes is empty: nothing to learn.")
         uses = Counter([self.image, *self.attributes.values(), *self.label])
         if twice := listed(self.table.columns[p] for p in uses if uses[p] > 1):
             raise UserError(f"data.image, data.label and data.attributes name '{twice}' twice.")
@@ -125,10 +191,9 @@ def open_sources(tree: Tree, params: DataParams) -> list[Source]:
 def _files(tree: Tree, params: DataParams) -> list[tuple[str, str | None]]:
     """The files in data.labels, each with the split of all its rows."""
     if isinstance(params.labels, SplitFiles):
-        globs = params.labels.model_dump(exclude_none=True).items()
-        return [
-            (n, s) for s, glob in globs for n in matching(tree, params, glob, f"data.labels.{s}")
-        ]
+        sides = params.labels.model_dump(exclude_none=True)
+        found = {side: matching(tree, params, sides[side], f"data.labels.{side}") for side in sides}
+        return [(name, side) for side, names in found.items() for name in names]
     written = [params.labels] if isinstance(params.labels, str) else params.labels or []
     names = (name for glob in written for name in matching(tree, params, glob, "data.labels"))
     splits = {name: split_in_name(name) for name in names}

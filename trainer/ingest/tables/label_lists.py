@@ -71,10 +71,8 @@ def read_paddleclas(file: TextFile, names: Sequence[str] | None) -> Table:
     columns = names or [f"attribute_{n}" for n in range(width)]
     if tagged or width == 1:
         columns = ["tags" if tagged else "label"]
-    elif len(columns) != width:
-        raise UserError(
-            f"data.names gives {len(columns)} names; {file.path} has {width} attributes."
-        )
+    elif names and len(names) != width:
+        raise UserError(f"data.names gives {len(names)} names; {file.path} has {width} attributes.")
     titles = [line for line in head if line < min(labels) and not _FILE.search(head[line])]
 
     def rows() -> Iterator[Row]:

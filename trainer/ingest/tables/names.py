@@ -84,7 +84,6 @@ def numbered(names: Iterable[object]) -> dict[str, str]:
 def told_apart(names: dict[str, str]) -> dict[str, str]:
     """Two numbers are two classes, even with one name: ImageNet has two called crane."""
     uses = Counter(map(cells.key, names.values()))
-    unclear = {
-        name for name in names.values() if uses[cells.key(name)] > 1 or cells.is_unknown(name)
-    }
-    return {n: f"{name} ({n})".strip() if name in unclear else name for n, name in names.items()}
+    clear = {name for name in names.values() if uses[cells.key(name)] == 1}
+    clear -= set(filter(cells.is_unknown, clear))
+    return {n: name if name in clear else f"{name} ({n})".strip() for n, name in names.items()}

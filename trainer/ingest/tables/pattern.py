@@ -23,10 +23,10 @@ class Pattern:
         self._start = f"{folder}/" if folder else ""
         template = cells.text(template).replace("\\", "/").removeprefix("./")
         fields = [name.strip("# ") for name in _FIELD.findall(template)]
-        self.columns = tuple(filter(None, fields))
+        self.columns, self._levels = tuple(filter(None, fields)), template.split("/")
         if re.search("[{}]", _FIELD.sub("", template)):
             raise ValueError(f"a brace in {template} has no partner.")
-        if not fields or "" in template.split("/"):
+        if not fields or "" in self._levels:
             raise ValueError("write a file's path in data.path with fields, as in {label}/{}.")
         if re.search(r"\}\{(?!#\}[^{/]*(/|$))", template):
             raise ValueError(f"two fields touch in {template}, so nothing says where one ends.")
@@ -39,12 +39,16 @@ class Pattern:
 
     def match(self, path: str) -> tuple[str, ...] | None:
         """The path's text in each of `columns`, or None where it does not fit."""
-        found = self._regex.fullmatch(cells.text(path[len(self._start) :]))
-        return (
-            tuple(found[n] for n in self._groups)
-            if found and path.startswith(self._start)
-            else None
-        )
+        inside = cells.text(path.removeprefix(self._start))
+        found = path.startswith(self._start) and self._regex.fullmatch(inside)
+        return tuple(found[n] for n in self._groups) if found else None
+
+    def passes_over(self, path: str) -> bool:
+        """Whether it is plainly not meant: a folder or file is named in full, and differs."""
+        *folders, file = cells.text(path.removeprefix(self._start)).split("/")
+        pairs = [*zip(self._levels[:-1], folders, strict=False), (self._levels[-1], file)]
+        differs = any("{" not in level and level != name for level, name in pairs)
+        return differs or not path.startswith(self._start)
 
 
 def _piece(field: re.Match[str]) -> str:

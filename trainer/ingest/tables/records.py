@@ -59,10 +59,8 @@ def read_json_lines(file: TextFile) -> Table:
     def items() -> _Items:
         for line, words in file.numbered():
             try:
-                yield (
-                    line,
-                    item if isinstance(item := _decode(words), dict) else "not a JSON object",
-                )
+                item = _decode(words)
+                yield line, item if isinstance(item, dict) else "not a JSON object"
             except (ValueError, RecursionError) as error:
                 yield line, f"not valid JSON ({getattr(error, 'msg', error)})"
 

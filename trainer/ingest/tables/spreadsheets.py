@@ -10,6 +10,7 @@ from contextlib import suppress
 from datetime import date, datetime, time
 from functools import partial
 from itertools import islice
+from operator import eq
 from pathlib import Path
 from statistics import mode
 from typing import Any
@@ -47,10 +48,8 @@ class _Grid:
     def body(self) -> _Records:
         """Files that were joined end to end repeat their header."""
         for line, row in self.records():
-            again = (
-                cells.text(cell) == name for cell, name in zip(row, self.columns, strict=False)
-            )
-            if line > self.line and (len(row) < len(self.columns) or not all(again)):
+            is_header = all(map(eq, map(cells.text, row), self.columns))
+            if line > self.line and (len(row) < len(self.columns) or not is_header):
                 yield line, row
 
 
