@@ -23,12 +23,13 @@ import click
 import numpy as np
 import psutil
 
-from trainer.core.process import own_the_process
+from trainer.core.process import kill_tree, own_the_process
 from trainer.serving.inputs import find_images, spread
 from trainer.serving.predictor import Predictor
 from trainer.serving.table import Table
 
 CLIENTS, ROUNDS = 16, 3
+PATIENCE = 120  # seconds, for a server to start and for any one answer
 
 
 def upload(*photos: bytes) -> bytes:
@@ -49,7 +50,7 @@ def send(port: int, requests: list[bytes], clients: int) -> list[tuple[int, floa
         for number, request in left:
             start = time.perf_counter()
             writer.write(request)
-            head = await reader.readuntil(b"\r\n\r\n")
+            head = await asyncio.wait_for(reader.readuntil(b"\r\n\r\n"), PATIENCE)
             await reader.readexactly(int(re.findall(rb"(?i)content-length: (\d+)", head)[0]))
             results[number] = int(head.split()[1]), 1000 * (time.perf_counter() - start)
         writer.close()
@@ -73,16 +74,17 @@ def started(
     command, environment = [sys.executable, *words, str(port)], os.environ | {"PYTHONPATH": paths}
     process = psutil.Popen(command, env=environment, stdout=subprocess.DEVNULL)
     try:
-        while process.poll() is None:
+        status, deadline = 0, time.monotonic() + PATIENCE
+        while not status and process.poll() is None and time.monotonic() < deadline:
             time.sleep(0.2)
-            with suppress(OSError):
-                if send(port, [request], 1)[0][0] == 200:
-                    break
+            with suppress(ConnectionRefusedError):
+                [(status, _)] = send(port, [request], 1)
+        if status != 200:
+            raise SystemExit(f"{kind} gave {status or 'no answer'} to its first request.")
         yield port, process
     finally:
-        for one in [*process.children(recursive=True), process]:
-            with suppress(psutil.NoSuchProcess):
-                one.kill()
+        if process.poll() is None:
+            kill_tree(process.pid)
 
 
 def cpu_seconds(process: psutil.Process, children: bool) -> float:
@@ -93,7 +95,7 @@ def cpu_seconds(process: psutil.Process, children: bool) -> float:
 def race(export: str, files: list[str], count: int, litserve: str | None) -> None:
     predictor, photos = Predictor(export), [Path(file).read_bytes() for file in files]
     table = Table(predictor.manifest.space)
-    requests, few = list(islice(cycle(map(upload, photos)), count)), min(count // 8, 100)
+    requests, few = list(islice(cycle(map(upload, photos)), count)), min(count // 8 + 1, 100)
     rates, cpu, crowded, alone = (defaultdict[str, list[float]](list) for _ in range(4))
     with ExitStack() as stack:
         servers = {

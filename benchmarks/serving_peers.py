@@ -26,13 +26,15 @@ def plain_fastapi(export: str, port: int) -> None:
 
 if sys.argv[1] == "litserve":  # its workers import this module, and must find the class
     import litserve
+    from fastapi import Request
 
     class Batched(litserve.LitAPI):
         def setup(self, device: str) -> None:
             self.predictor = Predictor(sys.argv[2])
             self.table = Table(self.predictor.manifest.space)
 
-        def decode_request(self, request: Any) -> Any:
+        # LitServe gives FastAPI this annotation. With Request, it passes the parsed form.
+        def decode_request(self, request: Request) -> Any:
             return self.predictor.read(request["files"].file.read())[0]
 
         def predict(self, samples: Any) -> Any:

@@ -18,7 +18,7 @@ from onnx import ModelProto, NodeProto, helper, numpy_helper
 from ..core.errors import UserError
 from ..core.files import scratch_folder
 from ..inference.load import load_onnxruntime, onnx_session
-from ..inference.manifest import INPUT, PROBABILITIES
+from ..inference.manifest import FEATURES, INPUT, PROBABILITIES
 
 # Weights get 7 bits: with 8, a processor without VNNI overflows as it adds their products.
 _LEVELS = 64
@@ -32,13 +32,12 @@ class Quantizer:
     def __init__(self, source: Path, batches: Batches) -> None:
         self._model, self._batches = _folded(source), batches
         graph = _Graph(self._model)
-        linear, convolutions = graph.linear_layers(), graph.with_weights("Conv")
-        sizes = {node.name: graph.array(node.input[1]).size for node in linear + convolutions}
-        if 2 * sum(sizes[node.name] for node in linear) > sum(sizes.values()):
-            convolutions = []  # the few that cut out patches would lose much, and gain nothing
+        linear, convolutions = graph.layers("MatMul"), graph.layers("Conv")
         if not (layers := linear + convolutions):
-            raise UserError("--int8 needs a convnet or a transformer, and this model is neither.")
-        self.sizes, self._logits = {n.name: sizes[n.name] for n in layers}, graph.head().output[0]
+            raise UserError("--int8 needs a backbone with convolutions or linear layers.")
+        self.sizes = {node.name: graph.array(node.input[1]).size for node in layers}
+        head = next(node for node in graph.above(PROBABILITIES) if node.op_type == "MatMul")
+        self._logits = head.output[0]
         ranges = _ranges(self._model, [node.input[0] for node in linear], batches)
         for node in linear:
             _rebalance(graph, node, *ranges[node.input[0]])
@@ -87,6 +86,8 @@ def _folded(source: Path) -> ModelProto:
     runtime = load_onnxruntime()
     options = runtime.SessionOptions()
     options.graph_optimization_level = runtime.GraphOptimizationLevel.ORT_ENABLE_BASIC
+    # A linear layer stays a MatMul and an Add, whatever its input's shape.
+    options.add_session_config_entry("optimization.disable_specified_optimizers", "MatMulAddFusion")
     with scratch_folder(Path(tempfile.gettempdir())) as scratch:
         options.optimized_model_filepath = str(scratch / "folded.onnx")
         onnx_session(source, options)
@@ -124,23 +125,18 @@ class _Graph:
         """Whether it is a weight that one node alone uses, so that it may be changed."""
         return name in self.tensors and len(self.takers[name]) == 1
 
-    def with_weights(self, kind: str) -> list[NodeProto]:
-        return [n for n in self.graph.node if n.op_type == kind and self.is_own(n.input[1])]
+    def above(self, output: str) -> Iterator[NodeProto]:
+        """The nodes that lead to an output, last first."""
+        needed = {output}
+        for node in reversed(self.graph.node):
+            if needed.intersection(node.output):
+                needed.update(node.input)
+                yield node
 
-    def linear_layers(self) -> list[NodeProto]:
-        """Those of the backbone, which are the ones before its last LayerNorm."""
-        nodes = list(self.graph.node)
-        norms = [i for i, node in enumerate(nodes) if node.op_type == "LayerNormalization"]
-        before = {node.name for node in nodes[: max(norms, default=0)]}
-        products = self.with_weights("MatMul")
-        return [n for n in products if n.name in before and len(self.tensors[n.input[1]].dims) == 2]
-
-    def head(self) -> NodeProto:
-        """The last linear layer on the way to the probabilities."""
-        waiting = [self.makers[PROBABILITIES]]
-        while (node := waiting.pop(0)).op_type not in ("MatMul", "Gemm"):
-            waiting += [self.makers[name] for name in node.input if name in self.makers]
-        return node
+    def layers(self, kind: str) -> list[NodeProto]:
+        """The backbone's nodes of this kind that have their own matrix or kernels."""
+        nodes = (n for n in self.above(FEATURES) if n.op_type == kind and self.is_own(n.input[1]))
+        return [node for node in nodes if self.array(node.input[1]).ndim == 2 or kind == "Conv"]
 
     def next(self, node: NodeProto, *kinds: str) -> NodeProto | None:
         """The one node after this, if it is of such a kind."""
