@@ -17,7 +17,8 @@ from trainer.data.pack import Pack
 from trainer.inference.drift import Drift, reference_sample, two_sample_test
 from trainer.inference.load import load_model
 from trainer.inference.loop import chunks
-from trainer.serving.inputs import find_images, spread
+from trainer.metrics.arrays import spread
+from trainer.serving.inputs import find_images
 
 PHOTOS = 200
 CHANGES: dict[str, Callable[[Image.Image], Image.Image]] = {

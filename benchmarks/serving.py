@@ -24,7 +24,8 @@ import numpy as np
 import psutil
 
 from trainer.core.process import kill_tree, own_the_process
-from trainer.serving.inputs import find_images, spread
+from trainer.metrics.arrays import spread
+from trainer.serving.inputs import find_images
 from trainer.serving.predictor import Predictor
 from trainer.serving.table import Table
 

@@ -4,7 +4,7 @@ import math
 import random
 from functools import partial
 from pathlib import Path
-from typing import get_args
+from typing import Any, get_args
 
 import click
 import numpy as np
@@ -33,22 +33,14 @@ _MOST_PHOTOS, _SHOWN_PHOTOS, _PRINTED_COLUMNS = 2000, 24, 8
 @click.option("--box-format", default="auto", help="As for predict.")
 @click.option("--box-columns", metavar="A,B,C,D", help="As for predict.")
 @click.option("--device", type=click.Choice(get_args(DeviceName)), default="auto")
-def drift(
-    model: Path,
-    paths: tuple[str, ...],
-    out: Path,
-    boxes: Path | None,
-    box_format: str,
-    box_columns: str | None,
-    device: DeviceName,
-) -> None:
+def drift(model: Path, paths: list[str], out: Path, device: DeviceName, **options: Any) -> None:
     """Say whether PHOTOS still resemble MODEL's val, and write a page. Exits 3 on drift."""
     if out.suffix.lower() != ".html":
         raise UserError(f"--out is {out}; give it a name that ends in .html.")
-    listing, unit = find_images(paths), "boxes" if boxes else "photos"
+    listing, unit = find_images(paths), "boxes" if (boxes := options.pop("boxes")) else "photos"
     every = [photo for photo in listing if not photo.error]
     if boxes:
-        placed, _ = with_boxes(listing, boxes, box_format, box_columns)
+        placed, _ = with_boxes(listing, boxes, **options)
         every = [photo._replace(boxes=[box]) for photo in placed for box in photo.boxes or ()]
     chosen = random.Random(0).sample(every, min(len(every), _MOST_PHOTOS))
     predictor = Predictor(model, device=device)
@@ -61,16 +53,15 @@ def drift(
         else:
             window.add(one.embedding, one.codes, one.is_rejected)
             answered.append((photo, (one.label, one.decision)))
-    if not (measured := window.measure()):
+    if not (result := window.measure()):
         raise UserError(f"Drift needs {FEWEST_PHOTOS} readable {unit}; there are {len(answered)}.")
-    (result, rejected), kept = measured, len(window.reference.values)
     lines = [
-        f"{len(answered):,} of {len(every):,} {unit}, against {kept:,} of val.",
+        f"{len(answered):,} of {len(every):,} {unit}, against {window.val_size:,} of val.",
         f"Features: p = {result.p_value:.3f}, effect {result.effect:.1%}. "
         f"Drift is p up to {SIGNIFICANCE} with an effect from {LEAST_EFFECT:.0%}.",
     ]
     if reject := predictor.manifest.decisions.triage.reject:
-        lines.append(f"Rejected: {rejected:.1%} (val: about {reject.share:.1%}).")
+        lines.append(f"Rejected: {result.rejected:.1%} (val: about {reject.share:.1%}).")
     columns = sorted(result.columns, key=lambda one: one.chance - one.shift)
     cards = [
         (picture(np.asarray(read(photo)[0].pixels)), encodable(photo.name), *answer)

@@ -24,7 +24,7 @@ from ..report.rendering import heat_picture, nearest, picture, render, whole_pic
 from ..report.results import without_folders
 from ..runtime.config import DeviceName, RuntimeParams
 from ..serving.inputs import find_images, project_pack
-from ..serving.predictor import Prediction, decide
+from ..serving.predictor import decide
 from ..serving.table import Row, encodable
 
 if TYPE_CHECKING:
@@ -32,9 +32,7 @@ if TYPE_CHECKING:
 
 MOST_PHOTOS = 200
 MOST_COLUMNS = 40  # of a photo: each costs a backward pass
-_BATCH = 32
-_NEIGHBOURS = 5
-_PHOTO_SIDE = 256
+_BATCH, _NEIGHBOURS, _PHOTO_SIDE = 32, 5, 256
 
 
 @click.command()
@@ -55,33 +53,21 @@ def explain(model: Path, paths: tuple[str, ...], out: Path, device: DeviceName) 
     if len(names) > MOST_PHOTOS:
         raise UserError(f"That is {len(names):,} images; a page holds {MOST_PHOTOS}. Name fewer.")
     loaded = load_model(release_of(model), device, exports=False, fast_layers=False)
-    photos = []
-    for name, shown in names.items():
-        try:
-            pixels, whole = _read(name, loaded.config.pack)
-        except BadImage as error:
-            notes.append(f"Skipped {shown}: {error.reason}.")
-        else:
-            photos.append((shown, pixels, whole))
-    if not photos:
-        raise UserError("\n".join(["None of the images could be read.", *notes]))
     from ..runtime.device import using
 
-    sections, features = [], []
+    photos = []
     with using(loaded.device):
-        for shown, pixels, whole in track(photos, "Explaining", len(photos)):
-            outputs = loaded.outputs(loaded.config.preprocessing(pixels)[None])
-            [found] = decide(loaded.manifest, outputs)
-            features.append(found.embedding)
-            about: Row = {"image": shown, "picture": picture(pixels, _PHOTO_SIDE), "whole": whole}
-            sections.append(about | {"answers": _answers(loaded, pixels, found, notes)})
+        for name, shown in track(names.items(), "Explaining", len(names)):
+            try:
+                photos.append({"image": shown} | _explained(loaded, name, notes))
+            except BadImage as error:
+                notes.append(f"Skipped {shown}: {error.reason}.")
+        if not photos:
+            raise UserError("\n".join(["None of the images could be read.", *notes]))
         # Last, as it switches the network to its fast layers, which need not give gradients.
-        neighbours = _neighbours(loaded, np.array(features))
-    if not any(neighbours):
-        notes.append("For similar training photos, run this in the project that trained the model.")
-    sections = [one | {"neighbours": own} for one, own in zip(sections, neighbours, strict=True)]
+        _add_neighbours(loaded, photos, notes)
     notes, name = list(dict.fromkeys(notes)), without_folders(str(model))
-    write_text(out, encodable(render("explain", model=name, photos=sections, notes=notes)))
+    write_text(out, encodable(render("explain", model=name, photos=photos, notes=notes)))
     say(*notes)
     print(printable(f"Wrote {out}. Photos explained: {len(photos):,}."))
 
@@ -116,12 +102,12 @@ def _read(name: str, settings: Settings) -> tuple[np.ndarray, str | None]:
     return as_packed(crop, settings), whole_picture(outlined(photo, box))
 
 
-def _answers(
-    model: "NetworkModel", photo: np.ndarray, found: Prediction, notes: list[str]
-) -> list[Row]:
-    """Each with its heat map. It adds to `notes` what the page will lack."""
+def _explained(model: "NetworkModel", name: str, notes: list[str]) -> Row:
+    """A sample's answers, each with its heat map. It adds to `notes` what the page will lack."""
     from ..inference.cam import heat_maps
 
+    photo, whole = _read(name, model.config.pack)
+    [found] = decide(model.manifest, model.outputs(model.config.preprocessing(photo)[None]))
     space, (values, confidences) = model.config.space, found.codes
     if len(columns := columns_of(space)) > MOST_COLUMNS:
         notes.append(
@@ -141,21 +127,20 @@ def _answers(
         word = found.decision if column.attribute is None else found.decisions[column.attribute]
         said: Row = {"column": column.title, "value": column.values[value], "decision": word}
         answers.append(said | {"confidence": 100 * confidences[span.column], "heat": heat})
-    return answers
+    about: Row = {"picture": picture(photo, _PHOTO_SIDE), "whole": whole, "answers": answers}
+    return about | {"features": found.embedding, "neighbours": []}
 
 
-def _neighbours(model: "NetworkModel", features: np.ndarray) -> list[list[Row]]:
-    """For each photo's features. Outside the model's project there are none."""
+def _add_neighbours(model: "NetworkModel", photos: list[Row], notes: list[str]) -> None:
     pack, recorded = project_pack(model.folder), read_trained_on(model.folder)
-    if pack is None:
-        return [[] for _ in features]
-    rows = pack.rows("train")
-    if recorded is None:  # an older model, which only its labels tie to a project
-        trained = np.full(len(rows), pack.space == model.config.space)
-    else:
+    rows = pack.rows("train") if pack else np.arange(0)
+    if pack and recorded is not None:
         trained = np.isin(pack.image_digests[rows], recorded)
-    if not trained.any():
-        return [[] for _ in features]
+    else:  # only its labels tie an older model to a project
+        trained = np.full(len(rows), pack and pack.space == model.config.space)
+    if not (pack and trained.any()):
+        notes.append("For similar training photos, run this in the project that trained the model.")
+        return
     runtime = RuntimeParams(cache_gb=0)  # or runs/ would appear wherever the command is run
     if Path("params.yaml").is_file():
         runtime = parse_section(read_params(), "runtime", RuntimeParams)
@@ -163,11 +148,9 @@ def _neighbours(model: "NetworkModel", features: np.ndarray) -> list[list[Row]]:
     # The cache is keyed by the weights, so a fine-tuned model pays for this once too.
     cached = model.over(pack, _BATCH, workers, cache_gb=runtime.cache_gb).cached_features("train")
     pool = model.network.last_features(cached)[trained]
-    positions, cosines = nearest(features, pool, _NEIGHBOURS)
-    return [
-        [_neighbour(pack, *pair) for pair in zip(near, own, strict=True)]
-        for near, own in zip(rows[trained][positions], cosines, strict=True)
-    ]
+    positions, cosines = nearest(np.array([one["features"] for one in photos]), pool, _NEIGHBOURS)
+    for photo, near, own in zip(photos, rows[trained][positions], cosines, strict=True):
+        photo["neighbours"] = [_neighbour(pack, *pair) for pair in zip(near, own, strict=True)]
 
 
 def _neighbour(pack: Pack, row: int, similarity: float) -> Row:

@@ -1,10 +1,10 @@
 """oarlock export: a model folder to Paddle inference or ONNX files."""
 
 from pathlib import Path
+from typing import Any
 
 import click
 
-from ..core.console import printable
 from ..core.errors import UserError
 from ..inference.manifest import release_of
 from ..runtime.startup import load_paddle
@@ -22,31 +22,19 @@ _FOLDER = click.Path(file_okay=False, path_type=Path)
 @click.option("--input", "dtype", type=_TYPES, help="float: NCHW, for OpenCV and TensorRT (ONNX).")
 @click.option("--int8", is_flag=True, help="Quantise on train, and score the change on val (ONNX).")
 @click.option("--force", is_flag=True, help="Write an int8 model even at a clear loss.")
-def export(
-    model: Path,
-    kind: str | None,
-    out: Path,
-    images: tuple[str, ...],
-    any_size: bool,
-    dtype: str | None,
-    int8: bool,
-    force: bool,
-) -> None:
+def export(model: Path, kind: str | None, dtype: str | None, int8: bool, **options: Any) -> None:
     """Write MODEL for Paddle Inference or ONNX, and check that it gives the same answers."""
-    float_input = dtype == "float"
+    any_size, float_input = options["any_size"], dtype == "float"
     if any_size and float_input:
         raise UserError("--any-size takes uint8 photos. Leave it out, or leave out --input float.")
-    if any_size or int8 or float_input:
-        if kind == "paddle":
-            raise UserError("--any-size, --int8 and --input float are for ONNX: --format onnx.")
-        kind = "onnx"
-    if kind is None:
+    if (needs_onnx := any_size or int8 or float_input) and kind == "paddle":
+        raise UserError("--any-size, --int8 and --input float are for ONNX: --format onnx.")
+    if not (kind or needs_onnx):
         raise click.UsageError("Missing option '--format'. Choose from: paddle, onnx.")
-    if force and not int8:
+    if options["force"] and not int8:
         raise UserError("--force only keeps an int8 model that is clearly worse. Leave it out.")
     folder = release_of(model)
     load_paddle()
     from ..serving.export import export_model
 
-    export_model(folder, out, kind, images, any_size, int8, force, float_input)
-    print(printable(f"Wrote {out}, with a Dockerfile that serves it. No image was built."))
+    export_model(folder, kind=kind or "onnx", int8=int8, float_input=float_input, **options)

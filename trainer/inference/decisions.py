@@ -42,9 +42,8 @@ class Postprocess:
                 f"{list(probabilities.shape)}; it gave {result.dtype} {list(result.shape)}."
             )
         if not ((result >= 0) & (result <= 1 + 1e-6)).all():
-            raise UserError(
-                f"{self._place}: {self.name} gave a value that is not a probability from 0 to 1."
-            )
+            fault = f"{self.name} gave a value that is not a probability from 0 to 1."
+            raise UserError(fault, key=self._place)
         return np.minimum(result.astype(np.float64), 1)
 
 
@@ -75,9 +74,7 @@ def validated(schema: type[Schema], value: Any, file: str, *above: str) -> Schem
 
 
 def damaged(file: str, key: str, fault: str) -> UserError:
-    return UserError(
-        f"{file} is damaged at {key}: {fault}.", hint="Fix it, or copy the folder again."
-    )
+    return UserError(f"{file} is damaged at {key}: {fault}. Fix it, or copy the folder again.")
 
 
 def terms(space: LabelSpace) -> dict[str, list[Span]]:

@@ -3,18 +3,18 @@
 from collections import deque
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
-from safetensors import SafetensorError
-from safetensors.numpy import load, save
 
 from ..core.errors import UserError
 from ..core.files import check_version
 from ..core.labels import NO_GROUP, UNKNOWN, LabelSpace
 from ..metrics.answers import Answers, columns_of
+from ..metrics.arrays import spread
 from ..metrics.predictions import Predictions
+from ..models.tensors import read_tensors, write_tensors
 from .model import Model
 from .ood import unit_length
 
@@ -51,18 +51,15 @@ class DriftReference:
         return DriftReference(unit_length(features).astype(np.float16), values, accuracy, threshold)
 
     def write(self, folder: Path) -> None:
-        (folder / DRIFT_FILE).write_bytes(save(asdict(self) | {"version": np.array([VERSION])}))
+        write_tensors(folder / DRIFT_FILE, vars(self) | {"version": np.array([VERSION])})
 
     @staticmethod
     def read(folder: Path) -> "DriftReference":
-        file = folder / DRIFT_FILE
-        if not file.is_file():
-            raise UserError(
-                f"{folder} keeps no sample of val to measure drift against.",
-                hint="Evaluate again with `dvc repro`, and export again, without --int8.",
-            )
-        with suppress(SafetensorError, KeyError, TypeError):
-            arrays = load(file.read_bytes())
+        if not (file := folder / DRIFT_FILE).is_file():
+            hint = "Evaluate again with `dvc repro`, and export again, without --int8."
+            raise UserError(f"{folder} keeps no sample of val to measure drift against.", hint=hint)
+        with suppress(KeyError, TypeError):
+            arrays = read_tensors(file)
             check_version(int(arrays.pop("version")[0]), VERSION, str(file))
             return DriftReference(**arrays)
         raise UserError(f"{file} is damaged.", hint="Copy the whole folder again.")
@@ -72,9 +69,7 @@ def reference_sample(groups: np.ndarray) -> np.ndarray:
     """Positions in val, evenly spread. One image a group, since the test needs independent ones."""
     chosen = groups == NO_GROUP
     chosen[np.unique(groups, return_index=True)[1]] = True
-    positions = np.flatnonzero(chosen)
-    count = min(len(positions), _KEPT_IMAGES)
-    return positions[np.arange(count) * len(positions) // count]
+    return np.array(spread(np.flatnonzero(chosen), _KEPT_IMAGES))
 
 
 @dataclass(frozen=True)
@@ -95,6 +90,7 @@ class Drift:
     effect: float  # the share of wholly foreign photos that would make as large a difference
     change: np.ndarray  # [photos]: higher for those that set the new photos apart from val
     columns: list[ColumnShift]
+    rejected: float = 0  # the share of the photos
 
     @property
     def found(self) -> bool:
@@ -105,9 +101,10 @@ class Window:
     """The latest answers, and no pixels. One thread may add while another measures."""
 
     def __init__(self, model: Model, size: int) -> None:
-        self.reference, self._space = DriftReference.read(model.folder), model.manifest.space
+        self._reference, self._space = DriftReference.read(model.folder), model.manifest.space
         model.require_features()
-        if (count := len(self.reference.features)) < FEWEST_PHOTOS:
+        self.val_size = count = len(self._reference.features)
+        if count < FEWEST_PHOTOS:
             message = f"Drift needs {FEWEST_PHOTOS} val images or groups, and val had {count}."
             raise UserError(message, hint="Raise data.split.val, and run `dvc repro`.")
         self._rows: deque[tuple[object, ...]] = deque(maxlen=size)
@@ -116,13 +113,13 @@ class Window:
         """Of one photo. `codes` are its rows of `Answers`."""
         self._rows.append((features, *codes, rejected))
 
-    def measure(self) -> tuple[Drift, float] | None:
-        """With the share that was rejected. None while there are too few photos."""
+    def measure(self) -> Drift | None:
+        """None while there are too few photos."""
         if len(rows := self._rows.copy()) < FEWEST_PHOTOS:
             return None
         features, values, confidences, rejected = map(np.array, zip(*rows, strict=True))
-        drift = measure_drift(self._space, self.reference, features, Answers(values, confidences))
-        return drift, float(rejected.mean())
+        drift = measure_drift(self._space, self._reference, features, Answers(values, confidences))
+        return replace(drift, rejected=float(rejected.mean()))
 
 
 def measure_drift(

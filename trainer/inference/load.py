@@ -98,20 +98,15 @@ def _paddle_runner(folder: Path, manifest: Manifest) -> Runner:
 def onnx_runner(model: Path | bytes, shape: list[int | None] | None = None) -> Runner:
     """`shape` is the input's, as export.json has it."""
     session = onnx_session(model)
-    inputs = {one.name: one.shape for one in session.get_inputs()}
-    found = [side if isinstance(side, int) else None for side in inputs.get(INPUT, ())]
-    if shape not in (None, found):
-        raise UserError(
-            f"{model!s} is not the graph that {EXPORT_FILE} describes: it takes {inputs}. Copy the "
-            "whole folder again."
-        )
-    names = [one.name for one in session.get_outputs()]
-    takes_float = session.get_inputs()[0].type == "tensor(float)"
+    given, names = session.get_inputs()[0], [one.name for one in session.get_outputs()]
+    if shape not in (None, [side if isinstance(side, int) else None for side in given.shape]):
+        fault = f"is not the graph that {EXPORT_FILE} describes: it takes {given.shape}"
+        raise UserError(f"{model!s} {fault}. Copy the whole folder again.")
 
     def run(images: np.ndarray) -> Outputs:
-        if takes_float:
+        if given.type == "tensor(float)":
             images = images.transpose(0, 3, 1, 2).astype(np.float32, "C") / 255
-        return _named(names, session.run(None, {INPUT: images}))
+        return _named(names, session.run(None, {given.name: images}))
 
     return run
 
@@ -135,10 +130,8 @@ def onnx_session(model: Path | bytes, options: Any = None) -> Any:
 def load_onnxruntime() -> Any:
     if "onnxruntime" not in sys.modules:  # else the host program has made its own choice
         if not find_spec("onnxruntime"):
-            raise UserError(
-                "An ONNX export needs ONNX Runtime, which is the serve extra. Run\n"
-                f"  {sys.executable} -m pip install onnxruntime"
-            )
+            install = f"{sys.executable} -m pip install onnxruntime"
+            raise UserError(f"An ONNX export needs ONNX Runtime, the serve extra. Run\n  {install}")
         os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # or it would report its use
     import onnxruntime
 

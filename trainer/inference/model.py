@@ -1,6 +1,5 @@
 """What every loaded model offers, be it a model folder or an export. No Paddle."""
 
-import io
 import os
 from collections.abc import Callable, Sequence
 from functools import cached_property
@@ -13,8 +12,8 @@ from PIL import Image
 from ..core.boxes import Box
 from ..core.errors import UserError
 from ..core.files import file_digest, value_digest
-from ..data.images.crop import read_crops
-from ..data.images.decode import is_kept_whole, read_photo
+from ..data.images.crop import crop, read_crops
+from ..data.images.decode import read_photo
 from ..data.pack import Settings, as_packed
 from ..models.model_folder import WEIGHTS_FILE, read_model_config
 from .manifest import Manifest, is_export, read_export
@@ -70,10 +69,8 @@ class Model:
 
     def require_features(self) -> None:
         if self.manifest.format and not self.manifest.feature_width:
-            raise UserError(
-                f"{self.folder} was exported by an earlier Oarlock, and gives no features.",
-                hint="Export it again, or name the model folder that it was made from.",
-            )
+            hint = "Export it again, or name the model folder that it was made from."
+            raise UserError(f"{self.folder} is an older export, and gives no features.", hint=hint)
 
     def preprocess(self, source: Source) -> np.ndarray:
         """uint8 RGB [height, width, 3], by the very steps of prepare and evaluate."""
@@ -108,14 +105,10 @@ class Model:
 
 def packed_pixels(settings: Settings, source: Source) -> np.ndarray:
     """uint8 RGB, as a pack with these settings would hold the image."""
-    photo = _checked(source)
-    if isinstance(photo, np.ndarray):
-        if is_kept_whole(photo.shape[0], photo.shape[1], settings):
-            return as_packed(np.ascontiguousarray(photo), settings)
-        file = io.BytesIO()
-        Image.fromarray(photo).save(file, "BMP")
-        photo = file.getvalue()
-    return as_packed(read_photo(photo, settings)[0], settings)
+    if not isinstance(photo := _checked(source), np.ndarray):
+        return as_packed(read_photo(photo, settings)[0], settings)
+    whole = Box(0, 0, photo.shape[1], photo.shape[0])
+    return as_packed(np.array(crop(Image.fromarray(photo), whole, settings)), settings)
 
 
 def _checked(source: Source) -> Path | bytes | np.ndarray:
@@ -127,8 +120,6 @@ def _checked(source: Source) -> Path | bytes | np.ndarray:
         kind = type(source).__name__
         raise TypeError(f"An image is a path, bytes, a PIL image or an array, not {kind}.")
     if source.dtype != np.uint8 or source.shape[2:] != (3,) or not source.size:
-        raise UserError(
-            f"An array must be uint8 of [height, width, 3]; this one is {source.dtype} "
-            f"of {list(source.shape)}."
-        )
+        given = f"{source.dtype} of {list(source.shape)}"
+        raise UserError(f"An array must be uint8 of [height, width, 3]; this one is {given}.")
     return source

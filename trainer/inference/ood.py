@@ -1,15 +1,14 @@
 """Out-of-distribution (OOD) detection, by the Mahalanobis distance between features."""
 
 import math
-from contextlib import suppress
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
-from safetensors import SafetensorError
-from safetensors.numpy import load, save
 
 from ..core.errors import UserError
+from ..metrics.arrays import spread
+from ..models.tensors import read_tensors, write_tensors
 
 REJECT_FILE = "reject.safetensors"
 TINY = 1e-12
@@ -47,26 +46,19 @@ class MahalanobisOOD:
         return offsets * self.gain + (offsets @ self.directions * self.gains) @ self.directions.T
 
     def write(self, folder: Path) -> None:
-        (folder / REJECT_FILE).write_bytes(save(asdict(self)))
+        write_tensors(folder / REJECT_FILE, vars(self))
 
     @staticmethod
     def read(folder: Path, width: int) -> "MahalanobisOOD":
         """`width` is that of the model's features."""
-        file = folder / REJECT_FILE
-        with suppress(FileNotFoundError, SafetensorError, KeyError, TypeError):  # KeyError: a dtype
-            if (ood := MahalanobisOOD(**load(file.read_bytes())))._fits(width):
-                return ood
-        raise UserError(
-            f"{file} is missing or damaged, or is another model's. Copy the folder again."
-        )
-
-    def _fits(self, width: int) -> bool:
-        arrays, directions = vars(self).values(), self.gains.size
-        classes = max(1, self.means.size // width)
-        shapes = [(width,), (width, directions), (directions,), (1,), (classes, width)]
-        return [one.shape for one in arrays] == shapes and all(
-            one.dtype == np.float32 and np.isfinite(one).all() for one in arrays
-        )
+        arrays = read_tensors(file := folder / REJECT_FILE)
+        count, size = (np.size(arrays.get(name, ())) for name in ("gains", "means"))
+        shapes = {"centre": (width,), "directions": (width, count), "gains": (count,), "gain": (1,)}
+        shapes["means"] = max(1, size // width), width
+        is_sound = all(a.dtype == np.float32 and np.isfinite(a).all() for a in arrays.values())
+        if not is_sound or shapes != {name: one.shape for name, one in arrays.items()}:
+            raise UserError(f"{file} is damaged, or is another model's. Copy the folder again.")
+        return MahalanobisOOD(**arrays)
 
 
 def unit_length(features: np.ndarray) -> np.ndarray:
@@ -79,9 +71,8 @@ def sample_of(classes: np.ndarray) -> np.ndarray:
     _, sizes = np.unique(classes, return_counts=True)
     fraction, chosen = min(1, _IMAGES / len(classes)), []
     for members in np.split(np.argsort(classes, kind="stable"), np.cumsum(sizes)[:-1]):
-        count = min(len(members), max(_IMAGES_A_CLASS, math.ceil(fraction * len(members))))
-        chosen.append(members[np.arange(count) * len(members) // count])
-    return np.sort(np.concatenate(chosen))
+        chosen += spread(members, max(_IMAGES_A_CLASS, math.ceil(fraction * len(members))))
+    return np.sort(chosen)
 
 
 def fit_mahalanobis(features: np.ndarray, classes: np.ndarray) -> MahalanobisOOD:
@@ -101,10 +92,9 @@ def fit_mahalanobis(features: np.ndarray, classes: np.ndarray) -> MahalanobisOOD
     others = width - len(variances)
     gain = ((total - variances.sum()) / others + ridge) ** -0.5 if others else 0.0
     gains = (variances + ridge) ** -0.5 - gain
-    parts = [means.mean(axis=0), directions, gains, np.array([gain])]
-    centre, directions, gains, gain = (np.ascontiguousarray(p, np.float32) for p in parts)
-    whitened = MahalanobisOOD(centre, directions, gains, gain, means).whitened(means)
-    return MahalanobisOOD(centre, directions, gains, gain, whitened.astype(np.float32))
+    parts = [means.mean(axis=0), directions, gains, np.array([gain]), means]
+    ood = MahalanobisOOD(*(np.ascontiguousarray(part, np.float32) for part in parts))
+    return replace(ood, means=ood.whitened(means).astype(np.float32))
 
 
 def _main_directions(points: np.ndarray, count: int) -> np.ndarray:

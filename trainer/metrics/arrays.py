@@ -1,7 +1,7 @@
 """Ratios, and working on [images, outputs] within memory, a few rows at a time."""
 
-from collections.abc import Iterable
-from typing import SupportsFloat
+from collections.abc import Iterable, Sequence
+from typing import Any, SupportsFloat
 
 import numpy as np
 import psutil
@@ -37,6 +37,12 @@ def row_blocks(matrix: np.ndarray) -> list[slice]:
     """At least one, so that an empty matrix keeps its shape."""
     step = block_rows(matrix.shape[1])
     return [slice(start, start + step) for start in range(0, max(1, len(matrix)), step)]
+
+
+def spread(items: Sequence[Any] | np.ndarray, most: int) -> list[Any]:
+    """At most `most` of them, evenly spaced."""
+    count = min(most, len(items))
+    return [items[number * len(items) // count] for number in range(count)]
 
 
 def joined(blocks: Iterable[np.ndarray], rows: int) -> np.ndarray:

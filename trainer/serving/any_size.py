@@ -126,12 +126,8 @@ class Value:
 
     def integers(self, *parts: "Value | int") -> "Value":
         """An int64 vector of these numbers, for a shape or for axes."""
-        vectors = [
-            part.astype(np.int64).with_axes(0)
-            if isinstance(part, Value)
-            else self._constant([part], np.int64)
-            for part in parts
-        ]
+        scalar = Value(self.nodes, "", np.int64).like
+        vectors = [scalar(part).astype(np.int64).with_axes(0) for part in parts]
         return self._add("Concat", np.int64, vectors, axis=0)
 
     def _constant(self, value: Any, dtype: Any) -> "Value":
@@ -150,17 +146,13 @@ def _shrunk(images: Value, short_side: int) -> Value:
     scale = (height.like(short_side) / height.at_most(width)).at_most(1)
     scale = scale.at_most(height.like(LONGEST_SIDE) / height.at_least(width))
     rows, columns = ((side * scale).round().at_least(1) for side in (height, width))
-    down, across = (
-        (side / target / REDUCING_GAP).floor().at_least(1)
-        for side, target in ((height, rows), (width, columns))
-    )
+    down = (height / rows / REDUCING_GAP).floor().at_least(1)
+    across = (width / columns / REDUCING_GAP).floor().at_least(1)
     pixels = _block_means(images, down, across)
-    return _by_pillow(pixels, rows, columns, (height / down, width / across))
+    return _by_pillow(pixels, rows, columns, height / down, width / across)
 
 
-def _by_pillow(
-    pixels: Value, rows: Value, columns: Value, extent: tuple[Value, Value] | None = None
-) -> Value:
+def _by_pillow(pixels: Value, rows: Value, columns: Value, *extent: Value) -> Value:
     """`extent` is the height and width of the picture, where it ends within the last pixels."""
     height, width = pixels.side(_ROWS), pixels.side(_COLUMNS)
     tall, wide = extent or (height, width)
@@ -202,9 +194,7 @@ def _cropped(pixels: Value, transform: Preprocessing, fraction: float) -> Value:
     integers = pixels.integers
     height, width = pixels.side(_ROWS), pixels.side(_COLUMNS)
     scale = (height / transform.height).at_most(width / transform.width) * fraction
-    rows, columns = (
-        (scale * side).round().at_least(1) for side in (transform.height, transform.width)
-    )
+    rows, columns = ((scale * n).round().at_least(1) for n in (transform.height, transform.width))
     top, left = ((height - rows) / 2).floor(), ((width - columns) / 2).floor()
     ends = integers(top + rows, left + columns)
     return pixels.op("Slice", integers(top, left), ends, integers(_ROWS, _COLUMNS))

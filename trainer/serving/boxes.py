@@ -25,7 +25,7 @@ from .table import BOX_COLUMNS, CELL_PREFIX, Row, Table
 
 
 def with_boxes(
-    listing: Listing, file: Path, kind: str, columns: str | None
+    listing: Listing, file: Path, box_format: str, box_columns: str | None
 ) -> tuple[list[Entry], tuple[str, ...]]:
     """The photos that have boxes in `file`, with them, and the detector's other columns."""
     photos = [photo for photo in listing if not photo.error]
@@ -33,7 +33,7 @@ def with_boxes(
         raise UserError("--boxes needs the photos on a disk. Mount the store, or copy them.")
     root = Path(os.path.commonpath([Path(photo.path).parent for photo in photos]))
     by_file = {Path(photo.path).relative_to(root).as_posix(): photo for photo in photos}
-    options = {"format": kind, "columns": columns and columns.split(",")}
+    options = {"format": box_format, "columns": box_columns and box_columns.split(",")}
     try:
         found = find_boxes(file, Tree(root, sorted(by_file)), BoxParams.model_validate(options))
     except ValidationError as error:

@@ -6,6 +6,7 @@ import os
 import secrets
 import sys
 import tempfile
+import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import cache, partial
@@ -40,6 +41,7 @@ def ray_engine(
         context = ray.data.DataContext.get_current()
         context.enable_progress_bars = context.print_on_execution_start = False
         logging.getLogger("ray.data").setLevel(logging.ERROR)
+        warnings.filterwarnings("ignore", "`ray_remote_args`")  # max_retries has no other way in
         on_gpus = device != "cpu" and "GPU" in ray.cluster_resources() and not is_export(model)
         if device == "gpu" and not on_gpus:
             raise UserError("it needs a model folder, and a GPU in Ray.", key="--device gpu")
@@ -125,10 +127,8 @@ def _worker(files: Any, paths: tuple[str, ...], device: DeviceName, batch_size: 
     import ray
 
     if absent := [path for path in paths if not Path(path).exists()]:
-        raise UserError(
-            f"its machine has no {listed(absent)}.",
-            hint="Mount the photos at one path on every machine, or use an object store.",
-        )
+        hint = "Mount the photos at one path on every machine, or use an object store."
+        raise UserError(f"its machine has no {listed(absent)}.", hint=hint)
     own_the_process()
     folder = _held.enter_context(scratch_folder(Path(tempfile.gettempdir())))
     for name, content in ray.get(files).items():

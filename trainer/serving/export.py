@@ -15,14 +15,14 @@ from ..core.files import atomic_folder, read_versioned, scratch_folder
 from ..core.paths import ROOT
 from ..inference.drift import DRIFT_FILE
 from ..inference.load import load_model, onnx_runner
-from ..inference.manifest import EXPORT_FILE, GRAPH_FILES, ONNX_FILE, VERSION
+from ..inference.manifest import EXPORT_FILE, GRAPH_FILES, ONNX_FILE, VERSION, is_export
 from ..inference.model import Outputs, Runner, Source
-from ..models.model_folder import MODEL_FILE
+from ..metrics.arrays import spread
 from ..runtime.device import using
 from . import graph
 from .container import write_container_files
 from .export_json import write_manifest
-from .inputs import find_images, project_pack, spread
+from .inputs import find_images, project_pack
 
 TOLERANCE = 1e-4  # of a probability
 _DISTANCE_TOLERANCE = 1e-3  # relative
@@ -42,7 +42,7 @@ def export_model(
     float_input: bool,
 ) -> None:
     """`kind` is onnx or paddle, and `images` are the paths to check the export on, if any."""
-    earlier = _earlier_graph(out)
+    earlier = _earlier_files(out)
     if kind == "onnx":
         graph.require_onnx()
         from .any_size import add_float_input, add_resizer
@@ -82,14 +82,13 @@ def export_model(
             _require_same(before, _tried(onnx_runner(draft / ONNX_FILE), pixels))
         if (folder / DRIFT_FILE).is_file() and not int8:  # whose features are no longer val's
             shutil.copyfile(folder / DRIFT_FILE, draft / DRIFT_FILE)
-        elif (out / EXPORT_FILE).exists() and not (out / MODEL_FILE).exists():
-            earlier.add(DRIFT_FILE)
         write_manifest(draft, replace(manifest, any_size=any_size, float_input=float_input))
         made = sorted(file.name for file in draft.iterdir())
-    for name in earlier.difference(files):  # of another export
+    for name in earlier.difference(made):
         (out / name).unlink(missing_ok=True)
     if theirs := write_container_files(out, kind, made):
         print(f"Left as they are, since export did not write them: {listed(theirs)}.")
+    print(printable(f"Wrote {out}, with a Dockerfile that serves it. No image was built."))
 
 
 def _trial_photos(model: Path, paths: Sequence[str]) -> tuple[str, Sequence[Source]]:
@@ -105,13 +104,13 @@ def _trial_photos(model: Path, paths: Sequence[str]) -> tuple[str, Sequence[Sour
     return "Oarlock's sample", [c["bytes"] if isinstance(c, dict) else c for c in cells]
 
 
-def _earlier_graph(out: Path) -> set[str]:
-    """The files of an earlier export's graph. Any others with such names are the user's own."""
+def _earlier_files(out: Path) -> set[str]:
+    """Those of an earlier export. A graph that its export.json does not name is the user's own."""
     file, present = out / EXPORT_FILE, {name for name in GRAPH_FILES if (out / name).exists()}
     about = read_versioned(file, "model export", VERSION) if file.exists() else {}
     if own := [name for name in sorted(present) if name not in (about.get("files") or ())]:
         raise UserError(f"{out} has {listed(own)}, not written by export. Choose another --out.")
-    return present
+    return present | {DRIFT_FILE} if is_export(out) else present
 
 
 @contextmanager
@@ -156,7 +155,5 @@ def _require_same(wanted: Outputs, got: Outputs) -> float:
         fault = "the features differ"
     else:
         return difference
-    raise UserError(
-        f"The export disagrees with the trained model: {fault}. Nothing was written.",
-        hint="Try the other --format.",
-    )
+    hint = "Nothing was written. Try the other --format."
+    raise UserError(f"The export disagrees with the trained model: {fault}.", hint=hint)

@@ -20,11 +20,7 @@ from ..inference.manifest import DISTANCE, INPUT, ONNX_FILE, OPSET
 from ..inference.network_model import NetworkModel
 from ..inference.ood import TINY
 
-_ONNX_EXTRA = {
-    "onnx": "onnx>=1.16",
-    "onnxruntime": "onnxruntime>=1.20",
-    "paddle2onnx": "paddle2onnx>=2.1,<3",
-}
+_ONNX_EXTRA = {"onnx": ">=1.16", "onnxruntime": ">=1.20", "paddle2onnx": ">=2.1,<3"}
 _GRAPH_BYTES = 4 << 20  # room for a graph without its weights
 _STEM = "inference"  # Paddle 3 writes STEM.json, which must not be taken for a model.json
 
@@ -43,18 +39,15 @@ class Deployed(nn.Layer):
             arrays |= asdict(ood) | {"lengths": (ood.means.astype(np.float64) ** 2).sum(axis=1)}
         for name, values in arrays.items():
             self.register_buffer(name, paddle.to_tensor(values, "float32"))
-        self.pieces = [
-            (span.start, span.stop, span in space.binary)
-            for span in space.class_spans + space.spans
-        ]
+        spans = space.class_spans + space.spans
+        self.pieces = [(span.start, span.stop, span in space.binary) for span in spans]
         self.eval()
 
     def forward(self, images: paddle.Tensor) -> Any:
         features = self.network.features(images)
         logits = self.network.classify(features) * self.scale
-        probabilities = paddle.concat(
-            [_activate(logits[:, start:stop], binary) for start, stop, binary in self.pieces], 1
-        )
+        pieces = [_activate(logits[:, start:stop], binary) for start, stop, binary in self.pieces]
+        probabilities = paddle.concat(pieces, axis=1)
         own = self.network.last_features(features)
         if DISTANCE in self.names:
             return probabilities, self._distances(own), own
@@ -74,8 +67,7 @@ def _activate(logits: paddle.Tensor, binary: bool) -> paddle.Tensor:
     return functional.sigmoid(logits) if binary else functional.softmax(logits, axis=1)
 
 
-def write_paddle(deployed: Deployed, folder: Path) -> tuple[Path, Path]:
-    """Gives the graph's file and its weights' file."""
+def write_paddle(deployed: Deployed, folder: Path) -> None:
     # Paddle writes from C++, and does not report a full disk as one.
     weights_size = sum(4 * int(tensor.size) for tensor in deployed.state_dict().values())
     if shutil.disk_usage(folder).free < weights_size + _GRAPH_BYTES:
@@ -84,9 +76,6 @@ def write_paddle(deployed: Deployed, folder: Path) -> tuple[Path, Path]:
     with held_output("Paddle could not turn the model into a static graph."):
         paddle.jit.save(deployed, str(folder / _STEM), input_spec=[spec])
     (folder / f"{_STEM}.pdiparams.info").unlink(missing_ok=True)  # a pickle, and not needed
-    graph = folder / f"{_STEM}.json"
-    weights = graph.with_suffix(".pdiparams")
-    return graph if graph.exists() else graph.with_suffix(".pdmodel"), weights
 
 
 def write_onnx(deployed: Deployed, folder: Path) -> None:
@@ -95,10 +84,11 @@ def write_onnx(deployed: Deployed, folder: Path) -> None:
     import paddle2onnx
 
     with tempfile.TemporaryDirectory(dir=folder) as scratch:
-        files = write_paddle(deployed, Path(scratch))
+        write_paddle(deployed, Path(scratch))
+        files = (str(Path(scratch, _STEM + suffix)) for suffix in (".json", ".pdiparams"))
         with held_output("The model could not be converted to ONNX. Try --format paddle."):
             # With no file to save it runs no optimiser, which would install packages unasked.
-            data = paddle2onnx.export(*map(str, files), opset_version=OPSET, optimize_tool=None)
+            data = paddle2onnx.export(*files, opset_version=OPSET, optimize_tool=None)
             model = onnx.load_from_string(data)
             if not model.graph.output:
                 raise ValueError("The converter gave an empty graph.")
@@ -130,5 +120,5 @@ def require_onnx() -> None:
         return
     if sys.version_info >= (3, 13):
         raise UserError("ONNX export needs paddle2onnx, which runs on Python 3.10 to 3.12 only.")
-    wanted = " ".join(f'"{requirement}"' for requirement in _ONNX_EXTRA.values())
+    wanted = " ".join(f'"{name}{versions}"' for name, versions in _ONNX_EXTRA.items())
     raise UserError(f"This needs the onnx extra. Run\n  {sys.executable} -m pip install {wanted}")

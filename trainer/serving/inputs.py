@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 from pyarrow import fs
 
@@ -23,8 +23,6 @@ from ..data.images.decode import IMAGE_SUFFIXES
 from ..data.images.walk import files_in, is_image_name
 from ..data.pack import Pack
 from ..inference.model import Source
-
-T = TypeVar("T")
 
 
 class Entry(NamedTuple):
@@ -153,9 +151,3 @@ def project_pack(model: Path) -> Pack | None:
         if (folder / "pack.json").is_file():
             return Pack(folder)
     return None
-
-
-def spread(items: Sequence[T], most: int) -> list[T]:
-    """At most `most` of them, evenly spaced."""
-    count = min(most, len(items))
-    return [items[number * len(items) // count] for number in range(count)]

@@ -18,17 +18,18 @@ from ..inference.loop import chunks
 from ..inference.manifest import Manifest
 from ..inference.model import Model, Outputs
 from ..metrics.answers import answers_of
+from ..metrics.arrays import spread
 from ..metrics.eval_prediction import outcome_of
 from ..metrics.intervals import differences
 from ..metrics.predictions import Predictions
 from ..metrics.scores import GATED
 from ..models.model_folder import read_trained_on
-from .inputs import project_pack, spread
+from .inputs import project_pack
 from .quantize import Quantizer
 
 _CALIBRATION_IMAGES, _BATCH = 128, 8
 _RANKING_IMAGES, _CHOOSING_IMAGES = 32, 512  # of val, at most
-_MOST_CHANGED = 0.01  # of any column's answers, as expected. Val's own count may be twice that
+_MOST_CHANGED = 0.01  # of any column's answers on val, so that new photos stay within twice that
 _RESAMPLES = 2000
 _ROW = "  {:<28}{:8.2f}{:8.2f}  {}"  # a measure, its values in float and in int8, and the change
 _MOST_LOSS = 3.0  # points. A small val cannot prove even a large loss, so one that it shows counts
@@ -41,23 +42,17 @@ def int8_data(model: Model) -> tuple[Pack, np.ndarray]:
     if pack is None:
         raise UserError(f"--int8 needs train and val, and there is no {DATA}.", hint=hint)
     if pack.space != manifest.space or pack.settings != manifest.pack:
-        raise UserError(
-            f"--int8 needs the data of {model.folder}, and {pack.folder} has other labels or "
-            "another data.pack.",
-            hint=hint,
-        )
+        fault = f"{pack.folder} has other labels or another data.pack"
+        raise UserError(f"--int8 needs the data of {model.folder}, and {fault}.", hint=hint)
     val = pack.rows("val")
     # The split may have changed since training, and a learnt image would flatter the thresholds.
-    if (trained := read_trained_on(model.folder)) is not None:
-        learnt = np.isin(pack.image_digests[val], trained)
-        if learnt.any():
-            print(f"Left out of val, as the model was trained on them: {learnt.sum():,} images.")
+    trained = read_trained_on(model.folder)
+    if trained is not None and (learnt := np.isin(pack.image_digests[val], trained)).any():
+        print(f"Left out of val, as the model was trained on them: {learnt.sum():,} images.")
         val = val[~learnt]
     if not (pack.labels[val] != UNKNOWN).any():
-        raise UserError(
-            "--int8 is scored on val, which has no labelled image that is new to the model. Raise "
-            "data.split.val, and run `dvc repro`."
-        )
+        fault = "--int8 is scored on val, which has no labelled image that is new to the model."
+        raise UserError(fault, hint="Raise data.split.val, and run `dvc repro`.")
     return pack, val
 
 
@@ -66,7 +61,7 @@ def to_int8(file: Path, manifest: Manifest, pack: Pack, rows: np.ndarray, force:
     space, decisions, transform = manifest.space, manifest.decisions, manifest.preprocessing
 
     def batches(among: np.ndarray, most: int) -> list[np.ndarray]:
-        parts = chunks(np.array(spread(among.tolist(), most)), _BATCH)
+        parts = chunks(np.array(spread(among, most)), _BATCH)
         return [plain_images(pack, transform, part) for part in parts]
 
     train = batches(pack.rows("train"), _CALIBRATION_IMAGES)
@@ -80,8 +75,7 @@ def to_int8(file: Path, manifest: Manifest, pack: Pack, rows: np.ndarray, force:
         return quantizer.corrected(quantizer.sizes.keys() - ranked[:count])
 
     def agrees(count: int) -> bool:
-        expected, counted = _changed(manifest, wanted, _probabilities(keeping(count), val))
-        return expected <= _MOST_CHANGED and counted <= 2 * _MOST_CHANGED
+        return max(_changed(manifest, wanted, _probabilities(keeping(count), val))) <= _MOST_CHANGED
 
     small = keeping(count := bisect_left(range(len(ranked)), True, key=agrees))
     print(f"Kept in float: the {count} most sensitive of {len(quantizer.sizes)} layers.")

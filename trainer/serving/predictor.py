@@ -129,9 +129,8 @@ class Predictor:
     @property
     def thresholds(self) -> dict[str, float]:
         """A binary attribute is found above this probability."""
-        positions = binary_outputs(self.manifest.space)
-        thresholds = self.manifest.decisions.thresholds
-        return {name: float(thresholds[i]) for name, i in positions.items()}
+        space, thresholds = self.manifest.space, self.manifest.decisions.thresholds
+        return {name: float(thresholds[i]) for name, i in binary_outputs(space).items()}
 
     @overload
     def predict(self, image: Photo, *, channels: Channels | None = ...) -> Prediction: ...
@@ -225,10 +224,8 @@ def _as_boxes(boxes: Boxes, box_format: str, shape: tuple[int, ...]) -> list[Box
     """`shape` is the photo's, which only a relative format needs."""
     kind, rows = box_format.removesuffix("_relative"), [list(map(float, box)) for box in boxes]
     if kind not in ("xyxy", "xywh", "cxcywh"):
-        raise UserError(
-            f"box_format is {box_format!r}; expected xyxy, xywh or cxcywh, with _relative added "
-            "for fractions."
-        )
+        expected = "xyxy, xywh or cxcywh, with _relative added for fractions"
+        raise UserError(f"box_format is {box_format!r}; expected {expected}.")
     if not all(len(row) == 4 and np.isfinite(row).all() for row in rows):
         raise UserError("Each box must be four numbers. Leave out its score and its class.")
     values = np.reshape(rows, (-1, 2, 2))

@@ -24,6 +24,7 @@ from ..inference.manifest import FEATURES, INPUT, PROBABILITIES
 _LEVELS = 64
 _SMOOTHING = 0.7  # SmoothQuant's alpha. On DINOv2 it leaves three quarters of the error of 0.5
 Batches = list[np.ndarray]  # of uint8 [images, height, width, 3]
+_Levels = tuple[str, np.ndarray, np.ndarray, int]  # a name, integers, steps and the steps' axis
 
 
 class Quantizer:
@@ -48,7 +49,7 @@ class Quantizer:
         ends = sorted({name for names in self._ends.values() for name in names})
         self._grids = {n: _grid(*own) for n, own in _ranges(self._model, ends, batches).items()}
         self._mean_logits = self.logits([], batches).mean(axis=0)
-        self._weights = {n.name: _in_levels(graph, n, self._grids[n.input[0]][0]) for n in layers}
+        self._levels = {n.name: [*_in_levels(graph, n, self._grids[n.input[0]][0])] for n in layers}
 
     def logits(self, layers: Collection[str], batches: Batches) -> np.ndarray:
         """With these layers in 8 bits, and no correction."""
@@ -61,23 +62,17 @@ class Quantizer:
         Much of the rounding error is the same for every photo, as a ViT's class token starts so.
         """
         drift = self._mean_logits - self.logits(layers, self._batches).mean(axis=0)
-        _Graph(model := self._quantized(layers)).after(self._logits, "Add", drift)
+        _Graph(model := self._quantized(layers)).through(self._logits, "Add", drift)
         return bytes(model.SerializeToString())
 
     def _quantized(self, layers: Collection[str]) -> ModelProto:
         graph = _Graph(model := deepcopy(self._model))
-        for node in [node for node in model.graph.node if node.name in layers]:
-            for place, (levels, steps, axis) in enumerate(self._weights[node.name], 1):
-                node.input[place] = graph.set(f"{node.name}.{place}", levels)
-                zeros = np.zeros_like(steps, levels.dtype)
-                graph.before(node, place, "DequantizeLinear", steps, zeros, axis=axis)
+        for name, levels, steps, axis in (one for n in sorted(layers) for one in self._levels[n]):
+            zeros = np.zeros_like(steps, levels.dtype)
+            graph.through(graph.set(name, levels), "DequantizeLinear", steps, zeros, axis=axis)
         for name in sorted({name for layer in layers for name in self._ends[layer]}):
-            graph.after(name, "QuantizeLinear", *self._grids[name])
-            graph.after(name, "DequantizeLinear", *self._grids[name])
-        used = {name for node in model.graph.node for name in node.input}
-        for number in reversed(range(len(model.graph.initializer))):
-            if model.graph.initializer[number].name not in used:
-                del model.graph.initializer[number]
+            grid = self._grids[name]
+            graph.through(graph.through(name, "QuantizeLinear", *grid), "DequantizeLinear", *grid)
         return model
 
 
@@ -101,12 +96,11 @@ def _folded(source: Path) -> ModelProto:
 
 
 class _Graph:
-    """A model's nodes by what they make and take, and its weights as arrays."""
+    """A model's nodes by what they take, and its weights as arrays."""
 
     def __init__(self, model: ModelProto) -> None:
         self.graph = model.graph
         self.tensors = {tensor.name: tensor for tensor in self.graph.initializer}
-        self.makers = {name: node for node in self.graph.node for name in node.output}
         self.takers: dict[str, list[NodeProto]] = defaultdict(list)
         for node in self.graph.node:
             for name in node.input:
@@ -135,31 +129,25 @@ class _Graph:
 
     def layers(self, kind: str) -> list[NodeProto]:
         """The backbone's nodes of this kind that have their own matrix or kernels."""
-        nodes = (n for n in self.above(FEATURES) if n.op_type == kind and self.is_own(n.input[1]))
-        return [node for node in nodes if self.array(node.input[1]).ndim == 2 or kind == "Conv"]
+        nodes = (node for node in self.above(FEATURES) if node.op_type == kind)
+        own = (node for node in nodes if all(map(self.is_own, node.input[1:])))
+        return [node for node in own if kind == "Conv" or self.array(node.input[1]).ndim == 2]
 
     def next(self, node: NodeProto, *kinds: str) -> NodeProto | None:
         """The one node after this, if it is of such a kind."""
         after = self.takers[node.output[0]]
         return after[0] if len(after) == 1 and after[0].op_type in kinds else None
 
-    def before(self, node: NodeProto, place: int, op: str, *arrays: Any, **more: Any) -> None:
-        """Put one of a node's inputs through an operator, whose other inputs are `arrays`."""
-        old, node.input[place] = node.input[place], f"{node.name}.{place}.{op}"
-        self._insert(node, 0, helper.make_node(op, [old], [node.input[place]], **more), arrays)
-
-    def after(self, name: str, op: str, *arrays: np.ndarray) -> None:
-        """Likewise for a tensor, for all that take it."""
-        maker, old = self.makers[name], f"{name}.{op}.input"
-        maker.output[list(maker.output).index(name)] = old
-        self._insert(maker, 1, helper.make_node(op, [old], [name]), arrays)
-
-    def _insert(self, near: NodeProto, offset: int, node: NodeProto, arrays: Any) -> None:
-        node.name = f"{node.output[0]}.{node.op_type}"
-        node.input.extend(self.set(f"{node.name}.{i}", one) for i, one in enumerate(arrays))
-        place = [one.name for one in self.graph.node].index(near.name) + offset
-        self.graph.node.insert(place, node)
-        self.makers[node.output[0]] = self.graph.node[place]
+    def through(self, name: str, op: str, *arrays: Any, only: Any = None, **more: Any) -> str:
+        """Put a tensor through `op(tensor, *arrays)`, for all that take it or for one node only."""
+        result = f"{op}.new.{len(self.graph.node)}"
+        self.takers[result] = takers = [only] if only else self.takers[name]
+        for node in takers:
+            node.input[:] = [result if one == name else one for one in node.input]
+        inputs = [name, *(self.set(f"{result}.{i}", one) for i, one in enumerate(arrays))]
+        place = [one.name for one in self.graph.node].index(takers[0].name)
+        self.graph.node.insert(place, helper.make_node(op, inputs, [result], result, **more))
+        return result
 
 
 def _grid(low: np.ndarray, high: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -169,19 +157,17 @@ def _grid(low: np.ndarray, high: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return np.array(step, np.float32), np.array(round(-least / step), np.uint8)
 
 
-def _in_levels(
-    graph: _Graph, node: NodeProto, input_step: np.ndarray
-) -> list[tuple[np.ndarray, np.ndarray, int]]:
-    """The weights and any bias: their integers, a step for each output, and the outputs' axis."""
+def _in_levels(graph: _Graph, node: NodeProto, input_step: np.ndarray) -> Iterator[_Levels]:
+    """Of the weights, and of any bias."""
     weights, *biases = map(graph.array, node.input[1:])
     axis = int(node.op_type == "MatMul")
     weights = np.moveaxis(weights, axis, 0)
     steps = np.abs(weights).reshape(len(weights), -1).max(axis=1).clip(1e-12) / _LEVELS
     for bias in biases:  # which must fit into an int32, even in a dead channel
         steps = np.maximum(steps, np.abs(bias) / input_step / 2**30)
-    levels = np.moveaxis(_rounded_by_kernel(weights, steps), 0, axis)
-    sums = steps * input_step
-    return [(levels, steps, axis), *(((b / sums).round().astype("i4"), sums, 0) for b in biases)]
+        sums = steps * input_step
+        yield node.input[2], (bias / sums).round().astype(np.int32), sums, 0
+    yield node.input[1], np.moveaxis(_rounded_by_kernel(weights, steps), 0, axis), steps, axis
 
 
 def _rounded_by_kernel(weights: np.ndarray, steps: np.ndarray) -> np.ndarray:
@@ -226,7 +212,7 @@ def _rebalance(graph: _Graph, node: NodeProto, low: np.ndarray, high: np.ndarray
     A transformer has a few channels far larger than the rest, and one scale for all would leave the
     rest no levels (SmoothQuant, Xiao et al. 2023). Where a norm makes the input, it does this free.
     """
-    weights, maker = graph.array(node.input[1]), graph.makers[node.input[0]]
+    weights, maker = graph.array(node.input[1]), next(graph.above(node.input[0]))
     add = graph.next(node, "Add")
     owned = filter(graph.is_own, add.input if add else ())
     bias = next((name for name in owned if graph.array(name).ndim == 1), None)
@@ -240,7 +226,7 @@ def _rebalance(graph: _Graph, node: NodeProto, low: np.ndarray, high: np.ndarray
         graph.set(gain, graph.array(gain) / scale)
         graph.set(shift, (graph.array(shift) - centre) / scale)
     else:
-        graph.before(node, 0, "Mul", 1 / scale)
+        graph.through(node.input[0], "Mul", 1 / scale, only=node)
     graph.set(node.input[1], weights * scale[:, None])
     if bias:
         graph.set(bias, graph.array(bias) + centre @ weights)

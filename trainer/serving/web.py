@@ -6,6 +6,7 @@ import signal
 import socket
 from collections.abc import Collection
 from dataclasses import dataclass
+from typing import Any
 
 import uvicorn
 from starlette.requests import HTTPConnection
@@ -76,14 +77,8 @@ def address(listener: socket.socket) -> str:
 
 def web_server(app: ASGIApp) -> uvicorn.Server:
     """It keeps no access log, which would hold tokens."""
-    config = uvicorn.Config(
-        app,
-        log_level="warning",
-        access_log=False,
-        ws="none",
-        timeout_graceful_shutdown=_GRACE_SECONDS,
-    )
-    return uvicorn.Server(config)
+    quiet: dict[str, Any] = {"log_level": "warning", "access_log": False, "ws": "none"}
+    return uvicorn.Server(uvicorn.Config(app, timeout_graceful_shutdown=_GRACE_SECONDS, **quiet))
 
 
 def run(app: ASGIApp, listener: socket.socket) -> None:

@@ -197,12 +197,6 @@ def _decoded(
             return image if is_ready else image.convert("RGB"), depth
 
 
-def is_kept_whole(height: int, width: int, settings: Mapping[str, Any]) -> bool:
-    """Whether `read_photo` gives an image of this size back as it is."""
-    size = width, height
-    return height * width <= limits.IMAGE_PIXELS and shrunk_size(size, settings["size"]) == size
-
-
 def shrunk_size(size: tuple[int, int], short_side: int | None) -> tuple[int, int]:
     if short_side is None:
         return size

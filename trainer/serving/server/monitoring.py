@@ -48,15 +48,14 @@ class Monitor(Collector):
 
     def collect(self) -> Iterator[GaugeMetricFamily]:
         """Drift is measured when Prometheus asks, so that no answer waits for it."""
-        if not (self._window and (found := self._window.measure())):
+        if not (self._window and (drift := self._window.measure())):
             return
-        drift, rejected = found
         figures = {
             "detected": ("1 if the window has drifted from val", drift.found),
             "p_value": ("Of the two-sample test on features", drift.p_value),
             "effect": ("The share of foreign photos that would differ as much", drift.effect),
             "photos": ("Photos in the window", len(drift.change)),
-            "rejected_share": ("The share of the window that was rejected", rejected),
+            "rejected_share": ("The share of the window that was rejected", drift.rejected),
         }
         for name, (meaning, value) in figures.items():
             yield GaugeMetricFamily(f"oarlock_drift_{name}", meaning, float(value))
