@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from scipy.special import expit, softmax
+from scipy.special import expit, logit, softmax
 from scipy.stats import binomtest
 from sklearn.calibration import calibration_curve
 from sklearn.metrics import accuracy_score, balanced_accuracy_score, f1_score, log_loss
@@ -21,7 +21,7 @@ from trainer.core.errors import UserError
 from trainer.core.labels import Attribute, LabelSpace
 from trainer.core.params import flatten
 from trainer.data.pack import Pack
-from trainer.evaluation.calibration import fit_decisions, fit_threshold, reliability
+from trainer.evaluation.calibration import calibration, fit_decisions, fit_threshold
 from trainer.evaluation.config import EvaluateParams
 from trainer.evaluation.job import run_evaluation
 from trainer.inference.decisions import Decisions
@@ -197,9 +197,9 @@ def test_ma_is_tuned_on_val_only_with_enough_cases_and_else_at_trains_rate():
     rows = np.arange(400)
     labels = np.column_stack([rows * 0 - 1, rows % 10 == 0, rows % 2]).astype(np.int32)
     logits = made_logits(space, labels, rng)
-    evaluate(space, labels, logits, rows // 200, threshold="tuned", resamples=100)
+    evaluate(space, labels, logits, rows // 200, **TUNED)
     val = read_model_config(Path("artifacts/release")).decisions["thresholds"]
-    best = fit_threshold(labels[200:, 2], expit(logits[200:, 1]), "ma")
+    best = fit_threshold(labels[200:, 2], saved("val").probability[:, 1], "ma")
     assert val == pytest.approx({"rare": 0.1, "common": best}, abs=1e-6)
 
 
@@ -227,7 +227,9 @@ def test_calibration_agrees_with_sklearn(seed):
     observed, said = calibration_curve(came_true, stated, n_bins=15)
     cells = np.histogram(stated, 15, (0, 1))[0]
     expected = np.average(np.abs(observed - said), weights=cells[cells > 0])
-    assert reliability(stated, came_true)["ece"] == pytest.approx(100 * expected, abs=1e-4)
+    space, labels = LabelSpace((), (Attribute("hat"),)), np.c_[[-1] * 60, came_true]
+    found = calibration(space, labels, logit(stated)[:, None], Decisions(np.array([0.5])))
+    assert found["binary"]["ece"] == pytest.approx(100 * expected, abs=1e-4)
 
 
 def test_a_users_metric_stands_beside_the_others(case, plugin):

@@ -94,7 +94,8 @@ def test_the_classes_curves_from_blocks_have_sklearns_average_precision(monkeypa
     evaluate(MIXED, labels, np.sign(logits), 2, resamples=100)  # with ties
     known = labels[:, 0] >= 0
     stored = np.concatenate(list(FILE.blocks("probabilities")))[known]
-    found = {curve.name: curve.ap for curve in class_curves(outcome_of(FILE.read()), FILE)}
+    curves = class_curves(outcome_of(FILE.read()), FILE)
+    found = {MIXED.classes[i]: 100 * curve.mean() for i, curve in curves}
     assert found == pytest.approx(
         {
             name: 100 * average_precision_score(labels[known, 0] == i, stored[:, i])

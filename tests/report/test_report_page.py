@@ -16,8 +16,7 @@ from trainer.core.files import write_csv, write_json, write_text
 from trainer.core.labels import Attribute, LabelSpace
 from trainer.data.pack import Pack
 from trainer.report.config import ReportParams
-from trainer.report.mistakes import galleries
-from trainer.report.page import write_report
+from trainer.report.page import galleries, write_report
 from trainer.report.rendering import picture
 from trainer.report.results import Results
 from trainer.report.summary import literal, majority_scores
@@ -229,8 +228,8 @@ def test_a_box_is_named_and_shown_in_its_photo(monkeypatch):
     monkeypatch.setattr(Pack, "in_photo", lambda _, row: np.full((9, 16, 3), row, np.uint8))
     report(MIXED, 60)
     for one in galleries(Results(SECTIONS, "test"), 3)["Classes"]:
-        assert one.whole == picture(np.full((9, 16, 3), int(one.image[3:-4]), np.uint8))
-        assert f'src="{one.whole}" alt="The box in its photo"' in written()[0]
+        assert one["whole"] == picture(np.full((9, 16, 3), int(one["image"][3:-4]), np.uint8))
+        assert 'src="{whole}" alt="The box in its photo"'.format(**one) in written()[0]
 
 
 def test_a_coverage_of_zero_is_explained():
@@ -283,7 +282,9 @@ def test_the_most_confident_mistakes_come_first_and_unknown_labels_are_none():
     report(space, labels=labels, logits=logits, splits=2, threshold=0.8)
     results = Results(SECTIONS, "test")
     found = galleries(results, 9).values()
-    assert [[(m.image[3], m.predicted, round(m.confidence)) for m in one] for one in found] == [
+    assert [
+        [(m["image"][3], m["predicted"], round(m["confidence"])) for m in one] for one in found
+    ] == [
         [("1", "b", 88), ("0", "b", 73)],
         [("0", "no", 95), ("3", "yes", 88)],
     ]

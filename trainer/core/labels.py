@@ -51,6 +51,12 @@ class LabelSpace:
         return len(self.classes) + len(self.attribute_names)
 
     @cached_property
+    def label_dtype(self) -> np.dtype:
+        """The narrowest that holds every label. With many columns, int32 would fill the memory."""
+        most = max(2, len(self.classes), *(len(one.values) for one in self.attributes))
+        return np.min_scalar_type(-most - 1)
+
+    @cached_property
     def spans(self) -> list[Span]:
         """One for each attribute."""
         spans, start = [], len(self.classes)

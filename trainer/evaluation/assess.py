@@ -1,47 +1,34 @@
 """From a model's logits to every output of the evaluate stage. No Paddle."""
 
+import shutil
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from safetensors.numpy import save
 
 from ..core import paths
-from ..core.console import printable
 from ..core.errors import UserError, listed
 from ..core.files import atomic_folder, write_json
-from ..core.labels import UNKNOWN
+from ..core.labels import UNKNOWN, Span
 from ..data.pack import Pack
-from ..inference.decisions import Decisions
+from ..inference.decisions import DEFAULT_THRESHOLD, Decisions
 from ..inference.drift import DriftReference, reference_sample
+from ..inference.ood import MahalanobisOOD, fit_mahalanobis
+from ..metrics import predictions as stored
+from ..metrics import scores
+from ..metrics.answers import CAM_FILE, CAMS_PER_GALLERY, cam_key, columns_of, confident_mistakes
 from ..metrics.arrays import joined, percent
 from ..metrics.bootstrap import clusters_of
 from ..metrics.eval_prediction import outcome_of, plain_loss
 from ..metrics.intervals import score_intervals, score_slices
-from ..metrics.predictions import Predictions, write_predictions
-from ..metrics.scores import (
-    COLUMN_ACC,
-    COLUMN_BASELINE,
-    MOST_COLUMNS,
-    CustomMetrics,
-    headline,
-    unscorable,
-)
-from ..models.model_folder import ModelConfig
-from .calibration import calibration, fit_decisions, probability_blocks, rare_priors
-from .columns import column_table
+from ..metrics.predictions import Predictions
+from ..models.model_folder import ModelConfig, read_trained_on, write_model_config
+from . import calibration, outputs, selective
 from .config import EvaluateParams, check_against_data
-from .outputs import (
-    mistake_heat_maps,
-    print_scores,
-    print_unlearned,
-    write_confusion,
-    write_eval,
-    write_release,
-)
-from .pooling import Pools, fit_pooled_temperature, pool
-from .selective import add_results, fit_triage, measure_distances, ood_sample
 
 if TYPE_CHECKING:
     from ..inference.network_model import PackModel
@@ -62,137 +49,209 @@ def assess(
         message = f"{paths.MODEL} was trained on other labels than {paths.DATA} has."
         raise UserError(message, hint="Run `dvc repro`.")
     check_against_data(params, pack)
-    custom = CustomMetrics(params.metrics, "evaluate.metrics")
+    run = _Evaluation(params, pack, model)
     with atomic_folder(paths.EVAL) as draft:
-        splits, metrics, details = {}, {}, {}
         for split in ("val", "test"):
-            rows = pack.rows(split)
-            logits = _checked(logits_of(split), pack, rows) if len(rows) else None
-            if split == "val":
-                priors = rare_priors(pack) if params.threshold == "tuned" else None
-                decisions = fit_decisions(config.space, params, pack.labels[rows], logits, priors)
-            if logits is not None:
-                splits[split] = own = _predictions(pack, rows, logits, decisions, params)
-                blocks = probability_blocks(pack.space, decisions, logits)
-                write_predictions(draft / f"{split}.parquet", own, logits, blocks)
-                columns = column_table(own, pack)
-                metrics[split] = _metrics(own, logits, decisions, custom, columns)
-                details[split] = _details(own, logits, decisions, params) | {"columns": columns}
-                if pools := pool(own, logits, decisions):
-                    if split == "val" and params.temperature == "tuned":
-                        decisions = fit_pooled_temperature(pack.space, pools, decisions)
-                    scores, details[split]["pooled"] = _pooled(own, pools, decisions, params, pack)
-                    metrics[split].setdefault("pooled", scores)
-            del logits  # with many classes, they are most of the memory
-        ood, distances = measure_distances(model) if model and model.keeps_features else (None, {})
-        reference = None
-        if model and (val := splits.get("val")):
-            reference = DriftReference.of(val, model.features("val", reference_sample(val.groups)))
-        triage, notes = fit_triage(params, config.space, splits.get("val"), distances.get("val"))
-        if triage.accept or triage.reject:
-            for split, own in splits.items():
-                add_results(triage, own, distances.get(split), metrics[split], details[split])
-        heat_maps, heat_note = mistake_heat_maps(model, splits) if model else ({}, None)
-        config = replace(config, decisions=replace(decisions, triage=triage).to_json(config.space))
-        about: dict[str, Any] = {"decisions": config.decisions, "splits": details}
-        about |= {"triage_notes": notes, "heat_note": heat_note}
-        write_eval(draft, pack, splits, about, heat_maps)
-    write_release(config, ood, reference)
-    write_confusion(splits)
-    write_json(paths.EVAL_METRICS, metrics)
-    print_scores(metrics, details)
-    for line in filter(None, [*notes, heat_note]):
-        print(printable(line))
-    print_unlearned(details)
+            run.score(split, logits_of, draft)
+        # The model's own record covers a teacher's images too. An older model has none.
+        if (trained := read_trained_on(paths.MODEL)) is None:
+            trained = pack.image_digests[pack.rows("train")]
+        stored.write_trained(draft / stored.TRAINED_FILE, trained)
+        heat_note = _write_heat_maps(draft, model, run.mistakes) if model else None
+        config = replace(config, decisions=run.decisions.to_json(pack.space))
+        about = {"format_version": stored.DETAILS_VERSION, "decisions": config.decisions}
+        about |= {"splits": run.details, "triage_notes": run.notes, "heat_note": heat_note}
+        write_json(draft / "details.json", about)
+    with atomic_folder(paths.RELEASE) as draft:
+        for file in paths.MODEL.iterdir():
+            shutil.copyfile(file, draft / file.name)  # not copy2: DVC may have made it read-only
+        for part in filter(None, (run.ood, run.reference)):
+            part.write(draft)
+        write_model_config(draft, config)  # last, for its checksums of the other files
+    outputs.write_confusion(run.confusion)
+    write_json(paths.EVAL_METRICS, run.metrics)
+    outputs.print_results(run.metrics, run.details, [*run.notes, heat_note])
 
 
 def assist(model: "PackModel") -> None:
     """For every process but the main one: the collective passes of `assess`, in its order."""
-    for split in ("val", "test"):
-        if len(model.pack.rows(split)):
-            model.logits(split)
-    if model.keeps_features:
-        model.features("train", ood_sample(model.pack)[0])
-    if len(rows := model.pack.rows("val")):
-        model.features("val", reference_sample(model.pack.index["group"][rows]))
+    if len(val := model.pack.rows("val")):
+        model.logits("val")
+        if model.keeps_features:
+            model.features("train", selective.ood_sample(model.pack)[0])
+        model.features("val", reference_sample(model.pack.index["group"][val]))
+    if len(model.pack.rows("test")):
+        model.logits("test")
 
 
-def _checked(logits: np.ndarray, pack: Pack, rows: np.ndarray) -> np.ndarray:
+class _Evaluation:
+    """It holds one split in memory at a time. Val comes first, and all is fitted on it alone."""
+
+    decisions: Decisions
+    notes: list[str]
+    ood: MahalanobisOOD | None = None
+    reference: DriftReference | None = None
+
+    def __init__(self, params: EvaluateParams, pack: Pack, model: "PackModel | None") -> None:
+        self._params, self._pack, self._model = params, pack, model
+        self._custom = scores.CustomMetrics(params.metrics, "evaluate.metrics")
+        self.metrics: dict[str, dict[str, Any]] = {}
+        self.details: dict[str, dict[str, Any]] = {}
+        self.confusion: list[tuple[str, str, str, int]] = []  # of the last split
+        self.mistakes: dict[str, tuple[int, tuple[Span, int]]] = {}  # the pack's row, the answer
+
+    def score(self, split: str, logits_of: Callable[[str], np.ndarray], folder: Path) -> None:
+        params, space, rows = self._params, self._pack.space, self._pack.rows(split)
+        logits = logits_of(split) if len(rows) else np.zeros((0, space.width))
+        _require_finite(logits, self._pack, rows)
+        if split == "val":
+            self._fit(rows, logits)
+        if not len(rows):
+            return
+        decisions, own = self.decisions, self._predictions(rows, logits, self.decisions)
+        blocks = calibration.probability_blocks(space, decisions, logits)
+        stored.write_predictions(folder / f"{split}.parquet", own, logits, blocks)
+        metrics, details = self._measure(own, logits, decisions)
+        calibrate = partial(calibration.calibration, space, own.scored_labels, logits)
+        is_adjusted = decisions.postprocess or set(decisions.temperature.values()) - {1}
+        details["calibration"] = calibrate(decisions)
+        details["raw_calibration"] = calibrate(Decisions(own.thresholds)) if is_adjusted else {}
+        if pools := calibration.pool(own, logits, decisions):
+            means = decisions.pooled_logits(space, pools.sums, pools.sizes)
+            tempered = replace(decisions, temperature={})  # the means have had both temperatures
+            groups = self._predictions(rows[pools.first], means, tempered)
+            pooled, about = self._measure(replace(groups, labels=pools.labels), means, tempered)
+            metrics.setdefault("pooled", pooled)
+            details["pooled"] = {"images": int(pools.sizes.sum()), **about}
+        del logits, calibrate
+        selective.add_results(decisions.triage, own, self._distances(split), metrics, details)
+        self._note_mistakes(split, own)
+        outcome = outcome_of(own)
+        details["units"] = int(clusters_of(own.groups).max()) + 1
+        details["unscorable"] = scores.unscorable(outcome)
+        details["slices"] = score_slices(
+            outcome, own.groups, own.slices, params.resamples, params.seed
+        )
+        self.metrics[split], self.details[split] = metrics, details
+        self.confusion = [(split, *cell) for cell in outputs.confusion_cells(outcome)]
+        outputs.write_tables(folder, split, outcome)
+
+    def _fit(self, rows: np.ndarray, logits: np.ndarray) -> None:
+        params, pack, model = self._params, self._pack, self._model
+        priors = calibration.rare_priors(pack) if params.threshold == "tuned" else None
+        decisions = calibration.fit_decisions(pack.space, params, pack.labels[rows], logits, priors)
+        val = self._predictions(rows, logits, decisions)
+        if params.temperature == "tuned" and (pools := calibration.pool(val, logits, decisions)):
+            decisions = calibration.fit_pooled_temperature(pack.space, pools, decisions)
+        if model and model.keeps_features:
+            chosen, classes = selective.ood_sample(pack)
+            self.ood = fit_mahalanobis(model.features("train", chosen), classes)
+        if model and len(rows):
+            features = model.features("val", reference_sample(val.groups))
+            self.reference = DriftReference.of(val, features)
+        triage, self.notes = selective.fit_triage(params, val, self._distances("val"))
+        self.decisions = replace(decisions, triage=triage)
+
+    def _distances(self, split: str) -> np.ndarray | None:
+        if not (self._model and self.ood):
+            return None
+        every = np.arange(len(self._pack.rows(split)))
+        return self.ood.distances(self._model.features(split, every))
+
+    def _predictions(self, rows: np.ndarray, logits: np.ndarray, rules: Decisions) -> Predictions:
+        pack, scored = self._pack, self._params.attributes
+        return Predictions.of(
+            space=pack.space,
+            names=[pack.names[row] for row in rows],
+            groups=pack.index["group"][rows],
+            labels=pack.labels[rows].astype(pack.space.label_dtype),
+            probabilities=calibration.probability_blocks(pack.space, rules, logits),
+            thresholds=rules.thresholds,
+            scored=None if scored is None else tuple(scored),
+            class_column=pack.label_column,
+            digests=pack.image_digests[rows],
+            slices={name: [values[row] for row in rows] for name, values in pack.slices.items()},
+        )
+
+    def _measure(
+        self, own: Predictions, logits: np.ndarray, decisions: Decisions
+    ) -> tuple[dict[str, Any], dict[str, Any]]:
+        """The metrics and the details that single images and pooled groups both have."""
+        space, columns, outcome = own.space, _column_table(own, self._pack), outcome_of(own)
+        loss = plain_loss(space, own.scored_labels, logits, partial(decisions.scaled, space))
+        metrics: dict[str, Any] = {"n": len(logits), "loss": round(loss, 6)}
+        metrics |= scores.every_score(outcome, [*scores.SCORES, scores.COLUMN_ACC])
+        pairs = {name: {k: row[k] for k in ("acc", "baseline")} for name, row in columns.items()}
+        if len(pairs) > 1:
+            baselines = [pair["baseline"] for pair in pairs.values()]
+            metrics[scores.COLUMN_BASELINE] = percent(np.mean(baselines) / 100)
+        if 0 < len(pairs) <= scores.MOST_COLUMNS:
+            metrics["columns"] = pairs
+        if self._custom:  # a user's metric called `columns` keeps its name
+            blocks = calibration.probability_blocks(space, decisions, logits)
+            classes = joined((block[:, : len(space.classes)] for block in blocks), len(logits))
+            metrics |= self._custom(replace(outcome, class_probability=classes))
+        intervals = score_intervals(outcome, own.groups, self._params.resamples, self._params.seed)
+        return metrics, {"intervals": intervals, "columns": columns}
+
+    def _note_mistakes(self, split: str, own: Predictions) -> None:
+        """Those that the report may show."""
+        answers, labels, in_pack = own.answers, own.scored_labels, self._pack.rows(split)
+        for row, column in confident_mistakes(own.space, answers, labels, CAMS_PER_GALLERY):
+            answer = column.span, int(answers.values[row, column.span.column])
+            self.mistakes[cam_key(split, row, column)] = int(in_pack[row]), answer
+
+
+def _require_finite(logits: np.ndarray, pack: Pack, rows: np.ndarray) -> None:
     broken = rows[~(np.isfinite(logits.min(axis=1)) & np.isfinite(logits.max(axis=1)))]
     if len(broken):
         raise UserError(
             f"The model's outputs are not finite for {listed(pack.names[i] for i in broken)}.",
             hint="Set evaluate.amp.level to O0; if it is so already, train with a lower rate.",
         )
-    return logits
 
 
-def _predictions(
-    pack: Pack, rows: np.ndarray, logits: np.ndarray, decisions: Decisions, params: EvaluateParams
-) -> Predictions:
-    return Predictions.of(
-        space=pack.space,
-        names=[pack.names[row] for row in rows],
-        groups=pack.index["group"][rows],
-        labels=pack.labels[rows],
-        probabilities=probability_blocks(pack.space, decisions, logits),
-        thresholds=decisions.thresholds,
-        scored=None if params.attributes is None else tuple(params.attributes),
-        class_column=pack.label_column,
-        digests=pack.image_digests[rows],
-        slices={name: [values[row] for row in rows] for name, values in pack.slices.items()},
-    )
+def _write_heat_maps(
+    folder: Path, model: "PackModel", mistakes: dict[str, tuple[int, tuple[Span, int]]]
+) -> str | None:
+    """Gives a note where the model has none."""
+    maps = model.heat_maps([row for row, _ in mistakes.values()], [a for _, a in mistakes.values()])
+    if isinstance(maps, str):
+        return maps
+    if maps:
+        (folder / CAM_FILE).write_bytes(save(dict(zip(mistakes, maps, strict=True))))
+    return None
 
 
-def _metrics(
-    predictions: Predictions,
-    logits: np.ndarray,
-    decisions: Decisions,
-    custom: CustomMetrics,
-    columns: dict[str, dict[str, Any]],
-) -> dict[str, Any]:
-    space, outcome = predictions.space, outcome_of(predictions)
-    kept = set(outcome.space.attributes)
-    labels = np.where([True, *(a in kept for a in space.attributes)], predictions.labels, UNKNOWN)
-    loss = round(plain_loss(space, labels, logits, partial(decisions.scaled, space)), 6)
-    scores: dict[str, Any] = {"n": len(labels), "loss": loss, **headline(outcome)}
-    pairs = {name: {k: row[k] for k in ("acc", "baseline")} for name, row in columns.items()}
-    if len(pairs) > 1:
-        for key, part in ((COLUMN_ACC, "acc"), (COLUMN_BASELINE, "baseline")):
-            scores[key] = percent(np.mean([pair[part] for pair in pairs.values()]) / 100)
-    if 0 < len(pairs) <= MOST_COLUMNS:
-        scores["columns"] = pairs
-    if custom:
-        blocks = probability_blocks(space, decisions, logits)
-        classes = joined((block[:, : len(space.classes)] for block in blocks), len(labels))
-        outcome = replace(outcome, class_probability=classes)
-    return scores | custom(outcome)  # a user's metric called `columns` keeps its name
+def _column_table(own: Predictions, pack: Pack) -> dict[str, dict[str, Any]]:
+    """Each scored column with a known label, beside the baseline of train's commonest answer.
 
-
-def _pooled(
-    single: Predictions, pools: Pools, decisions: Decisions, params: EvaluateParams, pack: Pack
-) -> tuple[dict[str, Any], dict[str, Any]]:
-    """The metrics and the details of one answer a group."""
-    pooled, logits = pools.predictions(single, decisions), pools.logits(pack.space, decisions)
-    tempered = replace(decisions, temperature={})  # those logits have had both temperatures
-    custom, columns = CustomMetrics(params.metrics, "evaluate.metrics"), column_table(pooled, pack)
-    intervals = score_intervals(outcome_of(pooled), pooled.groups, params.resamples, params.seed)
-    details = {"images": int(pools.sizes.sum()), "intervals": intervals, "columns": columns}
-    return _metrics(pooled, logits, tempered, custom, columns), details
-
-
-def _details(
-    predictions: Predictions, logits: np.ndarray, decisions: Decisions, params: EvaluateParams
-) -> dict[str, Any]:
-    outcome, groups, raw = outcome_of(predictions), predictions.groups, {}
-    if decisions.postprocess or set(decisions.temperature.values()) - {1}:
-        plain = probability_blocks(predictions.space, Decisions(decisions.thresholds), logits)
-        raw = calibration(predictions.with_probabilities(plain))
-    return {
-        "units": int(clusters_of(groups).max()) + 1,
-        "intervals": score_intervals(outcome, groups, params.resamples, params.seed),
-        "calibration": calibration(predictions),
-        "raw_calibration": raw,
-        "unscorable": unscorable(outcome),
-        "slices": score_slices(outcome, groups, predictions.slices, params.resamples, params.seed),
-    }
+    A positive is a yes; in any other column, it is any value but the commonest.
+    """
+    part, train, table = own.limited(own.scored), pack.rows("train"), {}
+    in_pack = {column.attribute: column.span.column for column in columns_of(pack.space)}
+    units, train_units = clusters_of(part.groups), clusters_of(pack.index["group"][train])
+    # A tuned threshold gives up accuracy on purpose, so learning is judged without it.
+    untuned = replace(part, thresholds=np.full_like(part.thresholds, DEFAULT_THRESHOLD))
+    hits, likeliest_hits = outcome_of(part).columns, outcome_of(untuned).columns
+    for name, column in part.columns.items():
+        labels = part.labels[:, column.span.column]
+        if not (known := labels != UNKNOWN).any():
+            continue
+        taught = pack.labels[train, in_pack[column.attribute]]
+        commonest = np.bincount(taught[taught != UNKNOWN], minlength=1).argmax()
+        baseline = (labels == commonest)[known].mean()
+        # A split that has only the commonest answer cannot show what the other values taught.
+        is_untested = baseline == 1 and ((taught != UNKNOWN) & (taught != commonest)).any()
+        table[name] = {
+            "title": column.attribute or part.class_column,
+            "acc": percent(hits[name][known].mean()),
+            "baseline": percent(baseline),
+            "learned": bool(is_untested or likeliest_hits[name][known].mean() > baseline),
+        }
+        negative = 0 if column.is_binary else commonest
+        for prefix, codes, groups in (("", labels, units), ("train_", taught, train_units)):
+            positives = groups[(codes != UNKNOWN) & (codes != negative)]
+            table[name][f"{prefix}positives"] = len(positives)
+            table[name][f"{prefix}positive_groups"] = len(np.unique(positives))
+    return table

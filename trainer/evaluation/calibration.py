@@ -1,19 +1,27 @@
-"""Calibration: fitting the temperature and the thresholds on val, and the error that is left."""
+"""Calibration: fitting the temperatures and the thresholds on val, and the error that is left."""
 
 import math
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ..core.errors import listed
-from ..core.labels import UNKNOWN, LabelSpace, Span
+from ..core.labels import NO_GROUP, UNKNOWN, LabelSpace, Span
 from ..data.pack import Pack
-from ..inference.decisions import DEFAULT_THRESHOLD, Decisions, Postprocess, binary_outputs, terms
-from ..metrics.arrays import joined, percent, row_blocks
+from ..inference.decisions import (
+    DEFAULT_THRESHOLD,
+    Decisions,
+    Postprocess,
+    binary_outputs,
+    logits_to_pool,
+    terms,
+)
+from ..metrics.answers import answers_of
+from ..metrics.arrays import joined, percent, row_blocks, with_rows
 from ..metrics.bootstrap import clusters_of
-from ..metrics.eval_prediction import plain_loss
+from ..metrics.eval_prediction import plain_loss, to_probabilities
 from ..metrics.predictions import Predictions, as_stored
 from .config import EvaluateParams
 
@@ -34,25 +42,22 @@ def fit_decisions(
     space: LabelSpace,
     params: EvaluateParams,
     labels: np.ndarray,
-    logits: np.ndarray | None,
+    logits: np.ndarray,
     priors: Mapping[str, float] | None = None,
 ) -> Decisions:
-    """From val, which has no `logits` if it is empty. Thresholds follow the temperature.
-
-    `priors` are what `rare_priors` gives.
-    """
+    """From val, which may be empty. `priors` are what `rare_priors` gives."""
     part, temperature = params.postprocess, {}
     postprocess = Postprocess(part.type, part.args, "evaluate.postprocess") if part else None
     for term, spans in terms(space).items():
         if params.temperature != "tuned":
             temperature[term] = params.temperature
-        elif logits is not None and (fitted := fit_temperature(space, spans, labels, logits)):
+        elif fitted := fit_temperature(space, spans, labels, logits):
             temperature[term] = fitted
         else:
             print(f"Val has too few mistakes to fit a temperature, so 1 stays for: {term}.")
     fixed = DEFAULT_THRESHOLD if params.threshold == "tuned" else params.threshold
     decisions = Decisions(np.full(len(space.attribute_names), fixed), temperature, postprocess)
-    if params.threshold != "tuned" or logits is None:
+    if params.threshold != "tuned":
         return decisions
     blocks = probability_blocks(space, decisions, logits)
     probability = joined((block[:, len(space.classes) :] for block in blocks), len(labels))
@@ -78,11 +83,12 @@ def rare_priors(pack: Pack) -> dict[str, float]:
 
     For calibrated probabilities that is the threshold with the highest mA (Menon et al. 2013).
     """
-    train, val = (pack.labels[pack.rows(split)] for split in ("train", "val"))
-    units, priors = clusters_of(pack.index["group"][pack.rows("val")]), {}
+    train, val = pack.rows("train"), pack.rows("val")
+    units, priors = clusters_of(pack.index["group"][val]), {}
     for name, span in zip(binary_outputs(pack.space), pack.space.binary, strict=True):
-        yes, no = ((train[:, span.column] == value).sum() for value in (1, 0))
-        cases = min(len(np.unique(units[val[:, span.column] == value])) for value in (1, 0))
+        labels = pack.labels[:, span.column]
+        yes, no = ((labels[train] == value).sum() for value in (1, 0))
+        cases = min(len(np.unique(units[labels[val] == value])) for value in (1, 0))
         if yes and no and cases < _CASES_TO_TUNE:
             priors[name] = float(yes / (yes + no))
     return priors
@@ -128,31 +134,68 @@ def fit_temperature(
     return None if loss(bounds[0]) <= best.fun else round(math.exp(best.x), 4)
 
 
-def calibration(predictions: Predictions) -> dict[str, dict[str, Any]]:
-    """`reliability` for each kind of output that has a known label, pooled over its cells.
+class Pools(NamedTuple):
+    """The groups of a split, such as people or tracks, whose known labels agree in every column."""
+
+    first: np.ndarray  # [groups]: the position in the split of each one's first image
+    sizes: np.ndarray  # [groups]
+    labels: np.ndarray  # [groups, 1 + attributes]
+    sums: np.ndarray  # [groups, outputs] of `logits_to_pool`
+
+
+def pool(single: Predictions, logits: np.ndarray, decisions: Decisions) -> Pools | None:
+    """None where no such group has several images."""
+    space, labels = single.space, single.labels
+    groups, first, own, sizes = np.unique(
+        single.groups, return_index=True, return_inverse=True, return_counts=True
+    )
+    if not (kept := groups != NO_GROUP).any():
+        return None
+    agreed = np.full((len(groups), labels.shape[1]), UNKNOWN, labels.dtype)
+    np.maximum.at(agreed, own, labels)
+    kept[own[((labels != UNKNOWN) & (labels != agreed[own])).any(axis=1)]] = False
+    if not (sizes[kept] > 1).any():
+        return None
+    sums = np.zeros((len(groups), space.width), np.float32)
+    for rows in row_blocks(logits):
+        tempered = to_probabilities(space, decisions.scaled(space, logits[rows]))
+        np.add.at(sums, own[rows], logits_to_pool(space, tempered).astype(np.float32))
+    return Pools(first[kept], sizes[kept], agreed[kept], sums[kept])
+
+
+def fit_pooled_temperature(space: LabelSpace, val: Pools, decisions: Decisions) -> Decisions:
+    """A term with too few mistakes keeps 1."""
+    _, sizes, labels, sums = (array[val.sizes > 1] for array in val)
+    means = decisions.pooled_logits(space, sums, sizes)
+    fitted = {t: fit_temperature(space, spans, labels, means) for t, spans in terms(space).items()}
+    return replace(decisions, pooled_temperature={t: one or 1.0 for t, one in fitted.items()})
+
+
+def calibration(
+    space: LabelSpace, labels: np.ndarray, logits: np.ndarray, decisions: Decisions
+) -> dict[str, dict[str, Any]]:
+    """By kind of output with a known label: the expected calibration error, and the filled bins.
 
     A softmax is judged on its likeliest value, and a binary attribute on its probability.
     """
-    part, result = predictions.limited(predictions.scored), {}
-    answers, offset = part.answers, len(part.space.classes)
-    for term, spans in terms(part.space).items():
-        columns = [span.column for span in spans]
-        labels = part.labels.T[columns]
-        stated, came_true = answers.confidences.T[columns], answers.values.T[columns] == labels
-        if term == "binary":
-            stated = part.probability.T[[span.start - offset for span in spans]]
-            came_true = labels == 1
-        if (known := labels != UNKNOWN).any():
-            result[term] = reliability(stated[known], came_true[known])
-    return result
+    totals = {term: np.zeros((3, _BINS)) for term in terms(space)}
+    for rows, block in with_rows(probability_blocks(space, decisions, logits)):
+        answers = answers_of(space, block, decisions.thresholds)
+        for term, spans in terms(space).items():
+            columns = [span.column for span in spans]
+            stated, said = answers.confidences[:, columns], answers.values[:, columns]
+            if term == "binary":
+                stated, said = block[:, [span.start for span in spans]], np.ones_like(said)
+            known = labels[rows, columns] != UNKNOWN
+            stated, came_true = stated[known], (said == labels[rows, columns])[known]
+            bins = np.clip(np.ceil(stated * _BINS).astype(int) - 1, 0, _BINS - 1)
+            totals[term] += [np.bincount(bins, one, _BINS) for one in (None, stated, came_true)]
+    return {term: _reliability(*total) for term, total in totals.items() if total.any()}
 
 
-def reliability(stated: np.ndarray, came_true: np.ndarray) -> dict[str, Any]:
-    """The expected calibration error over equal bins, and the bins that are not empty."""
-    bins = np.clip(np.ceil(stated * _BINS).astype(int) - 1, 0, _BINS - 1)
-    cells, said, seen = (np.bincount(bins, weights, _BINS) for weights in (None, stated, came_true))
+def _reliability(cells: np.ndarray, said: np.ndarray, seen: np.ndarray) -> dict[str, Any]:
     return {
-        "ece": percent(np.abs(said - seen).sum() / len(stated)),
+        "ece": percent(np.abs(said - seen).sum() / cells.sum()),
         "bins": [
             {"cells": int(n), "stated": percent(said[i] / n), "observed": percent(seen[i] / n)}
             for i, n in enumerate(cells)

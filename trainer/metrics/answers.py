@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ..core.labels import UNKNOWN, LabelSpace, Span
+from .arrays import row_blocks
 
 # In artifacts/eval: a uint8 class activation map under each `cam_key`, for the worst mistakes.
 CAM_FILE = "heat-maps.safetensors"
@@ -22,6 +23,10 @@ class LabelColumn:
     @property
     def title(self) -> str:
         return "class" if self.attribute is None else self.attribute
+
+    @property
+    def is_binary(self) -> bool:
+        return self.span.stop - self.span.start < len(self.values)  # one output for two values
 
 
 @dataclass(frozen=True)
@@ -53,14 +58,16 @@ def columns_of(space: LabelSpace) -> list[LabelColumn]:
 def answers_of(space: LabelSpace, probabilities: np.ndarray, thresholds: np.ndarray) -> Answers:
     """The likeliest value, or for a binary attribute the side of its threshold."""
     shape = (len(probabilities), 1 + len(space.attributes))
-    values, confidences = np.full(shape, UNKNOWN), np.zeros(shape)
+    values, confidences = np.full(shape, UNKNOWN, space.label_dtype), np.zeros(shape)
     for span in space.class_spans + space.many_valued:
         own = probabilities[:, span.start : span.stop]
         values[:, span.column], confidences[:, span.column] = own.argmax(axis=1), own.max(axis=1)
-    for span in space.binary:
-        yes = probabilities[:, span.start]
-        found = yes > thresholds[span.start - len(space.classes)]
-        values[:, span.column], confidences[:, span.column] = found, np.where(found, yes, 1 - yes)
+    columns, outputs = [s.column for s in space.binary], [s.start for s in space.binary]
+    cuts = thresholds[[output - len(space.classes) for output in outputs]]
+    for rows in row_blocks(probabilities):
+        yes = probabilities[rows, outputs]
+        values[rows, columns] = yes > cuts
+        confidences[rows, columns] = np.where(yes > cuts, yes, 1 - yes)
     return Answers(values, confidences)
 
 
@@ -72,12 +79,13 @@ def confident_mistakes(
     The class has up to `most`, and then the attributes together as many, at most one an image.
     """
     wrong = (labels != UNKNOWN) & (labels != answers.values)
-    every, classes = columns_of(space), len(space.class_spans)
-    for columns in filter(None, (every[:classes], every[classes:])):
-        confidence = np.where(wrong, answers.confidences, -1)[:, [c.span.column for c in columns]]
-        worst = confidence.max(axis=1)
+    columns = {column.span.column: column for column in columns_of(space)}
+    for kind in (slice(0, 1), slice(1, None)):
+        confidence, is_wrong = answers.confidences[:, kind], wrong[:, kind]
+        worst = confidence.max(axis=1, where=is_wrong, initial=-1)
         for row in np.argsort(-worst, kind="stable")[: min(most, (worst >= 0).sum())]:
-            yield int(row), columns[confidence[row].argmax()]
+            place = np.where(is_wrong[row], confidence[row], -1).argmax()
+            yield int(row), columns[kind.start + place]
 
 
 def cam_key(split: str, row: int, column: LabelColumn) -> str:

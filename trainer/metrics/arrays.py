@@ -1,6 +1,6 @@
 """Ratios, and working on [images, outputs] within memory, a few rows at a time."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, SupportsFloat
 
 import numpy as np
@@ -45,14 +45,21 @@ def spread(items: Sequence[Any] | np.ndarray, most: int) -> list[Any]:
     return [items[number * len(items) // count] for number in range(count)]
 
 
+def with_rows(blocks: Iterable[np.ndarray]) -> Iterator[tuple[slice, np.ndarray]]:
+    """Each block, with its rows in the matrix that they make together."""
+    start = 0
+    for block in blocks:
+        yield slice(start, start + len(block)), block
+        start += len(block)
+
+
 def joined(blocks: Iterable[np.ndarray], rows: int) -> np.ndarray:
     """np.concatenate of blocks with so many rows in all, which never holds the matrix twice."""
-    start, result = 0, np.empty(0)
-    for block in blocks:
-        if start == 0:
+    result = np.empty(0)
+    for own, block in with_rows(blocks):
+        if own.start == 0:
             result = np.empty((rows, *block.shape[1:]), block.dtype)
-        result[start : start + len(block)] = block
-        start += len(block)
+        result[own] = block
     return result
 
 

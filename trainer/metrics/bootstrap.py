@@ -1,11 +1,9 @@
 """The bootstrap: each score in many resamples of a split, and the error that they cannot show.
 
 A resample is a column of weights: how often each unit (an image, or a group of images) was drawn.
-Every score is a function of weighted sums, so one matrix product scores many resamples. The
-products are sparse, which also keeps them clear of BLAS and so of its thread count.
+Every score is a function of weighted sums, so one matrix product scores many resamples.
 """
 
-from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 
@@ -14,14 +12,11 @@ from scipy import sparse
 from scipy.special import chdtri, stdtrit
 
 from ..core.labels import NO_GROUP, UNKNOWN
-from .arrays import block_rows, harmonic_mean, ratio
-from .eval_prediction import EvalPrediction, column_key
-from .scores import COLUMN_ACC, F1_PARTS, cell_kinds, count, every_score, image_scores, in_top
+from .arrays import block_rows, harmonic_mean, ratio, row_blocks
+from .eval_prediction import EvalPrediction
+from .scores import F1_PARTS, attribute_precisions, every_score, score_rates
 
 Z95 = 1.959964
-_RESAMPLES_AT_ONCE = 64  # more would no longer fit the processor's cache
-_STEPS_AT_ONCE = 1024
-_BLOCK = 16  # steps that `_running_sum` adds one by one
 
 
 @dataclass(frozen=True)
@@ -50,7 +45,7 @@ def resample(
     """For each score that every run has, each side's runs. All get the same resamples."""
     clusters = clusters_of(groups)
     runs = [WeightedScores(outcome, clusters, only) for side in sides for outcome in side]
-    parts = [[run(w) for run in runs] for w in _weights(clusters.max() + 1, resamples, seed)]
+    parts = [[run(w) for run in runs] for w in _weights(clusters, resamples, seed)]
     cuts, result = np.cumsum([len(side) for side in sides])[:-1], {}
     for name in (name for name in runs[0].scores if all(name in run.scores for run in runs)):
         scores = np.array([run.scores[name] for run in runs]) / 100
@@ -76,14 +71,14 @@ def _widening(clusters: np.ndarray) -> float:
     return float(factor) if sizes.max() > 1 else 1.0
 
 
-def _weights(clusters: int, resamples: int, seed: int) -> Iterator[np.ndarray]:
+def _weights(clusters: np.ndarray, resamples: int, seed: int) -> Iterator[np.ndarray]:
+    """[units, resamples], as many resamples at a time as take a few blocks' memory."""
     # RandomState's stream is the same in every NumPy version; Generator's is not promised to be.
-    random = np.random.RandomState(seed)
-    for start in range(0, resamples, _RESAMPLES_AT_ONCE):
-        size = min(_RESAMPLES_AT_ONCE, resamples - start)
-        drawn = random.randint(clusters, size=(size, clusters)) * size + np.arange(size)[:, None]
-        counts = np.bincount(drawn.ravel(), minlength=clusters * size)
-        yield counts.reshape(clusters, size).astype(float)
+    random, units = np.random.RandomState(seed), clusters.max() + 1
+    step = 4 * block_rows(len(clusters))
+    for start in range(0, resamples, step):
+        drawn = random.randint(units, size=(min(step, resamples - start), units))
+        yield np.transpose([np.bincount(one, minlength=units) for one in drawn])
 
 
 def unseen_error(rates: np.ndarray, sizes: np.ndarray) -> np.ndarray:
@@ -100,154 +95,82 @@ def unseen_error(rates: np.ndarray, sizes: np.ndarray) -> np.ndarray:
     return np.asarray(np.sqrt(bounds.max(axis=1) ** 2 + others) / len(rates))
 
 
-class Rates:
-    """Fractions such as an accuracy or each attribute's recall: hits / (hits + misses)."""
+def effective_sizes(hits: np.ndarray, cases: np.ndarray, clusters: np.ndarray) -> np.ndarray:
+    """For `Rates`: as many independent images would give each the variance that its groups do.
 
-    def __init__(self, hits: np.ndarray, misses: np.ndarray, clusters: np.ndarray) -> None:
-        """`hits` and `misses` are [rates, images], or [images] for one rate."""
-        self._hits, self._misses = (_by_unit(one, clusters) for one in (hits, misses))
-        ones, cases = np.ones(clusters.max() + 1), self._hits + self._misses
-        self.sizes = total = cases @ ones
-        self.values = self._hits @ ones / total
-        if len(ones) < len(clusters):
-            # The effective sample size: as many independent images would give a rate the variance
-            # that its groups do (Korn and Graubard 1998). That variance is itself an estimate, so
-            # its upper 97.5% bound is taken. With no variance to go by, a group counts as one.
-            residuals = self._hits - sparse.diags(self.values) @ cases
-            groups = total**2 / (cases.power(2) @ ones)
-            freedom = np.maximum(groups - 1, 1)
-            squares = (residuals.power(2) @ ones).round(9) * freedom / chdtri(freedom, 0.975)
-            sizes = ratio(self.values * (1 - self.values) * total**2, squares)
-            self.sizes = np.clip(sizes, groups, total)
-
-    def __call__(self, weights: np.ndarray) -> np.ndarray:
-        """[resamples]: the mean of the rates, for weights of [units, resamples]."""
-        hits = self._hits @ weights
-        cases = hits + self._misses @ weights
-        # A resample may miss a rare attribute's every positive. The rate then keeps its own value:
-        # leaving it out would raise the mean, since rare attributes are the weak ones.
-        return np.where(cases > 0, ratio(hits, cases), self.values[:, None]).mean(axis=0)
-
-
-def _by_unit(values: np.ndarray, clusters: np.ndarray) -> sparse.csr_matrix:
-    """[rates, images] summed into [rates, units]."""
-    values = np.atleast_2d(values)
-    rate, image = cells = np.nonzero(values)
-    shape = (len(values), clusters.max() + 1)
-    return sparse.csr_matrix((values[cells].astype(float), (rate, clusters[image])), shape)
-
-
-class AveragePrecisions:
-    """Each attribute's average precision in many resamples at once.
-
-    A step is a probability at which an attribute's recall rises, highest first. Attributes with
-    about as many steps share two sparse matrices of [attributes * steps, units]: the positives at
-    each step, and all the known cells since the step before.
+    That variance (Korn and Graubard 1998) is itself an estimate, so its upper 97.5% bound is
+    taken. With no variance to go by, a group counts as one.
     """
-
-    def __init__(
-        self, outcome: EvalPrediction, attributes: np.ndarray, clusters: np.ndarray
-    ) -> None:
-        by_length = defaultdict(list)
-        for place, i in enumerate(attributes):
-            steps = np.unique(-outcome.probability[outcome.truth[:, i] == 1, i])
-            padding = -len(steps) % _BLOCK if len(steps) > _BLOCK else 0
-            by_length[len(steps) + padding].append((place, steps))
-        self._groups, self._count = [], len(attributes)
-        for length, members in by_length.items():
-            size = max(1, min(_STEPS_AT_ONCE // length, block_rows(len(clusters))))
-            for start in range(0, len(members), size):
-                places, own = zip(*members[start : start + size], strict=True)
-                matrices = _step_matrices(outcome, attributes[list(places)], own, length, clusters)
-                self._groups.append((list(places), matrices))
-
-    def __call__(self, weights: np.ndarray) -> np.ndarray:
-        """[attributes, resamples], for weights of [units, resamples]. 0 with no positive drawn."""
-        result = np.zeros((self._count, weights.shape[1]))
-        narrow = weights.astype(np.float32)  # counts are exact in it up to 16 million
-        for places, matrices in self._groups:
-            shape = (len(places), -1, weights.shape[1])
-            gained, added = ((matrix @ narrow).reshape(shape) for matrix in matrices)
-            hits, found = _running_sum(gained.copy()), _running_sum(added)
-            gained *= hits
-            gained /= np.maximum(found, 1, out=found)
-            result[places] = ratio(gained.sum(axis=1, dtype=np.float64), hits[:, -1])
-        return result
-
-
-def _step_matrices(
-    outcome: EvalPrediction,
-    attributes: np.ndarray,
-    steps: Sequence[np.ndarray],
-    length: int,
-    clusters: np.ndarray,
-) -> list[sparse.csr_matrix]:
-    """Empty steps pad each attribute's to `length`."""
-    truth, falling = outcome.truth.T[attributes], -outcome.probability.T[attributes]
-    step = np.stack(list(map(np.searchsorted, steps, falling)))
-    reached = step < np.array(list(map(len, steps)))[:, None]
-    shape, matrices = (len(attributes) * length, clusters.max() + 1), []
-    for kind in (truth == 1, truth != UNKNOWN):
-        attribute, image = cells = np.nonzero(kind & reached)
-        places = (attribute * length + step[cells], clusters[image])
-        matrices.append(sparse.csr_matrix((np.ones(len(image), np.float32), places), shape))
-    return matrices
-
-
-def _running_sum(steps: np.ndarray) -> np.ndarray:
-    """np.cumsum along axis 1, in place. That adds one number at a time, several times slower."""
-    blocks = steps.reshape(len(steps), -1, min(_BLOCK, steps.shape[1]), steps.shape[2])
-    for i in range(1, blocks.shape[2]):
-        blocks[:, :, i] += blocks[:, :, i - 1]
-    blocks[:, 1:] += np.cumsum(blocks[:, :-1, -1:], axis=1)
-    return steps
+    if clusters.max() + 1 == len(clusters):
+        return np.asarray(cases.sum(axis=1))
+    members, sizes = sparse.identity(clusters.max() + 1, format="csr")[clusters], []
+    for rows in row_blocks(hits):
+        won, seen = hits[rows] @ members, cases[rows] @ members
+        total = seen.sum(axis=1)
+        rates, groups = won.sum(axis=1) / total, total**2 / np.square(seen).sum(axis=1)
+        freedom = np.maximum(groups - 1, 1)
+        squares = np.square(won - rates[:, None] * seen).sum(axis=1).round(9)
+        size = ratio(rates * (1 - rates) * total**2, squares * freedom / chdtri(freedom, 0.975))
+        sizes.append(np.clip(size, groups, total))
+    return np.concatenate(sizes)
 
 
 class WeightedScores:
-    """`every_score(outcome, only)` as fractions, for weights of [units, resamples]."""
+    """`every_score(outcome, only)` as fractions, for weights of [units, resamples].
+
+    A resample may miss a rare attribute's every positive. Its recall and its AP then keep their own
+    values: leaving them out would raise the mean, since rare attributes are the weak ones.
+    """
 
     def __init__(
         self, outcome: EvalPrediction, clusters: np.ndarray, only: Collection[str] | None = None
     ) -> None:
-        self.scores = every_score(outcome, only)
-        wanted = {*self.scores, *(part for key in self.scores for part in F1_PARTS.get(key, ()))}
-        self._rates = {
-            name: Rates(hits, known - hits.astype(float), clusters)
-            for name, hits, known in _image_hits(outcome)
-            if name in wanted
-        }
-        if COLUMN_ACC in wanted:
-            cells = np.stack([one for one in outcome.columns.values() if (one != UNKNOWN).any()])
-            self._rates[COLUMN_ACC] = Rates(cells == 1, cells == 0, clusters)
-        if wanted & {"ma", "map"}:
-            kept = np.flatnonzero(count(outcome).scorable)
-            tp, fn, fp, tn = (kind.T[kept] for kind in cell_kinds(outcome))
-            self._rates["ma"] = Rates(np.vstack([tp, tn]), np.vstack([fn, fp]), clusters)
-        self.unseen = {name: unseen_error(r.values, r.sizes) for name, r in self._rates.items()}
-        for name in wanted & F1_PARTS.keys():
+        self._outcome, self._clusters, self.scores = outcome, clusters, every_score(outcome, only)
+        parts = {**F1_PARTS, "map": ("ma",)}
+        wanted = {part for name in self.scores for part in parts.get(name, [name])}
+        self._rates = {name: one for name, one in score_rates(outcome).items() if name in wanted}
+        self._values = {name: h.sum(1) / cases.sum(1) for name, (h, cases) in self._rates.items()}
+        sizes = {name: effective_sizes(*rates, clusters) for name, rates in self._rates.items()}
+        self.unseen = {name: unseen_error(self._values[name], sizes[name]) for name in sizes}
+        for name in self.scores.keys() & F1_PARTS.keys():
             self.unseen[name] = np.max([self.unseen[part] for part in F1_PARTS[name]], axis=0)
-        if "map" in wanted:
-            self._precisions = AveragePrecisions(outcome, kept, clusters)
-            self._whole = self._precisions(np.ones((clusters.max() + 1, 1)))
-            positives = self._rates["ma"].sizes[: len(kept)]
-            self.unseen["map"] = unseen_error(self._whole[:, 0], positives)
+        if "map" in self.scores:
+            self._ap = {i: curve.mean() for i, curve in attribute_precisions(outcome)}
+            values = np.array(list(self._ap.values()))
+            self.unseen["map"] = unseen_error(values, sizes["ma"][: len(values)])  # the positives'
 
     def __call__(self, weights: np.ndarray) -> dict[str, np.ndarray]:
-        drawn = {name: rates(weights) for name, rates in self._rates.items()}
+        weights = weights[self._clusters].astype(np.float32, "C")  # exact up to 16 million
+        drawn = {name: self._mean_rate(name, weights) for name in self._rates}
         for name in self.scores.keys() & F1_PARTS.keys():
             drawn[name] = harmonic_mean(*(drawn[part] for part in F1_PARTS[name]))
         if "map" in self.scores:
-            each = self._precisions(weights)
-            drawn["map"] = np.where(each > 0, each, self._whole).mean(axis=0)
+            drawn["map"] = sum(self._average_precision(i, weights) for i in self._ap)
+            drawn["map"] /= len(self._ap)
         return drawn
 
+    def _mean_rate(self, name: str, weights: np.ndarray) -> np.ndarray:
+        (hits, cases), total = self._rates[name], np.zeros(weights.shape[1])
+        for rows in row_blocks(hits):
+            # BLAS adds in an order that depends on its threads, so it gets only whole numbers.
+            is_whole = hits.dtype == bool
+            won = hits[rows] @ weights if is_whole else np.einsum("ri,ij->rj", hits[rows], weights)
+            seen = cases[rows] @ weights
+            total += np.where(seen > 0, ratio(won, seen), self._values[name][rows, None]).sum(0)
+        return total / len(hits)
 
-def _image_hits(outcome: EvalPrediction) -> Iterator[tuple[str, np.ndarray, np.ndarray]]:
-    """Each score that is a mean over images: its key, their values, and which of them count."""
-    for k in (1, 5):
-        yield f"acc{k}", in_top(outcome, k), outcome.label != UNKNOWN
-    labelled = (outcome.truth != UNKNOWN).any(axis=1)
-    for name, each in image_scores(outcome).items():
-        yield name, each, labelled
-    for name, hits in outcome.columns.items():
-        yield column_key(name), hits == 1, hits != UNKNOWN
+    def _average_precision(self, i: int, weights: np.ndarray) -> np.ndarray:
+        """A step is a probability at which the attribute's recall rises, highest first."""
+        truth, falling = self._outcome.truth[:, i].copy(), -self._outcome.probability[:, i]
+        steps = np.unique(falling[truth == 1])
+        step = steps.searchsorted(falling)
+
+        def since_last_step(cells: np.ndarray) -> np.ndarray:
+            images = np.flatnonzero(cells & (step < len(steps)))
+            entries = np.ones(len(images), np.float32), (step[images], images)
+            return np.asarray(sparse.csr_matrix(entries, (len(steps), len(step))) @ weights)
+
+        gained = since_last_step(truth == 1)
+        hits, found = gained.cumsum(axis=0), since_last_step(truth != UNKNOWN).cumsum(axis=0)
+        area = (gained * hits / np.maximum(found, 1)).sum(axis=0, dtype=np.float64)
+        return np.where(hits[-1] > 0, ratio(area, hits[-1]), self._ap[i])

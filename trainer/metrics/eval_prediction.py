@@ -1,51 +1,17 @@
 """From logits to probabilities, to decisions, to the per-image facts behind every score."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from ..core.console import printable
 from ..core.labels import UNKNOWN, LabelSpace, Span
 from .answers import top_k
-from .arrays import percent, row_blocks
+from .arrays import row_blocks
 
 if TYPE_CHECKING:
     from .predictions import Predictions
-
-Hits = dict[str, np.ndarray]  # by column: int8 [images] of 1 for right, 0 for wrong, and UNKNOWN
-
-
-def column_spans(space: LabelSpace, class_column: str) -> dict[str, Span]:
-    """By the name that the column has in a metric's key: DVC's diff fails on one with a dot."""
-    named = [(class_column, span) for span in space.class_spans]
-    for span in space.many_valued + space.binary:
-        named.append((space.attributes[span.column - 1].name, span))
-    spans: dict[str, Span] = {}
-    for name, span in named:
-        key = printable(name).replace(".", "_")
-        while key in spans:
-            key += "_"
-        spans[key] = span
-    return spans
-
-
-def column_accuracies(hits: Mapping[str, np.ndarray]) -> dict[str, float]:
-    """By column, as percentages. A column with no known label has none."""
-    known = {name: one[one != UNKNOWN] for name, one in hits.items()}
-    return {name: percent(one.mean()) for name, one in known.items() if len(one)}
-
-
-def column_key(name: str) -> str:
-    """As DVC names it, after the split."""
-    return f"columns.{name}.acc"
-
-
-def column_of(key: str) -> str | None:
-    """Undo `column_key`. None for the key of another score."""
-    name = key.removeprefix("columns.").removesuffix(".acc")
-    return name if column_key(name) == key else None
 
 
 @dataclass(frozen=True)
@@ -58,7 +24,8 @@ class EvalPrediction:
     truth: np.ndarray  # [images, attribute outputs] of 1, 0 and UNKNOWN
     found: np.ndarray  # [images, attribute outputs] bool
     probability: np.ndarray  # [images, attribute outputs]
-    columns: Hits = field(default_factory=dict)  # empty during training
+    # By column: int8 [images] of 1 for right, 0 for wrong, and UNKNOWN. Empty during training.
+    columns: dict[str, np.ndarray] = field(default_factory=dict)
     class_probability: np.ndarray | None = None  # [images, classes]; for users' metrics alone
 
     @property
@@ -110,35 +77,26 @@ def apply_thresholds(
 ) -> EvalPrediction:
     classes, probability = np.split(probabilities, [len(space.classes)], axis=1)
     top = np.concatenate([top_k(classes[rows]) for rows in row_blocks(classes)])
-    return replace(_outcome(space, labels, top, probability, thresholds), class_probability=classes)
+    truth = LabelSpace((), space.attributes).attribute_truth(labels)
+    found = find_attributes(space, probabilities, thresholds)
+    return EvalPrediction(
+        space, labels[:, 0].astype(int), top, truth, found, probability, {}, classes
+    )
 
 
 def outcome_of(predictions: "Predictions") -> EvalPrediction:
     """The outcome on the class and the scored attributes."""
     part, hits = predictions.limited(predictions.scored), {}
-    outcome = _outcome(part.space, part.labels, part.top, part.probability, part.thresholds)
-    for name, span in column_spans(part.space, part.class_column).items():
-        label, said = part.labels[:, span.column], part.top[:, 0]
-        if span.column:
-            start, stop = (end - len(part.space.classes) for end in (span.start, span.stop))
-            found, attribute = outcome.found[:, start:stop], part.space.attributes[span.column - 1]
-            said = found.argmax(axis=1) if attribute.values else found[:, 0]
-        hits[name] = np.where(label == UNKNOWN, UNKNOWN, said == label).astype(np.int8)
-    return replace(outcome, columns=hits)
-
-
-def _outcome(
-    space: LabelSpace,
-    labels: np.ndarray,
-    top: np.ndarray,
-    probability: np.ndarray,
-    thresholds: np.ndarray | float,
-) -> EvalPrediction:
-    attributes = LabelSpace((), space.attributes)
-    found = find_attributes(attributes, probability, thresholds)
-    return EvalPrediction(
-        space, labels[:, 0], top, attributes.attribute_truth(labels), found, probability
-    )
+    attributes = LabelSpace((), part.space.attributes)
+    outcome = apply_thresholds(attributes, part.labels, part.probability, part.thresholds)
+    for name, column in part.columns.items():
+        labels, said = part.labels[:, column.span.column], part.top[:, 0]
+        if column.attribute is not None:
+            span = attributes.spans[column.span.column - 1]
+            found = outcome.found[:, span.start : span.stop]
+            said = found[:, 0] if column.is_binary else found.argmax(axis=1)
+        hits[name] = np.where(labels == UNKNOWN, UNKNOWN, said == labels).astype(np.int8)
+    return replace(outcome, space=part.space, top=part.top, columns=hits, class_probability=None)
 
 
 def plain_loss(

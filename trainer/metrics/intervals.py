@@ -13,7 +13,7 @@ import numpy as np
 from scipy.special import ndtri, stdtrit
 
 from .arrays import percent
-from .bootstrap import Z95, Rates, Resampled, clusters_of, resample
+from .bootstrap import Z95, Resampled, clusters_of, effective_sizes, resample
 from .eval_prediction import EvalPrediction
 from .scores import GATED, every_score
 
@@ -52,8 +52,8 @@ def score_intervals(
 
 def proportion_interval(hits: np.ndarray, groups: np.ndarray) -> dict[str, float]:
     """Wilson's score interval of the mean of bool [images], at the effective sample size."""
-    rates = Rates(hits, ~hits, clusters_of(groups))
-    rate, pull = rates.values[0], Z95**2 / rates.sizes[0]
+    (size,) = effective_sizes(hits[None], np.ones_like(hits)[None], clusters_of(groups))
+    rate, pull = hits.mean(), Z95**2 / size
     half = np.sqrt(pull * rate * (1 - rate) + pull**2 / 4)
     return _ends((rate + pull / 2) / (1 + pull), np.full(2, half / (1 + pull)), least=0)
 
@@ -117,10 +117,9 @@ def _seed_reach(a: Resampled, b: Resampled, level: float) -> float:
 
 def slice_rows(values: Sequence[str]) -> Iterator[tuple[str, np.ndarray]]:
     """The commonest values of a column, each with its images' positions."""
-    codes: dict[str, int] = {}
-    coded = np.array([codes.setdefault(value, len(codes)) for value in values])
+    column = np.array(values, object)
     for value, _ in Counter(values).most_common(MOST_VALUES):
-        yield value, np.flatnonzero(coded == codes[value])
+        yield value, np.flatnonzero(column == value)
 
 
 def score_slices(

@@ -2,8 +2,9 @@
 
 import json
 from collections.abc import Collection, Iterable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
+from itertools import chain
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -11,11 +12,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from ..core.console import printable
 from ..core.errors import UserError
 from ..core.files import check_version
-from ..core.labels import LabelSpace
-from .answers import Answers, answers_of, top_k
-from .arrays import block_rows, joined
+from ..core.labels import UNKNOWN, LabelSpace
+from .answers import TOP, Answers, LabelColumn, answers_of, columns_of, top_k
+from .arrays import block_rows, joined, with_rows
 
 VERSION = 2  # 1 has no digests, slices or name for the class column
 DETAILS_VERSION = 2  # of details.json; 1 also has `few_units` and `rare_attributes`
@@ -41,7 +43,7 @@ class Predictions:
     space: LabelSpace
     names: list[str]
     groups: np.ndarray  # int32 [images], as in the pack's index
-    labels: np.ndarray  # int32 [images, 1 + attributes]
+    labels: np.ndarray  # [images, 1 + attributes]
     top: np.ndarray  # [images, 5] the likeliest classes, as `top_k` gives them
     confidence: np.ndarray  # [images] the likeliest class's probability
     probability: np.ndarray  # [images, attribute outputs]
@@ -62,19 +64,43 @@ class Predictions:
         **optional: Any,
     ) -> "Predictions":
         """`probabilities` are [images, outputs], in one or more blocks of rows."""
-        outputs = _condensed(space, probabilities)
-        return Predictions(space, names, groups, labels, *outputs, thresholds, **optional)
+        blank = np.empty(0)
+        unscored = Predictions(space, names, groups, labels, blank, blank, blank, thresholds)
+        return replace(unscored, **optional).with_probabilities(probabilities)
 
     def with_probabilities(self, probabilities: Iterable[np.ndarray]) -> "Predictions":
-        top, confidence, probability = _condensed(self.space, probabilities)
+        top, confidence = np.empty((len(self.names), TOP), int), np.empty(len(self.names))
+        probability = np.empty((len(self.names), len(self.thresholds)))
+        for rows, block in with_rows(probabilities):
+            classes, probability[rows] = np.split(block, [len(self.space.classes)], axis=1)
+            top[rows], confidence[rows] = top_k(classes), classes.max(axis=1, initial=0)
         return replace(self, top=top, confidence=confidence, probability=probability)
 
     @property
     def answers(self) -> Answers:
-        space = LabelSpace((), self.space.attributes)
-        answers = answers_of(space, self.probability, self.thresholds)
-        answers.values[:, 0], answers.confidences[:, 0] = self.top[:, 0], self.confidence
-        return answers
+        own = answers_of(LabelSpace((), self.space.attributes), self.probability, self.thresholds)
+        values = own.values.astype(self.space.label_dtype, copy=False)
+        values[:, 0], own.confidences[:, 0] = self.top[:, 0], self.confidence
+        return Answers(values, own.confidences)
+
+    @property
+    def scored_labels(self) -> np.ndarray:
+        """The labels, unknown in the attributes that scores leave out."""
+        if self.scored is None:
+            return self.labels
+        kept = np.isin([one.name for one in self.space.attributes], self.scored)
+        return np.where([True, *kept], self.labels, UNKNOWN)
+
+    @property
+    def columns(self) -> dict[str, LabelColumn]:
+        """By the name that each has in a metric's key: DVC's diff fails on one with a dot."""
+        named: dict[str, LabelColumn] = {}
+        for column in sorted(columns_of(self.space), key=lambda one: one.is_binary):
+            key = printable(column.attribute or self.class_column).replace(".", "_")
+            while key in named:
+                key += "_"
+            named[key] = column
+        return named
 
     def take(self, rows: np.ndarray) -> "Predictions":
         """The images at these positions."""
@@ -109,18 +135,6 @@ class Predictions:
         )
 
 
-def _condensed(
-    space: LabelSpace, blocks: Iterable[np.ndarray]
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The `top`, `confidence` and `probability` of Predictions."""
-    parts = []
-    for classes, attributes in (np.split(one, [len(space.classes)], axis=1) for one in blocks):
-        confidence = classes.max(axis=1, initial=0).astype(np.float64)
-        parts.append((top_k(classes), confidence, attributes.copy()))
-    top, confidence, probability = map(np.concatenate, zip(*parts, strict=True))
-    return top, confidence, probability
-
-
 def as_stored(space: LabelSpace, probabilities: np.ndarray) -> np.ndarray:
     """With many classes, all but the likeliest keep float32's digits, which halves their size.
 
@@ -150,28 +164,26 @@ def write_predictions(
     }
     # Some readers of Parquet lack the compact encoding, so it serves only where size matters.
     options = _COMPACT if len(predictions.space.classes) > _MANY_CLASSES else {}
-    with ExitStack() as stack:
-        start = 0
-        for block in probabilities:
-            table = _table(predictions, slice(start, start + len(block)), logits, block)
-            if start == 0:
-                schema = table.schema.with_metadata({"oarlock": json.dumps(about)})
-                writer = pq.ParquetWriter(path, schema, use_dictionary=False, **options)
-                stack.enter_context(writer)
+    tables = _tables(predictions, logits, probabilities)
+    first = next(tables).replace_schema_metadata({"oarlock": json.dumps(about)})
+    with pq.ParquetWriter(path, first.schema, use_dictionary=False, **options) as writer:
+        for table in chain([first], tables):
             writer.write_table(table)
-            start += len(block)
 
 
-def _table(whole: Predictions, rows: slice, logits: np.ndarray, block: np.ndarray) -> pa.Table:
-    columns = {"image": pa.array(whole.names[rows], pa.string()), "group": whole.groups[rows]}
-    matrices = {"labels": whole.labels[rows], "logits": logits[rows], "probabilities": block}
-    for name, matrix in matrices.items():
-        columns[name] = pa.FixedSizeListArray.from_arrays(matrix.ravel(), matrix.shape[1])
-    if whole.digests is not None:
-        columns["digest"] = whole.digests[rows]
-    for name, values in whole.slices.items():
-        columns[_SLICE + name] = pa.array(values[rows], pa.string())
-    return pa.table(columns)
+def _tables(
+    whole: Predictions, logits: np.ndarray, probabilities: Iterable[np.ndarray]
+) -> Iterator[pa.Table]:
+    for rows, block in with_rows(probabilities):
+        columns = {"image": pa.array(whole.names[rows], pa.string()), "group": whole.groups[rows]}
+        labels = whole.labels[rows].astype(np.int32)
+        for name, cells in (("labels", labels), ("logits", logits[rows]), ("probabilities", block)):
+            columns[name] = pa.FixedSizeListArray.from_arrays(cells.ravel(), cells.shape[1])
+        if whole.digests is not None:
+            columns["digest"] = whole.digests[rows]
+        for name, values in whole.slices.items():
+            columns[_SLICE + name] = pa.array(values[rows], pa.string())
+        yield pa.table(columns)
 
 
 @dataclass(frozen=True)
@@ -186,11 +198,12 @@ class PredictionsFile:
             space, images = LabelSpace.from_json(about["labels"]), file.metadata.num_rows
             names = [one.name for one in file.schema_arrow if not pa.types.is_nested(one.type)]
             table = file.read(names)
+            labels = (block.astype(space.label_dtype) for block in _blocks(file, "labels"))
             return Predictions.of(
                 space=space,
                 names=table["image"].to_pylist(),
                 groups=table["group"].to_numpy(),
-                labels=joined(_blocks(file, "labels"), images),
+                labels=joined(labels, images),
                 probabilities=_blocks(file, "probabilities"),
                 thresholds=np.array(about["thresholds"], np.float64),
                 scored=None if about["scored"] is None else tuple(about["scored"]),

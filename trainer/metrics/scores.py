@@ -4,8 +4,7 @@ import math
 import reprlib
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -14,10 +13,8 @@ from ..core.labels import UNKNOWN
 from ..core.params import MetricConfig
 from ..core.plugins import bind_plugin
 from .arrays import harmonic_mean, percent, ratio
-from .eval_prediction import EvalPrediction, column_accuracies, column_key, column_of
+from .eval_prediction import EvalPrediction
 
-CLASS_COLUMNS = ("class", "support", "predicted", "precision", "recall", "f1")
-ATTRIBUTE_COLUMNS = ("attribute", "positives", "negatives", "ma", "precision", "recall", "f1", "ap")
 _FORMS = ("", "_strict")
 INSTANCE_SCORES = tuple(
     f"attr_{name}{form}" for form in _FORMS for name in ("accuracy", "precision", "recall", "f1")
@@ -29,53 +26,12 @@ COLUMN_ACC, COLUMN_BASELINE = "column_acc", "column_baseline"  # the means over 
 MOST_COLUMNS = 100  # that get keys of their own
 _COLUMNS_SHOWN = 8
 
-
-def in_top(outcome: EvalPrediction, k: int) -> np.ndarray:
-    """bool [images]: whether the class is known, and among the `k` likeliest."""
-    return (outcome.top[:, :k] == outcome.label[:, None]).any(axis=1) & (outcome.label != UNKNOWN)
+# Hits and cases, both [rates, images]. A score is the mean over the rates of hits / cases.
+Rates = tuple[np.ndarray, np.ndarray]
 
 
-def class_scores(outcome: EvalPrediction) -> dict[str, float]:
-    known = outcome.label != UNKNOWN
-    if not outcome.space.classes or not known.any():
-        return {}
-    tops = (1, 5) if len(outcome.space.classes) > 5 else (1,)
-    return {f"acc{k}": percent(in_top(outcome, k)[known].mean()) for k in tops}
-
-
-def confusion(outcome: EvalPrediction) -> dict[tuple[int, int], int]:
-    """The images in each non-empty (true, predicted) cell."""
-    known = outcome.label != UNKNOWN
-    pairs = zip(outcome.label[known].tolist(), outcome.predicted[known].tolist(), strict=True)
-    return dict(sorted(Counter(pairs).items()))
-
-
-def class_table(outcome: EvalPrediction) -> list[dict[str, Any]]:
-    """A row of CLASS_COLUMNS for each class. One with no image has no recall and no F1."""
-    known = outcome.label != UNKNOWN
-    label, predicted = outcome.label[known], outcome.predicted[known]
-    support, chosen, hits = (
-        np.bincount(values, minlength=len(outcome.space.classes))
-        for values in (label, predicted, label[label == predicted])
-    )
-    precision, recall = ratio(hits, chosen), ratio(hits, support)
-    f1 = harmonic_mean(precision, recall)
-    return [
-        {
-            "class": name,
-            "support": int(support[i]),
-            "predicted": int(chosen[i]),
-            "precision": percent(precision[i]),
-            "recall": percent(recall[i]) if support[i] else None,
-            "f1": percent(f1[i]) if support[i] else None,
-        }
-        for i, name in enumerate(outcome.space.classes)
-    ]
-
-
-@dataclass(frozen=True)
-class Counts:
-    """The four cells of each attribute's confusion matrix, as [attribute outputs]."""
+class Counts(NamedTuple):
+    """The four cells of a confusion matrix, for each attribute output or for each class."""
 
     tp: np.ndarray
     fn: np.ndarray
@@ -105,57 +61,126 @@ class Counts:
         return ratio((self.balanced_accuracy * self.scorable).sum(-1), self.scorable.sum(-1))
 
 
-def cell_kinds(outcome: EvalPrediction) -> Iterator[np.ndarray]:
-    """Four of bool [images, attribute outputs]: whether a cell is a TP, an FN, an FP or a TN."""
-    for truth in (1, 0):
-        for found in (True, False):
-            yield (outcome.truth == truth) & (outcome.found == found)
+def count(outcome: EvalPrediction, axis: int = 0) -> Counts:
+    """Of each attribute output, or along axis 1 of each image."""
+    kinds = [(truth, found) for truth in (1, 0) for found in (True, False)]
+    return Counts(*(((outcome.truth == t) & (outcome.found == f)).sum(axis) for t, f in kinds))
 
 
-def count(outcome: EvalPrediction) -> Counts:
-    return Counts(*(kind.sum(axis=0) for kind in cell_kinds(outcome)))
+def score_rates(outcome: EvalPrediction) -> dict[str, Rates]:
+    """Every score that applies, but for mAP and the F1s."""
+    found = {name: np.atleast_2d(hits, cases) for name, hits, cases in _rates(outcome)}
+    return {name: (hits, cases) for name, (hits, cases) in found.items() if cases.any()}
 
 
-def image_scores(outcome: EvalPrediction) -> dict[str, np.ndarray]:
-    """Each image's accuracy, precision and recall, by key. One with no known cell has 0.
+def _rates(outcome: EvalPrediction) -> Iterator[tuple[str, np.ndarray, np.ndarray]]:
+    classes, known = len(outcome.space.classes), outcome.label != UNKNOWN
+    for k in (1, 5) if classes > 5 else (1,) if classes else ():
+        yield f"acc{k}", known & (outcome.top[:, :k] == outcome.label[:, None]).any(axis=1), known
 
-    An image with no attribute, in which none is found, is right. The `_strict` scores give it 0,
-    as the literature's code does.
+    # mA: each attribute's recall on its positives, and then on its negatives.
+    scorable = count(outcome).scorable
+    cases = np.vstack([outcome.truth.T[scorable] == side for side in (1, 0)])
+    hits = np.vstack([outcome.found.T[scorable] == side for side in (1, 0)])
+    yield "ma", np.logical_and(hits, cases, out=hits), cases
+
+    # An image with no attribute, in which none is found, is right. The literature's code gives it
+    # 0, as the `_strict` scores do.
+    tp, fn, fp, tn = count(outcome, axis=1)
+    labelled, rightly_empty = tp + fn + fp + tn > 0, (tp + fn + fp == 0) & (tn > 0)
+    for name, divisor in (("accuracy", tp + fn + fp), ("precision", tp + fp), ("recall", tp + fn)):
+        yield f"attr_{name}", ratio(tp, divisor) + rightly_empty, labelled
+        yield f"attr_{name}_strict", ratio(tp, divisor), labelled
+
+    columns = {name: one for name, one in outcome.columns.items() if (one != UNKNOWN).any()}
+    if len(columns) > 1:
+        cells = np.stack(list(columns.values()))
+        yield COLUMN_ACC, cells == 1, cells != UNKNOWN
+    if len(columns) <= MOST_COLUMNS:
+        for name, one in columns.items():
+            yield f"columns.{name}.acc", one == 1, one != UNKNOWN
+
+
+def column_of(key: str) -> str | None:
+    """The NAME of `columns.NAME.acc`. None for the key of another score."""
+    name = key.removeprefix("columns.").removesuffix(".acc")
+    return name if key == f"columns.{name}.acc" else None
+
+
+def every_score(outcome: EvalPrediction, only: Collection[str] | None = None) -> dict[str, float]:
+    """As percentages: the headline, then the columns' accuracies; or `only` some of them."""
+    rates = score_rates(outcome)
+    scores = {name: (hits.sum(1) / cases.sum(1)).mean() for name, (hits, cases) in rates.items()}
+    for name, (precision, recall) in F1_PARTS.items():
+        if precision in scores:
+            scores[name] = harmonic_mean(scores[precision], scores[recall])
+    if "ma" in scores and (only is None or "map" in only):
+        scores["map"] = np.mean([curve.mean() for _, curve in attribute_precisions(outcome)])
+    names = [name for name in dict.fromkeys([*SCORES, *scores]) if name in scores]
+    return {name: percent(scores[name]) for name in names if only is None or name in only}
+
+
+def headline(outcome: EvalPrediction) -> dict[str, float]:
+    """Those of SCORES that apply, as percentages."""
+    return every_score(outcome, SCORES)
+
+
+def precisions(positives: np.ndarray, reached: np.ndarray) -> np.ndarray:
+    """The precision at each positive, the likeliest first. Their mean is the average precision.
+
+    `positives` are their probabilities, sorted. So many known images have `reached` each.
     """
-    tp, fn, fp, tn = (kind.sum(axis=1) for kind in cell_kinds(outcome))
-    divisors = {"attr_accuracy": tp + fn + fp, "attr_precision": tp + fp, "attr_recall": tp + fn}
-    strict = {name: ratio(tp, divisor) for name, divisor in divisors.items()}
-    rightly_empty = (tp + fn + fp == 0) & (tn > 0)
-    plain = {name: each + rightly_empty for name, each in strict.items()}
-    return plain | {f"{name}_strict": each for name, each in strict.items()}
+    return np.asarray((len(positives) - positives.searchsorted(positives)) / reached)[::-1]
 
 
-def precision_recall(truth: np.ndarray, probability: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """One attribute's precision and recall at each distinct probability, highest first."""
-    known = truth != UNKNOWN
-    order = np.argsort(-probability[known], kind="stable")
-    ends = np.flatnonzero(np.diff(probability[known][order], append=-np.inf))
-    hits = np.cumsum(truth[known][order], dtype=np.int64)[ends]
-    return hits / (ends + 1), ratio(hits, (truth == 1).sum())
+def attribute_precisions(outcome: EvalPrediction) -> Iterator[tuple[int, np.ndarray]]:
+    """Each scorable attribute output's position, and its `precisions`."""
+    for i in np.flatnonzero(count(outcome).scorable).tolist():
+        truth, probability = outcome.truth[:, i].copy(), outcome.probability[:, i].copy()
+        positives, known = np.sort(probability[truth == 1]), np.sort(probability[truth != UNKNOWN])
+        yield i, precisions(positives, len(known) - known.searchsorted(positives))
 
 
-def average_precision(outcome: EvalPrediction, attribute: int) -> float:
-    columns = outcome.truth[:, attribute], outcome.probability[:, attribute]
-    precision, recall = precision_recall(*columns)
-    return float(np.sum(precision * np.diff(recall, prepend=0)))
+def confusion(outcome: EvalPrediction) -> dict[tuple[int, int], int]:
+    """The images in each non-empty (true, predicted) cell."""
+    known = outcome.label != UNKNOWN
+    pairs = zip(outcome.label[known].tolist(), outcome.predicted[known].tolist(), strict=True)
+    return dict(sorted(Counter(pairs).items()))
 
 
-def attribute_scores(outcome: EvalPrediction) -> dict[str, float]:
-    labelled = (outcome.truth != UNKNOWN).any(axis=1)
-    if not labelled.any():
-        return {}
-    counts, scores = count(outcome), {}
-    if counts.scorable.any():
-        precisions = [average_precision(outcome, int(i)) for i in np.flatnonzero(counts.scorable)]
-        scores = {"ma": percent(counts.ma), "map": percent(np.mean(precisions))}
-    means = {name: each[labelled].mean() for name, each in image_scores(outcome).items()}
-    means |= {key: harmonic_mean(means[p], means[r]) for key, (p, r) in F1_PARTS.items()}
-    return scores | {name: percent(means[name]) for name in INSTANCE_SCORES}
+def class_table(outcome: EvalPrediction) -> list[dict[str, Any]]:
+    known = outcome.label != UNKNOWN
+    label, predicted = outcome.label[known], outcome.predicted[known]
+    support, chosen, hits = (
+        np.bincount(values, minlength=len(outcome.space.classes)).tolist()
+        for values in (label, predicted, label[label == predicted])
+    )
+    return [
+        {"class": name, "support": support[i], "predicted": chosen[i]}
+        | _retrieval(hits[i], support[i], chosen[i])
+        for i, name in enumerate(outcome.space.classes)
+    ]
+
+
+def attribute_table(outcome: EvalPrediction) -> list[dict[str, Any]]:
+    """A row for each attribute output. One that is not scorable has None for its mA and AP."""
+    counts, rows = count(outcome), []
+    ap = {i: percent(curve.mean()) for i, curve in attribute_precisions(outcome)}
+    balanced, names = counts.balanced_accuracy, outcome.space.attribute_names
+    for i, (tp, fn, fp, tn) in enumerate(np.transpose(counts).tolist()):
+        row = {"attribute": names[i], "positives": tp + fn, "negatives": tn + fp}
+        ma = percent(balanced[i]) if i in ap else None
+        rows.append({**row, "ma": ma, **_retrieval(tp, tp + fn, tp + fp), "ap": ap.get(i)})
+    return rows
+
+
+def _retrieval(hits: int, positives: int, found: int) -> dict[str, float | None]:
+    """With no positive there is no recall, and no F1."""
+    return {
+        "precision": percent(hits / max(found, 1)),
+        "recall": percent(hits / positives) if positives else None,
+        "f1": percent(2 * hits / (positives + found)) if positives else None,
+    }
 
 
 def averages(outcome: EvalPrediction) -> dict[str, float]:
@@ -167,7 +192,7 @@ def averages(outcome: EvalPrediction) -> dict[str, float]:
     present = each.tp + each.fn > 0
     if not present.any():
         return {}
-    pooled = Counts(each.tp.sum(), each.fn.sum(), each.fp.sum(), each.tn.sum())
+    pooled = Counts(*np.sum(each, axis=1))
     pairs = {
         "O": (pooled.precision, pooled.recall),
         "C": (each.precision[present].mean(), each.recall[present].mean()),
@@ -185,33 +210,6 @@ def unscorable(outcome: EvalPrediction) -> list[str]:
     return [name for name, scorable in pairs if not scorable]
 
 
-def attribute_table(outcome: EvalPrediction) -> list[dict[str, Any]]:
-    """A row of ATTRIBUTE_COLUMNS for each attribute. A score that does not exist is None."""
-    counts = count(outcome)
-    positives, negatives = counts.tp + counts.fn, counts.tn + counts.fp
-    scorable, balanced = counts.scorable, counts.balanced_accuracy
-    precision, recall = counts.precision, counts.recall
-    f1 = harmonic_mean(precision, recall)
-    return [
-        {
-            "attribute": name,
-            "positives": int(positives[i]),
-            "negatives": int(negatives[i]),
-            "ma": percent(balanced[i]) if scorable[i] else None,
-            "precision": percent(precision[i]),
-            "recall": percent(recall[i]) if positives[i] else None,
-            "f1": percent(f1[i]) if positives[i] else None,
-            "ap": percent(average_precision(outcome, i)) if scorable[i] else None,
-        }
-        for i, name in enumerate(outcome.space.attribute_names)
-    ]
-
-
-def headline(outcome: EvalPrediction) -> dict[str, float]:
-    """Those of SCORES that apply, as percentages."""
-    return class_scores(outcome) | attribute_scores(outcome)
-
-
 def worth_showing(keys: Collection[str]) -> list[str]:
     """Of a split's dotted keys: not `n`, baselines or pooled scores.
 
@@ -222,21 +220,6 @@ def worth_showing(keys: Collection[str]) -> list[str]:
     if len(columns) > _COLUMNS_SHOWN or ("acc1" in keys and len(columns) == 1):
         left_out.update(columns)
     return [key for key in keys if key not in left_out and not key.startswith("pooled.")]
-
-
-def every_score(outcome: EvalPrediction, only: Collection[str] | None = None) -> dict[str, float]:
-    """The headline, and each column's accuracy under its dotted key; or `only` some of them."""
-    if only is not None and set(only) <= set(GATED):  # spares mAP's sorting
-        counts, scores = count(outcome), class_scores(outcome)
-        if counts.scorable.any():
-            scores["ma"] = percent(counts.ma)
-    else:
-        scores, columns = headline(outcome), column_accuracies(outcome.columns)
-        if len(columns) > 1:
-            scores[COLUMN_ACC] = percent(np.mean(list(columns.values())) / 100)
-        if len(columns) <= MOST_COLUMNS:
-            scores |= {column_key(name): score for name, score in columns.items()}
-    return {name: score for name, score in scores.items() if only is None or name in only}
 
 
 class CustomMetrics:

@@ -1,27 +1,21 @@
-"""The report's line charts, as inline SVG. The same lines always give the same bytes.
+"""The report's line charts, as inline SVG.
 
 A legend is left to the page, where a name in any script wraps and is escaped like all other text.
 """
 
-import io
-import re
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
-import matplotlib
 import numpy as np
 from markupsafe import Markup
-from matplotlib.axes import Axes
-from matplotlib.backends.backend_svg import FigureCanvasSVG
-from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
-from numpy.typing import ArrayLike
 
 from ..core.labels import UNKNOWN
+from ..metrics.arrays import with_rows
 from ..metrics.eval_prediction import EvalPrediction
 from ..metrics.predictions import PredictionsFile
-from ..metrics.scores import count, precision_recall
+from ..metrics.scores import attribute_precisions, precisions
+from .rendering import render
 from .results import Results
 from .summary import TERMS, title_of
 
@@ -31,161 +25,118 @@ _SOURCES = {"train": ("train", GREY), "val": ("val", COLOURS[0]), "ema": ("val, 
 _FAINT_CURVES = 40
 _CURVE_POINTS = 150
 _ENOUGH = 10  # positives for a curve, or cells for a bin, to be more than noise
-_STYLE: dict[Any, Any] = {
-    "svg.fonttype": "none",
-    "font.size": 10,
-    "axes.edgecolor": FAINT,
-    "axes.labelcolor": "#52606d",
-    "axes.spines.top": False,
-    "axes.spines.right": False,
-    "axes.grid": True,
-    "axes.formatter.useoffset": False,
-    "axes.formatter.limits": (-4, 6),
-    "grid.color": GREY,
-    "grid.alpha": 0.15,
-    "axes.facecolor": "none",
-    "figure.facecolor": "none",
-    "xtick.color": "#52606d",
-    "ytick.color": "#52606d",
-    "xtick.major.size": 0,
-    "ytick.major.size": 0,
-    "path.simplify_threshold": 0.3,
-}
+Chart = dict[str, Any]  # its `title`, its `svg`, and the lines of its `legend`
 
 
-@dataclass(frozen=True)
-class Line:
+class Line(NamedTuple):
     name: str | None  # None keeps it out of the legend
-    x: ArrayLike
-    y: ArrayLike
+    x: Sequence[float] | np.ndarray
+    y: Sequence[float] | np.ndarray
     colour: str
+    dot: int = 0  # the radius of a dot on each point
     dashed: bool = False
-    dots: bool = False
-    marked: bool = False  # with large dots
 
 
-@dataclass(frozen=True)
-class Chart:
-    title: str
-    svg: Markup
-    legend: list[Line]
+class Axis(NamedTuple):
+    label: str
+    low: float
+    high: float
+    length: int  # in the SVG's units; negative for an axis that runs upwards
+
+    def place(self, values: Any) -> Any:
+        """There is a margin beyond each end."""
+        span = self.high - self.low or abs(self.high) or 1
+        fraction = 0.5 + 0.94 * (np.asarray(values) - (self.low + self.high) / 2) / span
+        return (fraction * self.length + max(0, -self.length)).round(1).tolist()
+
+    def ticks(self) -> list[tuple[float, float]]:
+        locator = MaxNLocator(5, steps=[1, 2, 2.5, 5, 10], integer=True)
+        found = locator.tick_values(self.low, self.high) if self.low < self.high else [self.low]
+        return [(at, one) for one in found if 0 <= (at := self.place(one)) <= abs(self.length)]
 
 
-def training_charts(results: Results) -> list[Chart]:
+def chart(title: str, lines: list[Line], x: Axis, y: Axis, mark: int | None = None) -> Chart:
+    """`mark` is where a dotted upright line stands."""
+    points = (np.transpose([x.place(line.x), y.place(line.y)]) for line in lines)
+    drawn = zip(lines, (one[np.isfinite(one).all(axis=1)].tolist() for one in points), strict=True)
+    svg = render("chart", title=title, drawn=drawn, x=x, y=y, mark=mark)
+    return {"title": title, "svg": Markup(svg), "legend": [line for line in lines if line.name]}
+
+
+def _percent_chart(title: str, lines: list[Line], x: str, y: str, lowest: float = 0) -> Chart:
+    return chart(title, lines, Axis(f"{x}, %", 0, 100, 232), Axis(f"{y}, %", lowest, 100, -186))
+
+
+def training_charts(results: Results) -> Iterator[Chart]:
+    """Lines over epochs, with a mark on the one whose weights were kept."""
     rows, train = results.history, results.params["train"]
-    if not rows:
-        return []
-    history = {name: [float(row[name] or "nan") for row in rows] for name in rows[0]}
-    epochs, dots, charts = history["epoch"], len(rows) <= 30, {}
-    for key in ("loss", "acc1", "ma", train.get("select_by", "loss"), *train.get("metrics", ())):
-        charts[title_of(key)] = [
-            Line(name, epochs, history[column], colour, dots=dots)
-            for source, (name, colour) in _SOURCES.items()
-            if not np.isnan(history.get(column := f"{source}_{key}", np.nan)).all()
+    history = {name: [float(row[name] or "nan") for row in rows] for name in next(iter(rows), ())}
+    history = {name: values for name, values in history.items() if np.isfinite(values).any()}
+    keys = ("loss", "acc1", "ma", train.get("select_by", "loss"), *train.get("metrics", ()))
+    charts = {title_of(k): {f"{one}_{k}": look for one, look in _SOURCES.items()} for k in keys}
+    charts["Learning rate"] = {"lr": ("at the epoch's end", GREY)}
+    for title, columns in charts.items():
+        lines = [
+            Line(name, history["epoch"], history[column], colour, dot=2 if len(rows) <= 30 else 0)
+            for column, (name, colour) in columns.items()
+            if column in history
         ]
-    if "lr" in history:
-        rate = Line("at the epoch's end", epochs, history["lr"], GREY, dots=dots)
-        charts["Learning rate"] = [rate]
-    chosen = results.train["best_epoch"]
-    return [_epoch_chart(title, lines, chosen) for title, lines in charts.items() if lines]
+        if lines:
+            values = np.ma.masked_invalid([line.y for line in lines])
+            x = Axis("epoch", min(history["epoch"]), max(history["epoch"]), 196)
+            y = Axis("", values.min(), values.max(), -122)
+            yield chart(title, lines, x, y, results.train["best_epoch"])
 
 
-@dataclass(frozen=True)
-class Curve:
-    """Precision and recall, at the probabilities where recall rises."""
-
-    name: str
-    positives: int
-    precision: np.ndarray
-    recall: np.ndarray
-
-    @property
-    def ap(self) -> float:
-        return 100 * float(np.sum(self.precision * np.diff(self.recall, prepend=0)))
-
-
-def attribute_curves(outcome: EvalPrediction) -> Iterator[Curve]:
-    counts = count(outcome)
-    for i in np.flatnonzero(counts.scorable):
-        precision, recall = precision_recall(outcome.truth[:, i], outcome.probability[:, i])
-        rises, name = np.diff(recall, prepend=0) > 0, outcome.space.attribute_names[i]
-        yield Curve(name, counts.tp[i] + counts.fn[i], precision[rises], recall[rises])
-
-
-def class_curves(outcome: EvalPrediction, file: PredictionsFile) -> Iterator[Curve]:
-    """One against the rest. It reads the file twice, so as never to hold [images, classes]."""
+def class_curves(outcome: EvalPrediction, file: PredictionsFile) -> Iterable[tuple[int, Any]]:
+    """Each class's `precisions` against the rest, without ever holding [images, classes]."""
     label = outcome.label[outcome.label != UNKNOWN]
     classes, positives = np.unique(label, return_counts=True)
     if len(classes) < 2:
-        return
-    own = np.concatenate(
-        [block[np.arange(len(true)), true] for true, block in _known(outcome, file)]
-    )
-    steps = np.split(own[np.lexsort((own, label))], np.cumsum(positives)[:-1])
-    below = np.zeros(len(label), int)  # for each of the steps, the images under it
-    for _, block in _known(outcome, file):
-        columns = np.sort(block.T[classes])
+        return []
+    own, below, cuts = np.zeros(len(outcome.label)), 0, np.cumsum(positives)[:-1]
+    for rows, block in with_rows(file.blocks("probabilities")):
+        own[rows] = block[np.arange(len(block)), outcome.label[rows]]
+    own = own[outcome.label != UNKNOWN]
+    steps = np.split(own[np.lexsort((own, label))], cuts)
+    for rows, block in with_rows(file.blocks("probabilities")):
+        columns = np.sort(block[outcome.label[rows] != UNKNOWN].T[classes])
         below += np.concatenate(list(map(np.ndarray.searchsorted, columns, steps)))
-    found = np.split(len(label) - below, np.cumsum(positives)[:-1])
-    for i, size, rising, reached in zip(classes, positives, steps, found, strict=True):
-        first = np.unique(rising, return_index=True)[1][::-1]
-        hits = size - first
-        yield Curve(outcome.space.classes[i], size, hits / reached[first], hits / size)
+    return zip(classes, map(precisions, steps, np.split(len(label) - below, cuts)), strict=True)
 
 
-def _known(
-    outcome: EvalPrediction, file: PredictionsFile
-) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    """The class and the probabilities of the images that have a class, a few at a time."""
-    start = 0
-    for block in file.blocks("probabilities"):
-        label = outcome.label[start : start + len(block)]
-        yield label[label != UNKNOWN], block[label != UNKNOWN]
-        start += len(block)
+def curve_charts(results: Results) -> Iterator[Chart]:
+    """Precision and recall, with the weakest by AP in colour over a spread of the others."""
+    outcome, space = results.outcome, results.outcome.space
+    for kind, names, curves in (
+        ("classes", space.classes, class_curves(outcome, results.file)),
+        ("attributes", space.attribute_names, attribute_precisions(outcome)),
+    ):
+        if ranked := sorted(curves, key=lambda one: (len(one[1]) < _ENOUGH, one[1].mean())):
+            others = _spread(np.arange(len(COLOURS), len(ranked)), _FAINT_CURVES)
+            lines = [_steps(None, ranked[i][1], FAINT) for i in others]
+            for (i, curve), colour in zip(ranked, COLOURS, strict=False):
+                lines.append(_steps(f"{names[i]} (AP {100 * curve.mean():.1f})", curve, colour))
+            yield _percent_chart(f"Precision and recall of {kind}", lines, "recall", "precision")
+    lines = [Line(None, [0, 100], [0, 100], GREY, dashed=True)]
+    for term, found in results.split_details.get("calibration", {}).items():
+        bins = [one for one in found["bins"] if one["cells"] >= _ENOUGH] or found["bins"]
+        x, y = ([one[key] for one in bins] for key in ("stated", "observed"))
+        lines.append(Line(TERMS[term], x, y, COLOURS[list(TERMS).index(term)], dot=2))
+    if len(lines) > 1:
+        yield _percent_chart("Calibration", lines, "stated probability", "came true")
 
 
-def precision_recall_charts(outcome: EvalPrediction, file: PredictionsFile) -> list[Chart]:
-    kinds = {"classes": class_curves(outcome, file), "attributes": attribute_curves(outcome)}
-    return [
-        percent_chart(f"Precision and recall of {kind}", lines, "recall, %", "precision, %")
-        for kind, curves in kinds.items()
-        if (lines := _lines(curves))
-    ]
-
-
-def _lines(curves: Iterable[Curve]) -> list[Line]:
-    """The weakest by AP in colour, over an even spread of the others."""
-    ranked = sorted(curves, key=lambda curve: (curve.positives < _ENOUGH, curve.ap))
-    others = _spread(np.arange(len(COLOURS), len(ranked)), _FAINT_CURVES)
-    return [
-        *(replace(_line(ranked[i], FAINT), name=None) for i in others),
-        *map(_line, ranked, COLOURS),
-    ]
-
-
-def _line(curve: Curve, colour: str) -> Line:
+def _steps(name: str | None, curve: np.ndarray, colour: str) -> Line:
     """Each precision holds over the recall that it gained, so the area under the line is AP."""
-    steps = _spread(np.arange(len(curve.recall)), _CURVE_POINTS)
-    x = np.repeat(np.concatenate([[0], curve.recall[steps]]), 2)[1:-1]
-    y = np.repeat(curve.precision[steps], 2)
-    return Line(f"{curve.name} (AP {curve.ap:.1f})", 100 * x, 100 * y, colour)
+    drawn = _spread(np.arange(len(curve)), _CURVE_POINTS)
+    recall = np.repeat(np.r_[0, drawn + 1] / len(curve), 2)[1:-1]
+    return Line(name, 100 * recall, 100 * np.repeat(curve[drawn], 2), colour)
 
 
 def _spread(items: np.ndarray, most: int) -> np.ndarray:
     """At most `most`, evenly spaced, with the first and the last."""
     return items[np.linspace(0, len(items) - 1, min(most, len(items))).round().astype(int)]
-
-
-def calibration_charts(results: Results) -> list[Chart]:
-    lines = []
-    for term, found in results.split_details.get("calibration", {}).items():
-        bins = [one for one in found["bins"] if one["cells"] >= _ENOUGH] or found["bins"]
-        x, y = ([one[key] for one in bins] for key in ("stated", "observed"))
-        lines.append(Line(TERMS[term], x, y, COLOURS[list(TERMS).index(term)], dots=True))
-    if not lines:
-        return []
-    ideal = Line(None, [0, 100], [0, 100], GREY, dashed=True)
-    return [percent_chart("Calibration", [ideal, *lines], "stated probability, %", "came true, %")]
 
 
 def coverage_chart(rows: list[dict[str, Any]], target: float) -> Chart:
@@ -198,59 +149,6 @@ def coverage_chart(rows: list[dict[str, Any]], target: float) -> Chart:
         lines.append(Line(name, curve["coverage"], curve["precision"], colour))
         lowest = min([lowest, *curve["precision"][len(curve["precision"]) // 10 :]])
         if "precision" in row:
-            lines.append(Line(None, [row["coverage"]], [row["precision"]], colour, marked=True))
+            lines.append(Line(None, [row["coverage"]], [row["precision"]], colour, dot=4))
     lines.append(Line("target", [0, 100], [target, target], GREY, dashed=True))
-    return percent_chart("Precision against coverage", lines, "coverage, %", "precision, %", lowest)
-
-
-@matplotlib.rc_context()
-def _epoch_chart(title: str, lines: Sequence[Line], chosen: int) -> Chart:
-    """Lines over epochs, with a mark on the one whose weights were kept."""
-    axes = _axes(title, lines, size=(3.5, 2.3))
-    axes.axvline(chosen, color=GREY, linewidth=1, linestyle=":", zorder=1.8)
-    axes.xaxis.set_major_locator(MaxNLocator(6, integer=True, min_n_ticks=1))
-    axes.set_xlabel("epoch")
-    return _chart(title, axes, lines)
-
-
-@matplotlib.rc_context()
-def percent_chart(
-    title: str, lines: Sequence[Line], x_label: str, y_label: str, lowest: float = 0
-) -> Chart:
-    """`lowest` is where the upright axis starts."""
-    axes, margin = _axes(title, lines, size=(4.0, 3.2)), (100 - lowest) / 50
-    axes.set(xlim=(-2, 102), ylim=(lowest - margin, 100 + margin), xlabel=x_label, ylabel=y_label)
-    return _chart(title, axes, lines)
-
-
-def _axes(title: str, lines: Sequence[Line], size: tuple[float, float]) -> Axes:
-    matplotlib.rcdefaults()  # a matplotlibrc must not change a stage's output
-    matplotlib.rcParams.update(_STYLE | {"svg.hashsalt": title})
-    # Margins are fixed, in inches: measuring the text would double the time to draw.
-    left, bottom = 0.62 / size[0], 0.45 / size[1]
-    axes = Figure(size).add_axes((left, bottom, 0.97 - left, 0.94 - bottom))
-    axes.yaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 2.5, 5, 10]))
-    for line in lines:
-        axes.plot(
-            np.asarray(line.x),
-            np.asarray(line.y),
-            color=line.colour,
-            linewidth=1.7 if line.name else 0.8,
-            linestyle="--" if line.dashed else "-",
-            marker="o" if line.dots or line.marked else "",
-            markersize=7 if line.marked else 3,
-        )
-    return axes
-
-
-def _chart(title: str, axes: Axes, lines: Sequence[Line]) -> Chart:
-    text = io.StringIO()
-    blank = dict.fromkeys(("Date", "Creator", "Format", "Type"))
-    FigureCanvasSVG(axes.figure.figure).print_svg(text, metadata=blank)
-    svg = text.getvalue()
-    box = re.findall(r'viewBox="[^"]*"', svg)[0]
-    # In a page, the charts' group ids would repeat and their style rule would reach everything.
-    body = svg[svg.index(">", svg.index("<svg")) + 1 :]
-    body = re.sub(r'(?s)<style.*?</style>|(?<=<g) id="[^"]*"|\n *', " ", body)
-    opening = Markup('<svg role="img" aria-label="{}" ').format(title)
-    return Chart(title, opening + Markup(f"{box}>{body}"), [line for line in lines if line.name])
+    return _percent_chart("Precision against coverage", lines, "coverage", "precision", lowest)

@@ -3,23 +3,26 @@
 The names that the templates are given are public, since a project may have templates of its own.
 """
 
+import heapq
 import json
 from collections import Counter
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import Any
+
+import numpy as np
 
 from ..core import paths
 from ..core.errors import UserError
 from ..core.files import atomic_folder, write_text
 from ..core.labels import UNKNOWN, LabelSpace
 from ..core.params import flatten
-from ..metrics.answers import CAMS_PER_GALLERY, columns_of
+from ..metrics.answers import CAMS_PER_GALLERY, LabelColumn, cam_key, columns_of, confident_mistakes
 from ..metrics.eval_prediction import EvalPrediction
 from ..metrics.scores import attribute_table, averages, class_table, confusion
 from . import charts, summary
 from .config import ReportParams
-from .mistakes import cell_photos, galleries
-from .rendering import render
+from .rendering import heat_picture, picture, render, whole_picture
 from .results import Results, without_folders
 
 _WHOLE_UP_TO, _SHOWN_BEYOND = 32, 24  # classes in the confusion matrix
@@ -28,8 +31,7 @@ _MATRICES = 12  # of many-valued attributes
 _CELL_PHOTOS = 15  # for each of report.mistakes
 _SURE = 0.9  # a mistake this confident is often a wrong label
 _SEVERITIES = {"bad": 0, "warning": 1, "dropped": 2, "note": 3}
-_EXAMPLES = 25
-_LONGEST_CELL = 400
+_EXAMPLES, _RIGHT_PER_CELL = 25, 6
 
 
 def write_report(params: ReportParams, sections: dict[str, Any]) -> None:
@@ -38,25 +40,35 @@ def write_report(params: ReportParams, sections: dict[str, Any]) -> None:
         results = Results(sections, params.split)
     except FileNotFoundError as error:
         raise UserError(f"{error.filename} is missing.", hint="Run `dvc repro`.") from None
-    scores = summary.score_rows(results)
+    scores, details, outcome = summary.score_rows(results), results.split_details, results.outcome
+    shown, units = results.split_scores, details.get("units", 0)
     page = render(
         "page",
         title=params.title,
         split=results.split or None,
         splits=sorted(results.scores, key=lambda split: split != results.split),
         scores=scores,
-        slices=results.split_details.get("slices", {}),
+        slices=details.get("slices", {}),
         title_of=summary.title_of,
         facts=summary.facts(results),
         columns=results.columns,
         pooled=summary.score_rows(results, pooled=True),
-        cautions=summary.cautions(results),
-        training=charts.training_charts(results),
+        cautions=list(summary.cautions(results)),
+        training=list(charts.training_charts(results)),
         calibration=summary.calibration_rows(results),
         data=results.data,
         findings=_audit_findings(results.audit),
-        params=_param_rows(results.params),
-        **_in_depth(results, params.mistakes),
+        params={section: _param_texts(values) for section, values in results.params.items()},
+        resampled=summary.counted(units, "image" if units == len(outcome.label) else "group"),
+        classes=_class_section(outcome) if "acc1" in shown else None,
+        attributes=_attribute_section(results) if "attr_f1" in shown else None,
+        curves=list(charts.curve_charts(results)),
+        mistakes=galleries(results, params.mistakes),
+        labels=_label_facts(results) if results.split else None,
+        cell_photos=_cell_photos(results, _CELL_PHOTOS * params.mistakes),
+        heat_maps=CAMS_PER_GALLERY,
+        heat_note=results.details.get("heat_note"),
+        triage=_decision_section(results),
     )
     with atomic_folder(paths.REPORT) as draft:
         write_text(draft / "index.html", page)
@@ -64,31 +76,9 @@ def write_report(params: ReportParams, sections: dict[str, Any]) -> None:
     print(f"Wrote {paths.REPORT.as_posix()}/index.html and {paths.SUMMARY.as_posix()}.")
 
 
-def _in_depth(results: Results, pictures: int) -> dict[str, Any]:
-    if (outcome := results.outcome) is None:
-        blank = ("resampled", "classes", "attributes", "curves", "mistakes", "triage")
-        return dict.fromkeys((*blank, "labels", "cell_photos"))
-    scores, units = results.split_scores, results.split_details["units"]
-    curves = charts.precision_recall_charts(outcome, results.file)
-    return {
-        "resampled": summary.counted(units, "image" if units == scores["n"] else "group"),
-        "classes": _class_section(outcome) if "acc1" in scores else None,
-        "attributes": _attribute_section(results, outcome) if "attr_f1" in scores else None,
-        "curves": curves + charts.calibration_charts(results),
-        "mistakes": galleries(results, pictures),
-        "labels": _label_facts(results),
-        "cell_photos": cell_photos(results, _CELL_PHOTOS * pictures) if pictures else [],
-        "heat_maps": CAMS_PER_GALLERY,
-        "heat_note": results.details.get("heat_note"),
-        "triage": _decision_section(results),
-    }
-
-
 def _label_facts(results: Results) -> dict[str, Any]:
     """What the opening sentences need. The class decides them where there is one."""
-    part, pack = results.predictions, results.pack
-    assert part
-    answers = part.answers
+    part, answers, pack = results.predictions, results.answers, results.pack
     known = part.labels != UNKNOWN
     wrong = known & (part.labels != answers.values)
     sure = wrong & (answers.confidences >= _SURE)
@@ -134,39 +124,29 @@ def _worst_first(rows: list[dict[str, Any]], score: str) -> list[dict[str, Any]]
     return sorted(rows, key=lambda row: (row[score] is None, row[score]))
 
 
-def _value_sections(results: Results, outcome: EvalPrediction) -> list[dict[str, Any]]:
-    """Each many-valued attribute as if it were the class, the one with most mistakes first."""
-    assert results.predictions
-    labels, said = results.predictions.labels, results.predictions.answers.values
-    wrong, sections = ((labels != UNKNOWN) & (labels != said)).sum(axis=0), []
-    many = {span.column for span in outcome.space.many_valued}
-    columns = [one for one in columns_of(outcome.space) if one.span.column in many]
-    for column in sorted(columns, key=lambda one: -wrong[one.span.column])[:_MATRICES]:
-        i = column.span.column
-        own = replace(
-            outcome, space=LabelSpace(column.values), label=labels[:, i], top=said[:, [i]]
-        )
-        sections.append(_class_section(own) | {"name": column.attribute})
-    return sections
-
-
-def _attribute_section(results: Results, outcome: EvalPrediction) -> dict[str, Any]:
-    thresholds = results.details["decisions"]["thresholds"]
+def _attribute_section(results: Results) -> dict[str, Any]:
+    outcome, thresholds = results.outcome, results.details["decisions"]["thresholds"]
+    # Each many-valued attribute is shown as if it were the class, the one with most mistakes first.
+    labels, said = results.predictions.labels, results.answers.values
+    wrong, matrices = ((labels != UNKNOWN) & (labels != said)).sum(axis=0), []
+    for span in sorted(outcome.space.many_valued, key=lambda one: -wrong[one.column])[:_MATRICES]:
+        attribute, i = outcome.space.attributes[span.column - 1], span.column
+        own = replace(outcome, space=LabelSpace(attribute.values), label=labels[:, i])
+        matrices.append(_class_section(replace(own, top=said[:, [i]])) | {"name": attribute.name})
     rows = _worst_first(attribute_table(outcome), "ma")
     return {
         "rows": [row | {"threshold": thresholds.get(row["attribute"])} for row in rows],
         "binary": bool(outcome.space.binary),
         "many_valued": len(outcome.space.many_valued),
-        "matrices": _value_sections(results, outcome),
+        "matrices": matrices,
         "averages": averages(outcome),
         "left_out": results.split_details["unscorable"],
     }
 
 
 def _decision_section(results: Results) -> dict[str, Any] | None:
-    decisions = results.details["decisions"]
-    accept, reject = decisions.get("accept"), decisions.get("reject")
-    if not (accept or reject):
+    accept, reject = map(results.details["decisions"].get, ("accept", "reject"))
+    if not (results.split and (accept or reject)):
         return None
     rows = results.split_details.get("accept", [])
     return {
@@ -179,35 +159,81 @@ def _decision_section(results: Results) -> dict[str, Any] | None:
     }
 
 
-def _param_rows(params: dict[str, Any]) -> dict[str, dict[str, str]]:
-    """By section, the text of each dotted key."""
+def _param_texts(section: dict[str, Any]) -> dict[str, str]:
     return {
-        section: {
-            key: value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
-            for key, value in flatten(without_folders(values)).items()
-        }
-        for section, values in params.items()
+        key: value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+        for key, value in flatten(without_folders(section)).items()
     }
 
 
 def _audit_findings(audit: list[dict[str, str]]) -> list[dict[str, Any]]:
     """The audit's rows by kind, the gravest first."""
-    kinds: dict[tuple[str, str], list[dict[str, str]]] = {}
+    kinds: dict[tuple[str, str], dict[str, Any]] = {}
     for row in sorted(audit, key=lambda row: _SEVERITIES.get(row["severity"], len(_SEVERITIES))):
-        kinds.setdefault((row["finding"].replace("_", " "), row["severity"]), []).append(row)
-    return [
-        {
-            "name": name,
-            "severity": severity,
-            "count": len(rows),
-            "examples": [*map(_shortened, rows[:_EXAMPLES])],
+        name, severity = row["finding"].replace("_", " "), row["severity"]
+        blank = {"name": name, "severity": severity, "count": 0, "examples": []}
+        kind = kinds.setdefault((name, severity), blank)
+        kind["count"] += 1
+        if kind["count"] <= _EXAMPLES:
+            kind["examples"].append(without_folders(row))
+    return list(kinds.values())
+
+
+def galleries(results: Results, most: int) -> dict[str, list[dict[str, Any]]]:
+    """The most confident mistakes, which are often wrong labels, by the gallery's title."""
+    part, found = results.predictions, dict[str, list[dict[str, Any]]]()
+    for one in _photos(results, confident_mistakes(part.space, results.answers, part.labels, most)):
+        found.setdefault("Attributes" if one["attribute"] else "Classes", []).append(one)
+    return found
+
+
+def _cell_photos(results: Results, most: int) -> list[dict[str, Any]]:
+    """At most `most` over all cells: the surest mistakes, then the least sure right answers."""
+    labels, answers = results.predictions.labels, results.answers
+    columns = {column.span.column: column for column in columns_of(results.predictions.space)}
+
+    def turns() -> Iterator[tuple[float, int, int]]:
+        for i in columns:
+            own = _turns(labels[:, i], answers.values[:, i], answers.confidences[:, i])
+            first = np.argsort(own, kind="stable")[: min(most, np.isfinite(own).sum())]
+            yield from ((own[row], int(row), i) for row in first)
+
+    photos = _photos(results, ((row, columns[i]) for _, row, i in heapq.nsmallest(most, turns())))
+    return sorted(photos, key=_surest_mistakes_first)
+
+
+def _surest_mistakes_first(photo: dict[str, Any]) -> float:
+    return float(photo["confidence"]) * (1 if photo["labelled"] == photo["predicted"] else -1)
+
+
+def _turns(label: np.ndarray, said: np.ndarray, confidence: np.ndarray) -> np.ndarray:
+    """[images]: the lower, the sooner it gets a place in the page; infinite for never.
+
+    Cells take turns, and one with n mistakes takes √n turns for each of a cell with one.
+    """
+    wrong = label != said
+    pair = label.astype(np.int64) << 32 | said
+    _, cell, sizes = np.unique(pair, return_inverse=True, return_counts=True)
+    order = np.lexsort((np.where(wrong, -confidence, confidence), cell))
+    place = np.argsort(order) - (np.cumsum(sizes) - sizes)[cell] + 1
+    turn = np.where(wrong, place / np.sqrt(sizes[cell]), 1 + place)
+    return np.where((label != UNKNOWN) & (wrong | (place <= _RIGHT_PER_CELL)), turn, np.inf)
+
+
+def _photos(results: Results, cells: Iterable[tuple[int, LabelColumn]]) -> Iterator[dict[str, Any]]:
+    """`picture`, `heat` and `whole` are data URLs. The last is of the photo around a box."""
+    part, answers, pack = results.predictions, results.answers, results.pack
+    pack_row = {name: row for row, name in enumerate(pack.names)}
+    for row, column in cells:
+        cell, name = (row, column.span.column), part.names[row]
+        heat_map = results.heat_maps.get(cam_key(results.split, row, column))
+        yield {
+            "image": without_folders(name),
+            "picture": picture(pack.image(pack_row[name])),
+            "attribute": column.attribute,
+            "labelled": column.values[part.labels[cell]],
+            "predicted": column.values[answers.values[cell]],
+            "confidence": 100 * float(answers.confidences[cell]),
+            "heat": None if heat_map is None else heat_picture(heat_map),
+            "whole": whole_picture(pack.in_photo(pack_row[name])),
         }
-        for (name, severity), rows in kinds.items()
-    ]
-
-
-def _shortened(row: dict[str, str]) -> dict[str, str]:
-    return {
-        key: text[:_LONGEST_CELL] + ("\N{HORIZONTAL ELLIPSIS}" if text[_LONGEST_CELL:] else "")
-        for key, text in without_folders(row).items()
-    }

@@ -2,9 +2,11 @@
 
 import csv
 import json
+from functools import cached_property
 from pathlib import Path, PurePosixPath, PureWindowsPath
 from typing import Any
 
+import numpy as np
 from safetensors.numpy import load
 
 from ..core import paths
@@ -13,9 +15,9 @@ from ..core.files import from_cell, read_versioned
 from ..core.params import flatten
 from ..core.yaml12 import read_yaml
 from ..data.pack import Pack
-from ..metrics.answers import CAM_FILE
+from ..metrics.answers import CAM_FILE, Answers
 from ..metrics.eval_prediction import outcome_of
-from ..metrics.predictions import DETAILS_VERSION, PredictionsFile
+from ..metrics.predictions import DETAILS_VERSION, Predictions, PredictionsFile
 
 
 class Results:
@@ -46,9 +48,18 @@ class Results:
         )
         file = paths.EVAL / f"{self.split}.parquet"
         self.file = PredictionsFile(file, str(file))
-        whole = self.file.read() if self.split else None
-        self.predictions = whole.limited(whole.scored) if whole else None
-        self.outcome = outcome_of(self.predictions) if self.predictions else None
+        whole = self.file.read() if self.split else _no_predictions(self.pack)
+        self.predictions = whole.limited(whole.scored)
+        self.outcome = outcome_of(self.predictions)
+
+    @cached_property
+    def answers(self) -> Answers:
+        return self.predictions.answers
+
+
+def _no_predictions(pack: Pack) -> Predictions:
+    thresholds = np.zeros(len(pack.space.attribute_names))
+    return Predictions.of(pack.space, [], np.zeros(0), pack.labels[:0], [], thresholds)
 
 
 def _json(path: Path) -> dict[str, Any]:

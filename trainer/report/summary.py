@@ -1,7 +1,7 @@
 """The headline scores, the facts that a reader needs beside them, and both as Markdown."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -10,9 +10,10 @@ import numpy as np
 from ..core.console import printable
 from ..core.errors import listed
 from ..core.labels import SPLITS, UNKNOWN, LabelSpace
+from ..metrics.answers import top_k
 from ..metrics.arrays import ratio
-from ..metrics.eval_prediction import column_of, outcome_of
-from ..metrics.scores import attribute_table, class_table, every_score, worth_showing
+from ..metrics.eval_prediction import outcome_of
+from ..metrics.scores import attribute_table, class_table, column_of, every_score, worth_showing
 from .results import Results, without_folders
 
 _WEAKEST = 3
@@ -78,35 +79,24 @@ def score_rows(results: Results, pooled: bool = False) -> list[Score]:
     intervals, baseline = details.get("intervals", {}), {} if pooled else majority_scores(results)
     prefix, splits = "pooled." if pooled else "", results.scores.items()
     every = dict.fromkeys(key for _, one in splits for key in one)
-    keys = worth_showing(intervals if pooled else every)
-    return [
-        Score(
-            key,
-            title_of(key),
-            {split: one[prefix + key] for split, one in splits if prefix + key in one},
-            intervals.get(key),
-            baseline.get(key),
-        )
-        for key in sorted(keys, key=lambda key: key == "loss")
-    ]
+    rows = []
+    for key in sorted(worth_showing(intervals if pooled else every), key=lambda key: key == "loss"):
+        values = {split: one[prefix + key] for split, one in splits if prefix + key in one}
+        rows.append(Score(key, title_of(key), values, intervals.get(key), baseline.get(key)))
+    return rows
 
 
 def majority_scores(results: Results) -> dict[str, float]:
     """The scores of answering every image with the frequencies of the labels in train."""
-    if results.predictions is None:
-        return {}
-    pack, space, labels = results.pack, results.predictions.space, results.predictions.labels
+    pack, own = results.pack, results.predictions
     train = pack.labels[pack.rows("train")]
-    classes = np.bincount(train[train[:, 0] != UNKNOWN, 0], minlength=len(space.classes))
-    scored = set(space.attributes)
-    columns = [True, *(attribute in scored for attribute in pack.space.attributes)]
-    truth = LabelSpace((), space.attributes).attribute_truth(train[:, columns])
+    classes = np.bincount(train[train[:, 0] != UNKNOWN, 0], minlength=len(pack.space.classes))
+    truth = LabelSpace((), pack.space.attributes).attribute_truth(train)
     rates = ratio((truth == 1).sum(axis=0), (truth != UNKNOWN).sum(axis=0))
-    priors = np.concatenate([ratio(classes, classes.sum()), rates])
-    first = np.zeros(len(labels), int)  # one image's answers are ranked, and all take those
-    one = results.predictions.take(first[:1]).with_probabilities([priors[None]])
-    naive = replace(one.take(first), labels=labels, thresholds=np.full(len(rates), 0.5))
-    return every_score(outcome_of(naive))
+    rates = rates[np.isin(pack.space.attribute_names, own.space.attribute_names)]
+    top = np.broadcast_to(top_k(classes[None]), own.top.shape)
+    naive = replace(own, top=top, probability=np.broadcast_to(rates, own.probability.shape))
+    return every_score(outcome_of(replace(naive, thresholds=np.full(len(rates), 0.5))))
 
 
 def facts(results: Results) -> dict[str, str]:
@@ -128,26 +118,25 @@ def counted(number: int, one: str, many: str | None = None) -> str:
     return f"{number:,} {one if number == 1 else many or one + 's'}"
 
 
-def cautions(results: Results) -> list[str]:
+def cautions(results: Results) -> Iterator[str]:
     """Reasons not to take the scores at face value. They hold no text of the user's."""
     if not results.split:
-        return ["Val and test are empty, so there are no scores."]
-    notes = []
+        yield "Val and test are empty, so there are no scores."
+        return
     if results.split == "val":
-        notes.append("Val chose the epoch and any tuned setting, so its scores are optimistic.")
-    if results.predictions and results.predictions.space != results.pack.space:
-        scored, every = results.predictions.space.attributes, results.pack.space.attributes
-        notes.append(f"Scores cover {len(scored)} of the {len(every)} attributes.")
+        yield "Val chose the epoch and any tuned setting, so its scores are optimistic."
+    scored, every = results.predictions.space.attributes, results.pack.space.attributes
+    if scored != every:
+        yield f"Scores cover {len(scored)} of the {len(every)} attributes."
     if skipped := results.data.get("skipped"):
-        notes.append(f"Prepare skipped {counted(skipped, 'row')} of the data; see the audit.")
+        yield f"Prepare skipped {counted(skipped, 'row')} of the data; see the audit."
     if copies := results.data.get("duplicates"):
-        notes.append(f"The data has {counted(copies, 'duplicate image')}; see the audit.")
+        yield f"The data has {counted(copies, 'duplicate image')}; see the audit."
     if corrections := results.data.get("corrections"):
-        notes.append(
+        yield (
             f"The labels include {counted(corrections, 'correction')} from "
             "curation/corrections.csv. Any made to test on a model's advice flatter that model."
         )
-    return notes
 
 
 def calibration_rows(results: Results) -> list[dict[str, Any]]:
@@ -188,17 +177,14 @@ def _table(results: Results, scores: list[Score]) -> str:
 
 
 def _findings(results: Results) -> dict[str, str]:
-    if (outcome := results.outcome) is None:
-        return {}
     errors = [f"{row['ece']:.2f} ({row['title'].lower()})" for row in calibration_rows(results)]
-    classes = class_table(outcome) if outcome.space.classes else []
-    attributes = attribute_table(outcome)
+    classes, attributes = class_table(results.outcome), attribute_table(results.outcome)
     found = {
         "Calibration error": ", ".join(errors),
         "Weakest classes by recall": _weakest(classes, "class", "recall", "support"),
         "Weakest attributes by mA": _weakest(attributes, "attribute", "ma", "positives"),
         "Learned nothing": listed(literal(c["title"]) for c in results.columns if not c["learned"]),
-        "Left out of mA": listed(map(literal, results.split_details["unscorable"])),
+        "Left out of mA": listed(map(literal, results.split_details.get("unscorable", ()))),
     }
     for column, scored in results.split_details.get("slices", {}).items():
         found[f"Weakest by {literal(column)}"] = ", ".join(map(_slice, scored["values"][:_WEAKEST]))

@@ -1,6 +1,6 @@
 """The paired comparison: runs aligned on the same images and labels, and their differences."""
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -8,10 +8,9 @@ import numpy as np
 
 from ...core.errors import UserError, listed
 from ...core.labels import UNKNOWN, Attribute, LabelSpace
-from ...metrics.answers import columns_of
 from ...metrics.arrays import ATTRIBUTE_CELL, require_memory
 from ...metrics.bootstrap import clusters_of, resample
-from ...metrics.eval_prediction import EvalPrediction, column_spans, outcome_of
+from ...metrics.eval_prediction import EvalPrediction, outcome_of
 from ...metrics.intervals import Difference, difference, differences, slice_rows
 from ...metrics.predictions import Predictions, was_trained_on
 from ...metrics.scores import GATED, attribute_table, class_table
@@ -19,6 +18,7 @@ from .runs import repeats
 
 RESAMPLES = 2000
 _MUCH = 0.1  # of a side's images: with more left out, the rest may not speak for it
+Table = Callable[[EvalPrediction], list[dict[str, Any]]]
 
 
 @dataclass(frozen=True)
@@ -94,7 +94,7 @@ def compare_predictions(
         slices=_slices(aligned, resamples),
         classes=classes,
         attributes=_moves(aligned, attribute_table, "attribute", "positives", "ma"),
-        flips=_flips(first[0], second[0], scores) if len(a) == len(b) == 1 else {},
+        flips=_flips(first[0], second[0]) if len(a) == len(b) == 1 else {},
         notes=aligned.notes,
         warning=aligned.warning,
     )
@@ -120,15 +120,24 @@ def align(
     runs, notes = [run for own in sides.values() for run in own], []
     needed = ATTRIBUTE_CELL * sum(run.probability.size for run in runs)
     require_memory(needed, f"Comparing {len(runs)} runs' attribute outputs", "Name fewer runs.")
-    shared = _same_images(runs, owners, split)
-    images, most, warning = len(shared[0].names), max(len(run.names) for run in runs), None
-    if images < most:
+    places = [{name: i for i, name in enumerate(run.names)} for run in runs]
+    shared, warning = sorted(set(places[0]).intersection(*places)), None
+    if not shared:
+        raise UserError(
+            f"The {split} sets share no image ({owners[0]} has '{runs[0].names[0]}', {owners[-1]} "
+            f"has '{runs[-1].names[0]}'), so nothing can be paired. Run all with the same `data` "
+            "params; or `oarlock compare --rescore` runs A's model on B's images."
+        )
+    if (images := len(shared)) < (most := max(len(run.names) for run in runs)):
         sizes = listed(f"{name} has {len(own[0].names):,} images" for name, own in sides.items())
         notes.append(f"The {split} sets differ: {sizes}. Scores cover the {images:,} in common.")
         if images < (1 - _MUCH) * most or len({frozenset(r.space.classes) for r in runs}) > 1:
             warning = notes.pop()
-    runs = _unseen(shared, trained, notes)
-    evals = _same_labels(_same_attributes(_same_columns(runs), owners, notes), owners, notes)
+    rows = np.array([[own[name] for name in shared] for own in places])
+    digests = [r.digests[own] for r, own in zip(runs, rows, strict=True) if r.digests is not None]
+    rows = rows[:, _unseen(np.array(digests), trained, notes)] if digests else rows
+    runs = list(map(Predictions.take, runs, rows))
+    evals = _same_attributes(_same_labels(runs, owners, notes), owners, notes)
     # Where only some runs know the groups, the coarsest units give the honest interval.
     clusters = min((clusters_of(run.groups) for run in runs), key=lambda u: (u.max(), u.tolist()))
     slices = {name: values for run in runs for name, values in run.slices.items()}
@@ -136,59 +145,49 @@ def align(
     return AlignedRuns(by_side, runs, clusters, slices, list(dict.fromkeys(notes)), warning)
 
 
-def _same_images(runs: list[Predictions], owners: list[str], split: str) -> list[Predictions]:
-    rows = [{name: i for i, name in enumerate(run.names)} for run in runs]
-    shared = sorted(set(rows[0]).intersection(*rows))
-    if not shared:
-        raise UserError(
-            f"The {split} sets share no image ({owners[0]} has '{runs[0].names[0]}', {owners[-1]} "
-            f"has '{runs[-1].names[0]}'), so nothing can be paired. Run all with the same `data` "
-            "params; or `oarlock compare --rescore` runs A's model on B's images."
-        )
-    return [
-        run.take(np.array([own[name] for name in shared]))
-        for run, own in zip(runs, rows, strict=True)
-    ]
-
-
-def _unseen(
-    runs: list[Predictions], trained: Sequence[np.ndarray], notes: list[str]
-) -> list[Predictions]:
-    digests = [run.digests for run in runs if run.digests is not None]
-    if not digests:
-        return runs
-    if changed := (np.array(digests) != digests[0]).any(axis=0).sum():
+def _unseen(digests: np.ndarray, trained: Sequence[np.ndarray], notes: list[str]) -> np.ndarray:
+    """bool [images], from `digests` of [runs, images]: those that no model trained on."""
+    if changed := (digests != digests[0]).any(axis=0).sum():
         notes.append(f"{changed:,} images have one name in the runs, but not the same file.")
-    known = np.unique(np.concatenate([np.empty(0, np.int64), *trained]))
-    seen = was_trained_on(np.array(digests), known).any(axis=0)
+    seen = was_trained_on(digests, np.concatenate([np.empty(0, np.int64), *trained])).any(axis=0)
     if seen.all():
         raise UserError(
-            f"A model trained on every one of the {len(digests[0]):,} images, so none can test it. "
+            f"A model trained on every one of the {len(seen):,} images, so none can test it. "
             "`oarlock pin` keeps images from moving between splits."
         )
     if seen.any():
         notes.append(f"Left out: {seen.sum():,} images that one of the models trained on.")
-    return [run.take(np.flatnonzero(~seen)) for run in runs]
+    return np.asarray(~seen)
 
 
-def _same_columns(runs: list[Predictions]) -> list[EvalPrediction]:
-    """With hits in the columns that all score, unknown where the true values differ."""
-    truths, evals = [], []
-    for run in runs:
-        # One name for the class in every run: older predictions do not know its column's.
-        part = replace(run.limited(run.scored), class_column=runs[-1].class_column)
-        values = {column.span.column: column.values for column in columns_of(part.space)}
-        spans = column_spans(part.space, part.class_column).items()
-        truths.append({n: _named(values[s.column], part.labels[:, s.column]) for n, s in spans})
-        evals.append(outcome_of(part))
-    names = [name for name in truths[0] if all(name in own for own in truths)]
-    if len(names) == 1 and all(run.space.classes for run in runs):
+def _same_labels(
+    runs: list[Predictions], owners: list[str], notes: list[str]
+) -> list[EvalPrediction]:
+    """In the columns that all score. A label on which the runs disagree becomes unknown in all."""
+    sizes = {owner: len(run.space.classes) for run, owner in zip(runs, owners, strict=True)}
+    if any(sizes.values()) and not all(sizes.values()):
+        having = listed(owner for owner, size in sizes.items() if size)
+        notes.append(f"Only {having} has classes, so they are left out.")
+    elif len({frozenset(run.space.classes) for run in runs}) > 1:
+        counts = listed(f"{owner} has {size:,}" for owner, size in sizes.items())
+        notes.append(f"The runs choose among different classes: {counts}.")
+    # One name for the class in every run: older predictions do not know its column's.
+    runs = [replace(run.limited(run.scored), class_column=runs[-1].class_column) for run in runs]
+    columns, relabelled = [run.columns for run in runs], np.zeros(len(runs[0].names), bool)
+    names = [name for name in columns[0] if all(name in own for own in columns)]
+    for name in names:
+        labels = [r.labels[:, c[name].span.column] for r, c in zip(runs, columns, strict=True)]
+        # UNKNOWN is -1, so it picks the None at the end.
+        values = [np.array([*own[name].values, None], object) for own in columns]
+        texts = np.array(list(map(np.take, values, labels)))
+        relabelled |= (disputed := (texts != texts[0]).any(axis=0))
+        for own in labels:
+            own[disputed] = UNKNOWN
+    if images := relabelled.sum():
+        notes.append(f"The labels differ on {images:,} images. Those labels are left out.")
+    if len(names) == 1 and all(sizes.values()):
         names = []  # the class alone, which acc1 tells
-    other = {name: _disputed([own[name] for own in truths]) for name in names}
-    return [
-        replace(o, columns={n: np.where(other[n], UNKNOWN, o.columns[n]) for n in names})
-        for o in evals
-    ]
+    return [replace(o, columns={n: o.columns[n] for n in names}) for o in map(outcome_of, runs)]
 
 
 def _same_attributes(
@@ -208,39 +207,6 @@ def _same_attributes(
     return limited
 
 
-def _same_labels(
-    evals: list[EvalPrediction], owners: list[str], notes: list[str]
-) -> list[EvalPrediction]:
-    """A label on which the runs disagree becomes unknown in all."""
-    other_class = _disputed([_named(o.space.classes, o.label) for o in evals])
-    other_cell = _disputed([o.truth for o in evals])
-    relabelled = other_cell.any(axis=1)
-    sizes = {owner: len(o.space.classes) for o, owner in zip(evals, owners, strict=True)}
-    if any(sizes.values()) and not all(sizes.values()):
-        having = listed(owner for owner, size in sizes.items() if size)
-        notes.append(f"Only {having} has classes, so they are left out.")
-    else:
-        relabelled |= other_class
-        if len({frozenset(o.space.classes) for o in evals}) > 1:
-            counts = listed(f"{owner} has {size:,}" for owner, size in sizes.items())
-            notes.append(f"The runs choose among different classes: {counts}.")
-    if relabelled.any():
-        notes.append(
-            f"The labels differ on {relabelled.sum():,} images. Those labels are left out."
-        )
-    truth = np.where(other_cell, UNKNOWN, evals[0].truth)
-    return [replace(o, label=np.where(other_class, UNKNOWN, o.label), truth=truth) for o in evals]
-
-
-def _named(names: Sequence[str], indices: np.ndarray) -> np.ndarray:
-    # UNKNOWN is -1, so it picks the None at the end.
-    return np.array([*names, None], object)[indices]
-
-
-def _disputed(values: list[np.ndarray]) -> np.ndarray:
-    return np.any([one != values[0] for one in values], axis=0)
-
-
 def _slices(aligned: AlignedRuns, resamples: int) -> list[Slice]:
     found = []
     for column, values in aligned.slices.items():
@@ -252,13 +218,7 @@ def _slices(aligned: AlignedRuns, resamples: int) -> list[Slice]:
     return sorted(slices, key=lambda one: (one.difference.high >= 0, one.difference.diff))
 
 
-def _moves(
-    aligned: AlignedRuns,
-    table: Callable[[EvalPrediction], list[dict[str, Any]]],
-    name: str,
-    support: str,
-    score: str,
-) -> list[Move]:
+def _moves(aligned: AlignedRuns, table: Table, name: str, support: str, score: str) -> list[Move]:
     """By points, most first."""
     sides = [[{row[name]: row for row in table(one)} for one in side] for side in aligned.sides]
     moves = []
@@ -270,13 +230,10 @@ def _moves(
     return sorted(moved, key=lambda move: -abs(move.b - move.a))
 
 
-def _flips(
-    first: EvalPrediction, second: EvalPrediction, scores: Collection[str]
-) -> dict[str, tuple[int, int]]:
-    runs, wrong = (first, second), {}
-    if "acc1" in scores:
-        wrong["the class"] = [(o.label != UNKNOWN) & (o.label != o.predicted) for o in runs]
-    if "attr_f1" in scores:
-        cells = [(o.truth != UNKNOWN) & (o.truth != o.found) for o in runs]
-        wrong["every attribute"] = [one.any(axis=1) for one in cells]
-    return {kind: (int((a & ~b).sum()), int((b & ~a).sum())) for kind, (a, b) in wrong.items()}
+def _flips(a: EvalPrediction, b: EvalPrediction) -> dict[str, tuple[int, int]]:
+    wrong = {}
+    if all((o.label != UNKNOWN).any() for o in (a, b)):
+        wrong["the class"] = [(o.label != UNKNOWN) & (o.label != o.predicted) for o in (a, b)]
+    if (known := a.truth != UNKNOWN).any():
+        wrong["every attribute"] = [(known & (o.truth != o.found)).any(axis=1) for o in (a, b)]
+    return {kind: (int((x & ~y).sum()), int((y & ~x).sum())) for kind, (x, y) in wrong.items()}

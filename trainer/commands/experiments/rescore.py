@@ -46,23 +46,23 @@ def rescored(store: Store, side: Side, target: Run, split: str) -> Side:
         scratch_folder(Path("runs").resolve()) as scratch,  # the system's may not fit a pack
         redirect_stdout(sys.stderr),  # standard output may be JSON
     ):
-        target_pack = cache(lambda: Pack(store.folder(target.revision, paths.DATA, scratch)))
+        pack_of = cache(lambda revision: Pack(store.folder(revision, paths.DATA, scratch)))
         for run in side.runs:
             if run.pack and run.pack == target.pack:  # evaluate has done this very work
                 runs.append(run)
                 continue
             release = store.folder(run.revision, paths.RELEASE, scratch)
-            outputs = _predict(run, release, target, target_pack(), split)
+            outputs = _predict(run, release, target, pack_of(target.revision), split)
             own = on_labels_of(target.predictions, outputs)
             notes += _lacking(run.predictions.space, own)
             if run.trained is None:  # from before evaluate recorded the training images' digests
-                pack = Pack(store.folder(run.revision, paths.DATA, scratch))
-                trained = {pack.names[row] for row in pack.rows("train")}
-                own = own.take(np.flatnonzero([name not in trained for name in own.names]))
-                if left_out := len(target.predictions.names) - len(own.names):
-                    notes.append(f"Left out: {left_out:,} images that '{run.name}' trained on.")
-                if not own.names:
+                pack = pack_of(run.revision)
+                seen = np.isin(own.names, [pack.names[row] for row in pack.rows("train")])
+                if seen.all():
                     raise UserError(f"'{run.name}' trained on every one of B's {split} images.")
+                if seen.any():
+                    notes.append(f"Left out: {seen.sum():,} images that '{run.name}' trained on.")
+                own = own.take(np.flatnonzero(~seen))
             runs.append(replace(run, predictions=own))
     return Side(runs, notes)
 
@@ -85,7 +85,7 @@ def _predict(run: Run, release: Path, target: Run, pack: Pack, split: str) -> Pr
     if not np.isfinite(logits).all():
         raise UserError(f"The release of '{run.name}' gives outputs that are not numbers.")
     blocks = probability_blocks(model.config.space, model.manifest.decisions, logits)
-    return run.predictions.with_probabilities(blocks)
+    return replace(run.predictions, names=target.predictions.names).with_probabilities(blocks)
 
 
 def _from_photos(model: "NetworkModel", target: Run) -> np.ndarray:
