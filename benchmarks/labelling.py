@@ -51,7 +51,7 @@ def chosen(pack: Pack, features: np.ndarray, seed: int) -> np.ndarray:
     with TestClient(labelling_app(session)) as client:
         while len(asked) < _SIZES[-1]:
             # The next batch is chosen with two photos to go, so only that refit is waited for.
-            session.questions.planner.refit.result()
+            session.planner.refit.result()
             photos = client.post("/answer", json={"view": {"count": count}}).json()["photos"]
             asked += [rows[photo["photo"]] for photo in photos]
             truth = pack.labels[asked[-count:], 0].tolist()

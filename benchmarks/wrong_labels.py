@@ -13,8 +13,8 @@ from pathlib import Path
 
 import numpy as np
 
-from trainer.commands.review.job import choose_backbone, pack_features
-from trainer.commands.review.suspects import rank_labels, standardised
+from trainer.commands.review.job import choose_backbone, pack_features, rank_labels
+from trainer.commands.review.suspects import standardised
 from trainer.data.pack import Pack
 from trainer.models.config import ModelParams
 from trainer.runtime.config import RuntimeParams
@@ -58,7 +58,7 @@ def main(pack: Pack, kept: Path, python: str | None) -> None:
         wrong = rng.choice(len(truth), len(truth) // 10, replace=False)
         labels[wrong] = (truth[wrong] + rng.integers(1, classes, len(wrong))) % classes
         pack.labels[:, 0] = labels
-        cells = rank_labels(pack, features, {}).cells
+        cells = rank_labels(pack, features)[0]
         cells = np.sort(cells[cells["column"] == 0], order="row")
         found = {"oarlock": np.stack([cells["score"], cells["flagged"]])}
         found |= cleanlab(python, features, labels) if python else {}

@@ -74,7 +74,7 @@ class Labeller:
     def send(self, action="look", photos=(), value="", old="", of="", **view):
         """`of` is the view's value."""
         view["value"] = of
-        self.session.questions.planner.refit.result()
+        self.session.planner.refit.result()
         answer = {"action": action, "photos": photos, "value": value, "old": old, "view": view}
         return self.client.post("/answer", json=answer).json()
 

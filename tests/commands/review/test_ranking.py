@@ -10,7 +10,7 @@ from tests.support.curated import write_corrections
 from tests.support.made_project import write_pack
 from trainer.commands.review import apply_decisions
 from trainer.commands.review.job import choose_backbone, write_review
-from trainer.commands.review.suspects import _fit, cross_validate, make_folds, standardised
+from trainer.commands.review.suspects import Discriminants, cross_validate, make_folds, standardised
 from trainer.core.errors import UserError
 from trainer.core.labels import Attribute, LabelSpace
 from trainer.models.config import ModelParams
@@ -64,7 +64,7 @@ def test_the_changed_cells_of_every_split_and_column_come_first(tmp_path):
 def test_each_head_is_the_discriminant_of_the_other_folds():
     labels = np.arange(90) % 3
     features, folds = standardised(blobs(labels)), np.arange(90) // 18
-    scores = _fit(features, labels, folds, 3).scores(features, folds)
+    scores = Discriminants(features, labels, folds).scores(features, folds)
     x, y = features[18:], labels[18:]
     means = np.stack([x[y == k].mean(axis=0) for k in range(3)])
     inverse = np.linalg.inv(np.cov((x - means[y]).T, bias=True) + 0.5 * np.eye(12))

@@ -3,13 +3,15 @@
 Features are standardised, then scaled to a length of 1.
 """
 
-from dataclasses import dataclass
-from typing import Any
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.optimize import minimize
 from scipy.special import log_softmax, softmax
 
+from ...core.labels import UNKNOWN
+from ...ingest.corrections import LabelColumn
 from ...metrics.bootstrap import Z95
 from ...metrics.intervals import proportion_interval
 
@@ -18,10 +20,10 @@ _PRIOR = 0.03  # the precision of a Gaussian prior on the weights, as in the pro
 _MOST_ROWS = 4000  # fitted on, clustered or scored at a time, so that a refit stays quick
 _UNSURE = 10  # candidates for each photo of a batch
 _LEAST_GAIN = 2  # points
+_AHEAD = 2  # chosen photos that are left when the next batch is chosen
 
 
-@dataclass(frozen=True)
-class Head:
+class Head(NamedTuple):
     """A logistic regression over the values that have a label."""
 
     codes: np.ndarray  # [values]
@@ -38,9 +40,7 @@ class Head:
             weights = flat.reshape(-1, len(codes)).astype(np.float32)
             logs = log_softmax(inputs @ weights, axis=1)
             slope = inputs.T @ (np.exp(logs) - truth) + _PRIOR * weights
-            return float(_PRIOR / 2 * flat @ flat - (logs * truth).sum()), slope.ravel().astype(
-                float
-            )
+            return _PRIOR / 2 * flat @ flat - (logs * truth).sum(), slope.ravel().astype(float)
 
         start, options = np.zeros(inputs.shape[1] * len(codes)), {"maxiter": 40, "ftol": 1e-4}
         found = minimize(loss, start, jac=True, method="L-BFGS-B", options=options).x
@@ -89,13 +89,6 @@ def typical(
     return list(dict.fromkeys(free[(points @ centres[order].T).argmax(axis=0)].tolist()))
 
 
-def unsure(
-    features: np.ndarray, free: np.ndarray, margins: np.ndarray, rng: np.random.Generator
-) -> list[int]:
-    """A batch spread over the rows of least margin (Gupte et al. 2024)."""
-    return typical(features, free[np.argsort(margins[free])[: _UNSURE * BATCH]], free[:0], rng)
-
-
 def learning_curve(
     features: np.ndarray, labels: np.ndarray, train: np.ndarray, held: np.ndarray, head: Head
 ) -> dict[str, Any]:
@@ -118,3 +111,56 @@ def learning_curve(
     low, high = 100 * (fixed - broke - reach), 100 * (fixed - broke + reach)
     helps = "yes" if low > 0 else "no" if high < _LEAST_GAIN else "unclear"
     return {"points": points, "gain": {"low": low, "high": high, "helps": helps}}
+
+
+class Plan(NamedTuple):
+    """What the last refit of a column found."""
+
+    batch: list[int]
+    best: np.ndarray  # the head's answer for each photo; UNKNOWN until there is a head
+    margins: np.ndarray
+    score: dict[str, Any]
+
+
+class Planner:
+    """It refits in the background, so that no question waits for the head."""
+
+    def __init__(self, features: np.ndarray, seed: int) -> None:
+        self._features, self._seed, self._worker = features, seed, ThreadPoolExecutor(1)
+        self._plans: dict[tuple[str, ...], Plan] = {}
+        self._state: object = None
+        self.refit: Future[None] = self._worker.submit(lambda: None)
+
+    def latest(
+        self, column: LabelColumn, free: np.ndarray, train: np.ndarray, held: np.ndarray
+    ) -> Plan:
+        """Given the rows to choose from, and the labelled ones. If they are new, a refit starts."""
+        key, features, labels = column.identity, self._features, column.codes.copy()
+        rng = np.random.default_rng([self._seed, len(train)])
+        headless = np.full(len(labels), UNKNOWN), np.zeros(len(labels))
+        if key not in self._plans:
+            self._plans[key] = Plan(typical(features, free, train[:BATCH], rng), *headless, {})
+
+        def refit() -> None:
+            rows, (best, margins), score = sampled(train, rng), headless, {}
+            if len(np.unique(labels[rows])) > 1:
+                head = Head.fit(features[rows], labels[rows])
+                best, margins = head.answers(features)
+                if len(held):
+                    score = learning_curve(features, labels, rows, sampled(held, rng), head)
+            batch = [row for row in self._plans[key].batch if row in free]
+            if len(batch) <= _AHEAD:
+                rest, taken = np.setdiff1d(free, batch), np.r_[train, np.array(batch, int)]
+                if best[0] == UNKNOWN or len(taken) < max(BATCH, len(column.choices)):
+                    batch += typical(features, rest, taken, rng)
+                else:  # spread over the rows of least margin (Gupte et al. 2024)
+                    unsure = rest[np.argsort(margins[rest])[: _UNSURE * BATCH]]
+                    batch += typical(features, unsure, rest[:0], rng)
+            self._plans[key] = Plan(batch, best, margins, score)
+
+        state = key, len(free), len(held), train.tobytes(), labels.tobytes()
+        if state != self._state:
+            if not self.refit.cancel() and self.refit.done():
+                self.refit.result()  # a failure must not pass unseen
+            self._state, self.refit = state, self._worker.submit(refit)
+        return self._plans[key]

@@ -3,8 +3,8 @@
 import os
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
@@ -28,8 +28,7 @@ from ..review.suspects import standardised
 _FOLDER = Path("runs/label")
 
 
-@dataclass(frozen=True)
-class Pool:
+class Pool(NamedTuple):
     """Each array has a row for each entry of the listing."""
 
     listing: Listing
@@ -56,15 +55,18 @@ def open_pool(params: Params, pretrained: str | None, size: int | None) -> Pool:
     files += map(str, files_under(Path("data/weights")))
     stamps = [(found.st_size, found.st_mtime_ns) for found in map(os.stat, files)]
     names = [entry.name + entry.group for entry in listing.entries]
-    settings = [
-        params.data.pack_settings(),
-        params.data.box.model_dump(),
-        params.model.model_dump(),
-    ]
-    key = _FOLDER / value_digest([__version__, settings, pretrained, size, names, stamps])[:16]
+    pixels = params.data.pack_settings(), params.data.box.model_dump()
+    backbone = params.model.model_dump(), pretrained, size
+    key = _FOLDER / value_digest([__version__, pixels, backbone, names, stamps])[:16]
     if not key.is_file():
         with atomic_folder(_FOLDER) as folder:
-            _write_pool(folder, listing, labelling, params, pretrained, size)
+            rows, joined = _pack(folder, listing, labelling, params)
+            found = unit_length(frozen_features(params, Pack(folder), pretrained, size))
+            features = np.zeros((len(names), found.shape[1]), np.float32)
+            clusters = np.full(len(names), -1)
+            features[rows], clusters[rows] = found, joined
+            np.save(folder / "features.npy", features)
+            np.save(folder / "clusters.npy", clusters)
             (folder / key.name).touch()
     pack, clusters = Pack(_FOLDER), np.load(_FOLDER / "clusters.npy")
     features, places = np.load(_FOLDER / "features.npy"), np.cumsum(clusters >= 0) - 1
@@ -79,15 +81,10 @@ def open_pool(params: Params, pretrained: str | None, size: int | None) -> Pool:
     return Pool(listing, labelling, features, clusters, prepared, image)
 
 
-def _write_pool(
-    folder: Path,
-    listing: Listing,
-    labelling: Labelling,
-    params: Params,
-    pretrained: str | None,
-    size: int | None,
-) -> None:
-    """By prepare's steps and through its caches, so that `dvc repro` computes nothing twice."""
+def _pack(
+    folder: Path, listing: Listing, labelling: Labelling, params: Params
+) -> tuple[np.ndarray, np.ndarray]:
+    """Gives the readable rows and their clusters. It shares prepare's caches with `dvc repro`."""
     packer = Packer(folder, listing, params.data, params.runtime.cache_gb)
     rows = np.setdiff1d(np.arange(len(listing.entries)), list(packer.write_images()))
     if not len(rows):
@@ -98,12 +95,7 @@ def _write_pool(
     train, names = np.zeros(len(rows), np.int32), [entry.name for entry in data.entries]
     labels, groups = data.labels, data.groups()
     packer.writer.finish(rows, Contents(names, data.space, "label", labels, train, groups, {}, 0))
-    pack, clusters = Pack(folder), np.full(len(listing.entries), -1)
-    found = unit_length(frozen_features(params, pack, pretrained, size))
-    features = np.zeros((len(clusters), found.shape[1]), np.float32)
-    features[rows], clusters[rows] = found, clusters_of(data.copies.near, groups)
-    np.save(folder / "features.npy", features)
-    np.save(folder / "clusters.npy", clusters)
+    return rows, clusters_of(data.copies.near, groups)
 
 
 def _prepared_splits(names: list[str]) -> np.ndarray:

@@ -2,32 +2,37 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
 from ...core import paths
-from ...core.console import printable
+from ...core.console import printable, track
 from ...core.errors import UserError, listed
-from ...core.labels import SPLITS
+from ...core.files import csv_line, write_text
+from ...core.labels import SPLITS, UNKNOWN
 from ...core.params import parse_section
 from ...core.plugins import is_plugin
 from ...data.pack import Pack
 from ...ingest.audit import Audit
 from ...ingest.curation import FOLDER
+from ...ingest.duplicates import find_copies, fingerprint
 from ...ingest.labels.read import read_listing
 from ...ingest.page_labels import Curated
+from ...ingest.split import clusters_of
+from ...metrics.answers import columns_of
 from ...models.config import ModelParams
 from ...runtime.config import DeviceName, RuntimeParams
 from ...runtime.cuda import forbid_tf32
 from ...runtime.startup import load_paddle
 from ..params_check import Params, checked_params
-from .suspects import rank_labels, standardised, write_suspects
+from .suspects import alike, cross_validate, standardised
 
 _WEIGHTS, _PATCH = "facebook/dinov2-small", 14
 _SIDE = 168  # a smaller one misses more wrong labels
 _MOST_ENLARGED = 4
+_CELL = np.dtype("i4,i4,i4,f8,?,?")
+_CELL.names = ("row", "column", "suggested", "score", "judged", "flagged")
 _CAUTION = (
     "Correcting test labels on a model's advice flatters that model: its disagreements get a "
     "second look, and its shared mistakes do not. Decide from the photo, and compare only runs "
@@ -127,21 +132,54 @@ def write_review(
     top: int | None = None,
 ) -> list[str]:
     """Gives lines that say what was found. `checked` has each column's images to leave out."""
-    ranking = rank_labels(pack, standardised(features), coded)
+    cells, pairs = rank_labels(pack, standardised(features))
+    columns = {column.span.column: column for column in columns_of(pack.space)}
+    titles = {i: column.attribute or pack.label_column for i, column in columns.items()}
     done = np.zeros(pack.labels.shape, bool)
-    for number, column in ranking.columns.items():
-        done[:, number] = [name in checked.get(column.name, ()) for name in pack.names]
-    cells = ranking.cells[~done[ranking.cells["row"], ranking.cells["column"]]]
-    write_suspects(out / "suspects.csv", pack, replace(ranking, cells=cells[:top]))
+    for i, title in titles.items():
+        done[:, i] = [name in checked.get(title, ()) for name in pack.names]
+    known, cells = len(cells), cells[~done[cells["row"], cells["column"]]]
+    table = [csv_line(("image", "split", "column", "given", "suggested", "score", "flagged"))]
+    for row, i, suggested, score, _, flagged in map(np.void.item, cells[:top]):
+        texts = coded.get(titles[i], ("0", "1")) if columns[i].is_binary else columns[i].values
+        cell = pack.names[row], SPLITS[pack.index["split"][row]], titles[i]
+        labels = texts[pack.labels[row, i]], texts[suggested]
+        table.append(csv_line([*cell, *labels, f"{score:.6f}", int(flagged)]))
+    write_text(file := out / "suspects.csv", "".join(table))
+
     counts = np.bincount(pack.index["split"][cells["row"][cells["flagged"]]], minlength=len(SPLITS))
     by_split = listed(f"{count:,} in {split}" for split, count in zip(SPLITS, counts, strict=True))
     lines = [f"Flagged {counts.sum():,} of {len(cells):,} labels: {by_split}."]
-    if len(cells) < len(ranking.cells):
-        lines.append(f"Left out, as already checked: {len(ranking.cells) - len(cells):,}.")
+    if len(cells) < known:
+        lines.append(f"Left out, as already checked: {known - len(cells):,}.")
     if unjudged := int((~cells["judged"]).sum()):
         lines.append(f"Not judged, as no unrelated image has the same label: {unjudged:,}.")
-    if ranking.pairs:
-        pairs = (f"{pair.rarer} and {pair.commoner} ({pair.column})" for pair in ranking.pairs)
+    if pairs:
         lines.append(f"These look like one: {listed(pairs)}.")
-    file = printable(str(out / "suspects.csv"))
-    return [*lines, _CAUTION, f"Wrote {file}. To decide on them, run `oarlock label`."]
+    last = f"Wrote {printable(str(file))}. To decide on them, run `oarlock label`."
+    return [*lines, _CAUTION, last]
+
+
+def rank_labels(pack: Pack, features: np.ndarray) -> tuple[np.ndarray, list[str]]:
+    """Every known label as a record of _CELL, the most suspect first; and names for one thing."""
+    clusters, parts, pairs, columns = _clusters(pack), [], [], columns_of(pack.space)
+    for column in track(columns, "Columns", len(columns)):
+        i, title = column.span.column, column.attribute or pack.label_column
+        if len(rows := np.flatnonzero(pack.labels[:, i] != UNKNOWN)):
+            fit = cross_validate(features[rows], pack.labels[rows, i], clusters[rows])
+            fields = rows, np.full(len(rows), i), fit.suggested, fit.score, fit.judged, fit.flagged
+            parts.append(np.rec.fromarrays(fields, _CELL))
+            found = () if column.is_binary else alike(column.values, pack.labels[rows, i], fit)
+            pairs += [(apart, f"{a} and {b} ({title})") for apart, a, b in found]
+    cells = np.concatenate(parts)
+    return cells[np.argsort(-cells["score"], kind="stable")], [text for _, text in sorted(pairs)]
+
+
+def _clusters(pack: Pack) -> np.ndarray:
+    """Copies and group-mates would vouch for each other's wrong label."""
+    prints = [fingerprint(pack.image(row)) for row in range(len(pack.index))]
+    digests, thumbnails = zip(*prints, strict=True)
+    copies = find_copies(np.array(digests, "S16"), np.stack(thumbnails), pack.image)
+    # Frames of a fixed camera chain into one vast set, which would leave the other folds nothing.
+    vast = np.bincount(copies.near)[copies.near] > max(20, 0.05 * len(prints))
+    return clusters_of(np.where(vast, copies.exact, copies.near), pack.index["group"])

@@ -19,23 +19,14 @@ from .scorer import Scorer, Sheet, note, probability
 @click.command()
 @click.argument("labels", type=click.Path(path_type=Path))
 @click.argument("predictions", type=click.Path(path_type=Path))
-@click.option(
-    "--threshold",
-    default="0.5",
-    show_default=True,
-    help="A number, or `predicted` for the decisions in predict's output.",
-)
+@click.option("--threshold", default="0.5", help="0.5 by default; `predicted` takes predict's own.")
 @click.option(
     "--split",
     type=click.Choice(["train", "val", "test", "all"]),
     help="Rows of LABELS to score, by its `split` column. Without it: test, if there is one.",
 )
 @click.option("--image", metavar="COLUMN", default="image", help="The image column of LABELS.")
-@click.option(
-    "--label",
-    metavar="COLUMN",
-    help="The class column of LABELS, if not `label`; or one-hot columns a,b,c.",
-)
+@click.option("--label", metavar="COLUMN", help="The class column of LABELS, or one-hot a,b,c.")
 @click.option("--encoding", metavar="NAME", default="utf-8", help="Of LABELS, such as cp949.")
 @click.option(
     "--minus-one",

@@ -14,18 +14,18 @@ from ...core.files import from_cell
 from ...core.labels import UNKNOWN, Attribute, LabelSpace
 from ...ingest.audit import Audit
 from ...ingest.config import DataParams
-from ...ingest.labels import tags
+from ...ingest.labels import kinds, tags
 from ...ingest.labels.columns import read_labels
 from ...ingest.labels.from_tables import one_hot_class
-from ...ingest.labels.kinds import guessed_kind, known_keys, label_key, only_one_and_minus_one
 from ...ingest.labels.locate import BadRow
 from ...ingest.labels.sources import is_row_number
 from ...ingest.listing import Entry, Listing, TextColumn
 from ...ingest.tables import cells
+from ...ingest.tables.cells import UNKNOWN_WORDS
 from ...ingest.tables.read import read_table
 from ...ingest.tables.table import NotText, Row, Table
 from ...metrics.eval_prediction import apply_thresholds
-from ...metrics.scores import attribute_scores, class_scores, unscorable
+from ...metrics.scores import headline, unscorable
 from ...serving.table import ATTRIBUTE_PREFIX, CLASS_PREFIX, found_names
 
 
@@ -142,26 +142,24 @@ class Scorer:
             texts = self._one_hot(label.split(","))
         else:
             texts = self.labels.texts(self.labels.table.column(name, "--label"))
-        if own is not None and not by_class and self._holds_probabilities(texts, own):
+        if own is not None and not by_class and self._has_chances(texts, own):
             self.outputs[name] = own  # of a yes/no label, so it is a binary attribute
             return {}
         texts = [text if (one := tags.one_label(text)) is None else one for text in texts]
-        scored = self._named_values(name, texts, by_class, own, is_class=True)
+        scored = self._named_values(TextColumn(name, texts), by_class, own, is_class=True)
         space = LabelSpace(scored.attribute.values)
-        scores = class_scores(apply_thresholds(space, scored.truth[:, None], scored.probabilities))
+        scores = headline(apply_thresholds(space, scored.truth[:, None], scored.probabilities))
         return {key: value for key, value in scores.items() if by_class or key == "acc1"}
 
     def attribute_scores(self, threshold: float | None) -> dict[str, float]:
         """With no threshold, predict's own decisions are scored."""
-        titles = self.labels.table.columns
-        columns = [(title, self.labels.texts(n)) for n, title in enumerate(titles) if self.outputs]
+        titles = self.labels.table.columns if self.outputs else []
+        columns = [TextColumn(title, self.labels.texts(n)) for n, title in enumerate(titles)]
         scored = set(map(cells.column_key, self.outputs))
-        codings = [{*map(cells.key, {*t})} for c, t in columns if cells.column_key(c) in scored]
-        one_two = any(
-            {k for k in keys if not cells.is_unknown(k)} == {"1", "2"} for keys in codings
-        )
-        parts = [part for column in columns for part in self._named_by_column(*column, one_two)]
-        parts += [part for column in columns for part in self._named_in_cells(*column)]
+        named = (column for column in columns if cells.column_key(column.name) in scored)
+        one_two = {"1", "2"} in (kinds.known_keys(column, UNKNOWN_WORDS) for column in named)
+        parts = [part for column in columns for part in self._named_by_column(column, one_two)]
+        parts += [part for column in columns for part in self._named_in_cells(column)]
         if self._no_tag is not None and self.given.from_predict:  # no row has the other tags
             parts += [self._binary(n, self._no_tag) for n in list(self.outputs) if "=" not in n]
         if self.outputs:
@@ -171,9 +169,7 @@ class Scorer:
         space = LabelSpace((), tuple(part.attribute for part in parts))
         truth = np.stack([np.full_like(parts[0].truth, UNKNOWN), *(p.truth for p in parts)], axis=1)
         probabilities = np.concatenate([part.probabilities for part in parts], axis=1)
-        decisions = apply_thresholds(
-            space, truth, probabilities, 0.5 if threshold is None else threshold
-        )
+        decisions = apply_thresholds(space, truth, probabilities, threshold or 0)
         by_predict = decisions.found.copy()
         if self.given.from_predict and (column := self.given.table.find("attributes")) is not None:
             named = [set(found_names(row.cells[column])) for row in self.given.rows]
@@ -192,24 +188,24 @@ class Scorer:
             )
         if names := unscorable(decisions):
             note(f"Left out of ma and map, lacking a yes or a no: {listed(names)}.")
-        return attribute_scores(decisions)
+        return headline(decisions)
 
     def _one_hot(self, names: list[str]) -> list[str]:
         columns = {name.strip(): self.labels.table.column(name, "--label") for name in names}
         classes = []
         for row in self.labels.rows:
             try:
-                classes.append(one_hot_class(row, columns, cells.UNKNOWN_WORDS))
+                classes.append(one_hot_class(row, columns, UNKNOWN_WORDS))
             except BadRow as bad:
                 raise UserError(f"{bad.args[1]}.", key=self.labels.table.place(row.line)) from None
         return classes
 
-    def _named_by_column(self, title: str, texts: list[str], one_two: bool) -> list[_Scored]:
+    def _named_by_column(self, column: TextColumn, one_two: bool) -> list[_Scored]:
         """One label column's attribute, where the predictions have `title` or `title=VALUE`.
 
         `one_two` says that the table codes no and yes as 1 and 2.
         """
-        key = cells.column_key(title)
+        key = cells.column_key(column.name)
         by_value = {
             name[at + 1 :]: self.outputs.pop(name)
             for name in list(self.outputs)
@@ -217,30 +213,26 @@ class Scorer:
             if sign == "=" and cells.column_key(name[:at]) == key
         }
         if by_value:
-            return [self._named_values(title, texts, by_value, None)]
+            return [self._named_values(column, by_value, None)]
         name = next((name for name in self.outputs if cells.column_key(name) == key), None)
         if name is None:
             return []
-        column = _column(title, texts)
-        ticks = guessed_kind(column, cells.UNKNOWN_WORDS) == "ticks"
-        yes_no = ticks or all(
-            cells.is_unknown(t) or cells.yes_no(t) is not None for t in set(texts)
-        )
-        own = self.outputs[name]
-        if yes_no or self.given.from_predict or self._holds_probabilities(texts, own):
+        ticks = kinds.guessed_kind(column, UNKNOWN_WORDS) == "ticks"
+        yes_no = ticks or None not in map(cells.yes_no, kinds.known_counts(column, UNKNOWN_WORDS))
+        if yes_no or self.given.from_predict or self._has_chances(column.texts, self.outputs[name]):
             kind = "ticks" if ticks else "binary"
-            if one_two and known_keys(column, cells.UNKNOWN_WORDS) <= {"1", "2"}:
+            if one_two and kinds.known_keys(column, UNKNOWN_WORDS) <= {"1", "2"}:
                 kind = "yes_is_2"
-                note(f"In '{title}', 1 is read as no and 2 as yes.")
+                note(f"In '{column.name}', 1 is read as no and 2 as yes.")
             return [self._binary(name, self._read(column, kind)[1][:, 0])]
-        return [self._named_values(title, texts, {}, self.outputs.pop(name))]
+        return [self._named_values(column, {}, self.outputs.pop(name))]
 
-    def _named_in_cells(self, title: str, texts: list[str]) -> list[_Scored]:
+    def _named_in_cells(self, column: TextColumn) -> list[_Scored]:
         """The tags, or the places of the vectors, in one label column that the predictions name."""
         if not self.outputs:
             return []
-        column, wanted = _column(title, texts), {name: _key(name) for name in self.outputs}
-        if (kind := guessed_kind(column, cells.UNKNOWN_WORDS)) == "vector":
+        title, wanted = column.name, {name: _key(name) for name in self.outputs}
+        if (kind := kinds.guessed_kind(column, UNKNOWN_WORDS)) == "vector":
             is_wanted = any(name.startswith(_key(f"{title}_")) for name in wanted.values())
         elif tags.looks_like_tags(title, column.texts) or tags.joining_mark(column.texts):
             kind, between = "tags", tags.separator(column.texts)
@@ -257,7 +249,7 @@ class Scorer:
         found = {name: keys == key for name, key in wanted.items() if key in keys}
         return [self._binary(name, labels[:, same].max(axis=1)) for name, same in found.items()]
 
-    def _holds_probabilities(self, texts: list[str], own: int) -> bool:
+    def _has_chances(self, texts: Iterable[str], own: int) -> bool:
         """Whether the predictions have fractions that are not simply the labels' values."""
         fractions = {cells.key(t) for t in set(self.given.texts(own)) if probability(t) % 1 > 0}
         return bool(fractions) and fractions.isdisjoint(map(cells.key, set(texts)))
@@ -267,21 +259,17 @@ class Scorer:
         return _Scored(Attribute(name), truth, probabilities[:, None])
 
     def _named_values(
-        self,
-        title: str,
-        texts: list[str],
-        by_value: dict[str, int],
-        own: int | None,
-        is_class: bool = False,
+        self, column: TextColumn, by_value: dict[str, int], own: int | None, is_class: bool = False
     ) -> _Scored:
         """From a probability for each value, or else from the column `own` of chosen values."""
+        title = column.name
         chosen = [] if by_value or own is None else list(map(cells.value, self.given.texts(own)))
         if "" in chosen:
             place = self.given.table.place(self.given.rows[chosen.index("")].line)
             raise UserError(f"the prediction for '{title}' is blank. Fill it in.", key=place)
         values = list(by_value or dict.fromkeys(chosen))
         offered, kept = len(values), values if is_class else by_value
-        (attribute,), labels = self._read(_column(title, texts), "values", kept)
+        (attribute,), labels = self._read(column, "values", kept)
         used = np.setdiff1d(labels, UNKNOWN)
         positions = np.full(len(attribute.values) + 1, UNKNOWN, np.int32)
         positions[used] = _positions([attribute.values[code] for code in used], values)
@@ -300,9 +288,9 @@ class Scorer:
         self, column: TextColumn, kind: str, kept: Iterable[str] = ()
     ) -> tuple[Sequence[Attribute], np.ndarray]:
         """A column's attributes, and the scored rows' labels. `kept` values are never unknown."""
-        table, unknown = self.labels.table, {*cells.UNKNOWN_WORDS} - set(map(cells.key, kept))
+        table, unknown = self.labels.table, {*UNKNOWN_WORDS} - set(map(cells.key, kept))
         unstated = self.minus_one == "auto" and table.format not in ("celeba", "paddleclas")
-        if unstated and "-1" in unknown and only_one_and_minus_one(column):
+        if unstated and "-1" in unknown and kinds.only_one_and_minus_one(column):
             raise UserError(
                 f"Only 1 and -1 stand in the column '{column.name}', so -1 could mean absent or "
                 "unknown. Say which with --minus-one."
@@ -320,14 +308,7 @@ class Scorer:
 
 
 def _key(label: str) -> str:
-    return label_key(cells.value(label), match_case=False)
-
-
-def _column(title: str, texts: list[str]) -> TextColumn:
-    column = TextColumn(title)
-    for text in texts:
-        column.append(text)
-    return column
+    return kinds.label_key(cells.value(label), match_case=False)
 
 
 def _positions(names: Sequence[str], values: list[str]) -> list[int]:
