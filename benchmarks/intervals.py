@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 from scipy.special import ndtri
 
-from trainer.commands.experiments.comparison import compare_predictions
+from trainer.commands.experiments.comparison import Comparison
 from trainer.core.labels import Attribute, LabelSpace
 from trainer.metrics.bootstrap import Resampled, resample, unseen_error
 from trainer.metrics.eval_prediction import outcome_of, to_probabilities
@@ -124,7 +124,7 @@ def main(parts: Sequence[str]) -> None:
     if "time" in parts:
         a, b = simulate(0, 10_000, np.linspace(0.02, 0.7, 26).tolist())
         start = time.process_time()
-        compare_predictions([a], [b])
+        Comparison([a], [b])
         print(f"10,000 images, 26 attributes: {time.process_time() - start:.1f} s of one core")
     if "images" in parts:
         for title, case in _CASES.items():

@@ -14,7 +14,7 @@ from scipy.special import softmax
 from sklearn.metrics import average_precision_score, log_loss, top_k_accuracy_score
 
 from tests.support.made_project import MIXED, evaluate, made_labels, made_logits
-from trainer.commands.experiments.comparison import compare_predictions
+from trainer.commands.experiments.comparison import Comparison
 from trainer.core.errors import UserError
 from trainer.core.labels import LabelSpace
 from trainer.metrics import arrays as blocks
@@ -81,7 +81,7 @@ def test_only_the_logits_are_ever_held_whole(monkeypatch):
         evaluate(WIDE, labels, logits, 2, resamples=100, temperature=2.0)
         assert tracemalloc.get_traced_memory()[1] < 1.7 * logits.nbytes
         tracemalloc.reset_peak()
-        compare_predictions([FILE.read()], [FILE.read()], 100)
+        Comparison([FILE.read()], [FILE.read()], 100)
         assert tracemalloc.get_traced_memory()[1] < 0.7 * logits.nbytes
     finally:
         tracemalloc.stop()
@@ -112,7 +112,7 @@ def test_what_cannot_fit_the_memory_is_refused_before_the_model_runs(monkeypatch
     with pytest.raises(UserError, match="Scoring 300 images on 11 outputs needs over"):
         evaluate(MIXED, labels, None, 2)
     with pytest.raises(UserError, match="Comparing 2 runs' attribute outputs needs over"):
-        compare_predictions([FILE.read()], [FILE.read()])
+        Comparison([FILE.read()], [FILE.read()])
 
 
 def test_a_damaged_block_is_named_as_damage():

@@ -11,7 +11,7 @@ from trainer.core.labels import LabelSpace
 
 def compare_predictions(a, b, resamples=200, **options):
     sides = (side if isinstance(side, list) else [side] for side in (a, b))
-    return comparison.compare_predictions(*sides, resamples, **options)
+    return comparison.Comparison(*sides, resamples, **options)
 
 
 def verdicts(result):

@@ -7,7 +7,7 @@ import click
 
 from ..core.errors import UserError
 from ..core.yaml12 import load_yaml
-from .experiments.comparison import compare_predictions, gate_failures
+from .experiments.comparison import Comparison
 from .experiments.runs import PARAMS, load_run, require_fresh, side_of
 from .experiments.store import WORKSPACE, open_store
 from .experiments.text import Style, cautions, describe, gate_text, page, seed_commands
@@ -64,10 +64,10 @@ def compare(
         written = load_yaml(store.read(WORKSPACE, [PARAMS]).get(PARAMS, ""), PARAMS.name) or {}
     trained = [run.trained for run in (*first.runs, *second.runs) if run.trained is not None]
     of_a, of_b = ([run.predictions for run in side.runs] for side in (first, second))
-    result, style = compare_predictions(of_a, of_b, trained=trained, split=split), Style(md)
+    result, style = Comparison(of_a, of_b, trained=trained, split=split), Style(md)
     if slices and not result.slices:
         raise UserError("--slices: the runs have none. Name a column in data.slices, and run B.")
-    failures = gate_failures(result, margin or 0, slices) if fail_if_worse else {}
+    failures = result.gate_failures(margin or 0, slices) if fail_if_worse else {}
     gate = gate_text(failures, margin or 0, style) if fail_if_worse else ""
     if as_json:
         if beside := page(*cautions(first, second, result, style), gate):

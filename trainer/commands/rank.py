@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import click
 import numpy as np
@@ -12,7 +12,7 @@ from ..core.errors import UserError, listed, nearest
 from ..metrics.bootstrap import Resampled, resample
 from ..metrics.intervals import Difference, difference
 from ..metrics.scores import GATED, every_score
-from .experiments.comparison import RESAMPLES, AlignedRuns, align
+from .experiments.comparison import RESAMPLES, AlignedRuns
 from .experiments.runs import Run, Side, differing, load_run, side_of
 from .experiments.store import open_store
 from .experiments.text import Style, interval_text, mean_text, page, values_text
@@ -23,15 +23,13 @@ _STYLE = Style()
 _CHOOSE = "Name the runs that share their data, as in `oarlock rank a,b,c`."
 
 
-@dataclass(frozen=True)
-class Ranked:
+class Ranked(NamedTuple):
     side: Side
     best_run: Run
     gap: Difference  # this one less the best
 
 
-@dataclass(frozen=True)
-class Ranking:
+class Ranking(NamedTuple):
     rows: list[Ranked]  # best first
     by: list[str]  # the scores whose mean decides
     aligned: AlignedRuns
@@ -67,17 +65,12 @@ def rank(pattern: str | None, by: str | None, fetch: bool) -> None:
 
 
 def rank_runs(runs: list[Run], by: str | None = None, resamples: int = RESAMPLES) -> Ranking:
-    groups: list[list[Run]] = []
-    for run in runs:
-        if own := next((group for group in groups if group[0].recipe == run.recipe), None):
-            own.append(run)
-        else:
-            groups.append([run])
-    sides = list(map(side_of, groups))
+    recipes = _distinct([run.recipe for run in runs])
+    sides = [side_of(run for run in runs if run.recipe == recipe) for recipe in recipes]
     trained = [run.trained for run in runs if run.trained is not None]
     named = {side.names[0]: [run.predictions for run in side.runs] for side in sides}
-    aligned = align(named, trained, "val")
-    sampled = resample(aligned.sides, aligned.clusters, resamples, 0, [by] if by else GATED)
+    aligned = AlignedRuns(named, trained, "val")
+    sampled = resample(aligned.sides, aligned.units, resamples, 0, [by] if by else GATED)
     if not sampled:
         known = every_score(aligned.sides[0][0])
         hint = nearest(by, known) if by and known else "Rank runs with the same `data` params."
@@ -110,10 +103,10 @@ def describe_ranking(ranking: Ranking, head: Run | None, skipped: list[str]) -> 
         lines.append("Between two single runs, an interval knows nothing of seeds: run more.")
     return page(
         f"Warning: {aligned.warning}\n{_CHOOSE}" if aligned.warning else "",
-        printable(f"Best first, by {score} on val ({len(aligned.clusters):,} images)."),
+        printable(f"Best first, by {score} on val ({aligned.images:,} images)."),
         _table(ranking.rows),
         "\n".join(lines),
-        "\n".join(f"Note: {printable(note)}" for note in notes),
+        "\n".join(f"Note: {printable(note)}" for note in dict.fromkeys(notes)),
         _next_steps(ranking.rows, head),
     )
 
@@ -139,8 +132,11 @@ def _table(rows: list[Ranked]) -> str:
 
 def _variants(values: Sequence[object]) -> list[str]:
     """Numbers that are equal where the values are."""
-    distinct = [value for i, value in enumerate(values) if value not in values[:i]]
-    return [f"#{distinct.index(value) + 1}" for value in values]
+    return [f"#{_distinct(values).index(value) + 1}" for value in values]
+
+
+def _distinct(values: Sequence[object]) -> list[object]:
+    return [value for i, value in enumerate(values) if value not in values[:i]]
 
 
 def _next_steps(rows: list[Ranked], head: Run | None) -> str:

@@ -192,16 +192,11 @@ def averages(outcome: EvalPrediction) -> dict[str, float]:
     present = each.tp + each.fn > 0
     if not present.any():
         return {}
-    pooled = Counts(*np.sum(each, axis=1))
-    pairs = {
-        "O": (pooled.precision, pooled.recall),
-        "C": (each.precision[present].mean(), each.recall[present].mean()),
-    }
-    return {
-        kind + name: percent(value)
-        for kind, (p, r) in pairs.items()
-        for name, value in (("P", p), ("R", r), ("F1", harmonic_mean(p, r)))
-    }
+    scores, pooled = {}, Counts(*np.sum(each, axis=1, keepdims=True))
+    for kind, counts in (("O", pooled), ("C", Counts(*np.compress(present, each, axis=1)))):
+        p, r = counts.precision.mean(), counts.recall.mean()
+        scores |= {f"{kind}P": p, f"{kind}R": r, f"{kind}F1": harmonic_mean(p, r)}
+    return {name: percent(value) for name, value in scores.items()}
 
 
 def unscorable(outcome: EvalPrediction) -> list[str]:

@@ -44,7 +44,7 @@ def test_fixed_and_broken_images_are_counted():
     a, b = class_run(true, [1] * 7 + true[7:]), class_run(true, true[:97] + [0] * 3)
     result = compare_predictions(a, b)
     assert (result.flips, result.scores["acc1"].diff) == ({"the class": (7, 3)}, 4)
-    assert [astuple(move) for move in result.classes] == [("a", 50, 86, 100), ("b", 50, 100, 94)]
+    assert result.classes == [("a", 50, 86, 100), ("b", 50, 100, 94)]
     assert verdicts(result) == {"acc1": "no clear difference"}
 
 

@@ -8,7 +8,6 @@ import pytest
 from tests.support.made_project import made_predictions
 from tests.support.made_runs import class_run, compare_predictions, mixed_run, wrong_on
 from trainer.commands.compare import compare
-from trainer.commands.experiments.comparison import gate_failures
 from trainer.commands.experiments.text import Style, gate_text, verdict
 from trainer.core.errors import UserError
 from trainer.core.labels import Attribute, LabelSpace
@@ -21,9 +20,9 @@ def test_the_gate_takes_a_margin_and_can_watch_a_slice():
     a = class_run([0] * 2000, [0] * 1900 + [1] * 40 + [0] * 60)
     b = replace(class_run([0] * 2000, [1] * 40 + [0] * 1957 + [1] * 3), slices=cameras)
     hidden, worse = compare_predictions(a, b), compare_predictions(wrong_on(0), wrong_on(100))
-    assert not gate_failures(hidden, 0, slices=False)
-    assert list(gate_failures(hidden, 0, slices=True)) == ["acc1 of camera=night"]
-    assert [bool(gate_failures(worse, margin, False)) for margin in (0, 3, 5)] == [
+    assert not hidden.gate_failures(0, slices=False)
+    assert list(hidden.gate_failures(0, slices=True)) == ["acc1 of camera=night"]
+    assert [bool(worse.gate_failures(margin, False)) for margin in (0, 3, 5)] == [
         True,
         True,
         False,
@@ -33,17 +32,17 @@ def test_the_gate_takes_a_margin_and_can_watch_a_slice():
 def test_the_gate_goes_by_the_intervals_upper_end():
     result = compare_predictions(wrong_on(0), wrong_on(100))
     loss = -result.scores["acc1"].high
-    assert [bool(gate_failures(result, m, False)) for m in (loss - 0.01, loss)] == [True, False]
+    assert [bool(result.gate_failures(m, False)) for m in (loss - 0.01, loss)] == [True, False]
     unclear = compare_predictions(wrong_on(0), wrong_on(1))
     assert unclear.scores["acc1"].diff < 0
-    assert not gate_failures(unclear, 0, False)
+    assert not unclear.gate_failures(0, False)
 
 
 def test_a_loss_in_the_attributes_alone_fails_and_is_named():
     good, bad = mixed_run(3), mixed_run(1)
     mixed = replace(good, probability=bad.probability)
     result = compare_predictions(good, mixed)
-    gate = gate_failures(result, 1, False)
+    gate = result.gate_failures(1, False)
     assert list(gate) == ["ma"]
     first, second = gate_text(gate, 1, Style()).splitlines()
     assert first == "The gate fails: B is clearly worse by more than the margin of 1."
@@ -54,7 +53,7 @@ def test_a_gate_with_nothing_to_watch_does_not_pass():
     space, labels = LabelSpace((), (Attribute("hat"),)), np.array([[-1, 1]] * 9)
     run = made_predictions(space, labels, np.ones((9, 1)))
     with pytest.raises(UserError, match="share neither"):
-        gate_failures(compare_predictions(run, run), 0, False)
+        compare_predictions(run, run).gate_failures(0, False)
 
 
 def test_many_slices_of_a_true_tie_seldom_fail_the_gate():
@@ -64,7 +63,7 @@ def test_many_slices_of_a_true_tie_seldom_fail_the_gate():
     for _ in range(12):
         a, b = (class_run([0] * 2000, (rng.random(2000) < 0.2).astype(int)) for _ in "ab")
         result = compare_predictions(a, replace(b, slices=shops), 128)
-        failures += bool(gate_failures(result, 0, slices=True))
+        failures += bool(result.gate_failures(0, slices=True))
     assert failures <= 1
 
 

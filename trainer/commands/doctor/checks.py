@@ -3,10 +3,10 @@
 import io
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, redirect_stdout, suppress
-from dataclasses import dataclass
 from functools import partial
+from itertools import product
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 from unittest.mock import patch
 
 import paddle
@@ -24,8 +24,7 @@ _SHORT: dict[str, Any] = {"epochs": 1, "batch_size": 35, "accum_steps": 1, "ema"
 _DTYPES = ("float16", "bfloat16")
 
 
-@dataclass(frozen=True)
-class Check:
+class Check(NamedTuple):
     name: str
     gpus: int  # how many it needs
     run: Callable[[Path, Path], str]  # from a pack and an empty folder
@@ -58,7 +57,7 @@ def _output_dtypes(kind: type[nn.Layer]) -> Iterator[set[str]]:
         yield seen
 
 
-def _casts(pack: Path, folder: Path, level: str, dtype: str) -> str:
+def _casts(level: str, dtype: str, pack: Path, folder: Path) -> str:
     """Paddle falls back to float32 with only a warning, and the run would learn all the same."""
     with _output_dtypes(nn.Conv2D) as convolutions, _output_dtypes(nn.Linear) as products:
         learned = _learns(pack, folder, amp=_amp(level, dtype))
@@ -75,6 +74,10 @@ def _repeats(pack: Path, folder: Path, model: dict[str, Any] | None = None, **tr
     if first.outputs() != second.outputs():
         raise UserError("two runs gave different bytes")
     return "two runs gave the same bytes"
+
+
+def _repeats_under_amp(model: dict[str, Any], dtype: str, pack: Path, folder: Path) -> str:
+    return _repeats(pack, folder, model, amp=_amp("O1", dtype), **_SHORT)
 
 
 def _resumes(pack: Path, folder: Path, **train: Any) -> str:
@@ -115,21 +118,12 @@ CHECKS = [
     Check("ViT", 0, partial(_learns, model=_VIT, lr=0.002)),
     Check("repeat", 0, _repeats),
     Check("resume", 0, _resumes),
-    *(
-        Check(f"{level} {dtype}", 1, partial(_casts, level=level, dtype=dtype))
-        for level in ("O1", "O2")
-        for dtype in _DTYPES
-    ),
+    *(Check(" ".join(amp), 1, partial(_casts, *amp)) for amp in product(("O1", "O2"), _DTYPES)),
     Check("ViT under AMP", 1, partial(_learns, model=_VIT, lr=0.002, amp=_amp("O1"))),
     Check("overflow", 1, _survives_overflow),
     *(
-        Check(
-            f"repeat {name} {dtype}",
-            1,
-            partial(_repeats, model=model, amp=_amp("O1", dtype), **_SHORT),
-        )
-        for name, model in (("ResNet", _RESNET), ("ViT", _VIT))
-        for dtype in _DTYPES
+        Check(f"repeat {name} {dtype}", 1, partial(_repeats_under_amp, model, dtype))
+        for (name, model), dtype in product((("ResNet", _RESNET), ("ViT", _VIT)), _DTYPES)
     ),
     Check("two GPUs", 2, _two_match_one),
 ]

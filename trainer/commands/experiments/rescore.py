@@ -2,7 +2,6 @@
 
 import os
 import sys
-from collections.abc import Sequence
 from contextlib import redirect_stdout
 from dataclasses import replace
 from functools import cache
@@ -26,6 +25,7 @@ from ...ingest.audit import Audit
 from ...ingest.config import DataParams
 from ...ingest.labels.read import read_listing
 from ...ingest.listing import Entry
+from ...metrics.answers import columns_of
 from ...metrics.predictions import Predictions
 from ...runtime.cuda import forbid_tf32
 from ...runtime.startup import load_paddle
@@ -133,37 +133,22 @@ def on_labels_of(target: Predictions, model: Predictions) -> Predictions:
     A class or value that the model lacks is added after its own, with probability 0, and so is
     a mistake wherever it is true. An attribute that the target lacks is unknown.
     """
-    own, theirs = model.space, target.space
-    labels = np.full((len(target.names), 1 + len(own.attributes)), UNKNOWN, np.int32)
-    classes, attributes = own.classes, list(own.attributes)
-    if own.classes:
-        classes, labels[:, 0] = _union(own.classes, theirs.classes, target.labels[:, 0])
-    columns = {attribute.name: i for i, attribute in enumerate(theirs.attributes)}
-    for i, attribute in enumerate(own.attributes):
-        at = columns.get(attribute.name)
-        if at is None or bool(attribute.values) != bool(theirs.attributes[at].values):
-            continue
-        labels[:, 1 + i] = target.labels[:, 1 + at]
-        if attribute.values:
-            given = theirs.attributes[at].values
-            values, labels[:, 1 + i] = _union(attribute.values, given, labels[:, 1 + i])
-            attributes[i] = Attribute(attribute.name, values)
-    space = LabelSpace(classes, tuple(attributes))
-    spans = zip(own.spans, space.spans, strict=True)
-    kept = [new.start - len(classes) + i for old, new in spans for i in range(old.stop - old.start)]
-    width = len(space.attribute_names)
-    probabilities, thresholds = np.zeros((len(labels), width)), np.ones(width)
-    probabilities[:, kept], thresholds[kept] = model.probability, model.thresholds
-    return replace(
-        target,
-        space=space,
-        labels=labels,
-        top=model.top,
-        confidence=model.confidence,
-        probability=probabilities,
-        thresholds=thresholds,
-        scored=model.scored,
-    )
+    theirs = {column.attribute: column for column in columns_of(target.space)}
+    labels, values = np.full((len(target.names), 1 + len(model.space.attributes)), UNKNOWN), {}
+    for column in columns_of(model.space):
+        codes = {name: code for code, name in enumerate(column.values)}
+        if (other := theirs.get(column.attribute)) and other.is_binary == column.is_binary:
+            own = [codes.setdefault(name, len(codes)) for name in other.values]
+            # UNKNOWN is -1, so it picks itself at the end.
+            labels[:, column.span.column] = np.r_[own, UNKNOWN][target.labels[:, other.span.column]]
+        values[column.attribute] = () if column.is_binary else tuple(codes)
+    attributes = tuple(Attribute(name, own) for name, own in values.items() if name is not None)
+    space = LabelSpace(values.get(None, ()), attributes)
+    had = np.isin(space.attribute_names, model.space.attribute_names)
+    probability, thresholds = np.zeros((len(labels), len(had))), np.ones(len(had))
+    probability[:, had], thresholds[had] = model.probability, model.thresholds
+    result = replace(target, top=model.top, confidence=model.confidence, probability=probability)
+    return replace(result, space=space, labels=labels, thresholds=thresholds, scored=model.scored)
 
 
 def _lacking(own: LabelSpace, rescored: Predictions) -> list[str]:
@@ -178,12 +163,3 @@ def _lacking(own: LabelSpace, rescored: Predictions) -> list[str]:
     if values := [name for name in space.attribute_names if name not in had]:
         notes.append(f"A lacks these values, so it never finds them: {listed(values)}.")
     return notes
-
-
-def _union(
-    own: Sequence[str], theirs: Sequence[str], labels: np.ndarray
-) -> tuple[tuple[str, ...], np.ndarray]:
-    """Both sets of names, and `labels` numbered by them."""
-    names = {name: i for i, name in enumerate(dict.fromkeys([*own, *theirs]))}
-    # UNKNOWN is -1, so it picks itself at the end.
-    return tuple(names), np.array([*(names[name] for name in theirs), UNKNOWN])[labels]

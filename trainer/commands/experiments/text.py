@@ -64,6 +64,9 @@ def describe(
     """`more_seeds` are the commands that give each side three runs."""
     warning, notes = cautions(a, b, result, style)
     names = [style.name(listed(side.names, 10)) for side in (a, b)]
+    groups = f" in {result.clusters:,} groups" if result.clusters < result.images else ""
+    title = f"{result.split.capitalize()}, {result.images:,} images{groups}"
+    rows = [[style.name(key), *_cells(result.scores[key])] for key in worth_showing(result.scores)]
     flips = (
         f"Images with {kind} right: B fixed {fixed:,} and broke {broken:,}."
         for kind, (fixed, broken) in result.flips.items()
@@ -72,7 +75,7 @@ def describe(
         warning,
         style.lines(f"A: {names[0]}", f"B: {names[1]}"),
         *_causes(a, b, style),
-        _scores(result, style),
+        style.table([title, "A", "B", "B - A", "95% interval", ""], rows, "<>>>><"),
         _scope(a, b, result.split, more_seeds, style),
         style.lines(*flips),
         *_movers(result, every_slice, style),
@@ -133,13 +136,6 @@ def _causes(a: Side, b: Side, style: Style) -> Iterator[str]:
         yield f"Code or data that differs: {style.name(listed(changed, 8))}."
 
 
-def _scores(result: Comparison, style: Style) -> str:
-    rows = [[style.name(key), *_cells(result.scores[key])] for key in worth_showing(result.scores)]
-    groups = f" in {result.clusters:,} groups" if result.clusters < result.images else ""
-    title = f"{result.split.capitalize()}, {result.images:,} images{groups}"
-    return style.table([title, "A", "B", "B - A", "95% interval", ""], rows, "<>>>><")
-
-
 def _scope(a: Side, b: Side, split: str, more_seeds: Sequence[str], style: Style) -> str:
     """What the verdicts are about."""
     lone = [letter for letter, side in (("A", a), ("B", b)) if len(side.runs) == 1]
@@ -198,11 +194,8 @@ def seed_commands(sides: Sequence[Side], written: dict[str, Any], options: str) 
             commands.append(f"dvc exp run --queue -n {stem}-seed {shell_words(*words)}")
             names = [*names, f"{stem}-seed-*"]
         arguments.append(",".join(names))
-    return [
-        *commands,
-        "dvc exp run --run-all",
-        f"oarlock compare {shell_words(*arguments)}{options}",
-    ]
+    again = f"oarlock compare {shell_words(*arguments)}{options}"
+    return [*commands, "dvc exp run --run-all", again]
 
 
 def _overrides(run: Run, written: dict[str, Any]) -> list[str]:
