@@ -8,7 +8,7 @@ import pytest
 from tests.support.commands import run
 from tests.support.made_model import ARGS, write_images, write_model
 from trainer.data.pack import Pack
-from trainer.inference.load import load_model, onnx_runner
+from trainer.inference.load import load_model, load_onnxruntime, onnx_runner, onnx_session
 from trainer.models.backbones.stack import LayerScale
 from trainer.models.model_folder import read_model_config, write_model_config
 from trainer.serving.predictor import Predictor
@@ -68,6 +68,31 @@ def test_a_layer_that_8_bits_would_spoil_stays_in_float(project, monkeypatch):
     # Without VNNI, two products of a byte and a weight are added in an int16.
     largest = max(int(np.abs(one).max()) for one in kernels if one.dtype == np.int8)
     assert 2 * 255 * largest < 2**15
+
+
+def test_onnx_runtime_leaves_a_float_layer_between_two_int8_ones_in_float(tmp_path):
+    model = quantize.onnx.parser.parse_model("""
+        <ir_version: 8, opset_import: ["": 17]>
+        three (uint8[N, 3, 9, 9] images) => (float[N, 3] probabilities, float[N, 3] features) {
+            pixels = Cast<to = 1>(images)
+            first = Conv(pixels, a)
+            second = Conv(first, b)
+            third = Conv(second, c)
+            features = ReduceMean<axes = [2, 3], keepdims = 0>(third)
+            logits = MatMul(features, head)
+            probabilities = Softmax(logits)
+        }""")
+    rng, file = np.random.default_rng(0), tmp_path / "a.onnx"
+    for name, shape in (dict.fromkeys("abc", (3, 3, 3, 3)) | {"head": (3, 3)}).items():
+        weights = rng.normal(size=shape).astype(np.float32)
+        model.graph.initializer.append(quantize.numpy_helper.from_array(weights, name))
+    quantize.onnx.save(model, file)
+    quantizer = quantize.Quantizer(file, [rng.integers(256, size=(2, 3, 9, 9), dtype=np.uint8)])
+    options = load_onnxruntime().SessionOptions()
+    options.optimized_model_filepath = str(file)
+    onnx_session(quantizer.corrected(list(quantizer.sizes)[::2]), options)
+    kinds = [node.op_type for node in quantize.onnx.load(file).graph.node]
+    assert [kind for kind in kinds if "Conv" in kind] == ["QLinearConv", "Conv", "QLinearConv"]
 
 
 def test_a_clear_loss_is_refused_unless_forced(project, monkeypatch):

@@ -66,13 +66,19 @@ class Quantizer:
         return bytes(model.SerializeToString())
 
     def _quantized(self, layers: Collection[str]) -> ModelProto:
-        graph = _Graph(model := deepcopy(self._model))
+        graph, kept = _Graph(model := deepcopy(self._model)), self.sizes.keys() - layers
         for name, levels, steps, axis in (one for n in sorted(layers) for one in self._levels[n]):
             zeros = np.zeros_like(steps, levels.dtype)
             graph.through(graph.set(name, levels), "DequantizeLinear", steps, zeros, axis=axis)
-        for name in sorted({name for layer in layers for name in self._ends[layer]}):
+        ends = {name for layer in layers for name in self._ends[layer]}
+        for name in sorted(ends):
             grid = self._grids[name]
             graph.through(graph.through(name, "QuantizeLinear", *grid), "DequantizeLinear", *grid)
+        # ONNX Runtime would itself quantise a float layer that lies between two others, coarsely.
+        # A node that changes nothing, and that it does not remove, keeps it from seeing one.
+        for node in [node for node in model.graph.node if node.name in kept]:
+            if ends.intersection(self._ends[node.name]):
+                graph.through(node.input[0], "Max", np.array(-np.inf, np.float32), only=node)
         return model
 
 
