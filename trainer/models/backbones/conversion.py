@@ -17,21 +17,17 @@ def renamed(tensors: Tensors, rules: Sequence[Rule]) -> Tensors:
     """Applies the rules in turn. A name that none knows stays, for the strict load to report."""
     result: Tensors = {}
     for original, tensor in tensors.items():
-        name = _rename(original, rules)
-        if name in result:
-            raise UserError(f"'{original}' and another tensor both give {name}.")
-        if name is not None:
+        name = original
+        for pattern, replacement in rules:
+            if replacement is not None:
+                name = re.sub(pattern, replacement, name)
+            elif re.search(pattern, name):
+                break
+        else:
+            if name in result:
+                raise UserError(f"'{original}' and another tensor both give {name}.")
             result[name] = tensor
     return result
-
-
-def _rename(name: str, rules: Sequence[Rule]) -> str | None:
-    for pattern, replacement in rules:
-        if replacement is not None:
-            name = re.sub(pattern, replacement, name)
-        elif re.search(pattern, name):
-            return None
-    return name
 
 
 def in_paddle_layout(tensors: Tensors, from_torch: bool) -> Tensors:
@@ -64,12 +60,9 @@ def with_joined_qkv(tensors: Tensors) -> Tensors:
 
 def numbered_blocks(tensors: Tensors, pattern: str) -> Tensors:
     """Blocks counted stage by stage become `blocks.N.`. `pattern` captures the two numbers."""
-
-    def place(match: re.Match[str]) -> tuple[int, int]:
-        return int(match[1]), int(match[2])
-
-    places = sorted({place(match) for name in tensors if (match := re.match(pattern, name))})
-    return renamed(tensors, [(pattern, lambda match: f"blocks.{places.index(place(match))}.")])
+    found = filter(None, map(re.compile(pattern).match, tensors))
+    places = sorted({one.groups() for one in found}, key=lambda place: [*map(int, place)])
+    return renamed(tensors, [(pattern, lambda one: f"blocks.{places.index(one.groups())}.")])
 
 
 def as_linear(tensors: Tensors, pattern: str) -> Tensors:

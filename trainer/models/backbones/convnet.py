@@ -1,11 +1,13 @@
 """A small convolutional backbone, for small images and quick runs."""
 
+from itertools import pairwise
+
 import numpy as np
 import paddle
 from paddle import nn
 
 from .family import Family
-from .stack import Staged, run_stages
+from .stack import Staged
 
 _GRID = 4
 
@@ -19,28 +21,18 @@ class ConvNet(Staged):
         super().__init__()
         bias = False if batch_norm else None  # None asks Paddle for its default bias
         # Strides take the place of max pooling, which is slow on Paddle's CPU kernels.
-        self.blocks = nn.Sequential(
-            *(
-                nn.Sequential(
-                    nn.Conv2D(before, after, 3, 2 if i else 1, 1, bias_attr=bias),
-                    nn.BatchNorm2D(after) if batch_norm else nn.Identity(),
-                    nn.ReLU(),
-                )
-                for i, (before, after) in enumerate(zip([3, *widths], widths, strict=False))
-            )
-        )
+        self.blocks = nn.Sequential()
+        for index, (before, after) in enumerate(pairwise([3, *widths])):
+            conv = nn.Conv2D(before, after, 3, 2 if index else 1, 1, bias_attr=bias)
+            norm = nn.BatchNorm2D(after) if batch_norm else nn.Identity()
+            self.blocks.add_sublayer(str(index), nn.Sequential(conv, norm, nn.ReLU()))
+        self.follow(self.blocks)
         # Adaptive pooling as a matrix: ONNX has no such operator where the grid does not divide.
         rows, columns = (-(-side // 2 ** (len(widths) - 1)) for side in size)
         self._pools = (rows, columns) != (_GRID, _GRID)
         pool = paddle.to_tensor(np.kron(_bins(rows), _bins(columns)), "float32")
         self.register_buffer("pool", pool, persistable=False)
         self.dropout = nn.Dropout(dropout)
-
-    def forward(self, images: paddle.Tensor) -> paddle.Tensor:
-        return self.pooled(self.blocks(images))
-
-    def stage_maps(self, images: paddle.Tensor) -> list[paddle.Tensor]:
-        return run_stages(self.blocks, images)
 
     def pooled(self, maps: paddle.Tensor) -> paddle.Tensor:
         if self.data_format == "NHWC":  # the head's weights expect the features channel by channel

@@ -50,14 +50,16 @@ def _layer_norm_2d(width: int) -> nn.Layer:
 
 def _build(config: BackboneConfig) -> Stack:
     widths, depths = config.args["widths"], config.args["depths"]
-    rates = iter(drop_rates(config.args["drop_path"], sum(depths)))
-    first_norm = _layer_norm_2d(widths[0])
-    stem = nn.Sequential(nn.Conv2D(3, widths[0], 4, 4), first_norm)
-    stages = [
-        [_block(None if index else before, width, next(rates)) for index in range(depth)]
+    rates = drop_rates(config.args["drop_path"], sum(depths))
+    stem = nn.Sequential(nn.Conv2D(3, widths[0], 4, 4), _layer_norm_2d(widths[0]))
+    blocks = [
+        _block(None if index else before, width, next(rates))
         for before, width, depth in zip([None, *widths], widths, depths, strict=False)
+        for index in range(depth)
     ]
-    return Stack(stem, stages, head=nn.LayerNorm(widths[-1], config.args["last_norm_eps"]))
+    return Stack(
+        stem, blocks, nn.Identity(), nn.LayerNorm(widths[-1], config.args["last_norm_eps"])
+    )
 
 
 def _block(before: int | None, width: int, drop_path: float) -> nn.Layer:

@@ -52,34 +52,30 @@ class Family:
 
 def family_of(kind: str) -> Family:
     """It imports the family's module, and so Paddle."""
-    if is_plugin(kind):
-        return _plugin_family(kind)
-    if kind not in MODULES:
+    if kind in MODULES:
+        return import_module(f".{MODULES[kind]}", __package__).FAMILY
+    if not is_plugin(kind):
         raise UserError(f"This Oarlock has no backbone '{kind}'.", hint="Install a newer one.")
-    return import_module(f".{MODULES[kind]}", __package__).FAMILY
-
-
-def built_in_families() -> list[Family]:
-    one_type_each = {module: kind for kind, module in MODULES.items()}
-    return [family_of(kind) for kind in one_type_each.values()]
-
-
-def _plugin_family(name: str) -> Family:
-    found: Any = load_plugin(name, "model.type")
+    found: Any = load_plugin(kind, "model.type")
 
     def read_config(config: HubConfig) -> tuple[str, Args] | None:
         args = found.read_config(config)
-        return None if args is None else (name, dict(args))
+        return None if args is None else (kind, dict(args))
 
     def convert(tensors: Tensors, config: BackboneConfig) -> Tensors:
         return dict(found.convert(tensors, config.args))
 
     return Family(
-        name,
-        lambda config: bind_plugin(name, config.args, "model")(),
+        kind,
+        lambda config: bind_plugin(kind, config.args, "model")(),
         read_config if callable(getattr(found, "read_config", None)) else None,
         convert if callable(getattr(found, "convert", None)) else None,
     )
+
+
+def built_in_families() -> list[Family]:
+    one_type_each = {module: kind for kind, module in MODULES.items()}
+    return [family_of(kind) for kind in one_type_each.values()]
 
 
 def timm_name(config: HubConfig) -> str:

@@ -5,8 +5,7 @@ timm's tf_ ports pad unevenly, and are not among them.
 """
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass
+from typing import Any
 
 import paddle
 from paddle import nn
@@ -16,6 +15,8 @@ from .conversion import Rule, as_linear, numbered_blocks, renamed, without_head
 from .family import BackboneConfig, Family, read_timm_convnet
 from .stack import LayoutAware, Residual, Stack, drop_rates
 
+Activation = type[nn.Layer]
+Layers = list[tuple[str, nn.Layer]]
 # Each block's kernel, stride, expansion, channels, and whether it squeezes and has hard swish.
 _V3_SMALL = [
     (3, 2, 1, 16, True, False),
@@ -64,18 +65,6 @@ _LCNET = [
 ]
 
 
-@dataclass(frozen=True)
-class Block:
-    before: int  # channels
-    expanded: int | None  # None leaves out the first 1x1 convolution
-    after: int
-    kernel: int
-    stride: int
-    act: type[nn.Layer]
-    squeezed: int | None  # the inner width of its squeeze-and-excitation, if it has one
-    linear: bool = True  # False ends in the activation, and has no shortcut
-
-
 class SqueezeExcite(LayoutAware):
     def __init__(self, channels: int, squeezed: int, smooth: bool) -> None:
         super().__init__()
@@ -88,57 +77,36 @@ class SqueezeExcite(LayoutAware):
         return maps * gains.unsqueeze([2, 3] if self.data_format == "NCHW" else [1, 2])
 
 
-def _inverted_net(
-    blocks: Sequence[Block],
-    act: type[nn.Layer],
-    *,
-    top: int | None,
-    head: int | None,
-    dropout: float,
-    drop_path: float,
-) -> Stack:
-    """`top` is the width of a last 1x1 convolution, and `head` that of a layer after pooling."""
-    stem = _conv_bn_act(3, blocks[0].before, 3, 2, act)
-    stages: list[list[nn.Layer]] = []
-    for block, rate in zip(blocks, drop_rates(drop_path, len(blocks)), strict=True):
-        if block.stride > 1 or not stages:
-            stages.append([])
-        stages[-1].append(_block(block, rate))
-    last = _conv_bn_act(blocks[-1].after, top, 1, 1, act) if top else None
-    hidden = [nn.Linear(top or blocks[-1].after, head), act()] if head else []
-    return Stack(stem, stages, last, nn.Sequential(*hidden, nn.Dropout(dropout)))
+def _conv_bn(name: str, number: int, conv: nn.Conv2D, act: Activation | None) -> Layers:
+    layers = [(name, conv), (f"bn{number}", nn.BatchNorm2D(conv.weight.shape[0]))]
+    return [*layers, (f"act{number}", act())] if act else layers
 
 
-def _conv(before: int, after: int, kernel: int, stride: int = 1, groups: int = 1) -> nn.Conv2D:
+def _conv(before: int, after: int, kernel: int = 1, stride: int = 1, groups: int = 1) -> nn.Conv2D:
     return nn.Conv2D(before, after, kernel, stride, kernel // 2, groups=groups, bias_attr=False)
 
 
-def _conv_bn_act(
-    before: int, after: int, kernel: int, stride: int, act: type[nn.Layer]
+def _plain(conv: nn.Conv2D, act: Activation) -> nn.Layer:
+    return nn.Sequential(*_conv_bn("conv", 1, conv, act))
+
+
+def _block(
+    widths: list[int], kernel: int, stride: int, squeezed: int, act: Activation, drop: float | None
 ) -> nn.Layer:
-    conv = _conv(before, after, kernel, stride)
-    return nn.Sequential(("conv", conv), ("bn1", nn.BatchNorm2D(after)), ("act", act()))
+    """`widths` are the channels before, after the first 1x1 convolution if it has one, and after.
 
-
-def _block(block: Block, drop_path: float) -> nn.Layer:
-    layers: list[tuple[str, nn.Layer]] = []
-    numbers = iter("123")
-
-    def add(name: str, conv: nn.Conv2D, activated: bool) -> None:
-        number = next(numbers)
-        layers.extend([(name, conv), (f"bn{number}", nn.BatchNorm2D(conv.weight.shape[0]))])
-        if activated:
-            layers.append((f"act{number}", block.act()))
-
-    inner = block.expanded or block.before
-    if block.expanded:
-        add("conv_pw", _conv(block.before, inner, 1), True)
-    add("conv_dw", _conv(inner, inner, block.kernel, block.stride, inner), True)
-    if block.squeezed:
-        layers.append(("se", SqueezeExcite(inner, block.squeezed, smooth=block.act is nn.Silu)))
-    add("conv_pwl" if block.expanded else "conv_pw", _conv(inner, block.after, 1), not block.linear)
-    if block.linear and block.stride == 1 and block.before == block.after:
-        return Residual(drop_path, *layers)
+    `squeezed` is the inner width of its squeeze-and-excitation, or 0. With a `drop` rate of None
+    it ends in the activation, and has no shortcut.
+    """
+    before, inner, after, expands = widths[0], widths[-2], widths[-1], len(widths) == 3
+    layers = _conv_bn("conv_pw", 1, _conv(before, inner), act) if expands else []
+    layers += _conv_bn("conv_dw", 1 + expands, _conv(inner, inner, kernel, stride, inner), act)
+    if squeezed:
+        layers.append(("se", SqueezeExcite(inner, squeezed, smooth=act is nn.Silu)))
+    name = "conv_pwl" if expands else "conv_pw"
+    layers += _conv_bn(name, 2 + expands, _conv(inner, after), act if drop is None else None)
+    if drop is not None and stride == 1 and before == after:
+        return Residual(drop, *layers)
     return nn.Sequential(*layers)
 
 
@@ -148,45 +116,55 @@ def _rounded(channels: float) -> int:
     return nearest + 8 if nearest < 0.9 * channels else nearest
 
 
-def _mobilenetv3(config: BackboneConfig) -> Stack:
-    args = dict(config.args)
-    scale = args.pop("scale")
-    rows, top, head = (_V3_SMALL, 576, 1024) if "small" in config.type else (_V3_LARGE, 960, 1280)
-    blocks, before = [], 16 if scale < 0.75 else _rounded(16 * scale)
+def _mobilenetv3(kind: str, scale: float, dropout: float, drop_path: float) -> Stack:
+    rows, top, hidden = (_V3_SMALL, 576, 1024) if "small" in kind else (_V3_LARGE, 960, 1280)
+    before, rates = 16 if scale < 0.75 else _rounded(16 * scale), drop_rates(drop_path, len(rows))
+    stem, blocks = _plain(_conv(3, before, 3, 2), nn.Hardswish), []
     for kernel, stride, expansion, channels, squeezes, hard in rows:
-        expanded = _rounded(before * expansion) if expansion > 1 else None
-        squeezed = _rounded((expanded or before) / 4) if squeezes else None
-        after, act = _rounded(channels * scale), nn.Hardswish if hard else nn.ReLU
-        blocks.append(Block(before, expanded, after, kernel, stride, act, squeezed))
+        inner, after = _rounded(before * expansion), _rounded(channels * scale)
+        widths = [before, inner, after] if expansion > 1 else [before, after]
+        squeezed, act = _rounded(inner / 4) if squeezes else 0, nn.Hardswish if hard else nn.ReLU
+        blocks.append(_block(widths, kernel, stride, squeezed, act, next(rates)))
         before = after
-    return _inverted_net(blocks, nn.Hardswish, top=_rounded(top * scale), head=head, **args)
+    last = _plain(_conv(before, top := _rounded(top * scale)), nn.Hardswish)
+    head = nn.Sequential(nn.Linear(top, hidden), nn.Hardswish(), nn.Dropout(dropout))
+    return Stack(stem, blocks, last, head)
 
 
-def _efficientnet(config: BackboneConfig) -> Stack:
-    args = dict(config.args)
-    scale, depth_scale = args.pop("scale"), args.pop("depth_scale")
-    blocks, before = [], _rounded(32 * scale)
-    for count, kernel, first_stride, expansion, channels in _EFFICIENTNET_B0:
-        for stride in [first_stride] + [1] * (math.ceil(count * depth_scale) - 1):
-            expanded = before * expansion if expansion > 1 else None
+def _efficientnet(
+    kind: str, scale: float, depth_scale: float, dropout: float, drop_path: float
+) -> Stack:
+    depths = [math.ceil(stage[0] * depth_scale) for stage in _EFFICIENTNET_B0]
+    before, rates = _rounded(32 * scale), drop_rates(drop_path, sum(depths))
+    stem, blocks = _plain(_conv(3, before, 3, 2), nn.Silu), []
+    for depth, (_, kernel, first, expansion, channels) in zip(
+        depths, _EFFICIENTNET_B0, strict=True
+    ):
+        for stride in [first] + [1] * (depth - 1):
             after = _rounded(channels * scale)
-            blocks.append(Block(before, expanded, after, kernel, stride, nn.Silu, before // 4))
+            widths = [before, before * expansion, after] if expansion > 1 else [before, after]
+            blocks.append(_block(widths, kernel, stride, before // 4, nn.Silu, next(rates)))
             before = after
-    return _inverted_net(blocks, nn.Silu, top=_rounded(1280 * scale), head=None, **args)
+    last = _plain(_conv(before, _rounded(1280 * scale)), nn.Silu)
+    return Stack(stem, blocks, last, nn.Sequential(nn.Dropout(dropout)))
 
 
-def _lcnet(config: BackboneConfig) -> Stack:
-    scale, dropout = config.args["scale"], config.args["dropout"]
-    blocks, before = [], _rounded(16 * scale)
+def _lcnet(kind: str, scale: float, dropout: float) -> Stack:
+    before = _rounded(16 * scale)
+    stem, blocks = _plain(_conv(3, before, 3, 2), nn.Hardswish), []
     for kernel, stride, channels, squeezes in _LCNET:
-        after = _rounded(channels * scale)
-        squeezed = before // 4 if squeezes else None
-        blocks.append(Block(before, None, after, kernel, stride, nn.Hardswish, squeezed, False))
+        after, squeezed = _rounded(channels * scale), before // 4 if squeezes else 0
+        blocks.append(_block([before, after], kernel, stride, squeezed, nn.Hardswish, None))
         before = after
-    return _inverted_net(blocks, nn.Hardswish, top=None, head=1280, dropout=dropout, drop_path=0)
+    head = nn.Sequential(nn.Linear(before, 1280), nn.Hardswish(), nn.Dropout(dropout))
+    return Stack(stem, blocks, nn.Identity(), head)
 
 
-_BUILDERS = {"mobilenetv3": _mobilenetv3, "efficientnet": _efficientnet, "lcnet": _lcnet}
+_BUILDERS: dict[str, Any] = {
+    "mobilenetv3": _mobilenetv3,
+    "efficientnet": _efficientnet,
+    "lcnet": _lcnet,
+}
 
 
 def _convert(tensors: Tensors, config: BackboneConfig) -> Tensors:
@@ -202,7 +180,7 @@ def _convert(tensors: Tensors, config: BackboneConfig) -> Tensors:
 
 FAMILY = Family(
     "MobileNetV3, EfficientNet, PP-LCNet",
-    lambda config: _BUILDERS[config.type.partition("_")[0]](config),
+    lambda config: _BUILDERS[config.type.partition("_")[0]](config.type, **config.args),
     lambda config: read_timm_convnet(config, *_BUILDERS),
     _convert,
 )

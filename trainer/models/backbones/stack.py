@@ -4,7 +4,7 @@ A backbone maps normalised [images, 3, height, width] to [images, features]. Its
 order of the forward pass, are what `model.freeze` and layer-wise rate decay count.
 """
 
-from itertools import accumulate
+from collections.abc import Callable, Iterable, Iterator
 
 import paddle
 from paddle import nn
@@ -30,76 +30,56 @@ class LayoutAware(nn.Layer):
 
 
 class Staged(LayoutAware):
-    """A backbone whose maps shrink stage by stage. It supplies `stage_maps` and `pooled`."""
+    """A backbone whose maps shrink stage by stage. It names its layers to `follow`."""
 
-    def stage_maps(self, images: paddle.Tensor) -> list[paddle.Tensor]:
-        raise NotImplementedError
+    pooled: Callable[[paddle.Tensor], paddle.Tensor]  # the last maps to [images, features]
 
-    def pooled(self, maps: paddle.Tensor) -> paddle.Tensor:
-        """The last stage's maps to [images, features]."""
-        raise NotImplementedError
+    def follow(self, layers: Iterable[nn.Layer]) -> None:
+        """They run in turn. Each later one that shrinks the maps begins a stage."""
+        self._path = list(layers)
+        self._starts = {index for index, one in enumerate(self._path) if index and _shrinks(one)}
+
+    def stage_maps(self, maps: paddle.Tensor) -> list[paddle.Tensor]:
+        """Those of the last few stages."""
+        stages = []
+        for index in range(len(self._path)):
+            if index in self._starts:
+                stages.append(maps)
+            maps = self._path[index](maps)
+        return [*stages, maps][-_DEPTHS:]
 
     def forward(self, images: paddle.Tensor) -> paddle.Tensor:
         return self.pooled(self.stage_maps(images)[-1])
 
     def features_by_depth(self, images: paddle.Tensor) -> list[paddle.Tensor]:
-        stages = self.stage_maps(images)[-_DEPTHS:]
+        stages = self.stage_maps(images)
         return [self.averaged(maps) for maps in stages[:-1]] + [self.pooled(stages[-1])]
 
     def features_by_band(self, images: paddle.Tensor) -> list[paddle.Tensor]:
-        stages, features = self.stage_maps(images)[-_DEPTHS:], []
-        for maps in stages:
-            features += self._bands(maps)
-        return [*features, self.pooled(stages[-1])]
-
-    def _bands(self, maps: paddle.Tensor) -> list[paddle.Tensor]:
-        if self.data_format == "NCHW":
-            return [self.averaged(maps[:, :, top:end]) for top, end in bands_of(maps.shape[2])]
-        return [self.averaged(maps[:, top:end]) for top, end in bands_of(maps.shape[1])]
+        stages, axis = self.stage_maps(images), self.data_format.index("H")
+        bands = [
+            self.averaged(paddle.slice(maps, [axis], [top], [end]))
+            for maps in stages
+            for top, end in bands_of(maps.shape[axis])
+        ]
+        return [*bands, self.pooled(stages[-1])]
 
 
-def run_stages(layers: list[nn.Layer], maps: paddle.Tensor) -> list[paddle.Tensor]:
-    """Runs `layers` in turn. Gives the maps that enter each later strided one, and the last."""
-    stages = []
-    for index in range(len(layers)):
-        if index > 0 and _is_strided(layers[index]):
-            stages.append(maps)
-        maps = layers[index](maps)
-    return [*stages, maps]
-
-
-@paddle.jit.not_to_static
-def _is_strided(layer: nn.Layer) -> bool:
-    inner = layer.sublayers(include_self=True)
-    return any(isinstance(one, nn.Conv2D) and max(one._stride) > 1 for one in inner)
+def _shrinks(layer: nn.Layer) -> bool:
+    """By a strided convolution, or as Swin does, by a layer called `merge`."""
+    convolutions = (one for one in layer.sublayers(include_self=True) if isinstance(one, nn.Conv2D))
+    return hasattr(layer, "merge") or any(max(one._stride) > 1 for one in convolutions)
 
 
 class Stack(Staged):
-    """`top` finishes the last maps, and `head` their average. `data_format` is the blocks'."""
+    """`top` finishes the last maps, and `head` their average."""
 
     def __init__(
-        self,
-        stem: nn.Layer,
-        stages: list[list[nn.Layer]],
-        top: nn.Layer | None = None,
-        head: nn.Layer | None = None,
-        data_format: str = "NCHW",
+        self, stem: nn.Layer, blocks: list[nn.Layer], top: nn.Layer, head: nn.Layer
     ) -> None:
         super().__init__()
-        self.data_format = data_format
-        self.stem = stem
-        self.blocks = nn.Sequential(*(block for stage in stages for block in stage))
-        self.top = nn.Identity() if top is None else top
-        self.head = nn.Identity() if head is None else head
-        self._stage_starts = set(accumulate(len(stage) for stage in stages[:-1]))
-
-    def stage_maps(self, images: paddle.Tensor) -> list[paddle.Tensor]:
-        maps, stages = self.stem(images), []
-        for index in range(len(self.blocks)):
-            if index in self._stage_starts:
-                stages.append(maps)
-            maps = self.blocks[index](maps)
-        return [*stages, self.top(maps)]
+        self.stem, self.blocks, self.top, self.head = stem, nn.Sequential(*blocks), top, head
+        self.follow([stem, *blocks, top])
 
     def pooled(self, maps: paddle.Tensor) -> paddle.Tensor:
         return self.head(self.averaged(maps))
@@ -123,9 +103,9 @@ def drop_path(branch: paddle.Tensor, rate: float) -> paddle.Tensor:
     return branch * F.dropout(paddle.ones_like(corner), rate)
 
 
-def drop_rates(last: float, blocks: int) -> list[float]:
+def drop_rates(last: float, blocks: int) -> Iterator[float]:
     """Each block's rate of stochastic depth. It rises evenly from 0 at the first."""
-    return [last * index / max(blocks - 1, 1) for index in range(blocks)]
+    return (last * index / max(blocks - 1, 1) for index in range(blocks))
 
 
 class LayerScale(nn.Layer):
@@ -159,10 +139,8 @@ def layers_by_depth(backbone: nn.Layer, key: str) -> list[list[nn.Layer]]:
 
 def frozen_layers(backbone: nn.Layer, freeze: bool | int) -> list[nn.Layer]:
     """The layers that `model.freeze` holds still: none, all, or the stem and the first blocks."""
-    if freeze is True:
-        return [backbone]
-    if not freeze:
-        return []
+    if freeze is True or not freeze:
+        return [backbone] if freeze else []
     depths = layers_by_depth(backbone, "model.freeze")
     if freeze >= len(depths):
         raise UserError(

@@ -6,7 +6,6 @@ cutting into windows are one gather, whose order is worked out here, once.
 
 import math
 import re
-from dataclasses import dataclass
 
 import numpy as np
 import paddle
@@ -36,36 +35,20 @@ _RULES: list[Rule] = [
 ]
 
 
-@dataclass(frozen=True)
-class _Windows:
-    """A grid's cells, numbered row by row. Padding has the number after the last."""
+def _windows(grid: Size, window: Size, shift: list[int]) -> tuple[np.ndarray, np.ndarray]:
+    """Each window's cells, [windows, area], and a mask that parts what the shift has wrapped round.
 
-    shape: Size
-    cells: np.ndarray  # [windows, area]
-    places: np.ndarray  # [rows, columns]: where each cell is in `cells`, flattened
-    mask: np.ndarray  # [windows, area, area]: keeps apart what the shift has wrapped round
-
-
-def _windows(grid: Size, side: int, shifted: bool) -> _Windows:
-    """A side of the grid that fits into one window is neither padded nor shifted."""
-    shape = (min(side, grid[0]), min(side, grid[1]))
-    shift = [side // 2 if shifted and length > side else 0 for length in grid]
-    padded = _padded_cells(grid, shape)
-    rows, columns = np.indices(padded.shape)
-    regions = 2 * (rows < shift[0]) + (columns < shift[1])
-
-    def cut(values: np.ndarray) -> np.ndarray:
-        return _tiles(np.roll(values, [-step for step in shift], (0, 1)), shape)
-
-    cells, regions = cut(padded), cut(regions)
-    places = np.argsort(cells, axis=None)[: math.prod(grid)].reshape(grid)
-    return _Windows(shape, cells, places, -100.0 * (regions[:, None] != regions[:, :, None]))
-
-
-def _padded_cells(grid: Size, tile: Size) -> np.ndarray:
-    padding = [(0, -length % step) for length, step in zip(grid, tile, strict=True)]
+    Cells are numbered row by row. Padding has the number after the last.
+    """
+    padding = [(0, -length % step) for length, step in zip(grid, window, strict=True)]
     count = math.prod(grid)
-    return np.pad(np.arange(count).reshape(grid), padding, constant_values=count)
+    padded = np.pad(np.arange(count).reshape(grid), padding, constant_values=count)
+    rows, columns = np.indices(padded.shape)
+    cells, regions = (
+        _tiles(np.roll(values, [-step for step in shift], (0, 1)), window)
+        for values in (padded, 2 * (rows < shift[0]) + (columns < shift[1]))
+    )
+    return cells, -100.0 * (regions[:, None] != regions[:, :, None])
 
 
 def _tiles(values: np.ndarray, tile: Size) -> np.ndarray:
@@ -78,17 +61,6 @@ def _offsets(length: int, side: int) -> np.ndarray:
     """One-hot [length * length, 2 * side - 1]: how far a query lies past a key, along one side."""
     query, key = np.indices((length, length))
     return np.eye(2 * side - 1)[(query - key).ravel() + side - 1]
-
-
-def _head_orders(windows: _Windows, heads: int) -> tuple[np.ndarray, np.ndarray]:
-    """To [windows, 3 * heads, area], and from [windows, heads, area] to [rows, columns, heads].
-
-    Transposes would do, but take five times as long as gathers on Paddle's CPU kernels.
-    """
-    count, area = windows.cells.shape
-    stacked = np.arange(count * area * 3 * heads).reshape(count, area, -1)
-    mixed = np.arange(count * heads * area).reshape(count, heads, area)
-    return stacked.swapaxes(1, 2), mixed.swapaxes(1, 2).reshape(-1, heads)[windows.places]
 
 
 class ChannelsLast(nn.Layer):
@@ -118,19 +90,26 @@ class Gather(nn.Layer):
 class WindowAttention(nn.Layer):
     def __init__(self, grid: Size, width: int, heads: int, side: int, shifted: bool) -> None:
         super().__init__()
-        windows = _windows(grid, side, shifted)
-        by_head, by_cell = _head_orders(windows, heads)
+        # A side of the grid that fits into one window is neither padded nor shifted.
+        self._window = min(side, grid[0]), min(side, grid[1])
+        shift = [side // 2 if shifted and length > side else 0 for length in grid]
+        cells, mask = _windows(grid, self._window, shift)
         self._heads, self._head_width, self._offsets = heads, width // heads, 2 * side - 1
-        self._window, self._masked = windows.shape, bool(windows.mask.any())
+        self._masked = bool(mask.any())
         # Flat, like any other bias, so that weight decay leaves it alone.
         shape, small = [heads * self._offsets**2], nn.initializer.Normal(std=0.02)
         self.offset_bias = self.create_parameter(shape, default_initializer=small)
         self.qkv, self.proj = nn.Linear(width, 3 * width), nn.Linear(width, width)
-        self.cut = Gather(windows.cells, math.prod(grid), width)
+        self.cut = Gather(cells, math.prod(grid), width)
+        # To [windows, 3 * heads, area], and from [windows, heads, area] to [rows, columns, heads].
+        # Transposes would do, but take five times as long as gathers on Paddle's CPU kernels.
+        by_head = np.arange(cells.size * 3 * heads).reshape(*cells.shape, -1).swapaxes(1, 2)
+        mixed = np.arange(cells.size * heads).reshape(len(cells), heads, -1).swapaxes(1, 2)
+        places = np.argsort(cells, axis=None)[: math.prod(grid)].reshape(grid)
         self.by_head = Gather(by_head, by_head.size, self._head_width)
-        self.by_cell = Gather(by_cell, windows.cells.size * heads, self._head_width)
-        down, across = (_offsets(length, side) for length in windows.shape)
-        for name, value in (("down", down), ("across", across.T), ("mask", windows.mask[:, None])):
+        self.by_cell = Gather(mixed.reshape(-1, heads)[places], mixed.size, self._head_width)
+        down, across = (_offsets(length, side) for length in self._window)
+        for name, value in (("down", down), ("across", across.T), ("mask", mask[:, None])):
             self.register_buffer(name, paddle.to_tensor(value, "float32"), persistable=False)
 
     def forward(self, maps: paddle.Tensor) -> paddle.Tensor:
@@ -151,7 +130,7 @@ class WindowAttention(nn.Layer):
 
 def _merging(grid: Size, width: int) -> nn.Layer:
     """Each 2x2 cells become one, twice as wide. The weights expect them column by column."""
-    cells = _tiles(_padded_cells(grid, (2, 2)), (2, 2))[:, [0, 2, 1, 3]]
+    cells = _windows(grid, (2, 2), [0, 0])[0][:, [0, 2, 1, 3]]
     return nn.Sequential(
         ("cut", Gather(cells.reshape(*_halved(grid), 4), math.prod(grid), width)),
         ("flatten", nn.Flatten(3)),
@@ -170,17 +149,17 @@ def _build(config: BackboneConfig) -> nn.Layer:
     grid = (config.size[0] // patch, config.size[1] // patch)
     patches = nn.Conv2D(3, width, patch, patch)
     stem = nn.Sequential(("proj", patches), ("turn", ChannelsLast()), ("norm", nn.LayerNorm(width)))
-    rates = iter(drop_rates(args.drop_path, sum(args.depths)))
-    stages: list[list[nn.Layer]] = []
+    rates, blocks = drop_rates(args.drop_path, sum(args.depths)), list[nn.Layer]()
     for depth, heads in zip(args.depths, args.heads, strict=True):
-        merging = [("merge", _merging(grid, width))] if stages else []
-        grid, width = (_halved(grid), 2 * width) if stages else (grid, width)
-        stages.append([])
+        merging = [("merge", _merging(grid, width))] if blocks else []
+        grid, width = (_halved(grid), 2 * width) if blocks else (grid, width)
         for index in range(depth):
             attention = WindowAttention(grid, width, heads, args.window, shifted=index % 2 == 1)
             block = Block(attention, round(width * args.mlp_ratio), False, 1e-5, next(rates))
-            stages[-1].append(nn.Sequential(*([] if index else merging), ("block", block)))
-    return Stack(stem, stages, top=nn.LayerNorm(width), data_format="NHWC")
+            blocks.append(nn.Sequential(*([] if index else merging), ("block", block)))
+    backbone = Stack(stem, blocks, nn.LayerNorm(width), nn.Identity())
+    backbone.data_format = "NHWC"
+    return backbone
 
 
 def _read_config(config: HubConfig) -> tuple[str, Args] | None:

@@ -7,18 +7,25 @@ import paddle
 from paddle import nn
 from paddle.vision import models
 from paddle.vision.models import resnet
+from paddle.vision.ops import ConvNormActivation
 
 from ..tensors import Tensors
 from .conversion import Rule, renamed, without_head
 from .family import BackboneConfig, Family, HubConfig, read_timm_convnet, require
 from .registry import Args
-from .stack import Staged, run_stages
+from .stack import Staged
 
 _LAYOUTS = {
     ("basic", 2, 2, 2, 2): "resnet18",
     ("basic", 3, 4, 6, 3): "resnet34",
     ("bottleneck", 3, 4, 6, 3): "resnet50",
     ("bottleneck", 3, 4, 23, 3): "resnet101",
+}
+_MOBILENETS = {
+    "mobilenet_v1": models.MobileNetV1,
+    "mobilenet_v2": models.MobileNetV2,
+    "mobilenet_v3_small": models.MobileNetV3Small,
+    "mobilenet_v3_large": models.MobileNetV3Large,
 }
 _FROM_TRANSFORMERS: list[Rule] = [
     (r"^resnet\.", ""),
@@ -36,72 +43,38 @@ class ResNet(Staged, resnet.ResNet):
     def __init__(self, depth: int) -> None:
         block = resnet.BasicBlock if depth < 50 else resnet.BottleneckBlock
         super().__init__(block, depth, num_classes=0)
-
-    @property
-    def blocks(self) -> list[nn.Layer]:
-        return [*self.layer1, *self.layer2, *self.layer3, *self.layer4]
+        self.blocks = [*self.layer1, *self.layer2, *self.layer3, *self.layer4]
+        self.follow([self.layer1, self.layer2, self.layer3, self.layer4])
 
     def stem(self, images: paddle.Tensor) -> paddle.Tensor:
         return self.maxpool(self.relu(self.bn1(self.conv1(images))))
 
-    def stage_maps(self, images: paddle.Tensor) -> list[paddle.Tensor]:
-        return run_stages([self.layer1, self.layer2, self.layer3, self.layer4], self.stem(images))
+    def stage_maps(self, maps: paddle.Tensor) -> list[paddle.Tensor]:
+        return Staged.stage_maps(self, self.stem(maps))
 
     def pooled(self, maps: paddle.Tensor) -> paddle.Tensor:
         return self.avgpool(maps).flatten(1)
 
 
-class MobileNetV1(Staged, models.MobileNetV1):
-    @property
-    def blocks(self) -> list[nn.Layer]:
-        return list(self.dwsl)
+class _MobileNet(Staged):
+    """Mixed into any of paddle.vision's, which all hold their layers in order, the pooling last."""
 
-    def stage_maps(self, images: paddle.Tensor) -> list[paddle.Tensor]:
-        return run_stages(self.dwsl, self.conv1(images))
-
-    def pooled(self, maps: paddle.Tensor) -> paddle.Tensor:
-        return self.pool2d_avg(maps).flatten(1)
-
-
-class MobileNetV2(Staged, models.MobileNetV2):
-    @property
-    def blocks(self) -> list[nn.Layer]:
-        return list(self.features)[1:-1]
-
-    def stage_maps(self, images: paddle.Tensor) -> list[paddle.Tensor]:
-        return run_stages(self.features, images)
+    def __init__(self, scale: float) -> None:
+        super().__init__(scale=scale, num_classes=0)
+        groups = (child if type(child) is nn.Sequential else [child] for child in self.children())
+        self._layers = [layer for group in groups for layer in group]
+        self.follow(self._layers[:-1])
+        if not hasattr(self, "blocks"):
+            self.blocks = [one for one in self._path if not isinstance(one, ConvNormActivation)]
 
     def pooled(self, maps: paddle.Tensor) -> paddle.Tensor:
-        return self.pool2d_avg(maps).flatten(1)
-
-
-class _MobileNetV3(Staged):
-    def stage_maps(self, images: paddle.Tensor) -> list[paddle.Tensor]:
-        stages = run_stages(self.blocks, self.conv(images))
-        return [*stages[:-1], self.lastconv(stages[-1])]
-
-    def pooled(self, maps: paddle.Tensor) -> paddle.Tensor:
-        return self.avgpool(maps).flatten(1)
-
-
-class MobileNetV3Small(_MobileNetV3, models.MobileNetV3Small):
-    pass
-
-
-class MobileNetV3Large(_MobileNetV3, models.MobileNetV3Large):
-    pass
+        return self._layers[-1](maps).flatten(1)
 
 
 def _build(config: BackboneConfig) -> nn.Layer:
-    if config.type.startswith("resnet"):
-        return ResNet(int(config.type.removeprefix("resnet")))
-    mobilenets = {
-        "mobilenet_v1": MobileNetV1,
-        "mobilenet_v2": MobileNetV2,
-        "mobilenet_v3_small": MobileNetV3Small,
-        "mobilenet_v3_large": MobileNetV3Large,
-    }
-    return mobilenets[config.type](num_classes=0, **config.args)
+    if plain := _MOBILENETS.get(config.type):
+        return type(plain.__name__, (_MobileNet, plain), {})(**config.args)
+    return ResNet(int(config.type.removeprefix("resnet")))
 
 
 def _read_config(config: HubConfig) -> tuple[str, Args] | None:

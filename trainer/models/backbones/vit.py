@@ -92,12 +92,12 @@ class Embedding(nn.Layer):
 class Attention(nn.Layer):
     def __init__(self, width: int, heads: int, qkv_bias: bool) -> None:
         super().__init__()
-        self._heads, self._head_width = heads, width // heads
+        self.heads, self._head_width = heads, width // heads
         self.qkv = nn.Linear(width, 3 * width, bias_attr=None if qkv_bias else False)
         self.proj = nn.Linear(width, width)
 
     def forward(self, tokens: paddle.Tensor) -> paddle.Tensor:
-        stacked = self.qkv(tokens).reshape([0, 0, 3 * self._heads, self._head_width])
+        stacked = self.qkv(tokens).reshape([0, 0, 3 * self.heads, self._head_width])
         query, key, value = paddle.split(stacked, 3, axis=2)  # [images, tokens, heads, head width]
         # The fused call cannot be traced, and an export needs operators that every runtime has.
         if paddle.in_dynamic_mode() and _has_fused_kernel(query):
@@ -106,7 +106,7 @@ class Attention(nn.Layer):
             query = query.transpose([0, 2, 1, 3]) * self._head_width**-0.5
             weights = F.softmax(paddle.matmul(query, key.transpose([0, 2, 3, 1])))
             mixed = paddle.matmul(weights, value.transpose([0, 2, 1, 3])).transpose([0, 2, 1, 3])
-        return self.proj(mixed.reshape([0, 0, self._heads * self._head_width]))
+        return self.proj(mixed.reshape([0, 0, self.heads * self._head_width]))
 
 
 def _has_fused_kernel(tensor: paddle.Tensor) -> bool:
@@ -125,13 +125,13 @@ class Block(nn.Layer):
         self.norm1, self.attn = nn.LayerNorm(width, eps), attention
         self.ls1 = LayerScale(width) if layer_scale else nn.Identity()
         self.norm2 = nn.LayerNorm(width, eps)
-        self.fc1, self.fc2 = nn.Linear(width, hidden), nn.Linear(hidden, width)
+        self.fc1, self.act, self.fc2 = nn.Linear(width, hidden), nn.GELU(), nn.Linear(hidden, width)
         self.ls2 = LayerScale(width) if layer_scale else nn.Identity()
 
     def forward(self, tokens: paddle.Tensor) -> paddle.Tensor:
         rate = self._drop_rate if self.training else 0
         tokens = tokens + drop_path(self.ls1(self.attn(self.norm1(tokens))), rate)
-        return tokens + drop_path(self.ls2(self.fc2(F.gelu(self.fc1(self.norm2(tokens))))), rate)
+        return tokens + drop_path(self.ls2(self.fc2(self.act(self.fc1(self.norm2(tokens))))), rate)
 
 
 class ViT(nn.Layer):
@@ -159,8 +159,14 @@ class ViT(nn.Layer):
         return tokens[:, -self._grid[0] * self._grid[1] :]
 
     def features_by_depth(self, images: paddle.Tensor) -> list[paddle.Tensor]:
-        """The class token and the mean patch token, after each quarter of the blocks."""
-        return [one for tokens in self._by_quarter(images) for one in self._summaries(tokens)]
+        """The class token and the mean patch token, after each quarter; `pool`'s comes last."""
+        features = []
+        for tokens in self._by_quarter(images):
+            if self._pool == "token":
+                features += [self.norm(self._patches(tokens)).mean(axis=1), self._pooled(tokens)]
+            else:
+                features += [self.norm(tokens[:, 0]), self._pooled(tokens)]
+        return features
 
     def features_by_band(self, images: paddle.Tensor) -> list[paddle.Tensor]:
         """Each band's mean patch token after each quarter of the blocks, then the plain output."""
@@ -177,13 +183,6 @@ class ViT(nn.Layer):
             if index + 1 in self._quarters:
                 depths.append(tokens)
         return depths
-
-    def _summaries(self, tokens: paddle.Tensor) -> list[paddle.Tensor]:
-        """The one that `pool` chooses comes last."""
-        first, patches = self.norm(tokens[:, 0]), self._patches(tokens)
-        if self._pool == "token":
-            return [self.norm(patches).mean(axis=1), first]
-        return [first, self.norm(patches.mean(axis=1))]
 
 
 def _read_config(config: HubConfig) -> tuple[str, Args] | None:
@@ -222,11 +221,7 @@ def _convert(tensors: Tensors, config: BackboneConfig) -> Tensors:
     if _POSITIONS not in tensors:
         return tensors
     side = math.isqrt(tensors[_POSITIONS].shape[1] - 1)
-    return _fit_positions(tensors, (side, side), _grid(config, config.size), antialias)
-
-
-def _resize(tensors: Tensors, config: BackboneConfig, old: Size) -> Tensors:
-    return _fit_positions(tensors, _grid(config, old), _grid(config, config.size), False)
+    return _resize(tensors, config, (side * config.args["patch_size"],) * 2, antialias)
 
 
 def _grid(config: BackboneConfig, size: Size) -> Size:
@@ -234,12 +229,14 @@ def _grid(config: BackboneConfig, size: Size) -> Size:
     return size[0] // patch, size[1] // patch
 
 
-def _fit_positions(tensors: Tensors, old: Size, new: Size, antialias: bool) -> Tensors:
-    """A table that is not of the grid `old` stays as it is, for the strict load to report."""
-    table = tensors.get(_POSITIONS)
-    if table is None or table.ndim != 3 or table.shape[1] != 1 + old[0] * old[1]:
+def _resize(
+    tensors: Tensors, config: BackboneConfig, old: Size, antialias: bool = False
+) -> Tensors:
+    """A table that is not for the size `old` stays as it is, for the strict load to report."""
+    table, grids = tensors.get(_POSITIONS), (_grid(config, old), _grid(config, config.size))
+    if table is None or table.ndim != 3 or table.shape[1] != 1 + math.prod(grids[0]):
         return tensors
-    return tensors | {_POSITIONS: resize_positions(table, old, new, antialias)}
+    return tensors | {_POSITIONS: resize_positions(table, *grids, antialias)}
 
 
 def check_patches(config: BackboneConfig) -> None:
