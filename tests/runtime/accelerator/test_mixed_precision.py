@@ -69,7 +69,7 @@ def test_pixels_are_normalised_in_float32_at_o2(started):
     network, params = started({}, amp={"level": "O2", "dtype": "bfloat16", "channels_last": False})
     seen = []
     network.backbone.register_forward_pre_hook(lambda _, inputs: seen.append(inputs[0].numpy()))
-    (maps,) = outputs_of(network, [network.backbone.blocks], params.amp)
+    (maps,) = outputs_of(network, [network.backbone.blocks[-1]], params.amp)
     expected = (pixels() / 255 - [0.485, 0.456, 0.406]) / [0.229, 0.224, 0.225]
     np.testing.assert_allclose(seen[0], expected.transpose(0, 3, 1, 2), atol=1e-5)
     assert maps.dtype == paddle.bfloat16

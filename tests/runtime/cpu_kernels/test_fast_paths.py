@@ -8,16 +8,16 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from paddle import nn
-from paddle.nn import functional as F
 
 from trainer.commands.doctor.trial import StopAfter
 from trainer.core.errors import Interrupted
-from trainer.models.backbones.vision import ResNet
 from trainer.models.backbones.vit import Attention
 from trainer.models.store import load_network
-from trainer.runtime.cpu_kernels import flat, onednn, paddle_layers
+from trainer.runtime.cpu_kernels import flat, onednn, onednn_layers, operators
 from trainer.runtime.cpu_kernels.fast_layers import speed_up
-from trainer.runtime.cpu_kernels.winograd import convolve
+from trainer.runtime.cpu_kernels.winograd import tiling_for
+
+pytestmark = pytest.mark.skipif(not onednn.is_available(), reason="this Paddle has no oneDNN 3")
 
 
 @pytest.fixture
@@ -25,11 +25,11 @@ def convolved(monkeypatch):
     """The shapes of the weights that took the fast convolution."""
     shapes = []
 
-    def spy(maps, weight, stride):
-        shapes.append(weight.shape)
-        return convolve(maps, weight, stride)
+    def spy(geometry, dtype):
+        shapes.append(geometry.weights)
+        return tiling_for(geometry, dtype)
 
-    monkeypatch.setattr(paddle_layers, "convolve", spy)
+    monkeypatch.setattr(onednn_layers, "tiling_for", spy)
     return shapes
 
 
@@ -52,32 +52,52 @@ def assert_close(found, expected, tolerance=2e-5):
         assert np.abs(one - other).max() <= tolerance * np.abs(other).max()
 
 
-def fast_copy(layer):
+def fast_copy(layer, built_in=False):
+    """By default, as a plug-in's layers are switched."""
     fast = copy.deepcopy(layer)
-    paddle_layers.switch_layers(fast)
+    for one in fast.sublayers(include_self=True):
+        if kind := onednn_layers.fast_class(one, built_in):
+            one.mode, one.__class__ = onednn_layers.Mode(paddle.float32, False), kind
     return fast
 
 
-@settings(max_examples=80, deadline=None)
+@settings(max_examples=40, deadline=None)
 @given(
     st.tuples(*(st.integers(1, most) for most in (3, 5, 5, 19, 19))),
-    st.sampled_from([1, 3]),
+    st.sampled_from([1, 3, 5]),
+    st.sampled_from([1, 2, (1, 2)]),
     st.sampled_from([1, 2]),
 )
-def test_convolution_and_its_gradients_equal_paddles_at_any_size(sizes, kernel, stride):
+def test_convolution_and_its_gradients_equal_paddles_at_any_size(sizes, kernel, stride, groups):
     images, before, after, height, width = sizes
-    arrays = noise(images, before, height, width), noise(after, before, kernel, kernel, seed=1)
-    plain = through(lambda x, w: F.conv2d(x, w, stride=stride, padding=kernel // 2), *arrays)
-    assert_close(through(lambda x, w: convolve(x, w, stride), *arrays), plain, 5e-5)
+    plain = nn.Conv2D(groups * before, groups * after, kernel, stride, kernel // 2, groups=groups)
+    fast, maps = fast_copy(plain), noise(images, groups * before, height, width)
+    assert type(fast) is not nn.Conv2D
+    assert_close(through(fast, maps), through(plain, maps), 5e-5)
 
 
-def test_a_resnet_gives_the_same_features_and_repeats_bit_for_bit(convolved):
-    plain, images = ResNet(18), noise(8, 3, 64, 48)
+@pytest.mark.parametrize("sides", [(1, 1), (2, 2), (3, 4), (6, 6), (7, 7), (5, 12), (1, 19)])
+def test_small_maps_train_by_tiles_as_by_paddles_convolution(sides, monkeypatch):
+    monkeypatch.setattr(operators, "Convolution", None)
+    plain, maps = nn.Conv2D(128, 5, 3, padding=1), noise(8, 128, *sides)
+    assert_close(through(fast_copy(plain), maps), through(plain, maps), 5e-5)
+
+
+def test_a_plug_ins_resnet_gives_the_same_features_and_repeats_bit_for_bit(convolved):
+    plain, images = paddle.vision.models.resnet18(num_classes=0), noise(8, 3, 64, 48)
     first, second = (through(fast_copy(plain), images) for _ in range(2))
-    assert len(convolved) >= 14
+    assert len(convolved) == 2 * 20
     assert all(np.array_equal(one, other) for one, other in zip(first, second, strict=True))
     assert_close(first[:1], through(plain, images)[:1], 2e-4)
     assert list(fast_copy(plain).state_dict()) == list(plain.state_dict())
+
+
+@pytest.mark.parametrize(
+    "options", [{}, {"padding": [1, 0]}, {"padding": (2, 3)}, {"padding": [1, 1, 2, 2]}]
+)
+def test_any_even_padding_gives_paddles_results(options):
+    plain, maps = nn.Conv2D(6, 4, (3, 2), **options), noise(2, 6, 7, 5)
+    assert_close(through(fast_copy(plain), maps), through(plain, maps))
 
 
 @pytest.mark.parametrize("frozen", ["nothing", "maps", "weight"])
@@ -105,14 +125,10 @@ class Doubled(nn.Conv2D):
 @pytest.mark.parametrize(
     "make",
     [
-        lambda: nn.Conv2D(64, 64, 3),
-        lambda: nn.Conv2D(64, 64, 3, padding=[1, 0]),
+        lambda: nn.Conv2D(64, 64, 3, padding=[1, 0, 0, 1]),
         lambda: nn.Conv2D(64, 64, 3, 2, "SAME"),
-        lambda: nn.Conv2D(64, 64, 3, (1, 2), 1),
         lambda: nn.Conv2D(64, 64, 3, padding=1, dilation=2),
-        lambda: nn.Conv2D(64, 64, 3, padding=1, groups=2),
         lambda: nn.Conv2D(64, 64, 3, padding=1, padding_mode="reflect"),
-        lambda: nn.Conv2D(64, 64, 5, padding=2),
         lambda: nn.Conv2D(8, 64, 3, padding=1, data_format="NHWC"),
         lambda: Doubled(64, 64, 3, padding=1),
         lambda: nn.MaxPool2D(3, 2, ceil_mode=True),
@@ -125,13 +141,14 @@ def test_unusual_layers_keep_paddles_kernels(make, convolved):
 
 
 def test_max_pooling_sends_a_tie_to_the_same_place():
-    plain, maps = nn.MaxPool2D(3, 2, 1), np.maximum(noise(2, 3, 9, 8).round(), 0)
-    assert_close(through(fast_copy(plain), maps), through(plain, maps), 1e-6)
+    maps = np.maximum(noise(2, 9, 8, 3).round(), 0)
+    plain = nn.MaxPool2D(3, 2, 1, data_format="NHWC")
+    assert_close(through(fast_copy(plain, built_in=True), maps), through(plain, maps), 1e-6)
 
 
 def test_attention_and_its_gradients_equal_the_plain_layers():
     plain, tokens = Attention(12, 3, qkv_bias=True), noise(2, 5, 12)
-    fast = fast_copy(plain)
+    fast = fast_copy(plain, built_in=True)
     assert type(fast) is not Attention
     assert_close(through(fast, tokens), through(plain, tokens))
 
@@ -193,7 +210,7 @@ def test_the_moving_average_and_the_norm_follow_their_formulas():
 
 @pytest.mark.parametrize("more", [{}, {"processes": 2, "batch_size": 4}], ids=["one", "two"])
 def test_a_run_with_the_fast_paths_off_gives_the_same_losses(trial, more):
-    # Wide enough for the fast convolution, and with a clipping that bites.
+    # With a clipping that bites.
     model, train = {"args": {"widths": [32, 32, 32]}}, {"clip_norm": 0.5, "lr": 0.001, "epochs": 2}
     fast, plain = (trial(model, fast_paths=on, **train | more).run() for on in (True, False))
     for ours, theirs in zip(fast.history(), plain.history(), strict=True):
@@ -202,7 +219,6 @@ def test_a_run_with_the_fast_paths_off_gives_the_same_losses(trial, more):
 
 
 def test_with_the_fast_paths_off_none_is_taken_and_a_run_still_resumes(trial, monkeypatch):
-    monkeypatch.setattr(paddle_layers, "switch_layers", None)
     monkeypatch.setattr(onednn, "primitive", None)
     monkeypatch.setattr(flat, "as_array", None)
     monkeypatch.setattr(paddle.Tensor, "_share_buffer_to", None)

@@ -1,5 +1,7 @@
 """Whole backbones on oneDNN, against the same weights in Paddle's own layers."""
 
+from functools import cache
+
 import numpy as np
 import paddle
 import pytest
@@ -14,7 +16,7 @@ from trainer.models.model_folder import ModelConfig
 from trainer.models.preprocessing import Preprocessing
 from trainer.models.pretrained_weights import find_pretrained
 from trainer.models.store import start_network, weights_of
-from trainer.runtime.cpu_kernels import fast_layers, fused, onednn
+from trainer.runtime.cpu_kernels import fast_layers, fused, onednn, winograd
 from trainer.runtime.cpu_kernels.fast_layers import speed_up
 
 pytestmark = pytest.mark.skipif(not onednn.is_available(), reason="this Paddle has no oneDNN 3")
@@ -27,6 +29,7 @@ ARGS = {kind: model["args"] for kind, model in SMALL_BACKBONES.items()} | {
     "mobilenet_v3_small": {"scale": 0.5},
     "vit_tiny": {"width": 16, "depth": 2, "heads": 2, "patch_size": 4, "qkv_bias": False},
 }
+FILTERS = winograd.Tiling.filters
 IMAGES = np.random.default_rng(0).integers(256, size=(5, 36, 32, 3), dtype=np.uint8)
 
 
@@ -91,9 +94,13 @@ def test_fixed_weights_give_the_plain_features_and_stay_as_they_were(kind):
 
 
 @pytest.mark.parametrize(
-    "kind", ["mobilenetv3_small_050", "efficientnet_b0", "convnext_atto", "mobilenet_v3_small"]
+    "kind",
+    [
+        *("mobilenetv3_small_050", "efficientnet_b0", "convnext_atto", "mobilenet_v3_small"),
+        *("convnet", "resnet18", "vit_tiny", "swin_tiny"),
+    ],
 )
-def test_a_network_with_depthwise_layers_trains_as_the_plain_one_and_repeats(kind):
+def test_a_network_trains_as_the_plain_one_and_repeats(kind):
     first, second = made(kind), made(kind)
     speed_up(first), speed_up(second)
     assert on_onednn(first)
@@ -117,7 +124,7 @@ def test_a_traced_backbone_keeps_the_plain_layers(kind, monkeypatch):
 
 
 def test_kernels_that_disagree_with_paddles_are_not_used(monkeypatch, capsys):
-    monkeypatch.setattr(fused, "_values", lambda tensor: np.ones(tensor.shape, np.float32))
+    monkeypatch.setattr(fused, "as_array", lambda tensor: tensor.numpy())  # no norm is folded in
     network = made("convnet")
     expected = features(network)
     speed_up(network, fixed=True)
@@ -160,15 +167,15 @@ def test_a_run_on_onednn_resumes_to_the_same_bytes(trial, bfloat16):
 @pytest.mark.parametrize("sides", [(1, 1), (2, 2), (3, 4), (7, 7), (5, 12)])
 @pytest.mark.parametrize("broken", [False, True])
 def test_small_maps_by_tiles_give_the_plain_convolution_or_are_not_used(sides, broken, monkeypatch):
+    monkeypatch.setattr(winograd, "_tiling", cache(winograd._tiling.__wrapped__))
     if broken:
-        inputs, outputs, taps = fused.whole_map(*sides)
-        monkeypatch.setattr(fused, "whole_map", lambda *_: (inputs, outputs, 2 * taps))
+        monkeypatch.setattr(winograd.Tiling, "filters", lambda *args: 2 * FILTERS(*args))
     paddle.seed(0)
     layer = nn.Conv2D(128, 24, 3, padding=1, data_format="NHWC")
     layer.bias.set_value(paddle.randn([24]))
     maps, shortcut = paddle.randn([9, *sides, 128]), paddle.randn([9, *sides, 24])
-    folded, steps = fused.Folded(layer), (onednn.SUM, onednn.RELU)
+    run = fused.Fused(layer, None, (onednn.SUM, onednn.RELU), (paddle.float32,) * 2)
     with paddle.no_grad():
-        found = fused.convolve(layer, folded, maps, steps, shortcut, (paddle.float32,) * 2)
+        found = run(maps, shortcut)
         assert gap(found.numpy(), nn.functional.relu(layer(maps) + shortcut).numpy()) < 1e-5
-    assert (folded.tiled[sides] is None) == broken
+    assert (winograd._tiling(*sides) is None) == broken

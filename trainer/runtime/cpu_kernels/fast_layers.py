@@ -3,13 +3,12 @@
 import cv2
 import numpy as np
 import paddle
-from paddle import nn
 
 from ...models.backbones.stack import Stack, suits_channels_last
 from ...models.backbones.vit import ViT
 from ...models.network import Network
 from ..device import on_gpu
-from . import onednn, onednn_layers, paddle_layers
+from . import onednn, onednn_layers
 from .flat import as_array
 
 # How far the features may lie from the plain layers', as a fraction of their length.
@@ -26,38 +25,24 @@ def speed_up(network: Network, fixed: bool = False) -> None:
     asked, network.cpu_dtype = network.cpu_dtype, "float32"
     if on_gpu():
         return
-    if asked != "float32":
-        if hindrance := _against_bfloat16(network):
-            print(f"cpu_dtype is {asked}, but {hindrance}. It runs in float32.")
-        else:
-            network.cpu_dtype = asked
+    backbone = network.backbone
+    built_in = type(backbone) in (ViT, Stack) or suits_channels_last(backbone, repeatable=False)
     if not network.fast_paths:
-        return
-    network.__class__ = _Network
-    # Winograd's method trains an ordinary convnet in float32 at least as quickly as oneDNN.
-    gains = fixed or network.cpu_dtype != "float32" or _has_depthwise(network)
-    if gains and _is_own(network.backbone) and onednn.is_available():
-        _use_onednn(network, fixed)
-    paddle_layers.switch_layers(network)
+        hindrance = "train.fast_paths is false"
+    elif not onednn.has_bfloat16():
+        hindrance = "this processor has no bfloat16 instructions"
+    else:
+        hindrance = "" if built_in else "the backbone is a plug-in"
+    if not hindrance:
+        network.cpu_dtype = asked
+    elif asked != "float32":
+        print(f"cpu_dtype is {asked}, but {hindrance}. It runs in float32.")
+    if network.fast_paths and onednn.is_available():
+        network.__class__ = _Network
+        _use_onednn(network, fixed, built_in)
 
 
-def _against_bfloat16(network: Network) -> str | None:
-    if not network.fast_paths:
-        return "train.fast_paths is false"
-    if not onednn.has_bfloat16():
-        return "this processor has no bfloat16 instructions"
-    return None if _is_own(network.backbone) else "the backbone is a plug-in"
-
-
-def _is_own(backbone: nn.Layer) -> bool:
-    return type(backbone) in (ViT, Stack) or suits_channels_last(backbone, repeatable=False)
-
-
-def _has_depthwise(network: Network) -> bool:
-    return any(getattr(layer, "_groups", 1) > 1 for layer in network.sublayers())
-
-
-def _use_onednn(network: Network, fixed: bool) -> None:
+def _use_onednn(network: Network, fixed: bool, built_in: bool) -> None:
     """The fast layers are kept only if they give the plain layers' features for an image."""
     image = np.random.RandomState(0).randint(256, size=(1, *network.size, 3), dtype=np.uint8)
 
@@ -68,7 +53,7 @@ def _use_onednn(network: Network, fixed: bool) -> None:
     expected, mode = features(), onednn_layers.Mode(getattr(paddle, network.cpu_dtype), fixed)
     network.prefer_channels_last(repeatable=False)
     layers = network.backbone.sublayers(include_self=True)
-    switched = [(layer, fast) for layer in layers if (fast := onednn_layers.fast_class(layer))]
+    switched = [(one, fast) for one in layers if (fast := onednn_layers.fast_class(one, built_in))]
     for layer, fast in switched:
         layer.mode, layer.__class__ = mode, fast
     gap, length = np.linalg.norm(features() - expected), np.linalg.norm(expected)
@@ -86,13 +71,7 @@ class _Network(Network):
             return Network.normalised(self, images)
         gain, shift = as_array(self.gain).ravel(), as_array(self.shift).ravel()
         table = np.arange(256, dtype=np.float32)[:, None, None] * gain + shift
-        images = onednn.cast(images, paddle.uint8)
+        images, result = onednn.cast(images, paddle.uint8), onednn.empty(images.shape)
         rows = as_array(images).reshape(-1, *images.shape[2:])
-        if self.layout == "NHWC":
-            result = paddle.empty(images.shape)
-            cv2.LUT(rows, table, as_array(result).reshape(rows.shape))
-            return result
-        pixels = cv2.LUT(rows, table).reshape(images.shape).transpose(0, 3, 1, 2)
-        result = paddle.empty(pixels.shape)
-        as_array(result)[:] = pixels
-        return result
+        cv2.LUT(rows, table, as_array(result).reshape(rows.shape))
+        return result if self.layout == "NHWC" else onednn.permuted(result, (0, 3, 1, 2))

@@ -9,13 +9,14 @@ import math
 import os
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from functools import cache
+from functools import partial
 from typing import Any
 
 import numpy as np
 import paddle
 
 _PIECE = 2**16  # floats
+_pool = ThreadPoolExecutor()  # it starts its threads on first use
 
 
 def flat_norm(flat: paddle.Tensor) -> paddle.Tensor:
@@ -48,10 +49,9 @@ class AdamW(paddle.optimizer.AdamW):
         parameter, gradient = param_and_grad
         if not parameter.place.is_cpu_place():
             return super()._append_optimize_op(block, param_and_grad)
-        names = (self._moment1_acc_str, self._moment2_acc_str)
-        moments = [self._get_accumulator_master(name, parameter) for name in names]
-        power1 = as_array(self._get_accumulator_master(self._beta1_pow_acc_str, parameter))
-        power2 = as_array(self._get_accumulator_master(self._beta2_pow_acc_str, parameter))
+        state = partial(self._get_accumulator_master, param=parameter)
+        moments = state(self._moment1_acc_str), state(self._moment2_acc_str)
+        power1, power2 = (as_array(state(f"beta{number}_pow_acc")) for number in (1, 2))
         beta1, beta2 = np.float32(self._beta1), np.float32(self._beta2)
         scaled_lr = self._create_param_lr(param_and_grad)
         lr, unbias = as_array(scaled_lr).item(), math.sqrt(1 - power2.item())
@@ -100,12 +100,6 @@ def _in_pieces(change: Callable[..., None], *tensors: paddle.Tensor) -> None:
             for start in starts[thread::threads]:
                 change(*(array[start : start + _PIECE] for array in arrays))
 
-    others = [_pool().submit(work, thread) for thread in range(1, threads)]
+    others = _pool.map(work, range(1, threads))
     work(0)
-    for other in others:
-        other.result()
-
-
-@cache
-def _pool() -> ThreadPoolExecutor:
-    return ThreadPoolExecutor()
+    list(others)

@@ -1,7 +1,8 @@
 """A backbone's layers on oneDNN: fused for fixed weights, else one by one."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+import operator
+from collections.abc import Callable, Iterator, Sequence
+from functools import cache, partial
 from typing import Any
 
 import paddle
@@ -13,60 +14,65 @@ from ...models.backbones import inverted, stack, vision, vit
 from . import fused, operators
 from . import onednn as dnn
 from .flat import move_towards
+from .operators import Geometry, Permute
+from .winograd import tiling_for
 
 _STEPS = {
     nn.ReLU: dnn.RELU,
     nn.ReLU6: dnn.RELU6,
     nn.Hardswish: dnn.HARDSWISH,
+    nn.Hardsigmoid: dnn.HARDSIGMOID,
+    nn.Sigmoid: dnn.SIGMOID,
     nn.Silu: dnn.SILU,
     nn.GELU: dnn.GELU,
 }
-_SHORTCUT = object()  # in a list of layers: add the shortcut here
+_SHORTCUT = operator.add  # in a list of layers: add the shortcut here
 _FAST_CLASSES: dict[type, type] = {}  # by Paddle's or Oarlock's plain class
 Forward = Callable[[Any, Tensor], Tensor]
 
 
-@dataclass
 class Mode:
-    """What a network's fast layers share. Each holds it as `mode`."""
+    """What a network's fast layers share, as their `mode`. `fixed` weights no longer change."""
 
-    dtype: Any
-    fixed: bool  # the weights no longer change
-    _folded: dict[tuple[int, int], fused.Folded] = field(default_factory=dict)
+    def __init__(self, dtype: Any, fixed: bool) -> None:
+        self.dtype, self._fixed = dtype, fixed
+        self._calls = cache(lambda layers, last: list(self._fuse(layers, last)))
 
     @property
     def fuses(self) -> bool:
-        return self.fixed and paddle.in_dynamic_mode() and not paddle.is_grad_enabled()
+        return self._fixed and paddle.in_dynamic_mode() and not paddle.is_grad_enabled()
 
-    def folded(self, layer: nn.Layer, after: nn.Layer | None = None) -> fused.Folded:
-        if (key := (id(layer), id(after))) not in self._folded:
-            self._folded[key] = fused.Folded(layer, after)
-        return self._folded[key]
+    def run(
+        self, layers: Sequence[Any], maps: Tensor, shortcut: Tensor = None, last: Any = float32
+    ) -> Tensor:
+        """The layers in turn. `last` is the result's dtype."""
+        for call in self._calls(tuple(layers), last) if self.fuses else layers:
+            adds = call is _SHORTCUT or type(call) is fused.Fused
+            maps = call(maps, shortcut) if adds else call(maps)
+        return maps
 
+    def _fuse(self, layers: Sequence[Any], last: Any) -> Iterator[Any]:
+        """Each product takes in what it can of the layers that follow it."""
+        rest = [layer for layer in reversed(layers) if not isinstance(layer, nn.Identity)]
+        products = _FAST_CLASSES[nn.Conv2D], _FAST_CLASSES[nn.Linear]
 
-def _run(mode: Mode, layers: Sequence[Any], maps: Tensor, shortcut: Tensor | None = None) -> Tensor:
-    """The layers in turn, with each product taking in what it can of those that follow."""
-    rest = [layer for layer in reversed(layers) if not isinstance(layer, nn.Identity)]
+        def take(*kinds: Any) -> Any:
+            return rest.pop() if rest and isinstance(rest[-1], kinds) else None
 
-    def take(kinds: Any) -> Any:
-        return rest.pop() if rest and isinstance(rest[-1], kinds) else None
+        def result_dtype() -> Any:
+            return last if not rest else self.dtype if isinstance(rest[-1], products) else float32
 
-    while rest:
-        if not (layer := take((_Conv2D, _Linear))):
-            layer = rest.pop()
-            maps = maps + shortcut if layer is _SHORTCUT else layer(maps)
-            continue
-        is_conv = isinstance(layer, _Conv2D)
-        folded = mode.folded(layer, take(_BatchNorm2D if is_conv else stack.LayerScale))
-        adds = bool(rest) and rest[-1] is _SHORTCUT and rest.pop()
-        steps = [dnn.SUM] if adds else []
-        if activation := take(_ACTIVATIONS):
-            steps.append(_STEPS[activation.plain])
-        result = mode.dtype if rest and isinstance(rest[-1], (_Conv2D, _Linear)) else float32
-        product = fused.convolve if is_conv else fused.linear
-        how = tuple(steps), shortcut if adds else None, (mode.dtype, result)
-        maps = product(layer, folded, maps, *how)
-    return maps
+        while rest:
+            if layer := take(*products):
+                after = take(nn.BatchNorm2D if isinstance(layer, nn.Conv2D) else stack.LayerScale)
+                steps = [dnn.SUM] if rest and rest[-1] is _SHORTCUT and rest.pop() else []
+                if activation := take(*_STEPS):
+                    steps.append(_STEPS[activation.plain])
+                yield fused.Fused(layer, after, tuple(steps), (self.dtype, result_dtype()))
+            elif layer := take(nn.LayerNorm):
+                yield partial(fused.layer_norm, layer, dtype=result_dtype())
+            else:
+                yield rest.pop()
 
 
 def _replaces(
@@ -90,16 +96,31 @@ def _replaces(
 @_replaces(nn.Conv2D)
 def _convolution(layer: nn.Conv2D, maps: Tensor) -> Tensor:
     if layer.mode.fuses:
-        return _run(layer.mode, [layer], maps)
-    shapes = operators.Geometry.of(layer, maps.shape)
-    maps = operators.Convolution.apply(maps, layer.weight, shapes, layer.mode.dtype)
+        return layer.mode.run([layer], maps)
+    shapes = Geometry.of(layer, maps.shape)
+    if tiling := tiling_for(shapes, layer.mode.dtype):
+        maps = tiling.convolve(maps, layer.weight)
+    else:
+        maps = operators.Convolution.apply(maps, layer.weight, shapes, layer.mode.dtype)
     return maps if layer.bias is None else maps + layer.bias
+
+
+class _ChannelsFirst(nn.Conv2D):
+    """A plug-in's convolution. All around it stays in NCHW, and in Paddle's own layers."""
+
+    plain = nn.Conv2D
+
+    def forward(self, maps: Tensor) -> Tensor:
+        fits = maps.ndim == 4 and maps.shape[1] == self._in_channels and maps.dtype == float32
+        if not (fits and paddle.in_dynamic_mode()):  # Paddle's own layer explains any mistake
+            return nn.Conv2D.forward(self, maps)
+        return Permute.apply(_convolution(self, Permute.apply(maps, (0, 2, 3, 1))), (0, 3, 1, 2))
 
 
 @_replaces(nn.Linear)
 def _linear(layer: nn.Linear, inputs: Tensor) -> Tensor:
     if layer.mode.fuses:
-        return _run(layer.mode, [layer], inputs)
+        return layer.mode.run([layer], inputs)
     if layer.mode.dtype == float32:
         return nn.Linear.forward(layer, inputs)
     rows = inputs.reshape([-1, inputs.shape[-1]])
@@ -118,9 +139,7 @@ def _batch_norm(layer: nn.BatchNorm2D, maps: Tensor) -> Tensor:
     return maps
 
 
-@_replaces(nn.LayerNorm, fused_only=True)
-def _layer_norm(layer: nn.LayerNorm, inputs: Tensor) -> Tensor:
-    return fused.layer_norm(layer, inputs, float32)
+_replaces(nn.LayerNorm, fused_only=True)(fused.layer_norm)
 
 
 @_replaces(*_STEPS)
@@ -143,25 +162,20 @@ def _global_pool(layer: nn.AdaptiveAvgPool2D, maps: Tensor) -> Tensor:
     return _mean(layer, maps).reshape([maps.shape[0], 1, 1, -1])
 
 
-@_replaces(inverted.SqueezeExcite)
-def _squeeze_excite(layer: inverted.SqueezeExcite, maps: Tensor) -> Tensor:
-    gains = layer.gate(layer.conv_expand(layer.act(layer.conv_reduce(_mean(layer, maps)))))
-    return operators.Gate.apply(maps, gains)
+@_replaces(inverted.SqueezeExcite, mobilenetv3.SqueezeExcitation)
+def _squeeze_excite(block: nn.Layer, maps: Tensor) -> Tensor:
+    if isinstance(block, inverted.SqueezeExcite):
+        layers, pooled = block._sub_layers.values(), _mean(block, maps)
+    else:
+        layers = block.fc1, block.activation, block.fc2, block.scale_activation
+        pooled = block.avgpool(maps)
+    return operators.Gate.apply(maps, block.mode.run(layers, pooled).flatten(1))
 
 
-@_replaces(mobilenetv3.SqueezeExcitation)
-def _vision_squeeze_excite(layer: mobilenetv3.SqueezeExcitation, maps: Tensor) -> Tensor:
-    return operators.Gate.apply(maps, layer._scale(maps).flatten(1))
-
-
-@_replaces(nn.Sequential, ConvNormActivation, fused_only=True)
+@_replaces(nn.Sequential, ConvNormActivation, stack.Residual, fused_only=True)
 def _sequential(block: nn.Sequential, maps: Tensor) -> Tensor:
-    return _run(block.mode, list(block._sub_layers.values()), maps)
-
-
-@_replaces(stack.Residual, fused_only=True)
-def _residual(block: stack.Residual, maps: Tensor) -> Tensor:
-    return _run(block.mode, [*block._sub_layers.values(), _SHORTCUT], maps, maps)
+    last = [_SHORTCUT] if isinstance(block, stack.Residual) else []
+    return block.mode.run([*block._sub_layers.values(), *last], maps, maps)
 
 
 @_replaces(resnet.BasicBlock, resnet.BottleneckBlock, fused_only=True)
@@ -170,38 +184,41 @@ def _resnet_block(block: nn.Layer, maps: Tensor) -> Tensor:
     if isinstance(block, resnet.BottleneckBlock):
         layers += [block.relu, block.conv3, block.bn3]
     shortcut = maps if block.downsample is None else block.downsample(maps)
-    return _run(block.mode, [*layers, _SHORTCUT, block.relu], maps, shortcut)
+    return block.mode.run([*layers, _SHORTCUT, block.relu], maps, shortcut)
 
 
 @_replaces(vision.ResNet, method="stem", fused_only=True)
 def _resnet_stem(model: vision.ResNet, images: Tensor) -> Tensor:
-    return _run(model.mode, [model.conv1, model.bn1, model.relu, model.maxpool], images)
+    return model.mode.run([model.conv1, model.bn1, model.relu, model.maxpool], images)
+
+
+@_replaces(vit.Attention)
+def _attention(layer: vit.Attention, tokens: Tensor) -> Tensor:
+    stacked = layer.qkv(tokens).reshape([*tokens.shape[:2], 3, layer.heads, -1])
+    query, key, value = Permute.apply(stacked, (2, 0, 3, 1, 4)).unbind()
+    scores = paddle.matmul(query * query.shape[-1] ** -0.5, key, transpose_y=True)
+    mixed = paddle.matmul(nn.functional.softmax(scores), value)
+    return layer.proj(Permute.apply(mixed, (0, 2, 1, 3)).reshape(tokens.shape))
 
 
 @_replaces(vit.Block, fused_only=True)
 def _transformer_block(block: vit.Block, tokens: Tensor) -> Tensor:
-    mode, attention = block.mode, block.attn
-
-    def widened(layer: nn.Linear, norm: nn.LayerNorm, *steps: dnn.Step) -> Tensor:
-        inputs = fused.layer_norm(norm, tokens, mode.dtype)
-        return fused.linear(layer, mode.folded(layer), inputs, steps, None, (mode.dtype,) * 2)
-
+    run, attention = block.mode.run, block.attn
     if isinstance(attention, vit.Attention):
-        mixed = fused.attend(widened(attention.qkv, block.norm1), attention._heads)
-        tokens = _run(mode, [attention.proj, block.ls1, _SHORTCUT], mixed, tokens)
+        stacked = run([block.norm1, attention.qkv], tokens, last=block.mode.dtype)
+        mixed = fused.attend(stacked, attention.heads)
+        tokens = run([attention.proj, block.ls1, _SHORTCUT], mixed, tokens)
     else:
         tokens = tokens + block.ls1(attention(block.norm1(tokens)))
-    hidden = widened(block.fc1, block.norm2, dnn.GELU)
-    return _run(mode, [block.fc2, block.ls2, _SHORTCUT], hidden, tokens)
+    return run([block.norm2, block.fc1, block.act, block.fc2, block.ls2, _SHORTCUT], tokens, tokens)
 
 
-_Conv2D, _Linear = _FAST_CLASSES[nn.Conv2D], _FAST_CLASSES[nn.Linear]
-_BatchNorm2D = _FAST_CLASSES[nn.BatchNorm2D]
-_ACTIVATIONS = tuple(_FAST_CLASSES[plain] for plain in _STEPS)
-
-
-def fast_class(layer: nn.Layer) -> type | None:
-    """For a layer of one of Oarlock's own backbones, which use no unusual options."""
-    if isinstance(layer, nn.Conv2D) and layer._data_format != "NHWC":
-        return None  # a transformer's patches
-    return _FAST_CLASSES.get(type(layer))
+def fast_class(layer: nn.Layer, built_in: bool) -> type | None:
+    """Oarlock's own backbones use no unusual options. A plug-in's layers may use any."""
+    if type(layer) is not nn.Conv2D:  # exactly: a subclass may have a forward pass of its own
+        return _FAST_CLASSES.get(type(layer)) if built_in else None
+    if built_in:  # in NCHW, it cuts a transformer's patches
+        return _FAST_CLASSES[nn.Conv2D] if layer._data_format == "NHWC" else None
+    options = layer._data_format, layer._padding_algorithm, layer._padding_mode, *layer._dilation
+    usual = options == ("NCHW", "EXPLICIT", "zeros", 1, 1) and len(layer._updated_padding) == 2
+    return _ChannelsFirst if usual else None

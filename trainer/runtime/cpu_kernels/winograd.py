@@ -1,134 +1,82 @@
-"""Convolutions on a CPU, as a few matrix products over the whole batch.
+"""A 3x3 convolution of small NHWC maps as three products, by Winograd's minimal filtering.
 
-Paddle's CPU kernel multiplies one image at a time, which on small maps leaves the processor
-waiting for the weights. This is Winograd's minimal filtering (Lavin and Gray, 2016): m outputs of
-a 3-tap filter need m + 2 multiplications in place of 3m, so a 4x4 tile needs a quarter of them.
-On a small map, padding, tiling and transforming a side are together one small matrix.
+m outputs of a 3-tap filter need m + 2 multiplications in place of 3m, so a 4x4 tile needs a quarter
+of them (Lavin and Gray, 2016). One product spreads each image over its tiles' points, one for each
+point mixes the channels, and a last one gathers the result.
 """
 
-from dataclasses import dataclass
 from functools import cache
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 import paddle
+from paddle import Tensor
+
+from .operators import Geometry, Permute
 
 # Where polynomials are evaluated, besides infinity. More points would cost float32 its accuracy.
 _POINTS = (0.0, 1.0, -1.0, 0.5, -2.0)
 _LONGEST_TILE = 4
 
 
-def convolve(maps: paddle.Tensor, weight: paddle.Tensor, stride: int) -> paddle.Tensor:
-    """`F.conv2d` of NCHW maps, for a 1x1 kernel, or a 3x3 one with a padding of 1."""
-    plan = _plan(maps.shape[2], maps.shape[3], weight.shape[2], stride)
-    return _Convolution.apply(maps, weight, plan)
+class Tiling(NamedTuple):
+    spread: Tensor  # [tiles * points, pixels]
+    gather: Tensor  # [pixels, tiles * points]
+    taps: Tensor  # [points, 9]
+
+    def filters(self, weight: Tensor) -> Tensor:
+        """[points, channels after, channels before]."""
+        flat = paddle.matmul(self.taps, weight.reshape([-1, 9]), transpose_y=True)
+        return flat.reshape([-1, *weight.shape[:2]])
+
+    def convolve(self, maps: Tensor, weight: Tensor) -> Tensor:
+        images, (after, before), points = maps.shape[0], weight.shape[:2], self.taps.shape[0]
+        tiles = paddle.matmul(self.spread, maps.reshape([images, -1, before]))
+        by_point = Permute.apply(tiles.reshape([-1, points, before]), (1, 0, 2))
+        mixed = paddle.matmul(by_point, self.filters(weight), transpose_y=True)
+        by_image = Permute.apply(mixed, (1, 0, 2)).reshape([images, -1, after])
+        return paddle.matmul(self.gather, by_image).reshape([*maps.shape[:3], after])
 
 
-@dataclass(frozen=True)
-class _Tiling:
-    """A linear map from NCHW maps to [points of a tile, tiles * images, channels]."""
-
-    rows: paddle.Tensor  # [points down * tiles down, height]
-    columns: paddle.Tensor  # [points across * tiles across, width]
-    down: int
-    across: int
-
-    def spread(self, maps: paddle.Tensor) -> paddle.Tensor:
-        # Each product moves the axis that it makes to the front, so nothing is ever transposed.
-        _, channels, height, width = maps.shape
-        half = paddle.matmul(self.columns, maps.reshape([-1, width]), transpose_y=True)
-        tiles = paddle.matmul(self.rows, half.reshape([self.across, -1, height]), transpose_y=True)
-        return tiles.reshape([self.across * self.down, -1, channels])
-
-    def gather(self, tiles: paddle.Tensor) -> paddle.Tensor:
-        """The transpose of `spread`."""
-        (rows, height), (columns, width) = self.rows.shape, self.columns.shape
-        half = paddle.matmul(tiles.reshape([self.across, rows, -1]), self.rows, transpose_x=True)
-        maps = paddle.matmul(half.reshape([columns, -1]), self.columns, transpose_x=True)
-        return maps.reshape([-1, tiles.shape[2], height, width])
-
-
-@dataclass(frozen=True)
-class _Plan:
-    inputs: _Tiling
-    outputs: _Tiling
-    taps: paddle.Tensor  # [points of a tile, taps of the kernel]
-
-
-class _Convolution(paddle.autograd.PyLayer):
-    """Left to itself, autograd would keep every product's operands, several times the maps."""
-
-    @staticmethod
-    def forward(ctx: Any, maps: paddle.Tensor, weight: paddle.Tensor, plan: _Plan) -> paddle.Tensor:
-        tiles = plan.inputs.spread(maps)
-        flat = weight.reshape([-1, plan.taps.shape[1]])
-        filters = paddle.matmul(plan.taps, flat, transpose_y=True).reshape([-1, *weight.shape[:2]])
-        ctx.save_for_backward(tiles, filters)
-        ctx.plan, ctx.shape = plan, weight.shape
-        ctx.wanted = not maps.stop_gradient, not weight.stop_gradient
-        return plan.outputs.gather(paddle.matmul(tiles, filters, transpose_y=True))
-
-    @staticmethod
-    def backward(ctx: Any, gradient: paddle.Tensor) -> tuple[paddle.Tensor | None, ...]:
-        (tiles, filters), plan = ctx.saved_tensor(), ctx.plan
-        spread, of_maps, of_weight = plan.outputs.spread(gradient), None, None
-        if ctx.wanted[0]:
-            of_maps = plan.inputs.gather(paddle.matmul(spread, filters))
-        if ctx.wanted[1]:
-            of_filters = paddle.matmul(spread, tiles, transpose_x=True).flatten(1)
-            of_weight = paddle.matmul(of_filters, plan.taps, transpose_x=True).reshape(ctx.shape)
-        return of_maps, of_weight
+def tiling_for(shapes: Geometry, dtype: paddle.dtype) -> Tiling | None:
+    """None where it does not gain: a few images cannot pay for up to four times the weights."""
+    images, height, width, channels = shapes.inputs
+    plain = shapes.weights[2:] == (3, 3) and shapes.stride == shapes.padding == (1, 1)
+    gains = images >= 8 and height * width <= 64 and channels >= 128
+    return _tiling(height, width) if plain and gains and dtype == paddle.float32 else None
 
 
 @cache
-def _plan(height: int, width: int, kernel: int, stride: int) -> _Plan:
-    def tensor(array: np.ndarray) -> paddle.Tensor:
-        return paddle.to_tensor(array.reshape(-1, array.shape[-1]).astype(np.float32))
-
-    *rows, row_taps = _side(height, kernel, stride)
-    *columns, column_taps = _side(width, kernel, stride)
-    inputs, outputs = (
-        _Tiling(tensor(down), tensor(across), len(down), len(across))
-        for down, across in zip(rows, columns, strict=True)
-    )
-    taps = np.einsum("bx,ay->bayx", column_taps, row_taps).reshape(-1, kernel**2)
-    return _Plan(inputs, outputs, tensor(taps))
-
-
-def whole_map(height: int, width: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """`_side` for both sides at once, with a 3x3 kernel and a stride of 1.
-
-    `inputs` and `outputs` are [tiles * points, height * width], and `taps` is [points, 9].
-    """
-    (*rows, row_taps), (*columns, column_taps) = _side(height, 3, 1), _side(width, 3, 1)
-    inputs, outputs = (
+def _tiling(height: int, width: int) -> Tiling | None:
+    """None if it differs from Paddle's convolution. A network's check, on one image, omits it."""
+    (*rows, row_taps), (*columns, column_taps) = _side(height), _side(width)
+    spread, gather = (
         np.einsum("aty,bux->tuabyx", down, across).reshape(-1, height * width)
         for down, across in zip(rows, columns, strict=True)
     )
-    return inputs, outputs, np.kron(row_taps, column_taps)
+    noise = np.random.default_rng(0).standard_normal
+    samples = noise((8, height, width, 16)), noise((16, 16, 3, 3))
+    arrays = spread, gather.T, np.kron(row_taps, column_taps), *samples
+    *matrices, maps, weight = (paddle.to_tensor(one.astype(np.float32, "C")) for one in arrays)
+    tiling = Tiling(*matrices)
+    expected = paddle.nn.functional.conv2d(maps, weight, padding=1, data_format="NHWC")
+    return tiling if paddle.allclose(tiling.convolve(maps, weight), expected, atol=1e-2) else None
 
 
-def _side(length: int, kernel: int, stride: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def _side(length: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Along one side, y is the sum over points and tiles of outputs * (inputs @ x) * (taps @ w).
 
-    `inputs` and `outputs` are [points, tiles, their length], and `taps` is [points, kernel].
+    `inputs` and `outputs` are [points, tiles, length], and `taps` is [points, 3].
     """
-    made = -(-length // stride)
-    tiles = made if kernel == 1 else -(-made // _LONGEST_TILE)
-    tile = -(-made // tiles)
-    inputs, outputs, taps = [], [], []
-    # A strided filter is a sum of shorter ones, each over every stride-th input.
-    for phase in range(min(stride, kernel)):
-        own = np.eye(kernel)[phase::stride]
-        points = tile + len(own) - 1
-        places = stride * (tile * np.arange(tiles)[:, None] + np.arange(points)) + phase
-        picked = places[..., None] - kernel // 2 == np.arange(length)  # padding picks nothing
-        interpolation = np.linalg.inv(_evaluation(points, points)).round(12)
-        inputs.append(np.einsum("ip,til->ptl", interpolation, picked))
-        placed = np.eye(tiles * tile, made).reshape(tiles, tile, made)
-        outputs.append(np.einsum("pi,til->ptl", _evaluation(points, tile), placed))
-        taps.append(_evaluation(points, len(own)) @ own)
-    return np.concatenate(inputs), np.concatenate(outputs), np.concatenate(taps)
+    tiles = -(-length // _LONGEST_TILE)
+    tile = -(-length // tiles)
+    points = tile + 2
+    places = tile * np.arange(tiles)[:, None] + np.arange(points) - 1
+    picked = places[..., None] == np.arange(length)  # padding picks nothing
+    placed = np.eye(tiles * tile, length).reshape(tiles, tile, length)
+    inputs = np.einsum("ip,til->ptl", np.linalg.inv(_evaluation(points, points)).round(12), picked)
+    outputs = np.einsum("pi,til->ptl", _evaluation(points, tile), placed)
+    return inputs, outputs, _evaluation(points, 3)
 
 
 def _evaluation(points: int, terms: int) -> np.ndarray:
