@@ -81,7 +81,7 @@ def test_its_blocks_are_counted_in_the_order_of_the_forward_pass(kind):
 )
 def test_learnt_tokens_and_position_biases_take_no_weight_decay(kind, part):
     groups = group_parameters(small(kind), OptimizerParams())
-    assert {g.decays for g in groups for name in g.parameters if name.endswith(part)} == {False}
+    assert {key[1] for key, names in groups.items() for n in names if n.endswith(part)} == {False}
 
 
 @pytest.mark.parametrize("grid", [(3, 2), (3, 8), (8, 12)])

@@ -22,13 +22,8 @@ def source_files(path: Path) -> list[Path]:
 
 def stage_digest(stage: str) -> str:
     own = [p for p in stage_dependencies(stage, ROOT) if p.is_relative_to(ROOT / "trainer")]
-    return value_digest(
-        {
-            file.relative_to(ROOT).as_posix(): text_digest(file.read_bytes())
-            for path in own
-            for file in source_files(path)
-        }
-    )
+    files = {file.relative_to(ROOT).as_posix(): file for path in own for file in source_files(path)}
+    return value_digest({name: text_digest(file.read_bytes()) for name, file in files.items()})
 
 
 def digest_file(stage: str) -> str:

@@ -48,23 +48,15 @@ def progress_bar() -> "Progress":
             notes = (task.fields.get("note") for task in self.tasks)
             yield from (Text(note) for note in notes if note)
 
-    return NotedProgress(
-        TextColumn("{task.description}", markup=False),
-        BarColumn(),
-        MofNCompleteColumn(),
-        transient=True,
-        refresh_per_second=4,
-    )
+    columns = TextColumn("{task.description}", markup=False), BarColumn(), MofNCompleteColumn()
+    return NotedProgress(*columns, transient=True, refresh_per_second=4)
 
 
 def track(items: Iterable[T], title: str, total: int | None = None) -> Iterator[T]:
     """Yield `items`, and show how far they have come: off a terminal, in an occasional line."""
     if sys.stdout.isatty():
         with progress_bar() as bar:
-            task = bar.add_task(title, total=total)
-            for item in items:
-                yield item
-                bar.advance(task)
+            yield from bar.track(items, total, description=title)
         return
     last = time.monotonic()
     for done, item in enumerate(items, 1):

@@ -89,10 +89,8 @@ class LabelSpace:
         return truth[:, len(self.classes) :]
 
     def to_json(self) -> dict[str, Any]:
-        return {
-            "classes": list(self.classes),
-            "attributes": [{"name": a.name, "values": list(a.values)} for a in self.attributes],
-        }
+        attributes = [{"name": a.name, "values": list(a.values)} for a in self.attributes]
+        return {"classes": list(self.classes), "attributes": attributes}
 
     @staticmethod
     def from_json(value: dict[str, Any]) -> "LabelSpace":

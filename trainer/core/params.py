@@ -20,6 +20,8 @@ Whole = Annotated[int, Field(ge=0)]
 Seed = Annotated[int, Field(ge=0, lt=2**31)]
 # With forward slashes, so that a path typed on Windows is never taken for a Hugging Face id.
 ProjectPath = Annotated[str, AfterValidator(lambda path: path.replace("\\", "/"))]
+_MAPPING = "a mapping of keys"
+_KINDS = {"model_type": _MAPPING, "dict_type": _MAPPING, "int_type": "a whole number"}
 
 
 def refuse(key: str, message: str) -> PydanticCustomError:
@@ -37,9 +39,7 @@ class Section(BaseModel):
     @model_validator(mode="before")
     @classmethod
     def _known_keys(cls, raw: Any) -> Any:
-        if not isinstance(raw, dict):
-            return raw
-        for key in raw:
+        for key in raw if isinstance(raw, dict) else ():
             if key not in cls.model_fields:
                 raise refuse(str(key), f"no such key. {nearest(str(key), cls.model_fields)}")
         return raw
@@ -132,16 +132,9 @@ def _problems(error: ValidationError, raw: Any) -> Iterator[tuple[str, str]]:
         elif first["type"] == "missing":
             yield key, "this key is required."
         else:
-            wanted = dict.fromkeys(_expectation(detail) for detail in details)
-            yield key, f"got {first['input']!r}; expected {' or '.join(wanted)}."
-
-
-def _expectation(detail: ErrorDetails) -> str:
-    if detail["type"] in ("model_type", "dict_type"):
-        return "a mapping of keys"
-    if detail["type"] == "int_type":
-        return "a whole number"
-    return detail["msg"].removeprefix("Input should be ").replace("a valid ", "a ")
+            texts = (_KINDS.get(detail["type"], detail["msg"]) for detail in details)
+            plain = (t.removeprefix("Input should be ").replace("a valid ", "a ") for t in texts)
+            yield key, f"got {first['input']!r}; expected {' or '.join(dict.fromkeys(plain))}."
 
 
 def _key(detail: ErrorDetails, raw: Any) -> str:

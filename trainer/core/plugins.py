@@ -6,7 +6,9 @@ import inspect
 import re
 import sys
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
 from functools import partial
+from importlib.machinery import PathFinder
 from importlib.util import find_spec, resolve_name
 from pathlib import Path
 from typing import Any
@@ -93,15 +95,15 @@ def stage_dependencies(stage: str, root: Path = Path()) -> list[Path]:
 def check_plugin(name: str, key: str, stage: str, root: Path = Path()) -> None:
     """Refuse a part that does not exist, or whose code could change without `stage` rerunning."""
     module, attribute = name.split(":")
-    files = _files(module, root)
-    if files is None:
+    importlib.invalidate_caches()
+    if (files := _files(module, root)) is None:
         raise UserError(
             f"{key}: there is no module {module}. Modules are named from the project's folder: "
             f"plugins/{stage}/mine.py is plugins.{stage}.mine."
         )
     if not files:
         return
-    names = _names(_parse(list(files)[-1]))
+    names = _names(_parse(list(files)[-1], root))
     if not names & {attribute, "*", "__getattr__"}:
         raise UserError(
             f"{key}: {module} has no '{attribute}'. {nearest(attribute, sorted(names))}"
@@ -111,10 +113,8 @@ def check_plugin(name: str, key: str, stage: str, root: Path = Path()) -> None:
     watched = [path.resolve() for path in stage_dependencies(stage, root)]
     for file in _reachable(module, root):
         if not any(file.resolve().is_relative_to(path) for path in watched):
-            shown = file.resolve()
-            shown = shown.relative_to(root.resolve()) if root.resolve() in shown.parents else shown
             raise UserError(
-                f"{key}: {name} uses {shown.as_posix()}, which the {stage} stage does not depend "
+                f"{key}: {name} uses {_shown(file, root)}, which the {stage} stage does not depend "
                 f"on, so DVC would not see it change. Move it to plugins/{stage}/, or add it to "
                 "that stage's deps in dvc.yaml."
             )
@@ -125,38 +125,19 @@ def _files(module: str, root: Path) -> dict[Path, str] | None:
 
     None if it is absent, and empty if it is installed.
     """
-    top, *rest = module.split(".")
-    if top == "oarlock":  # in a clone too, it counts as installed
-        return {}
-    found = _entry(root / top)
-    if found is None or found.is_dir():  # a folder with no __init__.py yields to any real module
-        if top in sys.stdlib_module_names:
-            return {}
-        spec = find_spec(top)
-        if spec and spec.origin:
-            found = Path(spec.origin)
-        elif spec and spec.submodule_search_locations:
-            found = Path(next(iter(spec.submodule_search_locations)))
-    if found is None:
-        return None
-    if is_installed(found):
-        return {}
-    chain = [found]
-    for part in rest:
-        package = chain[-1].parent if chain[-1].name == "__init__.py" else chain[-1]
-        if (found := _entry(package / part)) is None:
+    parts, files, places = module.split("."), {}, [str(root.resolve()), *sys.path]
+    if parts[0] == "oarlock" or parts[0] in sys.builtin_module_names:
+        return {}  # in a clone too, Oarlock counts as installed
+    for depth, part in enumerate(parts):
+        # Each part by itself, as a dotted name would import the packages above it.
+        if not (spec := PathFinder.find_spec(part, places) or (None if depth else find_spec(part))):
             return None
-        chain.append(found)
-    return {
-        path: ".".join([top, *rest][: depth + 1 if path.name == "__init__.py" else depth])
-        for depth, path in enumerate(chain)
-        if path.suffix == ".py"
-    }
-
-
-def _entry(path: Path) -> Path | None:
-    options = (path / "__init__.py", path.with_name(f"{path.name}.py"))
-    return next((file for file in options if file.is_file()), path if path.is_dir() else None)
+        places = list(spec.submodule_search_locations or ())
+        if is_installed(file := Path(spec.origin or places[0])):
+            return {}
+        if file.suffix == ".py":
+            files[file] = ".".join(parts[: depth + bool(places)])
+    return files
 
 
 def _reachable(module: str, root: Path) -> Iterator[Path]:
@@ -168,7 +149,7 @@ def _reachable(module: str, root: Path) -> Iterator[Path]:
             if file in seen:
                 continue
             seen.add(file)
-            tree = _parse(file)
+            tree = _parse(file, root)
             if len(tree.body) > (ast.get_docstring(tree) is not None):
                 yield file
             if not name.startswith("trainer."):  # dvc.yaml already follows the pipeline's imports
@@ -180,12 +161,9 @@ def _imports(tree: ast.Module, package: str) -> Iterator[str]:
         if isinstance(node, ast.Import):
             yield from (alias.name for alias in node.names)
         elif isinstance(node, ast.ImportFrom):
-            try:
-                base = resolve_name("." * node.level + (node.module or ""), package)
-            except ImportError:
-                continue  # the real import will say so
-            yield base
-            yield from (f"{base}.{alias.name}" for alias in node.names)  # these may be modules
+            with suppress(ImportError):  # the real import will say so
+                yield (base := resolve_name("." * node.level + (node.module or ""), package))
+                yield from (f"{base}.{alias.name}" for alias in node.names)  # these may be modules
 
 
 def _names(tree: ast.Module) -> set[str]:
@@ -201,9 +179,14 @@ def _names(tree: ast.Module) -> set[str]:
     return names
 
 
-def _parse(file: Path) -> ast.Module:
+def _parse(file: Path, root: Path) -> ast.Module:
     try:
         return ast.parse(file.read_bytes())
     except (SyntaxError, ValueError) as error:
         line = f", line {error.lineno}" if isinstance(error, SyntaxError) else ""
-        raise UserError(f"{file}{line}: {error.args[0]}.") from None
+        raise UserError(f"{_shown(file, root)}{line}: {error.args[0]}.") from None
+
+
+def _shown(file: Path, root: Path) -> str:
+    file, root = file.resolve(), root.resolve()
+    return (file.relative_to(root) if file.is_relative_to(root) else file).as_posix()

@@ -57,10 +57,7 @@ Append = Callable[[int, bytes, tuple[int, ...], int], None]
 
 
 def short_digest(*parts: bytes) -> int:
-    digest = hashlib.sha256()
-    for part in parts:
-        digest.update(part)
-    return int.from_bytes(digest.digest()[:8], "little")
+    return int.from_bytes(hashlib.sha256(b"".join(parts)).digest()[:8], "little")
 
 
 def sample_digest(file_digest: int, box: Box | None) -> int:
@@ -87,8 +84,7 @@ def decode(data: np.ndarray, height: int, width: int, settings: Settings) -> np.
     """uint8 RGB [height, width, 3] from uint8 `data`. Raises ValueError where that is damaged."""
     if settings["format"] == "raw":
         return data.reshape(height, width, 3)
-    pixels = cv2.imdecode(data, cv2.IMREAD_COLOR_RGB)
-    if pixels is None:
+    if (pixels := cv2.imdecode(data, cv2.IMREAD_COLOR_RGB)) is None:
         raise ValueError("not a JPEG")
     return pixels
 
@@ -125,14 +121,20 @@ class Pack:
             self.label_column: str = about.get("label_column", "label")  # the class's
             self.unlabelled: int = about.get("unlabelled", 0)  # the last so many images
         with self._reading("index.npy") as file:
-            self.index: np.ndarray = np.load(file)
-            _require(_is_index(self.index))
+            index = self.index = np.load(file)
+            _require(index.dtype == INDEX and index.ndim == 1)
+            _require(index["offset"][0] == 0 == index["offset"].min())
+            _require(max(index["offset"].max(), index["length"].max()) < 1 << 60)
+            _require(min(index[name].min() for name in ("length", "height", "width")) > 0)
+            _require(np.isin(index["split"], range(len(SPLITS))).all())
         if splits:
             self.index["split"] = np.load(splits)
             self.digest = value_digest([self.digest, file_digest(splits)])
         with self._reading("labels.npy") as file:
-            self.labels: np.ndarray = np.load(file)
-            _require(len(self.labels) == len(self.index) and _fits(self.labels, self.space))
+            labels = self.labels = np.load(file)
+            sizes = [len(self.space.classes), *(len(a.values) or 2 for a in self.space.attributes)]
+            _require(labels.dtype.kind == "i" and labels.shape == (len(index), len(sizes)))
+            _require(labels.min() >= UNKNOWN and (labels.max(axis=0) < sizes).all())
         self._digests: np.ndarray | None = None
         if about["format_version"] != 1:
             with self._reading("digests.npy") as file:
@@ -228,9 +230,8 @@ class Pack:
             files += [file] * (stop - start)
         return files
 
-    def _texts(self, value: object) -> list[str]:
-        if not isinstance(value, list) or len(value) != len(self.index):
-            raise ValueError
+    def _texts(self, value: Any) -> list[str]:
+        _require(isinstance(value, list) and len(value) == len(self.index))
         _require(all(isinstance(text, str) for text in value))
         return value
 
@@ -251,30 +252,9 @@ def _member(photo: str) -> str:
     return f"{short_digest(photo.encode()):016x}.jpg"
 
 
-def _require(sound: bool) -> None:
+def _require(sound: object) -> None:
     if not sound:
         raise ValueError
-
-
-def _is_index(index: np.ndarray) -> bool:
-    return bool(
-        index.dtype == INDEX
-        and index.ndim == 1
-        and index["offset"][0] == 0 == index["offset"].min()
-        and max(index["offset"].max(), index["length"].max()) < 1 << 60
-        and min(index[name].min() for name in ("length", "height", "width")) > 0
-        and np.isin(index["split"], range(len(SPLITS))).all()
-    )
-
-
-def _fits(labels: np.ndarray, space: LabelSpace) -> bool:
-    sizes = [len(space.classes), *(len(a.values) or 2 for a in space.attributes)]
-    return bool(
-        labels.dtype.kind == "i"
-        and labels.shape[1:] == (len(sizes),)
-        and labels.min() >= UNKNOWN
-        and (labels.max(axis=0) < sizes).all()
-    )
 
 
 @dataclass(frozen=True)

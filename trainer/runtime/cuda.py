@@ -3,22 +3,19 @@
 import ctypes
 import os
 import sys
+from functools import partial
+from importlib import import_module
 from typing import Any
 
 from ..core.errors import UserError
 
 KIND = "gpu"  # Paddle's name for a CUDA device
 _LEAST_CAPABILITY = {"float16": 7, "bfloat16": 8}
+_paddle = partial(import_module, "paddle")
 
 
 class UnsupportedPrecision(UserError):
     """On a GPU that is too old, Paddle would only warn, and run in float32."""
-
-
-def _paddle() -> Any:
-    import paddle
-
-    return paddle
 
 
 def forbid_tf32() -> None:
@@ -37,14 +34,13 @@ def device_name() -> str:
 
 
 def capability() -> tuple[int, int]:
-    major, minor = _paddle().device.cuda.get_device_capability()
-    return major, minor
+    return _paddle().device.cuda.get_device_capability()
 
 
-def physical_id(index: int) -> str:
-    """The machine's name for a card: CUDA_VISIBLE_DEVICES numbers them anew for each process."""
-    visible = os.environ.get("CUDA_VISIBLE_DEVICES")
-    return visible.split(",")[index].strip() if visible else str(index)
+def physical_name(gpu: str) -> str:
+    """The machine's name for gpu:0: CUDA_VISIBLE_DEVICES numbers cards anew for each process."""
+    (kind, index), visible = gpu.split(":"), os.environ.get("CUDA_VISIBLE_DEVICES")
+    return f"{kind}-{visible.split(',')[int(index)].strip() if visible and kind == KIND else index}"
 
 
 def pinned_place() -> Any:

@@ -13,6 +13,7 @@ from . import cuda
 from .config import DeviceName
 
 _repeatable = False  # process-wide, like the flags of Paddle's that it goes with
+_copy_stream = cache(paddle.device.Stream)  # one for each device
 
 
 @cache
@@ -30,21 +31,17 @@ def gpu_count() -> int:
     return len(gpus())
 
 
-def device_kind() -> str:
-    """Of the current device: cpu, gpu, or a plug-in's name."""
-    return str(paddle.get_device()).split(":")[0]
-
-
 def on_gpu() -> bool:
-    return device_kind() != "cpu"
+    return paddle.get_device() != "cpu"
 
 
 def on_cuda() -> bool:
-    return device_kind() == cuda.KIND
+    return paddle.get_device().startswith(f"{cuda.KIND}:")
 
 
 def describe_device(numbered: bool = False) -> str:
-    name = str(paddle.get_device()) if numbered else device_kind()
+    """The current one: cpu, gpu, or a plug-in's name."""
+    name = paddle.get_device() if numbered else paddle.get_device().partition(":")[0]
     return f"{name} ({cuda.device_name()})" if on_cuda() else name
 
 
@@ -54,15 +51,13 @@ def allowed_gpus(name: DeviceName, key: str) -> tuple[str, ...]:
         return ()
     if gpu_count():
         return gpus()
-    if not paddle.is_compiled_with_cuda():
-        raise UserError(
-            f"{key} asks for a GPU, but the installed Paddle is built for the CPU only. "
-            "Install paddlepaddle-gpu in its place, or choose cpu."
+    if paddle.is_compiled_with_cuda():
+        why = "Paddle sees none. Check `nvidia-smi` and CUDA_VISIBLE_DEVICES"
+    else:
+        why = (
+            "the installed Paddle is built for the CPU only. Install paddlepaddle-gpu in its place"
         )
-    raise UserError(
-        f"{key} asks for a GPU, but Paddle sees none. Check `nvidia-smi` and "
-        "CUDA_VISIBLE_DEVICES, or choose cpu."
-    )
+    raise UserError(f"{key} asks for a GPU, but {why}, or choose cpu.")
 
 
 def choose_device(name: DeviceName, key: str) -> str:
@@ -165,11 +160,6 @@ class Prefetch:
         if self._copied is not None:
             paddle.device.current_stream().wait_event(self._copied)
         return self._tensors
-
-
-@cache
-def _copy_stream(device: str) -> "paddle.device.Stream":
-    return paddle.device.Stream(device)
 
 
 def out_of_memory_advice(batch_size: int, accum_steps: int) -> str:

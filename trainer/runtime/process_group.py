@@ -4,7 +4,7 @@ import mmap
 import os
 import time
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 
 import numpy as np
 import paddle
@@ -22,10 +22,10 @@ _BACKENDS = {"cpu": "gloo", cuda.KIND: "nccl", "xpu": "bkcl"}  # any plug-in's d
 
 
 class ProcessGroup:
-    """One process alone. Every method is collective: all members call it, in the same order."""
+    """By default, one process alone. All members call each method, in the same order."""
 
-    rank = 0
-    world_size = 1
+    def __init__(self, rank: int = 0, world_size: int = 1) -> None:
+        self.rank, self.world_size = rank, world_size
 
     @property
     def is_main(self) -> bool:
@@ -49,40 +49,27 @@ class ProcessGroup:
 
     def all_reduce(self, tensor: paddle.Tensor) -> paddle.Tensor:
         """The sum over all members, left on the device."""
+        if self.world_size > 1:
+            distributed.all_reduce(tensor)  # gloo has no average
         return tensor
 
     def all_reduce_array(self, array: np.ndarray) -> np.ndarray:
-        return array
+        return self.all_reduce(paddle.to_tensor(array)).numpy() if self.world_size > 1 else array
 
     def broadcast(self, data: bytes) -> bytes:
         """The main process's `data`, for every member."""
-        return data
-
-
-class DistributedGroup(ProcessGroup):
-    def __init__(self) -> None:
-        self.rank, self.world_size = distributed.get_rank(), distributed.get_world_size()
-
-    def all_reduce(self, tensor: paddle.Tensor) -> paddle.Tensor:
-        distributed.all_reduce(tensor)  # a sum: gloo has no average
-        return tensor
-
-    def all_reduce_array(self, array: np.ndarray) -> np.ndarray:
-        return self.all_reduce(paddle.to_tensor(array)).numpy()
-
-    def broadcast(self, data: bytes) -> bytes:
         # As tensors, because Paddle's object collectives would unpickle what the network sends.
         own = data if self.is_main else b""
         length = int(self.all_reduce_array(np.array([len(own)], np.int64))[0])
-        if length == 0:
-            return b""
+        if length == 0 or self.world_size == 1:
+            return own
         padded = own.ljust(length + -length % 4, b"\0")
         tensor = paddle.to_tensor(np.frombuffer(padded, np.int32))
         distributed.broadcast(tensor, src=0)
         return bytes(tensor.numpy().tobytes()[:length])
 
 
-class DataParallelGroup(DistributedGroup):
+class DataParallelGroup(ProcessGroup):
     def wrap(self, model: nn.Layer) -> nn.Layer:
         return paddle.DataParallel(model)
 
@@ -90,42 +77,32 @@ class DataParallelGroup(DistributedGroup):
         return nullcontext() if last else model.no_sync()
 
 
-class SharedMemoryGroup(DistributedGroup):
+class SharedMemoryGroup(ProcessGroup):
     """CPU processes on one machine. Every member built the same weights, from one seed.
 
     gloo only keeps them in step: its loopback sockets, and DataParallel's copies into buckets, are
     slower than shared memory.
     """
 
-    def __init__(self, descriptor: int) -> None:
+    def __init__(self, rank: int, world_size: int, descriptor: int) -> None:
         """`descriptor` is an anonymous file that every member inherited from the supervisor."""
-        super().__init__()
+        super().__init__(rank, world_size)
         self._descriptor = descriptor
-        self._slots: np.ndarray | None = None  # float32 [members, gradients]
+        self._rows: np.ndarray | None = None
 
     def average(self, gradients: paddle.Tensor) -> None:
-        """Each member averages one part, in rank order, and then collects the others' parts."""
-        own, length = as_array(gradients), gradients.shape[0]
-        if self._slots is None:
-            os.ftruncate(self._descriptor, own.nbytes * self.world_size)
-            memory = mmap.mmap(self._descriptor, own.nbytes * self.world_size)
-            self._slots = np.frombuffer(memory, np.float32).reshape(self.world_size, length)
-        parts = [
-            slice(length * r // self.world_size, length * (r + 1) // self.world_size)
-            for r in range(self.world_size)
-        ]
-        others, mine = [r for r in range(self.world_size) if r != self.rank], parts[self.rank]
-        for other in others:
-            self._slots[self.rank, parts[other]] = own[parts[other]]
+        """Each member averages one part of everyone's, in rank order, into a last row."""
+        own, shape = as_array(gradients), (self.world_size + 1, gradients.shape[0])
+        if self._rows is None:
+            os.ftruncate(self._descriptor, own.nbytes * shape[0])
+            self._rows = np.ndarray(shape, np.float32, mmap.mmap(self._descriptor, 0))
+        self._rows[self.rank] = own
         self.barrier()
+        part = np.array_split(self._rows, self.world_size, axis=1)[self.rank]
         with np.errstate(all="ignore"):  # the caller reports a gradient that is not finite
-            for other in others:
-                own[mine] += self._slots[other, mine]
-            own[mine] /= self.world_size
-        self._slots[self.rank, mine] = own[mine]
+            np.mean(part[:-1], axis=0, out=part[-1])
         self.barrier()
-        for other in others:
-            own[parts[other]] = self._slots[other, parts[other]]
+        own[:] = self._rows[-1]
 
 
 @contextmanager
@@ -133,38 +110,25 @@ def join_group(
     device: DeviceName, assignment: Assignment, key: str = "train.device"
 ) -> Iterator[ProcessGroup]:
     """Take this process's device, and meet the others. `key` is the param of `device`."""
-    with _own_device(device, assignment, key) as own:
-        activate(own)
+    listing = assignment.folder / "devices"
+    with ExitStack() as stack:
+        if assignment.local_rank == 0:  # it reserves for all; if it fails, the supervisor ends them
+            devices = stack.enter_context(reserve_devices(device, key, assignment.local_size))
+            write_text(listing, " ".join(devices))
+        while not listing.exists():
+            time.sleep(0.02)
+        activate(own := listing.read_text().split()[assignment.local_rank])
         if on_cuda():
             cuda.require_nccl()
         kind, _, index = own.partition(":")
         os.environ["PADDLE_DISTRI_BACKEND"] = _BACKENDS.get(kind, "xccl")
         if on_gpu():
             os.environ[f"FLAGS_selected_{kind}s"] = index
-        _connect_to_store()
+        # Paddle connects to a store once. As rank 0 it would open its own, on every interface.
+        rank, os.environ["PADDLE_TRAINER_ID"] = os.environ["PADDLE_TRAINER_ID"], "1"
+        paddle.base.core.create_or_get_global_tcp_store()
+        os.environ["PADDLE_TRAINER_ID"] = rank
         distributed.init_parallel_env()
-        if MEMORY_VARIABLE in os.environ and not on_gpu():
-            yield SharedMemoryGroup(int(os.environ[MEMORY_VARIABLE]))
-        else:
-            yield DataParallelGroup()
-
-
-def _connect_to_store() -> None:
-    """Paddle connects once, and rank 0 would then open a store of its own, on every interface."""
-    rank, os.environ["PADDLE_TRAINER_ID"] = os.environ["PADDLE_TRAINER_ID"], "1"
-    paddle.base.core.create_or_get_global_tcp_store()
-    os.environ["PADDLE_TRAINER_ID"] = rank
-
-
-@contextmanager
-def _own_device(device: DeviceName, assignment: Assignment, key: str) -> Iterator[str]:
-    """A machine's first process reserves for all. If it fails, the supervisor ends the others."""
-    listing = assignment.folder / "devices"
-    if assignment.local_rank == 0:
-        with reserve_devices(device, key, assignment.local_size) as devices:
-            write_text(listing, " ".join(devices))
-            yield devices[0]
-    else:
-        while not listing.exists():
-            time.sleep(0.02)
-        yield listing.read_text().split()[assignment.local_rank]
+        memory = None if on_gpu() else os.environ.get(MEMORY_VARIABLE)
+        place = distributed.get_rank(), distributed.get_world_size()
+        yield SharedMemoryGroup(*place, int(memory)) if memory else DataParallelGroup(*place)

@@ -22,6 +22,8 @@ from ..core.errors import Interrupted, UserError
 from .config import RuntimeParams
 
 _JOIN_SECONDS = 600
+# A machine that loses power closes nothing, so it is probed: the kernel gives up in 20 s.
+_PROBES = {"TCP_KEEPIDLE": 5, "TCP_KEEPINTVL": 3, "TCP_KEEPCNT": 5}
 _DONE, _STOPPED, _FAILED = b"D", b"S", b"F"
 _JOIN = -1  # a supervisor's command, which Paddle never sends
 _ADD, _GET, _CHECK, _SET, _WAIT = range(5)  # `Command` in tcp_store.h
@@ -37,9 +39,7 @@ class Rendezvous:
     peers: list[socket.socket]  # to other machines' supervisors
 
     def announce(self, failure: UserError | None) -> None:
-        kind = _DONE
-        if failure is not None:
-            kind = _STOPPED if isinstance(failure, Interrupted) else _FAILED
+        kind = _STOPPED if isinstance(failure, Interrupted) else _FAILED if failure else _DONE
         for peer in self.peers:
             with suppress(OSError):
                 peer.sendall(kind + str(failure or "").encode())
@@ -85,7 +85,9 @@ def meet(runtime: RuntimeParams) -> Iterator[Rendezvous]:
                 "the others can reach.",
             ) from None
         for peer in peers:
-            _notice_silence(stack.enter_context(peer))
+            stack.enter_context(peer).setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+            for option in _PROBES.keys() & vars(socket):
+                peer.setsockopt(socket.IPPROTO_TCP, getattr(socket, option), _PROBES[option])
         yield Rendezvous(host, port, peers[0].getsockname()[0] if peers else host, peers)
 
 
@@ -100,14 +102,6 @@ def _join(host: str, port: int) -> socket.socket:
             if time.monotonic() > deadline:
                 raise
             time.sleep(0.5)
-
-
-def _notice_silence(peer: socket.socket) -> None:
-    """A machine that loses power closes nothing, so probe it: the kernel gives up in 20 s."""
-    peer.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
-    for option, value in (("TCP_KEEPIDLE", 5), ("TCP_KEEPINTVL", 3), ("TCP_KEEPCNT", 5)):
-        if hasattr(socket, option):
-            peer.setsockopt(socket.IPPROTO_TCP, getattr(socket, option), value)
 
 
 class _Store(socketserver.ThreadingTCPServer):

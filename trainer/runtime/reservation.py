@@ -40,7 +40,7 @@ def reserve_devices(name: DeviceName, key: str, count: int) -> Iterator[list[str
 
 
 def _take(gpus: tuple[str, ...], count: int, held: ExitStack) -> list[str]:
-    locks = {gpu: _lock(_physical_name(gpu)) for gpu in gpus}
+    locks = {gpu: _lock(cuda.physical_name(gpu)) for gpu in gpus}
     told = False
     while True:
         # One job tries at a time, and takes all or none, so no two can each hold half of a pair.
@@ -57,11 +57,6 @@ def _take(gpus: tuple[str, ...], count: int, held: ExitStack) -> list[str]:
             print(f"Waiting for a free GPU: other jobs hold {len(gpus) - len(taken)}.", flush=True)
             told = True
         time.sleep(_POLL_SECONDS)
-
-
-def _physical_name(gpu: str) -> str:
-    kind, index = gpu.split(":")
-    return f"{kind}-{cuda.physical_id(int(index)) if kind == cuda.KIND else index}"
 
 
 def _lock(name: str) -> BaseFileLock:

@@ -4,7 +4,8 @@ import os
 import signal
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
 
 import psutil
 
@@ -12,10 +13,10 @@ _SIGNALS = [n for n in signal.Signals if n.name in ("SIGTERM", "SIGINT", "SIGHUP
 
 
 class StopRequest:
-    def __init__(self) -> None:
-        self._signalled = False
-        self._dvc = _dvc_process()
-        self._looked = 0.0
+    def __init__(self, folder: Path | None = None) -> None:
+        """A worker has a `folder`, which it shares with its supervisor."""
+        self._folder, self._dvc = folder, _dvc_process()
+        self._signalled, self._looked = False, 0.0
 
     @contextmanager
     def deferred(self) -> Iterator[None]:
@@ -24,43 +25,35 @@ class StopRequest:
         def note(number: int, frame: object) -> None:
             self._signalled = True
 
-        # Under nohup SIGHUP is ignored, and must stay so.
-        ignored = [
-            n for n in _SIGNALS if n.name == "SIGHUP" and signal.getsignal(n) == signal.SIG_IGN
-        ]
-        before = {n: signal.signal(n, note) for n in _SIGNALS if n not in ignored}
-        try:
+        with ExitStack() as stack:
+            for number in _SIGNALS:
+                # Under nohup SIGHUP is ignored, and must stay so.
+                if number.name != "SIGHUP" or signal.getsignal(number) != signal.SIG_IGN:
+                    before = signal.signal(number, note)
+                    stack.callback(signal.signal, number, before or signal.SIG_DFL)
+            if self._folder:
+                (self._folder / "started").touch()
             yield
-        finally:
-            for number, handler in before.items():
-                signal.signal(number, handler or signal.SIG_DFL)
 
     def is_set(self) -> bool:
         # Killing dvc leaves its stage running, with nobody to record the result.
         if self._dvc and time.monotonic() - self._looked > 0.5:
             self._looked = time.monotonic()
-            self._signalled |= not _is_alive(self._dvc)
-        return self._signalled
+            try:
+                ended = not self._dvc.is_running() or self._dvc.status() == psutil.STATUS_ZOMBIE
+            except psutil.NoSuchProcess:
+                ended = True
+            self._signalled |= ended
+        return self._signalled or bool(self._folder and (self._folder / "stop").exists())
 
 
 def _dvc_process() -> psutil.Process | None:
-    if "DVC_STAGE" not in os.environ:
-        return None
-    try:
+    with suppress(psutil.Error):
         own = psutil.Process()
         # dvc starts a stage through a shell, and some shells stay in between. So does the
         # python.exe of a virtual environment, which passes its arguments on to the real one.
-        for parent in own.parents():
+        for parent in own.parents() if "DVC_STAGE" in os.environ else ():
             program, *arguments = parent.cmdline() or [""]
             if not program.lower().endswith(("sh", "cmd.exe")) and arguments != own.cmdline()[1:]:
                 return parent
-        return None
-    except psutil.Error:
-        return None
-
-
-def _is_alive(process: psutil.Process) -> bool:
-    try:
-        return bool(process.is_running() and process.status() != psutil.STATUS_ZOMBIE)
-    except psutil.NoSuchProcess:
-        return False
+    return None

@@ -64,7 +64,9 @@ class SyncBatchNorm:
             # Near their mean, the squares lose few digits to the subtraction in the variance.
             centred = inputs.astype("float32") - layer._mean.clone().reshape(shape)
             offset, variance = self._moments(centred, channels)
-            _track(layer, offset.detach(), variance.detach())
+            rate = 1 - layer._momentum
+            layer._mean.add_(rate * offset.detach())
+            layer._variance.add_(rate * (variance.detach() - layer._variance))
             gain = paddle.rsqrt(variance + layer._epsilon)
             if layer.weight is not None:
                 gain = gain * layer.weight
@@ -79,10 +81,3 @@ class SyncBatchNorm:
         sums, squares, count = _AllReduce.apply(own * self._weight, self._group).unbind()
         mean = sums / count
         return mean, (squares / count - mean.square()).clip(min=0)
-
-
-def _track(layer: nn.Layer, offset: paddle.Tensor, variance: paddle.Tensor) -> None:
-    """Move the running statistics, in place. `offset` is the batch's mean less the running one."""
-    rate = 1 - layer._momentum
-    layer._mean.add_(rate * offset)
-    layer._variance.add_(rate * (variance - layer._variance))

@@ -7,7 +7,6 @@ the supervisor wants it to end, and a `failure-*` file for each worker that fail
 import ctypes
 import os
 import signal
-import subprocess
 import sys
 import tempfile
 import time
@@ -16,6 +15,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from subprocess import Popen
 
 import psutil
 
@@ -26,7 +26,6 @@ from .config import RuntimeParams
 from .rendezvous import Rendezvous, meet
 from .stopping import StopRequest
 
-Process = subprocess.Popen[bytes]
 FOLDER_VARIABLE = "OARLOCK_WORKERS_FOLDER"
 PARENT_VARIABLE = "OARLOCK_PARENT"
 MEMORY_VARIABLE = "OARLOCK_SHARED_MEMORY"
@@ -43,16 +42,20 @@ def supervise(module: str, payload: str, count: int, runtime: RuntimeParams) -> 
         folder = stack.enter_context(scratch_folder(Path(tempfile.gettempdir())))
         (folder / "payload").write_text(payload, "utf-8")
         stack.enter_context(stop.deferred())
-        variables = _paddle_variables(runtime, count, meeting)
+        environment, inherited = _environment(runtime, count, meeting, folder), []
         if runtime.nodes == 1 and hasattr(os, "memfd_create"):
-            memory = os.memfd_create("oarlock")  # nameless, so nothing is left however they end
-            stack.callback(os.close, memory)
-            variables[MEMORY_VARIABLE] = str(memory)
-        processes = [
-            _start(module, folder, variables, runtime.node_rank * count + n, n)
-            for n in range(count)
-        ]
-        stack.callback(_kill, processes)
+            inherited = [os.memfd_create("oarlock")]  # nameless: nothing is left however they end
+            stack.callback(os.close, *inherited)
+            environment[MEMORY_VARIABLE] = str(*inherited)
+        command, processes = [sys.executable, "-m", module], []
+        for local in range(count):
+            rank = runtime.node_rank * count + local
+            own = environment | {"PADDLE_TRAINER_ID": str(rank), "PADDLE_LOCAL_RANK": str(local)}
+            # In sessions of their own they do not get Ctrl-C; the supervisor passes the request on.
+            processes.append(Popen(command, env=own, pass_fds=inherited, start_new_session=True))
+        for ending in (Popen.wait, Popen.kill):  # on the way out, all are killed and then awaited
+            for process in processes:
+                stack.callback(ending, process)
         try:
             _watch(processes, folder, stop, meeting)
         except UserError as error:
@@ -63,14 +66,19 @@ def supervise(module: str, payload: str, count: int, runtime: RuntimeParams) -> 
         print("Training is done. Its outputs are on the first machine.")
 
 
-def _paddle_variables(runtime: RuntimeParams, count: int, meeting: Rendezvous) -> dict[str, str]:
-    """The variables that Paddle's engine reads.
+def _environment(
+    runtime: RuntimeParams, count: int, meeting: Rendezvous, folder: Path
+) -> dict[str, str]:
+    """The workers', with the variables that Paddle's engine reads.
 
-    Paddle's launcher would set these too, but it listens on every interface, and writes the
+    Paddle's launcher would set those too, but it listens on every interface, and writes the
     environment, secrets included, to disk.
     """
     address, world_size = f"{meeting.host}:{meeting.port}", count * runtime.nodes
-    variables = {
+    # The workers must import this very code, which in a clone need not be installed.
+    home = Path(sys.modules[__name__.partition(".")[0]].__path__[0]).parent
+    path = filter(None, [None if is_installed(home) else str(home), os.getenv("PYTHONPATH")])
+    variables = os.environ | {
         "PADDLE_MASTER": address,
         "PADDLE_CURRENT_ENDPOINT": address,
         "PADDLE_TRAINER_ENDPOINTS": ",".join([address] * world_size),
@@ -78,42 +86,19 @@ def _paddle_variables(runtime: RuntimeParams, count: int, meeting: Rendezvous) -
         "PADDLE_LOCAL_SIZE": str(count),
         "MASTER_ADDR": meeting.host,
         "MASTER_PORT": str(meeting.port),
+        "PYTHONPATH": os.pathsep.join(path),
+        FOLDER_VARIABLE: str(folder),
+        PARENT_VARIABLE: str(os.getpid()),
     }
+    variables.pop("DVC_STAGE", None)  # the supervisor watches dvc for them
+    interfaces = {one.address: name for name, own in psutil.net_if_addrs().items() for one in own}
     for name in ("GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME"):
-        if runtime.nodes == 1 or name not in os.environ:
-            variables[name] = _interface_of(meeting.own_address)
+        if runtime.nodes == 1 or name not in variables:
+            variables[name] = interfaces.get(meeting.own_address, "")
     return variables
 
 
-def _interface_of(address: str) -> str:
-    """The name of the network interface that has this address; blank where none has."""
-    found = psutil.net_if_addrs().items()
-    return next((name for name, own in found if any(a.address == address for a in own)), "")
-
-
-def _start(
-    module: str, folder: Path, variables: dict[str, str], rank: int, local_rank: int
-) -> Process:
-    # The workers must import this very code, which in a clone need not be installed.
-    home = Path(sys.modules[__name__.partition(".")[0]].__path__[0]).parent
-    path = filter(None, [None if is_installed(home) else str(home), os.getenv("PYTHONPATH")])
-    environment = {**os.environ, **variables} | {
-        "PADDLE_TRAINER_ID": str(rank),
-        "PADDLE_LOCAL_RANK": str(local_rank),
-        FOLDER_VARIABLE: str(folder),
-        PARENT_VARIABLE: str(os.getpid()),
-        "PYTHONPATH": os.pathsep.join(path),
-    }
-    environment.pop("DVC_STAGE", None)  # the supervisor watches dvc for them
-    return subprocess.Popen(
-        [sys.executable, "-m", module],
-        env=environment,
-        start_new_session=True,  # they do not get Ctrl-C; the supervisor passes the request on
-        pass_fds=[int(variables[MEMORY_VARIABLE])] if MEMORY_VARIABLE in variables else [],
-    )
-
-
-def _watch(processes: list[Process], folder: Path, stop: StopRequest, meeting: Rendezvous) -> None:
+def _watch(processes: list[Popen], folder: Path, stop: StopRequest, meeting: Rendezvous) -> None:
     while True:
         codes = [process.poll() for process in processes]
         if any(codes) or any(folder.glob("failure-*")):
@@ -130,7 +115,7 @@ def _watch(processes: list[Process], folder: Path, stop: StopRequest, meeting: R
         time.sleep(0.05)
 
 
-def _cause(processes: list[Process], folder: Path) -> UserError:
+def _cause(processes: list[Popen], folder: Path) -> UserError:
     """The first thing that went wrong. What the other workers saw follows from it."""
     time.sleep(0.1)  # a killed process's peers can notice before its parent does
     for rank, process in enumerate(processes):
@@ -144,28 +129,6 @@ def _cause(processes: list[Process], folder: Path) -> UserError:
         kind = Interrupted if failure.suffix == ".stopped" else UserError
         return kind(failure.read_text("utf-8"))
     return UserError("A worker process ended without saying why. See its output above.")
-
-
-def _kill(processes: list[Process]) -> None:
-    for process in processes:
-        process.kill()
-    for process in processes:
-        process.wait()
-
-
-class _SupervisedStop(StopRequest):
-    def __init__(self, folder: Path) -> None:
-        super().__init__()
-        self._folder = folder
-
-    @contextmanager
-    def deferred(self) -> Iterator[None]:
-        with super().deferred():
-            (self._folder / "started").touch()
-            yield
-
-    def is_set(self) -> bool:
-        return super().is_set() or (self._folder / "stop").exists()
 
 
 @dataclass(frozen=True)
@@ -190,9 +153,8 @@ def working() -> Iterator[Assignment]:
     if rank != "0":  # or every note would be shown once for each process
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     try:
-        yield Assignment(
-            (folder / "payload").read_text("utf-8"), _SupervisedStop(folder), folder, *local
-        )
+        payload = (folder / "payload").read_text("utf-8")
+        yield Assignment(payload, StopRequest(folder), folder, *local)
     except BaseException as error:
         code = 1
         message = explain(error) or f"Process {rank} failed.\n{traceback.format_exc()}"

@@ -78,16 +78,13 @@ class Snapshot:
             tensors.setdefault(kind, {})[name] = tensor
         return Snapshot(json.loads(about), tensors)
 
-
-def _write_checkpoint(folder: Path, snapshot: Snapshot) -> None:
-    with atomic_folder(folder) as draft:
+    def write(self, folder: Path) -> None:
         checksums = {}
-        for kind, tensors in snapshot.tensors.items():
-            data = save(tensors)
-            (draft / f"{kind}.safetensors").write_bytes(data)
+        for kind, tensors in self.tensors.items():
+            (folder / f"{kind}.safetensors").write_bytes(data := save(tensors))
             checksums[kind] = hashlib.sha256(data).hexdigest()
-        state = {"format_version": VERSION, "about": snapshot.about, "tensors": checksums}
-        (draft / _STATE).write_text(json.dumps(state | {"sha256": value_digest(state)}, indent=1))
+        state = {"format_version": VERSION, "about": self.about, "tensors": checksums}
+        (folder / _STATE).write_text(json.dumps(state | {"sha256": value_digest(state)}, indent=1))
 
 
 def read_checkpoint(folder: Path) -> Snapshot:
@@ -121,7 +118,8 @@ class Checkpoints:
     def add(self, snapshot: Snapshot) -> None:
         number = int(self._all()[0].name) + 1 if self._all() else 1
         try:
-            _write_checkpoint(self._folder / f"{number:06}", snapshot)
+            with atomic_folder(self._folder / f"{number:06}") as draft:
+                snapshot.write(draft)
         except OSError as error:
             hint = "The last good checkpoint is kept, and the run will carry on from it."
             raise UserError(explain(error) or str(error), hint=hint) from None
@@ -166,8 +164,7 @@ def claim_run(runs: Path, fingerprint: str, patience: float = _PATIENCE_SECONDS)
         folder = runs / f"{fingerprint[:12]}-{number}"
         folder.mkdir(parents=True, exist_ok=True)
         try:  # the kernel drops the lock when its holder ends, however it ends
-            lock = FileLock(folder / "lock", timeout=max(deadline - time.monotonic(), 0))
-            held = lock.acquire()
+            held = FileLock(folder / "lock").acquire(max(deadline - time.monotonic(), 0))
         except Timeout:
             continue
         with held:
@@ -181,8 +178,7 @@ def _thin(runs: Path, keep: int, spare: Path | None) -> None:
 
     Counted apart, so that a queue of experiments cannot push out one that waits to be resumed.
     """
-    holders = [path.parent for path in runs.glob("*/run.json")]
-    holders = [folder for folder in holders if (folder / "checkpoints").is_dir()]
+    holders = [f.parent for f in runs.glob("*/run.json") if f.with_name("checkpoints").is_dir()]
     holders.sort(key=lambda folder: (folder / "run.json").stat().st_mtime_ns, reverse=True)
     for finished in (True, False):
         for folder in [run for run in holders if _finished(run) == finished][keep:]:
@@ -221,14 +217,14 @@ def fingerprint(inputs: dict[str, Any], named: Path | None) -> str:
 def starting_point(
     run: Path, named: Path | None, inputs: dict[str, Any], say: Callable[[str], None]
 ) -> Snapshot | None:
-    found = Checkpoints(run).latest(say)
-    if found is None and named:
-        snapshot = read_checkpoint(named)
+    if found := Checkpoints(run).latest(say):
+        folder, snapshot = found
+    elif named:
+        folder, snapshot = named, read_checkpoint(named)
         _check_continues(snapshot, inputs)
-        found = named, Snapshot(snapshot.about | {"events_bytes": 0}, snapshot.tensors)
-    if found is None:
+        snapshot.about["events_bytes"] = 0
+    else:
         return None
-    folder, snapshot = found
     epochs, updates = (snapshot.about["progress"][key] for key in ("epoch", "position"))
     say(f"Resuming from {folder}: {epochs} epochs and {updates} updates are done.")
     return snapshot
@@ -236,12 +232,11 @@ def starting_point(
 
 def _check_continues(snapshot: Snapshot, inputs: dict[str, Any]) -> None:
     before, now = _ABSENT_IN_OLDER_RUNS | flatten(snapshot.about["inputs"]), flatten(inputs)
+    fixed = [key for key in now if any(f"{key}.".startswith(f"{one}.") for one in _FIXED)]
     changed = [
-        key if key in ("data", "weights", "teacher") else f"{key} (was {before[key]!r})"
+        f"{key} (was {before[key]!r})" if "." in key else key  # the others are digests
         for key in before
-        if key in now
-        and before[key] != now[key]
-        and any(f"{key}.".startswith(f"{fixed}.") for fixed in _FIXED)
+        if key in fixed and before[key] != now[key]
     ]
     if changed:
         raise UserError(

@@ -8,7 +8,7 @@ from ..core.errors import UserError
 from ..models.hub import fetch
 from ..runtime.startup import load_paddle
 from ..runtime.stopping import StopRequest
-from ..runtime.workers import Assignment, supervise, working
+from ..runtime.workers import supervise, working
 from .job import Job
 
 
@@ -35,17 +35,12 @@ def run_job(job: Job, stop: StopRequest | None = None) -> float | None:
         return train(job, ProcessGroup(), stop)
 
 
-def _work(assignment: Assignment) -> None:
-    """As one of several processes, which the supervisor starts by this module's name."""
-    job = TypeAdapter(Job).validate_python(json.loads(assignment.payload))
-    load_paddle(job.threads)
-    from ..runtime.process_group import join_group
-    from .train import train
+if __name__ == "__main__":  # as one of several processes, which the supervisor starts by this name
+    with working() as assignment:
+        given = TypeAdapter(Job).validate_python(json.loads(assignment.payload))
+        load_paddle(given.threads)
+        from ..runtime.process_group import join_group
+        from .train import train
 
-    with join_group(job.train.device, assignment) as group:
-        train(job, group, assignment.stop)
-
-
-if __name__ == "__main__":
-    with working() as given:
-        _work(given)
+        with join_group(given.train.device, assignment) as group:
+            train(given, group, assignment.stop)

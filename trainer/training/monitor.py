@@ -139,8 +139,7 @@ class Events:
         self._file.close()
 
     def scalars(self, values: Mapping[str, float], step: int) -> None:
-        now = _now()
-        self._write(*(records.scalar(tag, value, step, now) for tag, value in values.items()))
+        self._write(*(records.scalar(tag, value, step, _now()) for tag, value in values.items()))
 
     def images(self, tag: str, images: np.ndarray, step: int) -> None:
         """uint8 [images, height, width, 3], as one grid."""
@@ -188,9 +187,7 @@ class Monitor:
         self._log_every = job.runtime.log_every
         self._backbone_lr_scale = job.train.optimizer.backbone_lr_scale
         self.log, self.events = log, events
-        self._run = self._epoch = self._recent = _Pace()
-        self._last_line = 0.0
-        self._hinted = False
+        self._run, self._last_line, self._hinted = _Pace(), 0.0, False
 
     @contextmanager
     def epoch(self, progress: Progress) -> Iterator[None]:
@@ -224,11 +221,18 @@ class Monitor:
             self._bar.update(self._task, advance=1, note=self._status(progress, result, lr))
         if progress.update == 1 and update.batches[0].inputs.ndim == 4:
             self.events.images("augmented", update.batches[0].inputs[:32], 0)
-        if progress.update == 1 or progress.update % self._log_every == 0:
-            step = 1000 * progress.epoch + 1000 * progress.position // self._updates
-            self.events.scalars(self._scalars(result, lr), step)
-            self._line(progress, self._status(progress, result, lr))
-            self._recent = _Pace()
+        if progress.update > 1 and progress.update % self._log_every:
+            return
+        step = 1000 * progress.epoch + 1000 * progress.position // self._updates
+        self.events.scalars(self._scalars(result, lr), step)
+        place = f"{progress.epoch + 1}/{self._epochs} {progress.position}/{self._updates}"
+        line = f"epoch {place} | {self._status(progress, result, lr)}"
+        if self._bar or time.monotonic() - self._last_line < _SECONDS_BETWEEN_LINES:
+            self.log.write(line)
+        else:
+            self._last_line = time.monotonic()
+            self.log.say(line)
+        self._recent = _Pace()
 
     def epoch_ended(self, row: Mapping[str, float], is_best: bool) -> None:
         if self.events is None:
@@ -280,15 +284,6 @@ class Monitor:
             f"{terms} | {lrs} | {recent.images / recent.seconds():,.1f} images/s | "
             f"data wait {recent.waited / recent.seconds():.0%} | {left} left"
         )
-
-    def _line(self, progress: Progress, status: str) -> None:
-        place = f"{progress.epoch + 1}/{self._epochs} {progress.position}/{self._updates}"
-        line = f"epoch {place} | {status}"
-        if self._bar or time.monotonic() - self._last_line < _SECONDS_BETWEEN_LINES:
-            self.log.write(line)
-        else:
-            self._last_line = time.monotonic()
-            self.log.say(line)
 
 
 @contextmanager

@@ -27,8 +27,8 @@ class Parameters:
     def __init__(self, groups: Sequence[Named], statistics: Named) -> None:
         """`groups` are the trained parameters; `statistics` change in the forward pass."""
         self.trained = {name: tensor for group in groups for name, tensor in group.items()}
-        self._statistics = list(statistics.values())
         self._tensors = self.trained | dict(statistics)
+        self._values, self._statistics = list(self._tensors.values()), list(statistics.values())
         self._places: dict[str, tuple[int, int]] = {}
         self._bounds = [0]
         for group in (*groups, statistics):
@@ -41,10 +41,10 @@ class Parameters:
 
     def read(self) -> paddle.Tensor:
         """Flat. It may be the live memory: clone it to keep it."""
-        return _flattened(list(self._tensors.values()))
+        return _flattened(self._values)
 
     def write(self, flat: paddle.Tensor) -> None:
-        _fill(list(self._tensors.values()), flat)
+        _fill(self._values, flat)
 
     def read_statistics(self) -> paddle.Tensor | None:
         return _flattened(self._statistics) if self._statistics else None
@@ -100,11 +100,14 @@ class Parameters:
 
 
 def _flattened(tensors: list[paddle.Tensor]) -> paddle.Tensor:
+    if len(tensors) == 1 and tensors[0].ndim == 1:
+        return tensors[0].detach()
     return paddle.concat([tensor.detach().reshape([-1]) for tensor in tensors])
 
 
 def _fill(tensors: list[paddle.Tensor], flat: paddle.Tensor) -> None:
-    parts = paddle.split(flat, [math.prod(tensor.shape) for tensor in tensors])
+    sizes = [math.prod(tensor.shape) for tensor in tensors]
+    parts = paddle.split(flat, sizes) if len(sizes) > 1 else [flat]
     for tensor, part in zip(tensors, parts, strict=True):
         paddle.assign(part.reshape(tensor.shape), tensor.detach())
 
@@ -121,7 +124,8 @@ class FlatParameters(Parameters):
         super().__init__(groups, statistics)
         self.values = upload(self.join({name: t.numpy() for name, t in self._tensors.items()}))
         self.gradients = paddle.zeros([self._bounds[-2]])
-        self.statistics = self.values._slice(*self._bounds[-2:]) if statistics else None
+        self._values = [self.values]
+        self._statistics = [self.values._slice(*self._bounds[-2:])] if statistics else []
         for name, tensor in self._tensors.items():
             self._attach(tensor, *self._places[name])
 
@@ -131,18 +135,6 @@ class FlatParameters(Parameters):
             gradient = self.gradients._slice(start, stop)
             gradient.get_tensor()._set_dims(list(tensor.shape))
             tensor._copy_gradient_from(gradient)
-
-    def read(self) -> paddle.Tensor:
-        return self.values
-
-    def write(self, flat: paddle.Tensor) -> None:
-        paddle.assign(flat, self.values)
-
-    def read_statistics(self) -> paddle.Tensor | None:
-        return self.statistics
-
-    def write_statistics(self, flat: paddle.Tensor) -> None:
-        paddle.assign(flat, self.statistics)
 
     def blend_into(self, average: paddle.Tensor, fraction: float) -> None:
         move_towards(average, self.values, fraction)

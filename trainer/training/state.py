@@ -70,8 +70,8 @@ class TrainState:
         statistics = {name: t for name, t in buffers.items() if t.dtype == paddle.float32}
         self._constants = {name: t.numpy() for name, t in buffers.items() if name not in statistics}
         kind = FlatParameters if params.fast_paths else Parameters
-        self.parameters = kind([group.parameters for group in groups], statistics)
-        self.groups = [list(group.parameters) for group in groups]
+        self.parameters = kind(list(groups.values()), statistics)
+        self.groups = [list(members) for members in groups.values()]
         self.optimizer = build_optimizer(params.optimizer, groups, self.parameters)
         self.scaler = LossScaler(params.amp)
         self.ema = Ema(self.parameters, params.ema) if params.ema else None
@@ -87,9 +87,8 @@ class TrainState:
                 part.training = False  # `eval()` would also switch Paddle's global mode
 
     def keep_as_best(self, averaged: bool) -> None:
-        self.best = self.parameters.split(
-            self.ema.values if self.ema and averaged else self.parameters.read()
-        )
+        flat = self.ema.values if self.ema and averaged else self.parameters.read()
+        self.best = self.parameters.split(flat)
 
     def chosen_weights(self) -> Tensors:
         """Put the best weights, if there are any, into the network, and give all of its own."""
@@ -97,18 +96,14 @@ class TrainState:
             self.parameters.write(upload(self.parameters.join(self.best)))
         return weights_of(self.network)
 
-    def _check_constants(self) -> None:
+    def snapshot(self, **notes: Any) -> Snapshot:
+        """`notes` are stored with it, for whoever resumes."""
         now = self.network.state_dict() if self._constants else {}
-        changed = [n for n, was in self._constants.items() if (now[n].numpy() != was).any()]
-        if changed:
+        if changed := [n for n, was in self._constants.items() if (now[n].numpy() != was).any()]:
             raise UserError(
                 f"The backbone changes {listed(changed)} as it trains. Make that float32: "
                 "checkpoints and EMA hold no other kind of changing buffer."
             )
-
-    def snapshot(self, **notes: Any) -> Snapshot:
-        """`notes` are stored with it, for whoever resumes."""
-        self._check_constants()
         moments = {key: value.numpy() for key, value in self.optimizer.state_dict().items()}
         if moments:
             self._restored_moments = {}

@@ -61,7 +61,7 @@ def test_a_copy_runs_beside_the_backward_pass_only_with_its_own_memory(
 
 def test_a_card_is_reserved_by_the_machines_name_for_it(monkeypatch):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "3, 1")
-    assert [cuda.physical_id(index) for index in (0, 1)] == ["3", "1"]
+    assert [cuda.physical_name(f"gpu:{index}") for index in (0, 1)] == ["gpu-3", "gpu-1"]
 
 
 @pytest.mark.parametrize(("own", "expected"), [({}, "0"), ({"NVIDIA_TF32_OVERRIDE": "1"}, "1")])

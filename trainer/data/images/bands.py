@@ -1,10 +1,9 @@
 """Images with bands beyond their colours: aerial and satellite TIFFs, and infrared as "alpha"."""
 
-import io
 import math
-from collections.abc import Sequence
-from contextlib import suppress
-from pathlib import Path
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from typing import Any, BinaryIO
 
 import numpy as np
 from PIL import Image
@@ -15,38 +14,27 @@ _COLOUR_BANDS = {0: 1, 1: 1, 3: 1, 5: 4}  # by TIFF's PhotometricInterpretation;
 _UNSPECIFIED = 0  # in TIFF's ExtraSamples; 1 and 2 are alpha
 
 
-def is_tiff(start: bytes) -> bool:
-    return start[:4] in (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
-
-
-def tiff_size(source: Path | bytes) -> tuple[int, int]:
-    """The upright width and height. Pillow does not open a TIFF of many bands."""
+@contextmanager
+def tiff_page(file: BinaryIO) -> Iterator[Any]:
+    """A TIFF's first page, by tifffile: Pillow does not open one of many bands."""
     import tifffile
 
-    with tifffile.TiffFile(_file(source)) as tiff:
-        page = tiff.pages.first
-        size = int(page.imagewidth), int(page.imagelength)
-        return size[::-1] if page.tags.valueof("Orientation", 1) > 4 else size
+    with file, tifffile.TiffFile(file) as tiff:
+        yield tiff.pages.first
 
 
-def unexplained_bands(source: Path | bytes) -> int:
+def unexplained_bands(file: BinaryIO) -> int:
     """How many bands a TIFF has, if they are more than grey, RGB or CMYK with an alpha; else 0."""
-    import tifffile
-
-    with suppress(Exception), tifffile.TiffFile(_file(source)) as tiff:  # Pillow names any damage
-        page = tiff.pages.first
+    with suppress(Exception), tiff_page(file) as page:  # Pillow names any damage
         extra = page.samplesperpixel - _COLOUR_BANDS.get(page.photometric, 3)
         if extra > 1 or (extra == 1 and _UNSPECIFIED in page.extrasamples):
             return int(page.samplesperpixel)
     return 0
 
 
-def read_bands(source: Path | bytes, bands: Sequence[int]) -> tuple[np.ndarray, int]:
+def read_bands(file: BinaryIO, bands: Sequence[int]) -> tuple[np.ndarray, int]:
     """A TIFF's own samples as [height, width, 3], and its orientation. `bands` count from 1."""
-    import tifffile
-
-    with tifffile.TiffFile(_file(source)) as tiff:
-        page = tiff.pages.first
+    with tiff_page(file) as page:
         if max(bands) > page.samplesperpixel:
             raise ValueError(f"it has no band {max(bands)}, only {page.samplesperpixel}")
         if math.prod(page.shape) > 4 * limits.IMAGE_PIXELS:
@@ -64,7 +52,3 @@ def is_transparency(alpha: Image.Image) -> bool:
     """
     counts = alpha.histogram()
     return counts[255] >= 0.01 * sum(counts) or counts[0] > 0.5 * sum(counts)
-
-
-def _file(source: Path | bytes) -> Path | io.BytesIO:
-    return source if isinstance(source, Path) else io.BytesIO(source)

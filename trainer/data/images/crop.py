@@ -9,7 +9,7 @@ import numpy as np
 from PIL import Image
 
 from ...core.boxes import Box
-from .decode import shrunk_size, upright
+from .decode import shrunk, upright
 
 _OVERVIEW_SIDE = 384
 
@@ -30,9 +30,7 @@ def read_crops(
 
 def crop(photo: Image.Image, box: Box, settings: Mapping[str, Any]) -> Image.Image:
     """With its margin, clipped at the photo's edge, and only then shrunk."""
-    part = photo.crop(box.clipped(*photo.size, settings.get("margin", 0)))
-    target = shrunk_size(part.size, settings["size"])
-    return part.resize(target, Image.Resampling.BICUBIC, reducing_gap=3)
+    return shrunk(photo.crop(box.clipped(*photo.size, settings.get("margin", 0))), settings["size"])
 
 
 def overview(photo: Image.Image) -> bytes:

@@ -5,7 +5,7 @@ import re
 import threading
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager, nullcontext, suppress
-from functools import cache, lru_cache
+from functools import lru_cache
 from importlib.util import find_spec
 from itertools import product
 from pathlib import Path
@@ -16,17 +16,19 @@ from PIL import Image, ImageCms, UnidentifiedImageError
 
 from ...core import limits
 from ...core.errors import UserError
-from .bands import is_tiff, is_transparency, read_bands, tiff_size, unexplained_bands
+from .bands import is_transparency, read_bands, tiff_page, unexplained_bands
 from .deep import Depth, PixelRange, eight_bit, from_samples
 
+Source = Path | bytes
 IMAGE_SUFFIXES = frozenset(
     {".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".bmp", ".tif", ".tiff", ".gif"}
     | {".avif", ".heic", ".heif", ".hif", ".jp2", ".j2k", ".ppm", ".pgm", ".pbm", ".pnm"}
 )
 # Some of Pillow's other formats run programs.
 _FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "TIFF", "GIF", "AVIF", "JPEG2000", "PPM")
-_HEIF_BRANDS = (b"heic", b"heix", b"heim", b"heis", b"hevc", b"hevx", b"mif1", b"msf1")
-_ORIENTATION = 0x0112
+_HEIF = re.compile(rb".{4}ftyp(hei[cxms]|hev[cx]|m[is]f1)", re.DOTALL)
+_TIFF = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
+_ORIENTATION, _BICUBIC = 0x0112, Image.Resampling.BICUBIC
 _TURNS = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
     3: Image.Transpose.ROTATE_180,
@@ -48,7 +50,7 @@ _one_huge_image = threading.RLock()  # or memory would grow with the number of c
 class BadImage(UserError):
     """An image that cannot be decoded. `reason` is the message without the file's name."""
 
-    def __init__(self, source: Path | bytes, reason: str) -> None:
+    def __init__(self, source: Source, reason: str) -> None:
         super().__init__(f"{source if isinstance(source, Path) else 'The image'}: {reason}.")
         self.reason = reason
 
@@ -71,7 +73,7 @@ FACTS = np.dtype(
 )
 
 
-def read_photo(source: Path | bytes, settings: Mapping[str, Any]) -> tuple[np.ndarray, np.ndarray]:
+def read_photo(source: Source, settings: Mapping[str, Any]) -> tuple[np.ndarray, np.ndarray]:
     """The pixels for a pack with these settings, and one FACTS record. A size of None keeps all.
 
     They are uint8 RGB [height, width, 3], upright, with anything transparent laid over white.
@@ -79,21 +81,41 @@ def read_photo(source: Path | bytes, settings: Mapping[str, Any]) -> tuple[np.nd
     return described(*upright(source, settings))
 
 
-def upright(source: Path | bytes, settings: Mapping[str, Any]) -> tuple[Image.Image, Depth]:
+def upright(source: Source, settings: Mapping[str, Any]) -> tuple[Image.Image, Depth]:
     """What `read_photo` decodes, still as an image."""
     size, pixel_range = settings["size"], settings.get("pixel_range", "auto")
-    banded = _banded(source, settings.get("bands"), size, pixel_range)
-    return banded or _whole(source, size, pixel_range)
+    with _refusing(source):
+        is_tiff = _read(source, 4) in _TIFF
+        if is_tiff and (bands := settings.get("bands")):
+            try:
+                samples, orientation = read_bands(_reader(source), bands)
+            except ValueError as error:
+                raise BadImage(source, f"data.bands cannot be read from it: {error}") from None
+            image, depth = from_samples(samples, pixel_range)
+            image = shrunk(image, size)
+            return image.transpose(_TURNS[orientation]) if orientation in _TURNS else image, depth
+        if is_tiff and (count := unexplained_bands(_reader(source))):
+            advice = "choose one or three with data.bands, such as [1, 2, 3]"
+            raise BadImage(source, f"it has {count} bands; {advice}")
+    try:
+        return _decoded(source, size, pixel_range)
+    except BadImage as error:
+        with suppress(BadImage):
+            if "truncated" in error.reason and _lacks_only_its_end(data := _read(source)):
+                return _decoded(data + _JPEG_END, size, pixel_range)
+        raise
 
 
-def upright_size(source: Path | bytes) -> tuple[int, int]:
+def upright_size(source: Source) -> tuple[int, int]:
     """The width and height of the upright photo, from its header alone."""
     with _refusing(source):
-        if is_tiff(_start(source)):
-            return tiff_size(source)
+        if _read(source, 4) in _TIFF:
+            with tiff_page(_reader(source)) as page:
+                size = int(page.imagewidth), int(page.imagelength)
+                return size[::-1] if page.tags.valueof("Orientation", 1) > 4 else size
     with _opened(source) as file:
         # To look for a PNG's EXIF, Pillow would decode all of it.
-        is_plain = file.format == "PNG" and not re.search(_PNG_TURNS, _bytes(source))
+        is_plain = file.format == "PNG" and not re.search(_PNG_TURNS, _read(source))
         turns = not is_plain and _turn(file) in [_TURNS[code] for code in (5, 6, 7, 8)]
         return (file.height, file.width) if turns else file.size
 
@@ -104,43 +126,6 @@ def described(image: Image.Image, depth: Depth) -> tuple[np.ndarray, np.ndarray]
     lows, highs = pixels.min(axis=0).min(axis=0), pixels.max(axis=0).max(axis=0)
     facts = (image.height, image.width, highs.max(), (highs - lows).max(), *depth)
     return pixels, np.array(facts, FACTS)
-
-
-def _banded(
-    source: Path | bytes, bands: list[int] | None, short_side: int | None, pixel_range: PixelRange
-) -> tuple[Image.Image, Depth] | None:
-    """A TIFF's chosen bands. None for an image whose colours need no choice."""
-    with _refusing(source):
-        if not is_tiff(_start(source)):
-            return None
-        if not bands:
-            if count := unexplained_bands(source):
-                advice = "choose one or three with data.bands, such as [1, 2, 3]"
-                raise BadImage(source, f"it has {count} bands; {advice}")
-            return None
-        try:
-            samples, orientation = read_bands(source, bands)
-        except ValueError as error:
-            raise BadImage(source, f"data.bands cannot be read from it: {error}") from None
-        image, depth = from_samples(samples, pixel_range)
-        target = shrunk_size(image.size, short_side)
-        image = image.resize(target, Image.Resampling.BICUBIC, reducing_gap=3)
-        return image.transpose(_TURNS[orientation]) if orientation in _TURNS else image, depth
-
-
-def _whole(
-    source: Path | bytes, short_side: int | None, pixel_range: PixelRange
-) -> tuple[Image.Image, Depth]:
-    try:
-        return _decoded(source, short_side, pixel_range)
-    except BadImage as error:
-        if "truncated" not in error.reason:
-            raise
-        data = _bytes(source)
-        with suppress(BadImage):
-            if _lacks_only_its_end(data):
-                return _decoded(data + _JPEG_END, short_side, pixel_range)
-        raise
 
 
 def _lacks_only_its_end(data: bytes) -> bool:
@@ -167,34 +152,34 @@ def _has_every_scan(data: bytes) -> bool:
     return finished >= 64 * int.from_bytes(data[frame + 9 : frame + 10], "big")
 
 
-def _bytes(source: Path | bytes) -> bytes:
-    return source.read_bytes() if isinstance(source, Path) else source
-
-
 def _decoded(
-    source: Path | bytes, short_side: int | None, pixel_range: PixelRange
+    source: Source, short_side: int | None, pixel_range: PixelRange
 ) -> tuple[Image.Image, Depth]:
     with _opened(source) as file:
-        target = shrunk_size(file.size, short_side)
-        box = None
+        target, box = shrunk_size(file.size, short_side), None
         if target != file.size and file.format in ("JPEG", "MPO"):
             # JPEG can skip detail, which is several times faster.
             drafted = file.draft(None, (2 * target[0], 2 * target[1]))
             box = drafted[1] if drafted else None
         with _one_huge_image if file.width * file.height > _HUGE_PIXELS else nullcontext():
-            image, depth = eight_bit(file, pixel_range, lambda: _bytes(source))
+            image, depth = eight_bit(file, pixel_range, lambda: _read(source))
             # Plain grey stays so until it is small: a large scan then needs far less memory.
             is_grey = image.mode in ("1", "L") and not image.has_transparency_data
             image = image.convert("L") if is_grey else _as_rgb(image, file.info.get("icc_profile"))
             if box is None:
-                target = shrunk_size(image.size, short_side)  # loading a TIFF turns it upright
-            if target != image.size:
-                image = image.resize(target, Image.Resampling.BICUBIC, box, reducing_gap=3)
+                image = shrunk(image, short_side)  # not to `target`: loading turns a TIFF upright
+            elif target != image.size:
+                image = image.resize(target, _BICUBIC, box, reducing_gap=3)
             if (turn := _turn(file)) is not None:
                 image = image.transpose(turn)
             # A loaded JPEG outlives its file. Other formats may not, and `convert` copies them.
             is_ready = (file.format, image.mode) == ("JPEG", "RGB")
             return image if is_ready else image.convert("RGB"), depth
+
+
+def shrunk(image: Image.Image, short_side: int | None) -> Image.Image:
+    size = shrunk_size(image.size, short_side)
+    return image if size == image.size else image.resize(size, _BICUBIC, reducing_gap=3)
 
 
 def shrunk_size(size: tuple[int, int], short_side: int | None) -> tuple[int, int]:
@@ -205,15 +190,25 @@ def shrunk_size(size: tuple[int, int], short_side: int | None) -> tuple[int, int
 
 
 @contextmanager
-def _opened(source: Path | bytes) -> Iterator[Image.Image]:
-    with _refusing(source), _within_our_limit(source) as image:
-        if image.width * image.height > limits.IMAGE_PIXELS:
-            raise TooLarge(source, _TOO_LARGE)
-        yield image
+def _opened(source: Source) -> Iterator[Image.Image]:
+    # Never by name: Pillow would map the file into memory, and scramble a turned grey TIFF.
+    with _refusing(source), _reader(source) as file, ExitStack() as stack:
+        try:
+            image = _open(file)
+        except (Image.DecompressionBombError, Image.DecompressionBombWarning):
+            # Pillow's limit belongs to the host program. It is lifted only for an image above it.
+            stack.enter_context(_one_huge_image)
+            stack.callback(setattr, Image, "MAX_IMAGE_PIXELS", Image.MAX_IMAGE_PIXELS)
+            Image.MAX_IMAGE_PIXELS = limits.IMAGE_PIXELS
+            image = _open(file)
+        with image:
+            if image.width * image.height > limits.IMAGE_PIXELS:
+                raise TooLarge(source, _TOO_LARGE)
+            yield image
 
 
 @contextmanager
-def _refusing(source: Path | bytes) -> Iterator[None]:
+def _refusing(source: Source) -> Iterator[None]:
     """Check the file's size, and turn whatever a decoder raises into a `BadImage`."""
     try:
         if isinstance(source, Path) and source.exists() and not source.is_file():
@@ -229,7 +224,7 @@ def _refusing(source: Path | bytes) -> Iterator[None]:
     except Image.DecompressionBombError:
         raise TooLarge(source, _TOO_LARGE) from None
     except UnidentifiedImageError:
-        raise BadImage(source, _why_unknown(source)) from None
+        raise BadImage(source, _why_unknown(_read(source, 32))) from None
     except MemoryError:
         # Not a BadImage: what a pack holds must not depend on the machine's memory.
         name = source if isinstance(source, Path) else "an image"
@@ -239,31 +234,22 @@ def _refusing(source: Path | bytes) -> Iterator[None]:
         raise BadImage(source, cause or f"it is damaged ({error})") from None
 
 
-@contextmanager
-def _within_our_limit(source: Path | bytes) -> Iterator[Image.Image]:
-    """Pillow's size limit belongs to the host program. It is lifted only for an image above it."""
-    with ExitStack() as stack:
-        # Never by name: Pillow would map the file into memory, and scramble a turned grey TIFF.
-        file = stack.enter_context(_reader(source))
-        try:
-            image = _open(file, source)
-        except (Image.DecompressionBombError, Image.DecompressionBombWarning):
-            stack.enter_context(_one_huge_image)
-            stack.callback(setattr, Image, "MAX_IMAGE_PIXELS", Image.MAX_IMAGE_PIXELS)
-            Image.MAX_IMAGE_PIXELS = limits.IMAGE_PIXELS
-            image = _open(file, source)
-        yield stack.enter_context(image)
-
-
-def _reader(source: Path | bytes) -> BinaryIO:
+def _reader(source: Source) -> BinaryIO:
     return source.open("rb") if isinstance(source, Path) else io.BytesIO(source)
 
 
-def _open(file: BinaryIO, source: Path | bytes) -> Image.Image:
-    try:
-        return Image.open(file, formats=_pillows_formats())
+def _read(source: Source, size: int = -1) -> bytes:
+    with _reader(source) as file:
+        return file.read(size)
+
+
+def _open(file: BinaryIO) -> Image.Image:
+    Image.init()
+    try:  # AVIF came with Pillow 11.2
+        return Image.open(file, formats=[name for name in _FORMATS if name in Image.OPEN])
     except UnidentifiedImageError:
-        if not _is_heif(_start(source)) or not find_spec("pillow_heif"):
+        file.seek(0)
+        if not (_HEIF.match(file.read(12)) and find_spec("pillow_heif")):
             raise
     import pillow_heif
 
@@ -271,26 +257,10 @@ def _open(file: BinaryIO, source: Path | bytes) -> Image.Image:
     return Image.open(file, formats=["HEIF"])
 
 
-@cache
-def _pillows_formats() -> list[str]:
-    Image.init()
-    return [name for name in _FORMATS if name in Image.OPEN]  # AVIF came with Pillow 11.2
-
-
-def _start(source: Path | bytes) -> bytes:
-    with _reader(source) as file:
-        return file.read(32)
-
-
-def _is_heif(start: bytes) -> bool:
-    return start[4:8] == b"ftyp" and start[8:12] in _HEIF_BRANDS
-
-
-def _why_unknown(source: Path | bytes) -> str:
-    start = _start(source)
+def _why_unknown(start: bytes) -> str:
     if start.startswith(b"version https://git-lfs"):
         return "it is only a Git LFS pointer; run `git lfs pull`"
-    if not _is_heif(start):
+    if not _HEIF.match(start):
         return "it is not a JPEG, PNG, WebP, AVIF, HEIC, TIFF, BMP, GIF, JPEG 2000 or PNM image"
     if find_spec("pillow_heif"):
         return "it is a damaged HEIC image"
@@ -310,8 +280,7 @@ def _as_rgb(image: Image.Image, profile: object) -> Image.Image:
         alpha = image.getchannel("A")
     if image.mode not in ("RGB", "CMYK"):
         image = image.convert("RGB")
-    transform = _to_srgb(profile, image.mode) if isinstance(profile, bytes) else None
-    if transform:
+    if isinstance(profile, bytes) and (transform := _to_srgb(profile, image.mode)):
         image = transform.apply(image)
     elif image.mode != "RGB":
         image = image.convert("RGB")

@@ -44,17 +44,11 @@ def _windows(grid: Size, window: Size, shift: list[int]) -> tuple[np.ndarray, np
     count = math.prod(grid)
     padded = np.pad(np.arange(count).reshape(grid), padding, constant_values=count)
     rows, columns = np.indices(padded.shape)
-    cells, regions = (
-        _tiles(np.roll(values, [-step for step in shift], (0, 1)), window)
-        for values in (padded, 2 * (rows < shift[0]) + (columns < shift[1]))
-    )
+    regions = 2 * (rows < shift[0]) + (columns < shift[1])
+    both = np.roll([padded, regions], [-step for step in shift], (1, 2))
+    tiled = both.reshape(2, -1, window[0], padded.shape[1] // window[1], window[1]).swapaxes(2, 3)
+    cells, regions = tiled.reshape(2, -1, math.prod(window))
     return cells, -100.0 * (regions[:, None] != regions[:, :, None])
-
-
-def _tiles(values: np.ndarray, tile: Size) -> np.ndarray:
-    """[rows, columns] to [tiles, area], both row by row."""
-    split = values.reshape(-1, tile[0], values.shape[1] // tile[1], tile[1])
-    return split.swapaxes(1, 2).reshape(-1, math.prod(tile))
 
 
 def _offsets(length: int, side: int) -> np.ndarray:
