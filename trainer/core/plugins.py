@@ -168,15 +168,12 @@ def _imports(tree: ast.Module, package: str) -> Iterator[str]:
 
 def _names(tree: ast.Module) -> set[str]:
     """Every name that the module may bind."""
-    names = set()
-    for node in ast.walk(tree):
-        if isinstance(node, ast.FunctionDef | ast.ClassDef):
-            names.add(node.name)
-        elif isinstance(node, ast.alias):
-            names.add(node.asname or node.name)
-        elif isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store):
-            names.add(node.id)
-    return names
+    nodes = list(ast.walk(tree))
+    return (
+        {node.name for node in nodes if isinstance(node, ast.FunctionDef | ast.ClassDef)}
+        | {node.asname or node.name for node in nodes if isinstance(node, ast.alias)}
+        | {n.id for n in nodes if isinstance(n, ast.Name) and isinstance(n.ctx, ast.Store)}
+    )
 
 
 def _parse(file: Path, root: Path) -> ast.Module:

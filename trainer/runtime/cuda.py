@@ -58,13 +58,12 @@ def allocates_by_stream() -> bool:
 
 
 def set_repeatable(repeatable: bool) -> None:
-    _paddle().set_flags(
-        {
-            "FLAGS_cudnn_deterministic": repeatable,
-            "FLAGS_embedding_deterministic": int(repeatable),
-            "FLAGS_cudnn_exhaustive_search": not repeatable,  # it picks by timing
-        }
-    )
+    flags = {
+        "FLAGS_cudnn_deterministic": repeatable,
+        "FLAGS_embedding_deterministic": int(repeatable),
+        "FLAGS_cudnn_exhaustive_search": not repeatable,  # it picks by timing
+    }
+    _paddle().set_flags(flags)
 
 
 def settings() -> dict[str, str]:

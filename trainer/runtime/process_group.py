@@ -34,11 +34,11 @@ class ProcessGroup:
 
     def wrap(self, model: nn.Layer) -> nn.Layer:
         """The model to run micro-batches through."""
-        return model
+        return paddle.DataParallel(model) if self.world_size > 1 else model
 
     def micro_batch(self, model: nn.Layer, last: bool) -> AbstractContextManager[object]:
         """Encloses one forward and backward pass. Gradients are averaged after the `last`."""
-        return nullcontext()
+        return nullcontext() if last or type(model) is not paddle.DataParallel else model.no_sync()
 
     def average(self, gradients: paddle.Tensor) -> None:
         """Average the flat gradients in place, if `micro_batch` has not done so."""
@@ -69,14 +69,6 @@ class ProcessGroup:
         return bytes(tensor.numpy().tobytes()[:length])
 
 
-class DataParallelGroup(ProcessGroup):
-    def wrap(self, model: nn.Layer) -> nn.Layer:
-        return paddle.DataParallel(model)
-
-    def micro_batch(self, model: nn.Layer, last: bool) -> AbstractContextManager[object]:
-        return nullcontext() if last else model.no_sync()
-
-
 class SharedMemoryGroup(ProcessGroup):
     """CPU processes on one machine. Every member built the same weights, from one seed.
 
@@ -89,6 +81,9 @@ class SharedMemoryGroup(ProcessGroup):
         super().__init__(rank, world_size)
         self._descriptor = descriptor
         self._rows: np.ndarray | None = None
+
+    def wrap(self, model: nn.Layer) -> nn.Layer:
+        return model
 
     def average(self, gradients: paddle.Tensor) -> None:
         """Each member averages one part of everyone's, in rank order, into a last row."""
@@ -131,4 +126,4 @@ def join_group(
         distributed.init_parallel_env()
         memory = None if on_gpu() else os.environ.get(MEMORY_VARIABLE)
         place = distributed.get_rank(), distributed.get_world_size()
-        yield SharedMemoryGroup(*place, int(memory)) if memory else DataParallelGroup(*place)
+        yield SharedMemoryGroup(*place, int(memory)) if memory else ProcessGroup(*place)

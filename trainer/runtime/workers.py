@@ -13,9 +13,9 @@ import time
 import traceback
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
 from pathlib import Path
 from subprocess import Popen
+from typing import NamedTuple
 
 import psutil
 
@@ -47,7 +47,7 @@ def supervise(module: str, payload: str, count: int, runtime: RuntimeParams) -> 
             inherited = [os.memfd_create("oarlock")]  # nameless: nothing is left however they end
             stack.callback(os.close, *inherited)
             environment[MEMORY_VARIABLE] = str(*inherited)
-        command, processes = [sys.executable, "-m", module], []
+        command, processes = [sys.executable, "-m", module], list[Popen]()
         for local in range(count):
             rank = runtime.node_rank * count + local
             own = environment | {"PADDLE_TRAINER_ID": str(rank), "PADDLE_LOCAL_RANK": str(local)}
@@ -131,8 +131,7 @@ def _cause(processes: list[Popen], folder: Path) -> UserError:
     return UserError("A worker process ended without saying why. See its output above.")
 
 
-@dataclass(frozen=True)
-class Assignment:
+class Assignment(NamedTuple):
     payload: str
     stop: StopRequest
     folder: Path

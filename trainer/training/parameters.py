@@ -62,8 +62,7 @@ class Parameters:
 
     def average_grads(self, group: ProcessGroup) -> None:
         if group.world_size > 1:
-            flat = _flattened(self._grads())
-            group.average(flat)
+            group.average(flat := _flattened(self._grads()))
             _fill(self._grads(), flat)
 
     def scale_grads(self, factor: float) -> None:

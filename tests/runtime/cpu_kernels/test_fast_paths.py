@@ -76,6 +76,13 @@ def test_convolution_and_its_gradients_equal_paddles_at_any_size(sizes, kernel, 
     assert_close(through(fast, maps), through(plain, maps), 5e-5)
 
 
+@pytest.mark.parametrize(("channels", "is_fast"), [(3, False), (24, False), (32, True)])
+def test_a_strided_1x1_convolution_is_fast_only_on_whole_blocks(channels, is_fast, convolved):
+    plain, maps = nn.Conv2D(channels, 2, 1, (1, 2)), noise(2, channels, 9, 2)
+    assert_close(through(fast_copy(plain), maps), through(plain, maps))
+    assert bool(convolved) == is_fast
+
+
 @pytest.mark.parametrize("sides", [(1, 1), (2, 2), (3, 4), (6, 6), (7, 7), (5, 12), (1, 19)])
 def test_small_maps_train_by_tiles_as_by_paddles_convolution(sides, monkeypatch):
     monkeypatch.setattr(operators, "Convolution", None)

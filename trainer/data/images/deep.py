@@ -75,10 +75,8 @@ def _grey(file: Image.Image, white: float, pixel_range: PixelRange) -> tuple[Ima
     if is_sixteen and white < SIXTEEN_BITS:  # Pillow has stretched them to 16 bits
         own = np.round(values / (65535 / white if file.format == "PPM" else 65536 / (white + 1)))
     depth = Depth(white, *_extremes(own, trimmed=True))
-    if is_sixteen and pixel_range == "auto":
-        grey = (values >> 8).astype(np.uint8)
-    else:
-        grey = _scaled(own, pixel_range, white)
+    top_bits = is_sixteen and pixel_range == "auto"
+    grey = (values >> 8).astype(np.uint8) if top_bits else _scaled(own, pixel_range, white)
     if "transparency" in file.info:
         opaque = (values != file.info["transparency"]).astype(np.uint8) * 255
         grey = np.dstack([grey, opaque])

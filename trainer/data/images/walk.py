@@ -9,8 +9,7 @@ from ...core.errors import UserError
 from ...core.files import is_clutter
 from .decode import IMAGE_SUFFIXES
 
-# Listed as images, so that the audit says that they cannot be read.
-_OTHER_IMAGES = frozenset({".jxl", ".dcm"})
+_SUFFIXES = IMAGE_SUFFIXES | {".jxl", ".dcm"}  # so that the audit says that these cannot be read
 
 
 @dataclass(frozen=True)
@@ -30,16 +29,14 @@ def _fail(error: OSError) -> None:
 def walk(root: Path, on_closed: Callable[[OSError], None] = _fail) -> Tree:
     """`on_closed` is told of each folder that does not open."""
     tree = Tree(root)
-    for name in files_in(root, on_closed, tree.links.append):
+    for name in sorted(files_in(root, on_closed, tree.links.append)):
         (tree.images if is_image_name(name) else tree.others).append(name)
-    for names in (tree.images, tree.others, tree.links):
-        names.sort()
+    tree.links.sort()
     return tree
 
 
 def is_image_name(name: str) -> bool:
-    suffix = name[name.rfind(".") :].strip().lower()
-    return suffix in IMAGE_SUFFIXES or suffix in _OTHER_IMAGES
+    return name[name.rfind(".") :].strip().lower() in _SUFFIXES
 
 
 def files_in(

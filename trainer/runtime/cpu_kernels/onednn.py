@@ -81,8 +81,8 @@ def channels_last(shape: Sequence[int], dtype: Any = float32) -> Layout:
 
 
 class _Library:
-    def __init__(self, file: Path) -> None:
-        self.c = ctypes.CDLL(str(file))
+    def __init__(self) -> None:
+        self.c = ctypes.CDLL(str(*_FILES))
         self.c.dnnl_version.restype = ctypes.POINTER(c_int)
         self.c.dnnl_memory_desc_get_size.restype = c_size_t
         self.c.dnnl_primitive_desc_query_md.restype = c_void_p
@@ -98,10 +98,14 @@ class _Library:
         self.call(name, byref(made := c_void_p()), *args)
         return made
 
+    def destroy(self, description: c_void_p, code: c_void_p, memories: dict[int, c_void_p]) -> None:
+        for memory in memories.values():
+            self.call("memory_destroy", memory)
+        self.call("primitive_destroy", code)
+        self.call("primitive_desc_destroy", description)
 
-@cache
-def _library() -> _Library:
-    return _Library(*_FILES)
+
+_library = cache(_Library)
 
 
 def is_available() -> bool:
@@ -126,7 +130,8 @@ class Primitive:
         self._memories: dict[int, c_void_p] = {}
         self._addresses: dict[int, int] = {}
         self._layouts: dict[int, Chosen] = {}
-        weakref.finalize(self, _destroy, self.handle, self._code, self._memories).atexit = False
+        owned = self.handle, self._code, self._memories
+        weakref.finalize(self, library.destroy, *owned).atexit = False
 
     def layout(self, arg: int) -> Chosen:
         if arg not in self._layouts:
@@ -172,7 +177,8 @@ def _compiled(kind: str, args: tuple[Any, ...], steps: Steps, thread: int) -> Pr
 
 
 def reordered(tensor: Tensor, layout: Layout | Chosen, wanted: Layout | Chosen) -> Tensor:
-    return primitive("reorder", layout, wanted)({SRC: _contiguous(tensor), DST: wanted.empty()})
+    run = primitive("reorder", layout, wanted)
+    return run({SRC: cast(tensor, tensor.dtype), DST: wanted.empty()})
 
 
 def copied(tensor: Tensor, dtype: Any) -> Tensor:
@@ -182,7 +188,8 @@ def copied(tensor: Tensor, dtype: Any) -> Tensor:
 
 def cast(tensor: Tensor, dtype: Any = float32) -> Tensor:
     """Contiguous, and in `dtype`."""
-    return _contiguous(tensor) if tensor.dtype == dtype else copied(tensor, dtype)
+    tensor = tensor if tensor.is_contiguous() else tensor.contiguous()
+    return tensor if tensor.dtype == dtype else copied(tensor, dtype)
 
 
 def permuted(tensor: Tensor, order: Sequence[int]) -> Tensor:
@@ -201,10 +208,6 @@ def matmul(
     result = dense((*right.shape[:-2], layouts[0].dims[-2], layouts[1].dims[-1]), dtype)
     run = primitive("matmul", *layouts, None, result, steps=steps)
     return run({SRC: left, WEIGHTS: right, DST: result.empty()})
-
-
-def _contiguous(tensor: Tensor) -> Tensor:
-    return tensor if tensor.is_contiguous() else tensor.contiguous()
 
 
 def _marshalled(arg: Any) -> Any:
@@ -237,11 +240,3 @@ def _attributes(steps: Steps) -> c_void_p:
     library.call("primitive_attr_set_post_ops", attributes, fused)
     library.call("primitive_attr_set_scratchpad_mode", attributes, 1)
     return attributes
-
-
-def _destroy(description: c_void_p, code: c_void_p, memories: dict[int, c_void_p]) -> None:
-    library = _library()
-    for memory in memories.values():
-        library.call("memory_destroy", memory)
-    library.call("primitive_destroy", code)
-    library.call("primitive_desc_destroy", description)

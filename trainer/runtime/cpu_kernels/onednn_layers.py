@@ -13,7 +13,6 @@ from paddle.vision.ops import ConvNormActivation
 from ...models.backbones import inverted, stack, vision, vit
 from . import fused, operators
 from . import onednn as dnn
-from .flat import move_towards
 from .operators import Geometry, Permute
 from .winograd import tiling_for
 
@@ -112,8 +111,10 @@ class _ChannelsFirst(nn.Conv2D):
 
     def forward(self, maps: Tensor) -> Tensor:
         fits = maps.ndim == 4 and maps.shape[1] == self._in_channels and maps.dtype == float32
-        if not (fits and paddle.in_dynamic_mode()):  # Paddle's own layer explains any mistake
-            return nn.Conv2D.forward(self, maps)
+        # For these, oneDNN 3.6's gradient with AVX2 writes past the end of its scratchpad.
+        overruns = max(self._kernel_size) == 1 < max(self._stride) and self.weight.shape[1] % 16
+        if overruns or not (fits and paddle.in_dynamic_mode()):
+            return nn.Conv2D.forward(self, maps)  # which also explains any mistake
         return Permute.apply(_convolution(self, Permute.apply(maps, (0, 2, 3, 1))), (0, 3, 1, 2))
 
 
@@ -130,26 +131,12 @@ def _linear(layer: nn.Linear, inputs: Tensor) -> Tensor:
 
 @_replaces(nn.BatchNorm2D)
 def _batch_norm(layer: nn.BatchNorm2D, maps: Tensor) -> Tensor:
-    if not layer.training:
-        return nn.BatchNorm2D.forward(layer, maps)
-    found = {arg: dnn.empty(layer.weight.shape) for arg in (dnn.MEAN, dnn.VARIANCE)}
-    maps = operators.BatchNorm.apply(maps, layer.weight, layer.bias, found, layer._epsilon)
-    for running, value in zip((layer._mean, layer._variance), found.values(), strict=True):
-        move_towards(running, value, 1 - layer._momentum)
-    return maps
+    return (operators.batch_norm if layer.training else nn.BatchNorm2D.forward)(layer, maps)
 
 
 _replaces(nn.LayerNorm, fused_only=True)(fused.layer_norm)
-
-
-@_replaces(*_STEPS)
-def _activation(layer: nn.Layer, inputs: Tensor) -> Tensor:
-    return operators.Activation.apply(inputs, _STEPS[layer.plain])
-
-
-@_replaces(nn.MaxPool2D)
-def _max_pool(layer: nn.MaxPool2D, maps: Tensor) -> Tensor:
-    return operators.MaxPool.apply(maps, layer.ksize, layer.stride, layer.padding)
+_replaces(nn.MaxPool2D)(operators.max_pool)
+_replaces(*_STEPS)(lambda layer, inputs: operators.activation(_STEPS[layer.plain], inputs))
 
 
 @_replaces(stack.Stack, method="averaged")

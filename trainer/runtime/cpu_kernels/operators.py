@@ -12,7 +12,10 @@ from paddle import Tensor, float32, nn
 from paddle.autograd import PyLayer
 
 from . import onednn as dnn
+from .flat import move_towards
 from .onednn import DIFF_DST, DIFF_SRC, DST, SRC, WEIGHTS, Layout, cast, channels_last, dense
+
+_INPUTS = {SRC: DIFF_SRC, dnn.SCALE: dnn.DIFF_SCALE, dnn.SHIFT: dnn.DIFF_SHIFT}  # their gradients
 
 
 class Geometry(NamedTuple):
@@ -70,61 +73,59 @@ class Convolution(PyLayer):
         return of_maps, of_weight
 
 
-class BatchNorm(PyLayer):
-    """By the batch's own statistics, which it writes into `mean` and `variance`."""
+class _Operator(PyLayer):
+    """Runs a primitive on maps, and on any scale and shift. `back` describes its gradient's.
+
+    Both are also given the tensors in `kept`.
+    """
 
     @staticmethod
     def forward(
-        ctx: Any, maps: Tensor, scale: Tensor, shift: Tensor, statistics: dict, epsilon: float
-    ) -> Tensor:
-        ctx.wanted, ctx.statistics = _wanted(maps, scale, shift), statistics
-        ctx.save_for_backward(maps := cast(maps), scale)
-        layout, result = channels_last(maps.shape), dnn.empty(maps.shape)
-        ctx.how = layout, layout, epsilon, dnn.SCALE_AND_SHIFT
-        ctx.run = dnn.primitive("batch_normalization_forward", dnn.TRAINING, *ctx.how)
-        return ctx.run(statistics | {SRC: maps, dnn.SCALE: scale, dnn.SHIFT: shift, DST: result})
+        ctx: Any, run: dnn.Primitive, back: Any, kept: Any, shape: Any, *inputs: Any
+    ) -> Any:
+        ctx.back, ctx.kept, ctx.wanted = (*back, run), kept, _wanted(*inputs)
+        ctx.save_for_backward(*(inputs := (cast(inputs[0]), *inputs[1:])))
+        return run(kept | dict(zip(_INPUTS, inputs, strict=False)) | {DST: dnn.empty(shape)})
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
-        maps, scale = ctx.saved_tensor()
-        found = [dnn.empty(one.shape) for one in (maps, scale, scale)]
-        given = {SRC: maps, dnn.SCALE: scale, DIFF_DST: cast(gradient)} | ctx.statistics
-        how = dnn.BACKWARD, ctx.how[0], *ctx.how, ctx.run
-        outputs = dict(zip((DIFF_SRC, dnn.DIFF_SCALE, dnn.DIFF_SHIFT), found, strict=True))
-        dnn.primitive("batch_normalization_backward", *how)(given | outputs)
-        return tuple(one if wanted else None for one, wanted in zip(found, ctx.wanted, strict=True))
+        given = dict(zip(_INPUTS, ctx.saved_tensor(), strict=False))
+        found = {_INPUTS[arg]: dnn.empty(tensor.shape) for arg, tensor in given.items()}
+        given.pop(dnn.SHIFT, None)  # oneDNN refuses an input that it does not read
+        dnn.primitive(*ctx.back)(ctx.kept | given | found | {DIFF_DST: cast(gradient)})
+        pairs = zip(found.values(), ctx.wanted, strict=True)
+        return tuple(one if wanted else None for one, wanted in pairs)
 
 
-class Activation(PyLayer):
-    @staticmethod
-    def forward(ctx: Any, inputs: Tensor, step: dnn.Step) -> Tensor:
-        ctx.save_for_backward(inputs := cast(inputs))
-        flat = dense([int(inputs.size)])
-        ctx.run = dnn.primitive("eltwise_forward", dnn.TRAINING, step[0], flat, flat, *step[1:])
-        ctx.how = step[0], flat, flat, flat, *step[1:]
-        return ctx.run({SRC: inputs, DST: dnn.empty(inputs.shape)})
-
-    @staticmethod
-    def backward(ctx: Any, gradient: Tensor) -> Tensor:
-        [inputs], run = ctx.saved_tensor(), dnn.primitive("eltwise_backward", *ctx.how, ctx.run)
-        return run({SRC: inputs, DIFF_DST: cast(gradient), DIFF_SRC: dnn.empty(inputs.shape)})
+def batch_norm(layer: nn.BatchNorm2D, maps: Tensor) -> Tensor:
+    """By the batch's own statistics, towards which it moves the running ones."""
+    layout, running = channels_last(maps.shape), (layer._mean, layer._variance)
+    found = {arg: dnn.empty(layer.weight.shape) for arg in (dnn.MEAN, dnn.VARIANCE)}
+    how = layout, layout, layer._epsilon, dnn.SCALE_AND_SHIFT
+    run = dnn.primitive("batch_normalization_forward", dnn.TRAINING, *how)
+    back = "batch_normalization_backward", dnn.BACKWARD, layout, *how
+    maps = _Operator.apply(run, back, found, maps.shape, maps, layer.weight, layer.bias)
+    for tensor, value in zip(running, found.values(), strict=True):
+        move_towards(tensor, value, 1 - layer._momentum)
+    return maps
 
 
-class MaxPool(PyLayer):
-    @staticmethod
-    def forward(ctx: Any, maps: Tensor, kernel: int, stride: int, padding: int) -> Tensor:
-        (images, *sides, channels), ctx.shape = maps.shape, maps.shape
-        shape = [images, *((side + 2 * padding - kernel) // stride + 1 for side in sides), channels]
-        window = ((length, length) for length in (stride, kernel, 0, padding, padding))
-        ctx.how = dnn.MAX, channels_last(maps.shape), channels_last(shape), *window
-        ctx.run = dnn.primitive("pooling_forward", dnn.TRAINING, *ctx.how)
-        ctx.places = {dnn.WORKSPACE: ctx.run.layout(dnn.WORKSPACE).empty()}
-        return ctx.run({**ctx.places, SRC: cast(maps), DST: dnn.empty(shape)})
+def activation(step: dnn.Step, inputs: Tensor) -> Tensor:
+    (function, *constants), flat = step, dense([int(inputs.size)])
+    run = dnn.primitive("eltwise_forward", dnn.TRAINING, function, flat, flat, *constants)
+    back = "eltwise_backward", function, flat, flat, flat, *constants
+    return _Operator.apply(run, back, {}, inputs.shape, inputs)
 
-    @staticmethod
-    def backward(ctx: Any, gradient: Tensor) -> Tensor:
-        run = dnn.primitive("pooling_backward", *ctx.how, ctx.run)
-        return run({**ctx.places, DIFF_DST: cast(gradient), DIFF_SRC: dnn.empty(ctx.shape)})
+
+def max_pool(layer: nn.MaxPool2D, maps: Tensor) -> Tensor:
+    kernel, stride, padding = layer.ksize, layer.stride, layer.padding
+    sides = [(side + 2 * padding - kernel) // stride + 1 for side in maps.shape[1:3]]
+    shape = [maps.shape[0], *sides, maps.shape[3]]
+    window = ((length, length) for length in (stride, kernel, 0, padding, padding))
+    how = dnn.MAX, channels_last(maps.shape), channels_last(shape), *window
+    run = dnn.primitive("pooling_forward", dnn.TRAINING, *how)
+    places = {dnn.WORKSPACE: run.layout(dnn.WORKSPACE).empty()}
+    return _Operator.apply(run, ("pooling_backward", *how), places, shape, maps)
 
 
 class Permute(PyLayer):
