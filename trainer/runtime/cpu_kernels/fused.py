@@ -12,7 +12,7 @@ from paddle import Tensor, float32, nn
 
 from . import onednn as dnn
 from .flat import as_array
-from .onednn import BIAS, DST, SRC, WEIGHTS, Layout, cast, dense
+from .onednn import BIAS, DST, SRC, WEIGHTS, cast, dense
 from .operators import Geometry
 from .winograd import Tiling, tiling_for
 
@@ -50,25 +50,26 @@ class Fused:
 
     def _plan(self, inputs: dnn.Dims, thread: int) -> tuple[dnn.Dims, Fill]:
         """The result's shape, and what fills it. Choosing takes longer than a small layer runs."""
-        factors, dtype = self._dtypes
-        if isinstance(self._layer, nn.Conv2D):
-            shapes = Geometry.of(self._layer, inputs)
-            if tiling := tiling_for(shapes, factors):
-                return shapes.outputs, self._by_tiles(tiling, shapes)
-            outputs, dims = shapes.outputs, shapes.weights
-            run = shapes.forward(factors, dtype, biased=True, steps=self._steps)
-        else:
-            before, after = dims = tuple(self._layer.weight.shape)
-            rows, outputs = math.prod(inputs[:-1]), (*inputs[:-1], after)
-            layouts = dense((rows, before), factors), Layout(dims, factors), dense((1, after))
-            run = dnn.primitive("matmul", *layouts, dense((rows, after), dtype), steps=self._steps)
-        fixed = {WEIGHTS: self._weights(run, dims), BIAS: self._bias}
+        (factors, dtype), layer = self._dtypes, self._layer
+        if isinstance(layer, nn.Conv2D):
+            shapes = Geometry.of(layer, inputs)
+            outputs, is_small = shapes.outputs, inputs[1] * inputs[2] <= 64 and inputs[3] >= 128
+            if is_small and (tiling := tiling_for(shapes, factors)):
+                return outputs, self._by_tiles(tiling, shapes)
+        else:  # as a 1x1 convolution: with AVX2, a product would pack its weights at every call
+            (before, after), rows = layer.weight.shape, (1, math.prod(inputs[:-1]), 1)
+            shapes = Geometry((*rows, before), (*rows, after), (after, before, 1, 1))
+            outputs = (*inputs[:-1], after)
+        run = shapes.forward(factors, dtype, biased=True, steps=self._steps)
+        fixed = {WEIGHTS: self._weights(run, shapes.weights), BIAS: self._bias}
         return outputs, lambda source, result: run({**fixed, SRC: source, DST: result})
 
     def _by_tiles(self, tiling: Tiling, shapes: Geometry) -> Fill:
         """The channels are mixed by a 1x1 convolution with a group for each point."""
         images, (after, before) = shapes.inputs[0], shapes.weights[:2]
-        (places, pixels), points = tiling.spread.shape, tiling.taps.shape[0]
+        matrices = tiling.inputs.whole()[None], tiling.outputs.whole().T.copy()
+        to_tiles, to_maps = map(paddle.to_tensor, matrices)
+        (pixels, places), points = to_maps.shape, tiling.taps.shape[0]
         tiles, dims = (1, images * places // points, 1), (points, after, before, 1, 1)
         mixing = Geometry((*tiles, points * before), (*tiles, points * after), dims)
         mix = mixing.forward(float32, float32)
@@ -78,17 +79,17 @@ class Fused:
         gather = dnn.primitive("matmul", *factors, *outputs, steps=self._steps)
 
         def fill(maps: Tensor, result: Tensor) -> Tensor:
-            spread = dnn.matmul(tiling.spread.unsqueeze(0), maps.reshape([images, pixels, before]))
+            spread = dnn.matmul(to_tiles, maps.reshape([images, pixels, before]))
             mixed = mix({SRC: spread, WEIGHTS: filters, DST: dnn.empty(mixing.outputs)})
-            return gather({SRC: tiling.gather, WEIGHTS: mixed, BIAS: self._bias, DST: result})
+            return gather({SRC: to_maps, WEIGHTS: mixed, BIAS: self._bias, DST: result})
 
         return fill
 
     def _weights(self, run: dnn.Primitive, dims: dnn.Dims, tiling: Tiling | None = None) -> Tensor:
         if (wanted := run.layout(WEIGHTS)) not in self._packed:
-            weight = self._layer.weight.detach().clone()
-            values = as_array(weight)
-            values *= self._gain if weight.ndim == 2 else self._gain[:, None, None, None]
+            weight = self._layer.weight.detach()
+            weight = dnn.permuted(weight, (1, 0)) if weight.ndim == 2 else weight.clone()
+            as_array(weight).reshape(len(self._gain), -1)[:] *= self._gain[:, None]
             weight = tiling.filters(weight) if tiling else weight
             self._packed[wanted] = dnn.reordered(weight, dense(dims), wanted)
         return self._packed[wanted]

@@ -14,7 +14,7 @@ from ...models.backbones import inverted, stack, vision, vit
 from . import fused, operators
 from . import onednn as dnn
 from .operators import Geometry, Permute
-from .winograd import tiling_for
+from .winograd import TiledConvolution, tiling_for
 
 _STEPS = {
     nn.ReLU: dnn.RELU,
@@ -98,7 +98,7 @@ def _convolution(layer: nn.Conv2D, maps: Tensor) -> Tensor:
         return layer.mode.run([layer], maps)
     shapes = Geometry.of(layer, maps.shape)
     if tiling := tiling_for(shapes, layer.mode.dtype):
-        maps = tiling.convolve(maps, layer.weight)
+        maps = TiledConvolution.apply(maps, layer.weight, tiling)
     else:
         maps = operators.Convolution.apply(maps, layer.weight, shapes, layer.mode.dtype)
     return maps if layer.bias is None else maps + layer.bias
