@@ -40,6 +40,8 @@ export DVC_NO_ANALYTICS := 1
 # Or else each of the tests' processes compiles Paddle and DVC again.
 unexport PYTHONDONTWRITEBYTECODE
 PIP := "$(BIN)/python" -m pip --disable-pip-version-check
+# UV=PATH installs with that uv, which is quicker, and does not read pip's settings.
+INSTALL := $(if $(UV),"$(UV)" pip install --python "$(BIN)/python",$(PIP) install) --quiet -c $(PINS)
 READY := $(VENV)/.ready-$(BUILD)
 DEV_READY := $(READY)-dev
 
@@ -85,12 +87,12 @@ $(VENV)/bin/pip:
 $(READY): pyproject.toml $(PINS) | $(VENV)/bin/pip
 	@test -e "$@" || { rm -f "$(VENV)"/.ready-* "$(VENV)/.paddle"; \
 		$(PIP) uninstall -qq --yes paddlepaddle paddlepaddle-gpu; }
-	$(PIP) install --quiet -c $(PINS) $(PACKAGE) -e .
+	$(INSTALL) $(PACKAGE) -e .
 	@"$(BIN)/python" -c 'import ctypes, sys; sys.platform == "linux" and ctypes.CDLL("libgomp.so.1")' 2>/dev/null || { \
 		echo "Error: PaddlePaddle needs libgomp. Install it (Debian, Ubuntu: sudo apt-get install libgomp1) and run make again."; exit 1; }
 	@echo $(PADDLE) $(CUDA) > "$(VENV)/.paddle"
 	@touch "$@"
 
 $(DEV_READY): $(READY)
-	$(PIP) install --quiet -c $(PINS) -e ".[$(DEV)]"
+	$(INSTALL) -e ".[$(DEV)]"
 	@touch "$@"
