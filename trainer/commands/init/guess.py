@@ -30,7 +30,7 @@ from .roles import GROUP_WORDS, SEXES, Hints, named
 from .section import choose_section, label_globs
 from .survey import Survey, table_files, with_init_hint
 
-Options = dict[str, Any]  # of init, by their names in Hints
+Offer = tuple[str, Any]  # an option of init, by its name in Hints, and its value
 _VAL = re.compile(r"(?i)(?<![a-z])val(id|idation)?(?![a-z])")
 _UNUSED = {
     "unused_image": "images have no label",
@@ -119,22 +119,18 @@ class _Reading:
 
     def stop_if_ambiguous(self) -> None:
         """What the options say outright is not doubted."""
-        found, files, hints, tree = (
-            self.found,
-            self.listing.files,
-            self.found.hints,
-            self.found.tree,
-        )
+        found, files = self.found, self.listing.files
+        hints, tree = found.hints, found.tree
         used = sorted({entry.file for entry in self.listing.entries if entry.file})
         looked_at = tree.images if self.audit.found["ambiguous_file"] else used
         if used and not hints.exclude and (masks := mask_globs(tree.root, looked_at)):
-            options = [{"exclude": tuple(masks)}, *_others(found), {"pattern": "{label}/{}"}]
-            raise _choice(found, f"Masks lie among the photos, as {listed(masks)}.", options)
+            offers = [("exclude", tuple(masks)), *_others(found), ("pattern", "{label}/{}")]
+            raise _choice(found, f"Masks lie among the photos, as {listed(masks)}.", offers)
         if not used or hints.classes or (hints.attributes and not files):
             return
         why, patterns = (None, []) if files else likely_patterns(tree.root, used)
         if why:
-            raise _choice(found, why, [{"pattern": pattern} for pattern in patterns])
+            raise _choice(found, why, [("pattern", pattern) for pattern in patterns])
         if hints.labels is not None:
             return
         source = listed(files, 3) or "The class folders"
@@ -147,11 +143,8 @@ class _Reading:
         if why:
             raise _choice(found, why, _others(found), by_size=True)
         only_sex = files and all(named([column.name], SEXES) for column in self.listing.columns)
-        if (
-            only_sex
-            and not (hints.label or hints.attributes)
-            and likely_patterns(tree.root, used)[1]
-        ):
+        is_told = hints.label or hints.attributes
+        if only_sex and not is_told and likely_patterns(tree.root, used)[1]:
             why = f"{source} gives only people's sex, and the paths may hold the classes."
             raise _choice(found, why, _others(found))
 
@@ -164,12 +157,11 @@ class _Reading:
         unused = table_files(found.tree)
         unused = [n for n in unused if not any(n == glob or fnmatchcase(n, glob) for glob in used)]
         rivals = [one.name for one in found.candidates if one.name not in used]
+        rest = [name for name in unused if name not in rivals + found.names]
         kinds = {
             "Also labels images here, and not used: {}. --labels chooses.": rivals,
             "If {} names the classes, set data.names to it.": sorted({*found.names} & {*unused}),
-            "Not used: {}. --labels takes any.": [
-                n for n in unused if n not in rivals + found.names
-            ],
+            "Not used: {}. --labels takes any.": rest,
         }
         return [line.format(listed(names)) for line, names in kinds.items() if names]
 
@@ -207,23 +199,24 @@ class _Reading:
         return "stop"
 
 
-def _others(found: Survey) -> list[Options]:
+def _others(found: Survey) -> list[Offer]:
     """Every other way to read the folder that the options leave open."""
     if found.hints.pattern or found.hints.labels:
         return []
     why, patterns = likely_patterns(found.tree.root, found.tree.images)
     tables = [] if found.hints.labels == () else found.candidates[:3]
-    folders: list[Options] = [{"labels": ()}] if tables and not why else []
-    return folders + [{"pattern": p} for p in patterns] + [{"labels": (t.name,)} for t in tables]
+    folders: list[Offer] = [("labels", ())] if tables and not why else []
+    return folders + [("pattern", p) for p in patterns] + [("labels", (t.name,)) for t in tables]
 
 
-def _choice(found: Survey, why: str, offers: list[Options], by_size: bool = False) -> UserError:
+def _choice(found: Survey, why: str, offers: list[Offer], by_size: bool = False) -> UserError:
     """An error with a command for each offer that works: in order, or the most images first."""
     commands: dict[tuple[int, str], list[str]] = {}
-    for options in offers:
+    for name, value in offers:
+        values = [value] if isinstance(value, str) else value or ["none"]
+        words = [word for one in values for word in (f"--{name}", one)]
         with suppress(UserError):
-            reading = _Reading(Survey(found.whole_tree, replace(found.hints, **options)), [])
-            words = [w for k, value in options.items() for w in _option(f"--{k}", value)]
+            reading = _Reading(Survey(found.whole_tree, replace(found.hints, **{name: value})), [])
             if count := len({entry.file or entry.name for entry in reading.listing.entries}):
                 commands.setdefault((count, ". ".join(describe(reading.labelling.space))), words)
     lines = [why, "Run the command that reads it as you mean it:"] if commands else [why]
@@ -232,11 +225,6 @@ def _choice(found: Survey, why: str, offers: list[Options], by_size: bool = Fals
         lines.append(f"      {count:,} images. {labels}")
     hint = "If photos are yet to be labelled, give --classes a,b,c."
     return UserError("\n".join(lines), hint=None if found.hints.labels else hint)
-
-
-def _option(name: str, value: str | tuple[str, ...]) -> list[str]:
-    values = [value] if isinstance(value, str) else value or ["none"]
-    return [word for one in values for word in (name, one)]
 
 
 def _exclusive_columns(labelling: Labelling) -> dict[str, list[str]]:

@@ -14,9 +14,8 @@ from ...ingest.labels.sources import split_in_name
 from ...ingest.tables.pattern import Pattern
 from .roles import DATE, GROUP_WORDS
 
-_BATCH = re.compile(
-    rf"(?i)(k?fold|cv|split|batch|part|chunk|shard|day|run|cam(era)?|images|{GROUP_WORDS})[ _-]?\d+"
-)
+_BATCH_WORDS = f"k?fold|cv|split|batch|part|chunk|shard|day|run|cam(?:era)?|images|{GROUP_WORDS}"
+_BATCH = re.compile(rf"(?i){DATE.pattern}|({_BATCH_WORDS})[ _-]?\d+$")
 _MASK = re.compile(
     r"(?i)(^|[/_. -])(masks?|seg(?:mentations?)?|gt|ground_?truths?|labels?|annotations?|trimaps?)"
     r"(?:/|[\d_ ]*(\.\w+)$)"
@@ -50,7 +49,7 @@ def likely_patterns(root: Path, names: list[str]) -> tuple[str | None, list[str]
     free = [n for n, field in enumerate(fields) if field == "{}" and len(levels[n]) > 1]
     # An archive makes train/train/, and a column stands only once.
     fields = ["{}" if f == "{split}" and f in fields[:n] else f for n, f in enumerate(fields)]
-    named = [n for n in free if not all(map(_is_batch, levels[n]))]
+    named = [n for n in free if not all(map(_BATCH.match, levels[n]))]
     # Subfolders of a class are its own. Those that stand under several may be the classes.
     fits = [n for n in named if n == named[0] or _cross(paths, named[0], n)]
     why = "Two levels of folders could each be the classes." if len(fits) > 1 else None
@@ -75,10 +74,6 @@ def _field(folders: list[str]) -> str:
         return folders[0]
     splits = set(map(split_in_name, folders))
     return "{split}" if len(splits) > 1 and None not in splits else "{}"
-
-
-def _is_batch(folder: str) -> bool:
-    return bool(_BATCH.fullmatch(folder) or DATE.match(folder))
 
 
 def _cross(paths: list[list[str]], outer: int, inner: int) -> bool:

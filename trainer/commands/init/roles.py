@@ -105,9 +105,8 @@ class _Column:
         """They repeat, and are neither ids nor measurements."""
         fractions = (re.search("[.,]", cells.value(text)) for text in self.known)
         is_measure = self.is_numbers and (any(fractions) or _MEASURE.search(self.name))
-        return 1 < self.distinct <= len(self.codes) / 2 and not (
-            is_measure or _ID.search(self.name)
-        )
+        repeats = 1 < self.distinct <= len(self.codes) / 2
+        return repeats and not is_measure and not _ID.search(self.name)
 
     def holds_several(self) -> bool:
         if self.kind != "tags" and not self.is_joined:
@@ -126,13 +125,11 @@ class _Column:
         return all(tags.one_label(t) and (is_vector or len(tags.items_in(t)) == 1) for t in known)
 
     def holds_splits(self) -> bool:
-        understood = sum(
-            n for text, n in self.known.items() if cells.split_in_cell(text, self.name)
-        )
+        rows = sum(n for text, n in self.known.items() if cells.split_in_cell(text, self.name))
         # A yes/no column named train may be about trains, as in Pascal VOC.
         is_flag = self.key.startswith("is") or not cells.split_name(self.name)
         is_meant = is_flag or any(map(cells.split_name, self.known))
-        return is_meant and understood >= 0.8 * sum(self.known.values())
+        return is_meant and rows >= 0.8 * sum(self.known.values())
 
     def holds_shared_ids(self) -> bool:
         is_shared = self.kind == "values" and 1 < self.distinct < sum(self.known.values())

@@ -37,10 +37,8 @@ def choose_section(found: Survey, notes: list[str]) -> dict[str, Any]:
             "tracks, name the part of the path that says whose an image is: --pattern {person}_{}."
         )
     elif hints.classes or (hints.attributes and hints.attributes != ("all",)):
-        section |= {
-            "values": _declared(hints.attributes or ()),
-            "label": "label" if hints.classes else None,
-        }
+        section["values"] = _declared(hints.attributes or ())
+        section["label"] = "label" if hints.classes else None
     elif hints.columns:
         raise UserError(
             f"No label file in {found.tree.root} has {listed(map(repr, hints.columns))}, and class "

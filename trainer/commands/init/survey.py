@@ -75,9 +75,8 @@ class Survey:
             try:
                 self._read(glob, name)
             except UserError as error:
-                is_likely = name.lower().endswith(_SHEETS) or _mentions_images(
-                    self.tree.root / name
-                )
+                path = self.tree.root / name
+                is_likely = name.lower().endswith(_SHEETS) or _mentions_images(path)
                 if is_likely and name not in self.lists.values():
                     self.unread[name] = str(with_init_hint(error))
         has_celeba = any(one.table.format == "celeba" for one in self.candidates)

@@ -7,7 +7,6 @@ writes invalid YAML. So the parser only says where each value stands.
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +21,7 @@ Edit = tuple[int, int, str]  # the start and end of some text, and what replaces
 
 # Their keys are the user's, or follow a type.
 _FREE_MAPPINGS = ("args", "aux", "metrics", "kinds", "values", "one_of")
+_TEMPLATE_LINE = re.compile(r"(?m)^( *)(\w+):.*?(?: (# .*))?$")
 _REST_OF_LINE = re.compile(r"[^\r\n]*")
 
 
@@ -128,18 +128,12 @@ class _Composer(yaml.SafeLoader):
         return yaml.ScalarNode("alias", event.anchor, event.start_mark, event.end_mark)
 
 
-@cache
 def _template_comments() -> dict[str, str]:
     """For new keys: the comment on each line of Oarlock's own params.yaml, by dotted key."""
-    template = (ROOT / "params.yaml").read_text("utf-8")
-    lines, comments = template.splitlines(), {}
-    pending = [("", yaml.compose(template))]
-    for prefix, node in pending:
-        if isinstance(node, yaml.MappingNode) and not node.flow_style:
-            for key, value in node.value:
-                if found := re.search(r" (# .*)", lines[key.start_mark.line]):
-                    comments[prefix + key.value] = found[1]
-                pending.append((f"{prefix}{key.value}.", value))
+    comments, path = {}, list[str]()
+    for indent, key, comment in _TEMPLATE_LINE.findall((ROOT / "params.yaml").read_text("utf-8")):
+        path[len(indent) // 2 :] = [key]
+        comments[".".join(path)] = comment
     return comments
 
 
