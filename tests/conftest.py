@@ -8,6 +8,9 @@ from trainer.runtime.startup import load_paddle
 
 os.environ["DVC_NO_ANALYTICS"] = os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 load_paddle(threads=1)
+# The tests write thousands of files, and none cuts the power. Their child processes still flush.
+if os.name == "posix":
+    os.fsync = lambda descriptor: None
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=50, database=None)
 settings.load_profile("seeded")

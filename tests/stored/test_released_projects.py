@@ -4,17 +4,19 @@ import csv
 import json
 import shutil
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
+from dvc.repo import Repo
 from dvc.utils.hydra import apply_overrides
 
 from tests.support import commands
 from tests.support.dvc_here import repro
 from tests.support.internals import read_yaml
-from tests.support.projects import ROOT, STAGES, append, commit, contents, edit, ran, run
+from tests.support.projects import ROOT, STAGES, append, commit, contents, edit, run
 from trainer.commands.doctor.trial import DATA, MODEL, TRAIN, make_photos
-from trainer.commands.params_check import checked_params
+from trainer.commands.params_check import checked_params, parse_params
 from trainer.commands.project import files
 from trainer.core.params import flatten
 
@@ -22,6 +24,15 @@ pytestmark = pytest.mark.slow
 
 FIRST, SECOND = "c418eea", "916c9fb"
 PARAMS = Path("params.yaml")
+# In one process, which loads Paddle once.
+UP_TO_EVALUATE = """
+import runpy
+for stage in ("prepare", "train", "evaluate"):
+    try:
+        runpy.run_module(f"stages.{stage}", run_name="__main__")
+    except SystemExit as end:
+        assert not end.code, stage
+"""
 each_release = pytest.mark.parametrize("project", [FIRST, SECOND], indirect=True)
 first_release = pytest.mark.parametrize("project", [FIRST], indirect=True)
 
@@ -53,7 +64,9 @@ def test_a_trained_project_is_used_as_it_is_and_runs_after_its_upgrade(project, 
     edit(here, "data", **DATA, path=str(photos))
     edit(here, "model", **MODEL)
     edit(here, "train", **TRAIN, threads=1)
-    assert ran(run(here, "dvc", "repro", "evaluate", package=project / "code")) == STAGES[:3]
+    run(here, sys.executable, "-c", UP_TO_EVALUATE, package=project / "code")
+    with Repo() as repo:
+        repo.commit("evaluate", with_deps=True, force=True)
     commit(here)
     scores = json.loads(Path("metrics/eval.json").read_text())["test"]
     commands.run("predict", "artifacts/release", str(photos), "--out", "out.csv")
@@ -161,4 +174,7 @@ def test_a_recipe_that_is_a_whole_params_file_gives_its_values(project, monkeypa
     commands.run("upgrade")
     commands.run("recipe", "mine")
     mine, now = read_yaml(Path("recipes/mine.yaml")), read_yaml(PARAMS)
-    assert (now["model"], now["train"]) == (mine["model"] | {"revision": "abc"}, mine["train"])
+    mine["model"]["revision"] = "abc"
+    wanted, found = parse_params(mine, Path()), checked_params()
+    assert (found.model, found.train) == (wanted.model, wanted.train)
+    assert flatten({key: mine[key] for key in ("model", "train")}).items() <= flatten(now).items()

@@ -1,6 +1,8 @@
 """The real DVC and stages, all in this process: a new one takes seconds to load Paddle."""
 
 import os
+import subprocess
+import sys
 from contextlib import contextmanager
 
 import pytest
@@ -11,8 +13,11 @@ from tests.support.projects import STAGES, environment
 
 
 @contextmanager
-def dvc_here():
-    """Yields the working folder's repository, and a list that gains each of STAGES that runs."""
+def dvc_here(apart=()):
+    """Yields the working folder's repository, and a list that gains each of STAGES that runs.
+
+    The stages in `apart` get a process of their own.
+    """
     ran = []
 
     def run(_shell, command, cwd, env, **_):
@@ -21,7 +26,10 @@ def dvc_here():
             patch.chdir(cwd)
             for name in env.keys() - os.environ.keys():
                 patch.setenv(name, env[name])
-            run_stage(stage)
+            if stage in apart:
+                subprocess.run([sys.executable, "-m", f"stages.{stage}"], check=True)
+            else:
+                run_stage(stage)
         if stage in STAGES:
             ran.append(stage)
 
@@ -33,9 +41,9 @@ def dvc_here():
         yield repo, ran
 
 
-def repro(*targets):
+def repro(*targets, apart=()):
     """The stages that ran."""
-    with dvc_here() as (repo, ran):
+    with dvc_here(apart) as (repo, ran):
         repo.reproduce(list(targets) or None)
     return ran
 

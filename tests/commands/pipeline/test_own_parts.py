@@ -2,16 +2,16 @@
 
 import csv
 import json
-import os
 import re
 import shutil
-import subprocess
 import sys
 from dataclasses import replace
 from pathlib import Path
 
 import pytest
+from dvc.repo import Repo
 
+from tests.support.dvc_here import repro
 from trainer.commands.doctor.trial import DATA, make_photos
 from trainer.commands.params_check import checked_params
 from trainer.core.errors import UserError, plain_errors
@@ -62,7 +62,7 @@ def check(**sections):
 
 
 @pytest.mark.slow
-def test_the_documented_example_runs_under_dvc_and_an_edit_reruns_training():
+def test_the_documented_example_runs_under_dvc_and_an_edit_reruns_training(capsys):
     for folder in ("oarlock", "trainer", "stages"):
         shutil.copytree(ROOT / folder, folder)
     make_photos(Path("photos"))
@@ -77,22 +77,15 @@ def test_the_documented_example_runs_under_dvc_and_an_edit_reruns_training():
     write(
         {".dvc/config": "[core]\nno_scm = true\ncheck_update = false", ".dvcignore": "__pycache__"}
     )
-
-    def dvc(*words):
-        path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
-        command, environment = [sys.executable, "-m", "dvc", *words], os.environ | {"PATH": path}
-        result = subprocess.run(command, capture_output=True, text=True, env=environment)
-        assert result.returncode == 0, result.stdout + result.stderr
-        return result.stdout
-
-    assert "early_label" in dvc("repro", "evaluate")
+    assert repro("evaluate", apart=["evaluate"]) == ["prepare", "train", "evaluate"]
+    assert "early_label" in capsys.readouterr().out
     history = list(csv.DictReader(Path("metrics/plots/history.csv").read_text().splitlines()))
     assert all(float(row["val_score"]) == float(row["val_hmean"]) for row in history)
     assert float(history[-1]["lr"]) == pytest.approx(0.002 * (1 / 9) / 3.5, rel=1e-4)
     assert json.loads(Path("metrics/eval.json").read_text())["test"]["acc1"] > 80
     write({"plugins/train/mine.py": block("python").replace("200 *", "2 *")})
-    stale = json.loads(dvc("status", "--json", "prepare", "train"))
-    assert list(stale) == ["train"]
+    with Repo() as repo:
+        assert list(repo.status(["prepare", "train"])) == ["train"]
 
 
 @pytest.mark.parametrize(
