@@ -1,35 +1,38 @@
 import json
-import os
 import shutil
-import subprocess
-import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 from click.testing import CliRunner
+from dvc.repo import Repo
 
+from tests.support.commands import git
+from tests.support.made_project import MIXED, evaluate, made_labels, made_logits
+from tests.support.projects import commit
 from trainer.commands.experiments.store import open_store
 from trainer.commands.main import main
 from trainer.core.errors import UserError
-from trainer.core.params import flatten
+from trainer.core.params import flatten, read_params
 
 pytestmark = pytest.mark.slow
 
-STAGE = """
-import numpy as np, yaml
-from tests.support.made_project import MIXED, evaluate, made_labels, made_logits
-rng, skill = np.random.default_rng(0), yaml.safe_load(open("params.yaml"))["model"]["skill"]
-labels = made_labels(MIXED, 300, rng)
-evaluate(MIXED, labels, made_logits(MIXED, labels, rng, skill), np.arange(300) % 3, resamples=100)
-"""
-PIPELINE = f"""
+
+def stage(*_, **__):
+    rng, skill = np.random.default_rng(0), read_params()["model"]["skill"]
+    labels = made_labels(MIXED, 300, rng)
+    logits = made_logits(MIXED, labels, rng, skill)
+    evaluate(MIXED, labels, logits, np.arange(300) % 3, resamples=100)
+
+
+PIPELINE = """
 stages:
   evaluate:
-    cmd: {sys.executable} stage.py
+    cmd: python stage.py
     deps: [stage.py]
     params: [model]
     outs: [artifacts/eval]
-    metrics: [{{metrics/eval.json: {{cache: false}}}}]
+    metrics: [{metrics/eval.json: {cache: false}}]
 """
 
 
@@ -39,22 +42,20 @@ def experiments(tmp_path_factory):
     top = tmp_path_factory.mktemp("experiments")
     folder = top / "project"
     folder.mkdir()
-    files = {"stage.py": STAGE, "dvc.yaml": PIPELINE, "params.yaml": "model: {skill: 2.0}\n"}
+    files = {"stage.py": "", "dvc.yaml": PIPELINE, "params.yaml": "model: {skill: 2.0}\n"}
     for name, text in (files | {".gitignore": "/artifacts/\n"}).items():
         (folder / name).write_text(text)
-    env = os.environ | {"PYTHONPATH": str(Path(__file__).parents[3])}
-    dvc = [sys.executable, "-m", "dvc"]
-    for command in (
-        ["git", "init", "-q", top],
-        ["git", "config", "user.name", "test"],
-        ["git", "config", "user.email", "test@example.invalid"],
-        [*dvc, "init", "-q", "--subdir"],
-        ["git", "add", "-A"],
-        ["git", "commit", "-qm", "Start"],
-        [*dvc, "exp", "run", "-q", "-n", "weak", "-S", "model.skill=1.0"],
-        [*dvc, "exp", "run", "-q", "-n", "strong", "-S", "model.skill=3.0"],
-    ):
-        subprocess.run(command, cwd=folder, env=env, check=True)
+    git(top, "init", "-q")
+    git(top, "config", "user.name", "test")
+    git(top, "config", "user.email", "test@example.invalid")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.chdir(folder)
+        patch.setattr("dvc.stage.run._run", stage)
+        Repo.init(subdir=True).close()
+        commit(top)
+        for name, skill in (("weak", 1.0), ("strong", 3.0)):
+            with Repo() as repo:
+                repo.experiments.run(params=[f"model.skill={skill}"], name=name)
     return top
 
 
