@@ -3,7 +3,8 @@
     python -m benchmarks.serving EXPORT PHOTOS --litserve FOLDER
     python -m benchmarks.serving EXPORT PHOTOS --soak 20000
 
-FOLDER is from `pip install --target FOLDER litserve`. The clients run on the same machine.
+FOLDER is from `pip install --target FOLDER --no-deps litserve pyzmq uvloop`, so that all servers
+share one FastAPI and one uvicorn. The clients run on the same machine.
 """
 
 import asyncio
