@@ -27,7 +27,7 @@ from trainer.core.yaml12 import dump_yaml
 ROOT = Path(__file__).parents[1]
 MOMENTS = ("step", "validation", "checkpoint")
 SIGNALS = ("SIGKILL", "SIGTERM", "SIGINT")
-EPOCHS, UPDATES = 4, 20
+EPOCHS, UPDATES = 4, 10
 STAGES = ("prepare", "train", "evaluate", "report")
 TEACHER = "data/weights/teacher"  # the first scenario's release
 _DISTILL = {"distill": {"teacher": TEACHER}}
@@ -103,15 +103,15 @@ def fault_pack(folder: Path) -> Path:
     return make_pack(folder, train=16 * UPDATES, val=400, test=3)
 
 
-def fault_project(folder: Path, pack: Path, processes: int) -> Project:
+def fault_project(folder: Path, pack: Path, processes: int, **runtime: Any) -> Project:
     train = {"epochs": EPOCHS, "processes": processes, "batch_size": 8 // processes, "threads": 1}
-    runtime = {"log_every": 1, "checkpoint_seconds": 0.03}
+    runtime |= {"log_every": 1, "checkpoint_seconds": 0.03}
     return Project.create(folder, pack, train=train | {"device": "cpu"}, runtime=runtime)
 
 
-def break_run(project: Project, name: str, moment: str, rng: random.Random) -> str:
+def break_run(project: Project, name: str, moment: str, rng: random.Random, epoch: int = 0) -> str:
     """Start a run and signal it at a random `moment` of that kind. Gives what it printed."""
-    process, epoch = project.start(), rng.randint(1, EPOCHS - 1)
+    process, epoch = project.start(), epoch or rng.randint(1, EPOCHS - 2)
     update = UPDATES if moment == "validation" else rng.randint(1, UPDATES - 5)
     line = f"epoch {epoch}/{EPOCHS} {update}/{UPDATES} "
     wait_for(lambda: line in project.log() or process.poll() is not None)

@@ -27,29 +27,39 @@ def long_pack(tmp_path_factory):
     return fault_pack(tmp_path_factory.mktemp("faults"))
 
 
-def two_machines(tmp_path, pack, train):
+@pytest.fixture(scope="module")
+def pair_outputs(tmp_path_factory, long_pack):
+    """Of an unbroken run of two processes on one machine."""
+    unbroken = fault_project(tmp_path_factory.mktemp("pair"), long_pack, 2)
+    unbroken.finish()
+    return unbroken.outputs()
+
+
+def two_machines():
+    """The `runtime` params of each."""
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
-    meeting = {"nodes": 2, "master": f"127.0.0.1:{port}"}
-    return [
-        Project.create(tmp_path / f"node{n}", pack, train=train, runtime=meeting | {"node_rank": n})
-        for n in (0, 1)
-    ]
+    return [{"nodes": 2, "master": f"127.0.0.1:{port}", "node_rank": n} for n in (0, 1)]
 
 
-@pytest.mark.parametrize(
-    ("processes", "faults"),
-    [(1, [("SIGKILL", "checkpoint"), ("SIGINT", "validation")]), (2, [("SIGTERM", "step")])],
-)
-def test_a_killed_run_resumes_to_the_same_bytes(tmp_path, long_pack, processes, faults):
-    unbroken = fault_project(tmp_path / "unbroken", long_pack, processes)
+def test_a_killed_run_resumes_to_the_same_bytes(tmp_path, long_pack):
+    unbroken, broken = (fault_project(tmp_path / name, long_pack, 1) for name in "ab")
     unbroken.finish()
-    for name, moment in faults:
-        project = fault_project(tmp_path / name, long_pack, processes)
-        output = break_run(project, name, moment, random.Random(0))
-        assert output.count("Run the same command again") == (name != "SIGKILL")
-        assert "Resuming from" in project.finish()
-        assert project.outputs() == unbroken.outputs()
+    output = break_run(broken, "SIGINT", "validation", random.Random(0), epoch=1)
+    assert output.count("Run the same command again") == 1
+    output = break_run(broken, "SIGKILL", "checkpoint", random.Random(0), epoch=2)
+    assert "Resuming from" in output
+    assert "Run the same command again" not in output
+    assert "Resuming from" in broken.finish()
+    assert broken.outputs() == unbroken.outputs()
+
+
+def test_two_stopped_processes_resume_to_the_same_bytes(tmp_path, long_pack, pair_outputs):
+    broken = fault_project(tmp_path, long_pack, 2)
+    output = break_run(broken, "SIGTERM", "step", random.Random(0))
+    assert output.count("Run the same command again") == 1
+    assert "Resuming from" in broken.finish()
+    assert broken.outputs() == pair_outputs
 
 
 def test_several_processes_match_one_at_the_whole_batch(trial, tmp_path):
@@ -65,10 +75,13 @@ def test_several_processes_match_one_at_the_whole_batch(trial, tmp_path):
         assert ours == pytest.approx(theirs, abs=1e-5)
 
 
-def test_two_machines_match_two_processes_and_leave_no_environment(tmp_path, tiny_pack):
+def test_two_machines_match_one_and_leave_no_environment(tmp_path, long_pack, pair_outputs):
     # This also holds the shared-memory exchange against DataParallel, which the machines use.
-    nodes, scratch = two_machines(tmp_path, tiny_pack, TWO_ON_CPU), tmp_path / "scratch"
-    scratch.mkdir()
+    nodes = [
+        fault_project(tmp_path / f"node{number}", long_pack, 2, **runtime)
+        for number, runtime in enumerate(two_machines())
+    ]
+    (scratch := tmp_path / "scratch").mkdir()
     processes = [node.start(TMPDIR=str(scratch), A_SECRET="hunter2") for node in nodes]
     wait_for(lambda: "Training" in nodes[0].log() or processes[0].poll() is not None)
     written = [path.read_bytes() for path in scratch.rglob("*") if path.is_file()]
@@ -77,17 +90,18 @@ def test_two_machines_match_two_processes_and_leave_no_environment(tmp_path, tin
     for process in processes:
         output = process.communicate(timeout=120)[0]
         assert process.returncode == 0, output
-    here = Project.create(tmp_path / "here", tiny_pack, train=TWO_ON_CPU)
-    here.finish()
-    assert nodes[0].outputs() == here.outputs()
-    assert read_tensors(here.folder / "artifacts/model/weights.safetensors")
+    assert nodes[0].outputs() == pair_outputs
+    assert read_tensors(nodes[0].folder / "artifacts/model/weights.safetensors")
     assert sorted(path.name for path in nodes[1].folder.iterdir()) == ["artifacts", "params.yaml"]
     assert not nodes[1].outputs()
     assert not list(scratch.iterdir())
 
 
 def test_a_machine_that_is_killed_stops_the_other(tmp_path, tiny_pack):
-    nodes = two_machines(tmp_path, tiny_pack, TWO_ON_CPU | ENDLESS)
+    nodes = [
+        Project.create(tmp_path / f"node{n}", tiny_pack, train=TWO_ON_CPU | ENDLESS, runtime=own)
+        for n, own in enumerate(two_machines())
+    ]
     first, second = (node.start(TMPDIR=str(tmp_path)) for node in nodes)
     wait_for(lambda: "epoch 2/" in nodes[0].log() or first.poll() is not None)
     second.kill()

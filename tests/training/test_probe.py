@@ -145,7 +145,7 @@ def test_fine_tuning_starts_from_the_probes_answers(trial, tmp_path, monkeypatch
 def test_a_checkpoint_without_stronger_heads_trains_on_without_them(trial, monkeypatch):
     run = trial(AUTO, **PLAIN)
     with monkeypatch.context() as before, pytest.raises(Interrupted):
-        before.setattr("trainer.training.fit.add_stronger_heads", lambda network: None)
+        before.setattr("trainer.training.probe.add_stronger_heads", lambda network: None)
         run.run(StopAfter(2))
     assert not any("prior" in key for key in run.run().history()[-1])
 

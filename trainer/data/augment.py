@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 from functools import partial
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 import cv2
 import numpy as np
@@ -43,44 +43,38 @@ class AugmentParams(Section):
 
 def build_augment(params: AugmentParams, preprocessing: Preprocessing) -> Transform:
     """From a packed image of any size to a new array of the input's size."""
-    steps: list[Transform] = [
-        partial(resized_crop, preprocessing=preprocessing, least_area=params.resized_crop)
-        if params.resized_crop
-        else lambda image, _: preprocessing(image)
+    custom = []
+    for number, part in enumerate(params.custom):
+        key = f"train.augment.custom.{number}"
+        own = bind_plugin(part.type, part.args, key, "image", "rng")
+        custom.append((partial(_custom, f"{key}: {part.type}"), own))
+    steps: list[tuple[Callable[..., np.ndarray], Any]] = [  # each with its amount
+        (pad_crop, params.pad_crop),
+        (flip, params.flip),
+        (rand_augment, params.rand_augment),
+        (color_jitter, params.color_jitter),
+        *custom,
+        (erase, params.erase),
     ]
-    if params.pad_crop:
-        steps.append(partial(pad_crop, pixels=params.pad_crop))
-    if params.flip:
-        steps.append(partial(flip, p=float(params.flip)))
-    if params.rand_augment:
-        steps.append(partial(rand_augment, magnitude=params.rand_augment))
-    if params.color_jitter:
-        steps.append(partial(color_jitter, strength=params.color_jitter))
-    steps.extend(_custom(part, f"train.augment.custom.{i}") for i, part in enumerate(params.custom))
-    if params.erase:
-        steps.append(partial(erase, p=params.erase))
 
     def augment(image: np.ndarray, rng: Generator) -> np.ndarray:
-        for step in steps:
-            image = step(image, rng)
+        area = params.resized_crop
+        image = resized_crop(image, rng, preprocessing, area) if area else preprocessing(image)
+        for step, amount in steps:
+            image = step(image, rng, amount) if amount else image
         return image
 
     return augment
 
 
-def _custom(part: ComponentConfig, key: str) -> Transform:
-    step = bind_plugin(part.type, part.args, key, "image", "rng")
-
-    def checked(image: np.ndarray, rng: Generator) -> np.ndarray:
-        result = np.asarray(step(image, rng))
-        if result.shape != image.shape or result.dtype != np.uint8:
-            raise UserError(
-                f"{key}: {part.type} gave {result.dtype} {list(result.shape)}. It must return an "
-                f"image like the one that it gets: uint8 {list(image.shape)}."
-            )
-        return result
-
-    return checked
+def _custom(name: str, image: np.ndarray, rng: Generator, step: Transform) -> np.ndarray:
+    result = np.asarray(step(image, rng))
+    if result.shape != image.shape or result.dtype != np.uint8:
+        raise UserError(
+            f"{name} gave {result.dtype} {list(result.shape)}. It must return an "
+            f"image like the one that it gets: uint8 {list(image.shape)}."
+        )
+    return result
 
 
 def _random_box(
@@ -103,11 +97,8 @@ def resized_crop(
     image: np.ndarray, rng: Generator, preprocessing: Preprocessing, least_area: float
 ) -> np.ndarray:
     # Crops are distorted about as the eval transform distorts images, so train and test agree.
-    height, width = (
-        image.shape[:2]
-        if preprocessing.center_crop is None
-        else (preprocessing.height, preprocessing.width)
-    )
+    own = preprocessing.height, preprocessing.width
+    height, width = image.shape[:2] if preprocessing.center_crop is None else own
     box = _random_box(image, rng, (least_area, 1), width / height, stretch=4 / 3)
     if box is None:
         return preprocessing(image)

@@ -4,7 +4,8 @@ from collections.abc import Callable, Generator
 from contextlib import closing
 from dataclasses import dataclass
 from enum import IntEnum
-from itertools import islice
+from functools import partial
+from itertools import chain, islice
 
 import numpy as np
 
@@ -38,20 +39,16 @@ class Sampler:
     processes: int = 1
 
     @property
-    def global_batch(self) -> int:
-        """The images in a full update."""
-        return self.batch_size * self.accum_steps * self.processes
-
-    @property
     def updates_per_epoch(self) -> int:
-        full, rest = divmod(len(self.rows), self.global_batch)
+        full, rest = divmod(len(self.rows), self.batch_size * self.accum_steps * self.processes)
         # A lone last image joins the update before it: BatchNorm cannot normalise one image.
         return max(1, full + (rest > 1))
 
     def global_batches(self, epoch: int) -> list[np.ndarray]:
         """The images of each update. Every image is in exactly one."""
         shuffled = random_for(Purpose.SHUFFLE, self.seed, epoch).permutation(self.rows)
-        return np.split(shuffled, self.global_batch * np.arange(1, self.updates_per_epoch))
+        size = self.batch_size * self.accum_steps * self.processes
+        return np.split(shuffled, size * np.arange(1, self.updates_per_epoch))
 
     def micro_batches(self, global_batch: np.ndarray, rank: int) -> list[np.ndarray]:
         """One process's micro-batches of an update. A short global batch is split evenly.
@@ -119,12 +116,8 @@ class Loader:
         """The updates of an epoch, from number `start` on."""
         global_batches = self.sampler.global_batches(epoch)[start:]
         shards = [self.sampler.micro_batches(rows, self.rank) for rows in global_batches]
-        batches = ordered_map(
-            lambda rows: self.make(epoch, rows),
-            (rows for shard in shards for rows in shard),
-            self.workers,
-            ahead=self.workers + self.sampler.accum_steps,
-        )
+        parts, ahead = chain.from_iterable(shards), self.workers + self.sampler.accum_steps
+        batches = ordered_map(partial(self.make, epoch), parts, self.workers, ahead)
         with closing(batches):
             for global_batch, shard in zip(global_batches, shards, strict=True):
                 yield Update(global_batch, list(islice(batches, len(shard))))

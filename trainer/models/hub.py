@@ -103,21 +103,17 @@ def _fetch_file(name: str, file: str, revision: str | None) -> Path | None:
             raise
         folder = f"{WEIGHTS_FOLDER}/{name.split('/')[-1]}"
         pinned = f" --revision {revision}" if revision else ""
+        cause = error.__cause__ or error  # the client's own says only that the file is not cached
+        reason = f"{type(cause).__name__}: {' '.join(str(cause).split())[:200]}"
         raise UserError(
             f"model.pretrained: cannot download {file} of {name} from {hub_host()} "
-            f"({_cause(error)}). Check the name{', the revision' if revision else ''} and the "
+            f"({reason}). Check the name{', the revision' if revision else ''} and the "
             "network; HF_ENDPOINT names a mirror. To work offline, run this where there is a "
             "network:\n"
             f"  hf download {name}{pinned} --include '*.json' --include {TENSORS_FILE} "
             f"--local-dir {folder}\n"
             f"Copy that folder into the project, and set model.pretrained: {folder}"
         ) from None
-
-
-def _cause(error: BaseException) -> str:
-    """The client wraps what went wrong in an error that says only that the file is not cached."""
-    error = error.__cause__ or error
-    return f"{type(error).__name__}: {' '.join(str(error).split())[:200]}"
 
 
 def read_config(path: Path) -> HubConfig:

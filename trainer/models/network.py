@@ -1,7 +1,7 @@
 """One backbone and one linear head, from uint8 pixels to the logits of every column."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from collections.abc import Sequence
+from contextlib import AbstractContextManager, ExitStack, nullcontext
 from dataclasses import asdict
 from typing import Any, TypeVar
 
@@ -85,7 +85,10 @@ class Network(nn.Layer):
             self.register_buffer(name, paddle.to_tensor(value, "float32"), persistable=False)
         self.layout, self._method = "NCHW", _METHODS.get(config.features)
         self.size = size = (config.preprocessing.height, config.preprocessing.width)
-        with _zeros() if blank else nullcontext():
+        with ExitStack() as stack:
+            if blank:
+                nn.initializer.set_global_initializer(*[nn.initializer.Constant(0)] * 2)
+                stack.callback(nn.initializer.set_global_initializer, None)
             self.backbone = _build_backbone(config, size)
         self.colours = BandColours(*size) if config.features == "bands" else None
         self.eval()
@@ -101,11 +104,9 @@ class Network(nn.Layer):
         self.feature_key = value_digest(
             [asdict(architecture), asdict(config.preprocessing), config.features]
         )
-        outputs = config.space.width
-        self.head = Head(self.feature_width, outputs, config.standardized)
-        self.aux_heads = nn.LayerList(
-            [Head(aux[name].shape[1], outputs) for name in self.aux_names]
-        )
+        self.head = Head(self.feature_width, config.space.width, config.standardized)
+        aux_heads = [Head(aux[name].shape[1], config.space.width) for name in self.aux_names]
+        self.aux_heads = nn.LayerList(aux_heads)
 
     def prefer_channels_last(self, repeatable: bool) -> None:
         """Switch to NHWC, if the backbone can."""
@@ -119,9 +120,7 @@ class Network(nn.Layer):
             return pixels * self.gain.flatten() + self.shift.flatten()
         return pixels.transpose([0, 3, 1, 2]) * self.gain + self.shift
 
-    def _outputs(
-        self, images: paddle.Tensor
-    ) -> tuple[list[paddle.Tensor], dict[str, paddle.Tensor]]:
+    def _outputs(self, images: paddle.Tensor) -> tuple[list[paddle.Tensor], dict[str, Any]]:
         """The features of each depth that the head reads, and the auxiliary ones."""
         with without_amp():  # O2 would round the gain, and so tint every image
             pixels = self.normalised(images)
@@ -129,9 +128,8 @@ class Network(nn.Layer):
         if self._method:
             return colours + list(getattr(self.backbone, self._method)(pixels)), {}
         outputs = self.backbone(pixels)
-        if isinstance(outputs, tuple) and len(outputs) == 2:
-            return [outputs[0]], outputs[1]
-        return [outputs], {}
+        main, aux = outputs if isinstance(outputs, tuple) and len(outputs) == 2 else (outputs, {})
+        return [main], aux
 
     def features(self, images: paddle.Tensor) -> paddle.Tensor:
         """uint8 RGB [images, height, width, 3] to [images, features], the deepest last."""
@@ -185,13 +183,3 @@ def _check_outputs(name: str, main: Any, aux: Any) -> None:
                 f"model.type: for one image, {name} gave {found}. A backbone gives features of "
                 "[images, width], or a tuple of those and a dict of more such, by one-word names."
             )
-
-
-@contextmanager
-def _zeros() -> Iterator[None]:
-    zero = nn.initializer.Constant(0)
-    nn.initializer.set_global_initializer(zero, zero)
-    try:
-        yield
-    finally:
-        nn.initializer.set_global_initializer(None)

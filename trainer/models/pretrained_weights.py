@@ -32,14 +32,10 @@ class PretrainedWeights:
 
 def find_pretrained(params: ModelParams) -> PretrainedWeights:
     """Downloads the weights if they are on the hub and not yet in its cache."""
-    if params.pretrained is None:
+    if (name := params.pretrained) is None:
         return PretrainedWeights(_resolve(params, None), _preprocessing(params))
-    origin = {"pretrained": params.pretrained}
-    if params.local_weights:
-        path = Path(params.pretrained)
-    else:
-        path = fetch(params.pretrained, params.revision)
-        origin["revision"] = path.name
+    path = Path(name) if params.local_weights else fetch(name, params.revision)
+    origin = {"pretrained": name} | ({} if params.local_weights else {"revision": path.name})
     file = _weights_file(path)
     earlier = file.name == WEIGHTS_FILE and (file.parent / MODEL_FILE).is_file()
     start = _from_model_folder(params, file) if earlier else _from_file(params, file)
@@ -63,50 +59,42 @@ def _weights_file(path: Path) -> Path:
 def _from_model_folder(params: ModelParams, file: Path) -> PretrainedWeights:
     config, tensors = read_model_config(file.parent), read_weights(file.parent)
     architecture = _resolve(params, config.architecture)
-    backbone = _under("backbone.", tensors)
+    backbone, head = (
+        {name.removeprefix(part): one for name, one in tensors.items() if name.startswith(part)}
+        for part in ("backbone.", "head.")
+    )
     if resize := family_of(architecture.type).resize:
         old = (config.preprocessing.height, config.preprocessing.width)
         backbone = resize(backbone, _backbone_config(architecture, params), old)
     preprocessing = _preprocessing(params, config.preprocessing.interpolation)
-    head = _under("head.", tensors)
     return PretrainedWeights(architecture, preprocessing, {}, backbone, head, config.space)
 
 
 def _from_file(params: ModelParams, file: Path) -> PretrainedWeights:
-    pdparams = file.suffix == ".pdparams"
+    pdparams, stated = file.suffix == ".pdparams", None
     tensors = read_pdparams(file) if pdparams else read_tensors(file)
-    architecture = _resolve(params, _stated_architecture(params, file, pdparams))
+    # A config speaks only for model.safetensors: other files may merely share its folder.
+    has_config = file.name == TENSORS_FILE and file.with_name(CONFIG_FILE).is_file()
+    if has_config and _follows_weights(params.type):
+        families = [family_of(params.type)] if is_plugin(params.type) else built_in_families()
+        stated = read_architecture(file.parent, str(params.pretrained), families)
+    elif not pdparams and _follows_weights(params.type):  # paddle.vision's all expect the defaults
+        stated = Architecture(params.type, {}, mean=(), std=())
+    architecture = _resolve(params, stated)
     convert = family_of(architecture.type).convert
     if convert or not is_plugin(params.type):  # otherwise it is a user's backbone's own state dict
         tensors = in_paddle_layout(tensors, from_torch=not pdparams)
         config = _backbone_config(architecture, params)
         tensors = convert(tensors, config) if convert else without_head(tensors)
-    own = read_interpolation(file.parent) if _has_config(file) else "bilinear"
+    own = read_interpolation(file.parent) if has_config else "bilinear"
     return PretrainedWeights(architecture, _preprocessing(params, own), {}, tensors)
-
-
-def _has_config(file: Path) -> bool:
-    """A config speaks only for model.safetensors: other files may merely share its folder."""
-    return file.name == TENSORS_FILE and file.with_name(CONFIG_FILE).is_file()
 
 
 def _preprocessing(params: ModelParams, own: Interpolation = "bilinear") -> Preprocessing:
     """`own` is how the weights' training images were resized."""
-    height, width = params.image_size
-    method = params.interpolation or own
-    return Preprocessing(
-        height, width, params.center_crop, letterbox=params.letterbox, interpolation=method
-    )
-
-
-def _stated_architecture(params: ModelParams, file: Path, pdparams: bool) -> Architecture | None:
-    # paddle.vision's weights all expect ImageNet's mean and std, which are the default.
-    if pdparams or not _follows_weights(params.type):
-        return None
-    if _has_config(file):
-        families = [family_of(params.type)] if is_plugin(params.type) else built_in_families()
-        return read_architecture(file.parent, str(params.pretrained), families)
-    return Architecture(params.type, {}, mean=(), std=())
+    (height, width), method = params.image_size, params.interpolation or own
+    plain = Preprocessing(height, width, params.center_crop)
+    return replace(plain, letterbox=params.letterbox, interpolation=method)
 
 
 def _follows_weights(kind: str) -> bool:
@@ -152,7 +140,3 @@ def _resolve(params: ModelParams, own: Architecture | None) -> Architecture:
 def _backbone_config(architecture: Architecture, params: ModelParams) -> BackboneConfig:
     height, width = params.image_size
     return BackboneConfig(architecture.type, architecture.args, (height, width))
-
-
-def _under(prefix: str, tensors: Tensors) -> Tensors:
-    return {k.removeprefix(prefix): v for k, v in tensors.items() if k.startswith(prefix)}

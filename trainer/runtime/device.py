@@ -51,12 +51,9 @@ def allowed_gpus(name: DeviceName, key: str) -> tuple[str, ...]:
         return ()
     if gpu_count():
         return gpus()
+    why = "the installed Paddle is built for the CPU only. Install paddlepaddle-gpu in its place"
     if paddle.is_compiled_with_cuda():
         why = "Paddle sees none. Check `nvidia-smi` and CUDA_VISIBLE_DEVICES"
-    else:
-        why = (
-            "the installed Paddle is built for the CPU only. Install paddlepaddle-gpu in its place"
-        )
     raise UserError(f"{key} asks for a GPU, but {why}, or choose cpu.")
 
 

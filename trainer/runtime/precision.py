@@ -4,7 +4,6 @@ from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import paddle
-from paddle import nn
 
 from ..core.errors import UserError
 from . import cuda
@@ -94,8 +93,3 @@ def check_compilable(amp: AmpParams, syncs_batch_norm: bool) -> None:
             "train.to_static: Paddle 2.6 would compile bfloat16 as float16, with no loss scaling. "
             "Set train.amp.dtype: float16 or train.to_static: false, or install Paddle 3."
         )
-
-
-def compile_model(model: nn.Layer) -> nn.Layer:
-    # On CUDA, Paddle 3 would otherwise hand the graph to CINN, a compiler that no test reaches.
-    return paddle.jit.to_static(model, full_graph=True, backend=None)

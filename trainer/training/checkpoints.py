@@ -6,14 +6,14 @@ A checkpoint is a folder of safetensors and JSON, written whole and checked when
 import hashlib
 import json
 import os
+import re
 import shutil
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
 from itertools import count
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from filelock import FileLock, Timeout
 from safetensors.numpy import load, save
@@ -31,19 +31,9 @@ _STATE = "state.json"
 # A stage whose dvc was killed stops by itself within about this time, and then is resumed.
 _PATIENCE_SECONDS = 10.0
 # What a saved state cannot be carried across. All else may change under `resume_from`.
-_FIXED = (
-    "data",
-    "weights",
-    "model",
-    "train.batch_size",
-    "train.accum_steps",
-    "train.processes",
-    "train.optimizer.type",
-    "train.fast_paths",
-    "train.select_by",
-    "train.distill.teacher",
-    "train.distill.features",
-    "teacher",
+_FIXED = re.compile(
+    r"(data|weights|teacher|model)\b|train\.(batch_size|accum_steps|processes|fast_paths|select_by"
+    r"|optimizer\.type|distill\.teacher|distill\.features)\b"
 )
 _ABSENT_IN_OLDER_RUNS = {
     "model.interpolation": "bilinear",
@@ -57,26 +47,11 @@ class Damaged(UserError):
     """A checkpoint's files are not those that were written."""
 
 
-@dataclass(frozen=True)
-class Snapshot:
+class Snapshot(NamedTuple):
     """A run's state on the host."""
 
     about: dict[str, Any]
     tensors: dict[str, Tensors]  # model, optimizer, and where they exist ema and best
-
-    def to_bytes(self) -> bytes:
-        """For sending to the other processes."""
-        flat = {f"{kind}/{n}": t for kind, named in self.tensors.items() for n, t in named.items()}
-        return json.dumps(self.about).encode() + b"\0" + save(flat)
-
-    @staticmethod
-    def from_bytes(data: bytes) -> "Snapshot":
-        about, flat = data.split(b"\0", 1)
-        tensors: dict[str, Tensors] = {}
-        for key, tensor in load(flat).items():
-            kind, name = key.split("/", 1)
-            tensors.setdefault(kind, {})[name] = tensor
-        return Snapshot(json.loads(about), tensors)
 
     def write(self, folder: Path) -> None:
         checksums = {}
@@ -182,10 +157,9 @@ def _thin(runs: Path, keep: int, spare: Path | None) -> None:
     holders.sort(key=lambda folder: (folder / "run.json").stat().st_mtime_ns, reverse=True)
     for finished in (True, False):
         for folder in [run for run in holders if _finished(run) == finished][keep:]:
-            if spare and spare.resolve().is_relative_to(folder.resolve()):
-                continue
-            with suppress(Timeout), FileLock(folder / "lock", timeout=0):
-                shutil.rmtree(folder / "checkpoints", ignore_errors=True)
+            if not (spare and spare.resolve().is_relative_to(folder.resolve())):
+                with suppress(Timeout), FileLock(folder / "lock", timeout=0):
+                    shutil.rmtree(folder / "checkpoints", ignore_errors=True)
 
 
 def _finished(folder: Path) -> bool:
@@ -232,11 +206,10 @@ def starting_point(
 
 def _check_continues(snapshot: Snapshot, inputs: dict[str, Any]) -> None:
     before, now = _ABSENT_IN_OLDER_RUNS | flatten(snapshot.about["inputs"]), flatten(inputs)
-    fixed = [key for key in now if any(f"{key}.".startswith(f"{one}.") for one in _FIXED)]
     changed = [
         f"{key} (was {before[key]!r})" if "." in key else key  # the others are digests
         for key in before
-        if key in fixed and before[key] != now[key]
+        if key in now and _FIXED.match(key) and before[key] != now[key]
     ]
     if changed:
         raise UserError(

@@ -2,7 +2,6 @@
 
 import time
 from contextlib import ExitStack, closing, nullcontext
-from dataclasses import dataclass
 from functools import partial
 from itertools import chain, pairwise
 from pathlib import Path
@@ -17,28 +16,22 @@ from ..data.loader import Loader, Sampler
 from ..models.backbones.stack import frozen_layers
 from ..models.network import Head
 from ..runtime.device import upload
-from ..runtime.precision import compile_model
 from ..runtime.process_group import ProcessGroup
 from ..runtime.stopping import StopRequest
+from . import probe
 from .checkpoints import Checkpoints, Snapshot
-from .data_source import open_data_source
+from .data_source import DataSource
 from .distillation import Distillation, teacher_outputs, with_teacher
 from .monitor import Events, Log, Meter, Monitor, profiling
 from .objective import Objective
 from .optimizer import Schedule
-from .probe import (
-    STRONGER_HEADS,
-    add_projection,
-    add_stronger_heads,
-    heads_of,
-    outputs_by_head,
-    stronger_heads_of,
-    with_weight_decay,
-)
 from .setup import Setup
 from .state import TrainState
 from .step import Stepper, StopFlags
 from .validation import Validator, ValLogits
+
+# A head's val metrics; and by attribute, the stronger head that answered for it.
+_Validated = tuple[dict[str, float], dict[str, str]]
 
 
 class Run:
@@ -60,15 +53,15 @@ class Run:
         self.job, self.group, self.inputs, self.should_stop = job, group, setup.inputs, stop.is_set
 
         if _tunes_strength(setup, snapshot):
-            add_stronger_heads(network)
+            probe.add_stronger_heads(network)
         distillation = None
         if teacher := setup.teacher:
             log.say("\n".join([f"Learning from the teacher {teacher.folder}.", *teacher.notes]))
             taught = teacher_outputs(teacher, job, pack, group)
             if features := taught.shape[1] - space.width:
-                add_projection(network, features)
+                probe.add_projection(network, features)
             distillation = Distillation(params.distill, space, teacher.taught, features)
-        source = open_data_source(job, setup.config, network, pack, group)
+        source = DataSource(job, setup.config, network, pack, group)
         make_batch = source.make_batch
         if teacher:
             make_batch = with_teacher(make_batch, taught, pack.rows("train"))
@@ -77,13 +70,15 @@ class Run:
         self.loader = Loader(sampler, make_batch, group.rank, source.workers)
 
         frozen = frozen_layers(network.backbone, job.model.freeze)
-        self.state = TrainState(network, with_weight_decay(params, len(rows)), frozen)
+        self.state = TrainState(network, probe.with_weight_decay(params, len(rows)), frozen)
         if snapshot:
             self.state.restore(snapshot)
         labels = pack.labels[pack.rows("train")]
-        heads = list(heads_of(network)), list(stronger_heads_of(network))
+        heads = list(probe.heads_of(network)), list(probe.stronger_heads_of(network))
         objective = Objective(params.loss, space, labels, network.aux_names, distillation, *heads)
-        model = compile_model(source.model) if params.to_static else source.model
+        model = source.model
+        if params.to_static:  # with no backend: on CUDA that would be CINN, which no test reaches
+            model = paddle.jit.to_static(model, full_graph=True, backend=None)
         self.stepper = Stepper(self.state, model, objective, pack.labels, params, group)
         self.schedule = Schedule(params)
         self.validator = Validator(params, space, pack.labels[val], group) if len(val) else None
@@ -95,24 +90,18 @@ class Run:
             kept_bytes = snapshot.about["events_bytes"] if snapshot else 0
             events = stack.enter_context(closing(Events(folder, kept_bytes)))
             if events.length() == 0:
-                shown = [f"kept/{k}" for k in self.validator.selected] if self.validator else []
-                events.hyperparameters(folder.name, flatten(setup.params), shown or ["train/loss"])
-        self.meter = Meter(space, objective, group, self.state.epoch_sums)
+                shown = f"kept/{self.validator.selected}" if self.validator else "train/loss"
+                events.hyperparameters(folder.name, flatten(setup.params), shown)
+        self.meter = Meter(space, objective, group, self.state)
         self.monitor = Monitor(job, sampler.updates_per_epoch, objective.names, log, events)
         trace = folder / "trace.json" if folder and job.runtime.profile else None
         self.after_update = stack.enter_context(profiling(trace, log.say))
 
 
-@dataclass(frozen=True)
-class _Validated:
-    metrics: dict[str, float]
-    stronger: dict[str, str]  # by attribute, the stronger head that answered for it
-
-
 def _tunes_strength(setup: Setup, snapshot: Snapshot | None) -> bool:
     """Whether val chooses each attribute's weight decay. A resumed run keeps the heads it had."""
     if snapshot:
-        return any(name.split(".")[0] in STRONGER_HEADS for name in snapshot.tensors["model"])
+        return any(name.split(".")[0] in probe.STRONGER_HEADS for name in snapshot.tensors["model"])
     params, pack = setup.job.train, setup.pack
     is_cached_probe = params.optimizer.decays_by_count and not params.augment.is_random
     return is_cached_probe and bool(pack.space.attributes) and len(pack.rows("val")) > 0
@@ -142,7 +131,9 @@ def fit(run: Run) -> float:
         began = time.perf_counter()
         _train_epoch(run)
         seconds = time.perf_counter() - began
-        _close_epoch(run, _validate(run))
+        state.network.eval()
+        kinds = ("raw", "ema") if state.ema else ("raw",)
+        _close_epoch(run, {kind: _validate(run, kind == "ema") for kind in kinds if run.validator})
         _save_checkpoint(run)
     return seconds
 
@@ -157,7 +148,8 @@ def _train_epoch(run: Run) -> None:
             assert update
             waited = time.perf_counter() - asked
             lr = _lr(run, progress.position)
-            flags = StopFlags(stop=run.should_stop(), checkpoint=_checkpoint_is_due(run))
+            age = time.monotonic() - run.checkpoints.last_added if run.checkpoints else 0
+            flags = StopFlags(run.should_stop(), age >= run.job.runtime.checkpoint_seconds)
             detail = run.monitor.wants_detail(progress)
             result = run.stepper.step(update, upcoming, lr, flags, detail)
             progress = run.state.progress = progress.after_update(result.skipped)
@@ -171,33 +163,27 @@ def _train_epoch(run: Run) -> None:
             asked = time.perf_counter()
 
 
-def _validate(run: Run) -> dict[str, dict[str, _Validated]]:
-    """The val metrics of the `raw` and the `ema` weights, for each head."""
-    results: dict[str, dict[str, _Validated]] = {}
-    if run.validator is None:
-        return results
-    ema, network = run.state.ema, run.state.network
-    network.eval()
-    for weights in ("raw", "ema") if ema else ("raw",):
-        for name, head in heads_of(network).items():
-            with ema.swapped_in() if ema and weights == "ema" else nullcontext():
-                chosen = {}
-                if stronger := stronger_heads_of(network):
-                    each = {
-                        k: _val_logits(run, v, {}) for k, v in ({name: head} | stronger).items()
-                    }
-                    chosen = run.validator.choose_heads(each)
-                metrics = run.validator(_val_logits(run, head, chosen), run.should_stop)
+def _validate(run: Run, averaged: bool) -> dict[str, _Validated]:
+    """Each head, with the raw weights or the `averaged` ones."""
+    assert run.validator
+    ema, stronger, results = run.state.ema, probe.stronger_heads_of(run.state.network), {}
+    with ema.swapped_in() if ema and averaged else nullcontext():
+        for name, head in probe.heads_of(run.state.network).items():
+            each = {k: _val_logits(run, v, {}) for k, v in ({name: head} | stronger).items()}
+            chosen = run.validator.choose_heads(each) if stronger else {}
+            metrics = run.validator(_val_logits(run, head, chosen), run.should_stop)
             if metrics is None:
-                raise _stop(run)
-            results.setdefault(weights, {})[name] = _Validated(metrics, chosen)
+                break
+            results[name] = metrics, chosen
+    if metrics is None:  # with the raw weights back in place
+        raise _stop(run)
     return results
 
 
 def _val_logits(run: Run, head: Head, chosen: dict[str, str]) -> ValLogits:
     """As the saved model would give them."""
-    stronger, shift = stronger_heads_of(run.state.network), upload(run.shift)
-    masks = {name: upload(mask) for name, mask in outputs_by_head(run.space, chosen).items()}
+    stronger, shift = probe.stronger_heads_of(run.state.network), upload(run.shift)
+    masks = {name: upload(mask) for name, mask in probe.outputs_by_head(run.space, chosen).items()}
 
     def forward(features: paddle.Tensor) -> paddle.Tensor:
         logits = head(features)
@@ -217,37 +203,27 @@ def _close_epoch(run: Run, results: dict[str, dict[str, _Validated]]) -> None:
     for weights, by_head in results.items():
         assert run.validator
         prefix, rank = "ema" if weights == "ema" else "val", run.validator.rank
-        head, found = max(by_head.items(), key=lambda item: rank(item[1].metrics))
-        metrics = found.metrics
+        head, (metrics, stronger) = max(by_head.items(), key=lambda item: rank(item[1][0]))
         row[f"{prefix}_score"] = run.validator.score(metrics)
         # That column drives the plateau schedule, so a user's metric of its name gets another.
         row |= {f"{prefix}_{'metrics_score' if k == 'score' else k}": v for k, v in metrics.items()}
         for name in sorted(filter(None, by_head)):
-            row[f"{prefix}_score_{name}"] = run.validator.score(by_head[name].metrics)
+            row[f"{prefix}_score_{name}"] = run.validator.score(by_head[name][0])
         if best is None or rank(metrics) > rank(best["val"]):
             best = {"epoch": progress.epoch + 1, "weights": weights, "val": metrics}
             best |= {"features": head} if head else {}
-            best |= {"stronger": found.stronger} if found.stronger else {}
+            best |= {"stronger": stronger} if stronger else {}
             state.keep_as_best(averaged=weights == "ema")
     state.progress = progress.after_epoch(row, best)
-    if best and best is not progress.best:
-        run.monitor.kept(best["epoch"], best["val"])
-    run.monitor.epoch_ended(row, is_best=best is not progress.best)
+    run.monitor.epoch_ended(row, best["val"] if best and best is not progress.best else None)
 
 
 def _lr(run: Run, position: int) -> float:
     progress = run.state.progress
     epoch = progress.epoch + position / run.loader.sampler.updates_per_epoch
-    if run.validator is None:
-        return run.schedule.lr(epoch)
-    losses = [row["val_loss"] for row in progress.history]
-    scores = [row["val_score"] * run.validator.sign for row in progress.history]
-    return run.schedule.lr(epoch, losses, scores)
-
-
-def _checkpoint_is_due(run: Run) -> bool:
-    seconds = run.job.runtime.checkpoint_seconds
-    return run.checkpoints is not None and time.monotonic() - run.checkpoints.last_added >= seconds
+    rows, sign = (progress.history, run.validator.sign) if run.validator else ([], 1)
+    scores = [row["val_score"] * sign for row in rows]
+    return run.schedule.lr(epoch, [row["val_loss"] for row in rows], scores)
 
 
 def _save_checkpoint(run: Run) -> None:

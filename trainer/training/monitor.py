@@ -24,7 +24,7 @@ from ..runtime.device import gpu_count, on_cuda
 from ..runtime.process_group import ProcessGroup
 from .job import Job
 from .objective import Objective
-from .state import Progress
+from .state import Progress, TrainState
 from .step import StepResult
 
 _UPDATES_COUNTED_AT_ONCE, _MOST_LOGITS_HELD = 32, 1 << 22
@@ -37,21 +37,17 @@ _TRACED = (3, 8)  # from and to which update of this process; the first ones are
 
 
 class Meter:
-    """An epoch's training loss and scores. `sums` is the state's dict, so checkpoints hold it.
+    """An epoch's training loss and scores. Its sums are the state's, so checkpoints hold them.
 
     Loss terms arrive already added over the processes. Hits are counted by each process alone
     until `gather`; they are whole numbers, so it does not matter when that is.
     """
 
     def __init__(
-        self,
-        space: LabelSpace,
-        objective: Objective,
-        group: ProcessGroup,
-        sums: dict[str, list[float]],
+        self, space: LabelSpace, objective: Objective, group: ProcessGroup, state: TrainState
     ) -> None:
-        self._sums = sums
         self._space, self._objective, self._group = space, objective, group
+        self._sums = state.epoch_sums
         self._hits = np.zeros(2 + 4 * len(space.attribute_names), np.int64)
         self._labels: list[np.ndarray] = []
         self._logits: list[np.ndarray] = []
@@ -145,14 +141,14 @@ class Events:
         """uint8 [images, height, width, 3], as one grid."""
         self._write(records.image(tag, images, step, _now(), dataformats="NHWC"))
 
-    def hyperparameters(self, name: str, params: Mapping[str, Any], metrics: list[str]) -> None:
-        """`metrics` are tags. The table shows the last value of each, and of `_KEPT`."""
+    def hyperparameters(self, name: str, params: Mapping[str, Any], tag: str) -> None:
+        """The table shows the last value of `tag`, and of each in `_KEPT`."""
         # VisualDL raises on a boolean, drops lists and nulls, and shows a dotted key as blank.
         plain = {
             key.replace(".", "/"): value if type(value) in (int, float) else str(value)
             for key, value in params.items()
         }
-        self._write(records.hparam(name, plain, list(dict.fromkeys([*_KEPT, *metrics])), _now()))
+        self._write(records.hparam(name, plain, list(dict.fromkeys([*_KEPT, tag])), _now()))
 
     def _write(self, *items: Any) -> None:
         encoded = [item.SerializeToString() for item in items]
@@ -234,10 +230,13 @@ class Monitor:
             self.log.say(line)
         self._recent = _Pace()
 
-    def epoch_ended(self, row: Mapping[str, float], is_best: bool) -> None:
+    def epoch_ended(self, row: Mapping[str, float], kept: Mapping[str, float] | None) -> None:
+        """`kept` are the val scores of its weights, if those are the best so far."""
         if self.events is None:
             return
         scalars = {key.replace("_", "/", 1): v for key, v in row.items() if "_" in key}
+        if kept:
+            scalars |= {f"kept/{k}": v for k, v in {**kept, "epoch": row["epoch"]}.items()}
         self.events.scalars(scalars, 1000 * int(row["epoch"]))
         parts = [
             " ".join([side, *(f"{key} {row[f'{side}_{key}']:.4g}" for key in keys)])
@@ -245,7 +244,7 @@ class Monitor:
             if (keys := [key for key in ("loss", "acc1", "ma") if f"{side}_{key}" in row])
         ]
         parts.append(f"{self._epoch.images / self._trained_seconds:,.1f} images/s")
-        best = " | best so far" if is_best else ""
+        best = " | best so far" if kept else ""
         self.log.say(f"epoch {row['epoch']}/{self._epochs} done | {' | '.join(parts)}{best}")
         starved = self._epoch.waited / self._trained_seconds
         if starved > _STARVED and self._epoch.waited > 1 and not self._hinted:
@@ -254,12 +253,6 @@ class Monitor:
                 f"Hint: the device waited for data {starved:.0%} of the time. Raise "
                 "runtime.workers, use data.pack.format: raw, or keep artifacts/ on a faster disk."
             )
-
-    def kept(self, epoch: int, val_scores: Mapping[str, float]) -> None:
-        """These weights are the best so far."""
-        if self.events:
-            scores = {**val_scores, "epoch": epoch}
-            self.events.scalars({f"kept/{k}": v for k, v in scores.items()}, 1000 * epoch)
 
     def _scalars(self, result: StepResult, lr: float) -> dict[str, float]:
         terms = zip(self._terms, result.terms.tolist(), strict=True)

@@ -1,7 +1,6 @@
 """The training loss: a weighted sum of named terms, with unknown cells masked."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
@@ -16,26 +15,33 @@ from ..metrics.arrays import block_rows, ratio
 from ..runtime.device import upload
 from .config import LossParams, Term
 from .distillation import Distillation
-from .losses import BINARY_LOSSES, SOFTMAX_LOSSES, LabelCounts, Loss
+from .losses import BINARY_LOSSES, SOFTMAX_LOSSES, LabelCounts
 
 _UNWEIGHTED = ("bce", "cross_entropy")
 _TRIED_LOGITS = np.linspace(-10, 10, 801)[:, None]
 
 
-@dataclass(frozen=True)
 class _Piece:
     """The outputs that one call of a loss covers: one softmax, or all binary attributes."""
 
-    name: str  # of its term
-    columns: list[int]  # in the label matrix
-    outputs: list[tuple[int, int]]  # their ranges among the logits
-    loss: Loss
-    smoothing: float
-
-    @property
-    def widths(self) -> list[int]:
-        """The columns of the two arrays of `targets`."""
-        return [sum(stop - start for start, stop in self.outputs), len(self.columns)]
+    def __init__(self, name: str, term: Term, spans: list[Span], labels: np.ndarray) -> None:
+        """`name` is the term's, and `labels` are those of the train split."""
+        self.name, self.smoothing, self.columns = name, term.smoothing, [s.column for s in spans]
+        self.places = places = np.concatenate([np.arange(s.start, s.stop) for s in spans])
+        runs = np.split(places, np.flatnonzero(np.diff(places) > 1) + 1)
+        self.outputs = [(int(run[0]), int(run[-1]) + 1) for run in runs]
+        self.widths = [len(places), len(spans)]  # of the two arrays of `targets`
+        binary, values = name == "binary", labels[:, self.columns]
+        known = values != UNKNOWN
+        yes = (values == 1).sum(0) if binary else np.bincount(values[known], None, len(places))
+        numbers = (yes, known.sum(0) - yes, ratio(yes, known.sum(0)))
+        self.counts = LabelCounts(*(upload(number.astype(np.float32)) for number in numbers))
+        if is_plugin(term.type):
+            key = f"train.loss.{name}"
+            self.loss = bind_plugin(term.type, term.args, key, "logits", "targets", "counts")
+        else:
+            built_in = BINARY_LOSSES if binary else SOFTMAX_LOSSES
+            self.loss = partial(built_in[term.type], **term.full_args)
 
     def targets(self, labels: np.ndarray, fractions: np.ndarray) -> list[np.ndarray]:
         """The smoothed targets; and the cells' weights: the image's fraction, or 0 if unknown."""
@@ -55,7 +61,7 @@ class _Piece:
         if self.outputs != [(0, logits.shape[1])]:
             # Slices, since a repeatable GPU runs the gradient of `index_select` on one thread.
             own = paddle.concat([logits[:, start:stop] for start, stop in self.outputs], axis=1)
-        return (self._checked(self.loss(own, targets), list(own.shape)) * weights).sum()
+        return (self._checked_loss(own, targets) * weights).sum()
 
     def shift(self, weight: float, plain: float) -> np.ndarray:
         """[own outputs]: what this loss adds to the logits, over those of true probabilities.
@@ -79,11 +85,12 @@ class _Piece:
         return np.log(np.where(cost > 0, ratio(cost, cost.max()), 1))
 
     def _cells(self, logits: np.ndarray, targets: np.ndarray) -> np.ndarray:
-        cells = self.loss(*(upload(array.astype(np.float32)) for array in (logits, targets)))
-        return self._checked(cells, list(logits.shape)).numpy().astype(np.float64)
+        tensors = (upload(array.astype(np.float32)) for array in (logits, targets))
+        return self._checked_loss(*tensors).numpy().astype(np.float64)
 
-    def _checked(self, cells: Tensor, shape: list[int]) -> Tensor:
+    def _checked_loss(self, logits: Tensor, targets: Tensor) -> Tensor:
         """A loss that was already averaged would broadcast over the mask, and defeat it."""
+        cells, shape = self.loss(logits, targets, self.counts), list(logits.shape)
         found = list(cells.shape) if isinstance(cells, Tensor) else type(cells).__name__
         if found == shape:
             return cells
@@ -130,17 +137,16 @@ class Objective:
         self._distillation, self._outputs = distillation, len(outputs)
         self._columns = [[span.column for span in spans[name]] for name in terms]
         self._pieces = [
-            [_piece(name, term, spans[name], train_labels)]
+            [_Piece(name, term, spans[name], train_labels)]
             if name == "binary"
-            else [_piece(name, term, [span], train_labels) for span in spans[name]]
+            else [_Piece(name, term, [span], train_labels) for span in spans[name]]
             for name, term in terms.items()
         ]
         # Validation and the saved model take it out, so their likeliest answer is the true one.
         self.shift = np.zeros(space.width, np.float32)
         for term, pieces in zip(terms.values(), self._pieces, strict=True):
             for piece in pieces if term.type not in _UNWEIGHTED else ():
-                places = np.concatenate([np.arange(*ends) for ends in piece.outputs])
-                self.shift[places] = piece.shift(term.weight, own.get("distill", 0.0))
+                self.shift[piece.places] = piece.shift(term.weight, own.get("distill", 0.0))
 
     def labelled(self, labels: np.ndarray) -> np.ndarray:
         """[terms]: how many of these images have a known cell in each term."""
@@ -205,27 +211,3 @@ def _check_aux(weights: dict[str, float], names: Sequence[str]) -> None:
             "train.loss.aux needs one weight for each auxiliary output of the backbone, which has "
             f"{listed(names, 20) or 'none, or is frozen'}. Write aux: {{{wanted}}}."
         )
-
-
-def _piece(name: str, term: Term, spans: list[Span], labels: np.ndarray) -> _Piece:
-    binary = name == "binary"
-    columns = [span.column for span in spans]
-    outputs = np.concatenate([np.arange(span.start, span.stop) for span in spans])
-    gaps = np.flatnonzero(np.diff(outputs) > 1) + 1
-    values = labels[:, columns]
-    known = values != UNKNOWN
-    positives = (values == 1).sum(0) if binary else np.bincount(values[known], None, len(outputs))
-    numbers = (positives, known.sum(0) - positives, ratio(positives, known.sum(0)))
-    counts = LabelCounts(*(upload(number.astype(np.float32)) for number in numbers))
-    if is_plugin(term.type):
-        key = f"train.loss.{name}"
-        loss = bind_plugin(term.type, term.args, key, "logits", "targets", "counts")
-    else:
-        loss = partial((BINARY_LOSSES if binary else SOFTMAX_LOSSES)[term.type], **term.full_args)
-    return _Piece(
-        name,
-        columns,
-        [(int(run[0]), int(run[-1]) + 1) for run in np.split(outputs, gaps)],
-        lambda logits, targets: loss(logits, targets, counts),
-        term.smoothing,
-    )

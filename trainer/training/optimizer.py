@@ -2,10 +2,11 @@
 
 import math
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 from numbers import Real
+from typing import Any
 
 import paddle
 from paddle.optimizer import Optimizer
@@ -101,23 +102,19 @@ def plateau(now: ScheduleState, patience: int, factor: float, min_lr: float, wat
     return lr
 
 
-_SCHEDULES: dict[str, Callable[..., float]] = {
-    "cosine": cosine,
-    "multistep": multistep,
-    "plateau": plateau,
-    "constant": lambda now: now.peak,
-}
+def constant(now: ScheduleState) -> float:
+    return now.peak
+
+
+_SCHEDULES: dict[str, Any] = {one.__name__: one for one in (cosine, multistep, plateau, constant)}
 
 
 class Schedule:
     def __init__(self, params: TrainParams) -> None:
         self._params = params
         name, args = params.schedule.type, params.schedule.full_args
-        self._lr = (
-            bind_plugin(name, args, "train.schedule", "now")
-            if is_plugin(name)
-            else partial(_SCHEDULES[name], **args)
-        )
+        own = is_plugin(name) and bind_plugin(name, args, "train.schedule", "now")
+        self._lr = own or partial(_SCHEDULES[name], **args)
 
     def lr(
         self, epoch: float, val_losses: Sequence[float] = (), val_scores: Sequence[float] = ()

@@ -28,7 +28,7 @@ class Parameters:
         """`groups` are the trained parameters; `statistics` change in the forward pass."""
         self.trained = {name: tensor for group in groups for name, tensor in group.items()}
         self._tensors = self.trained | dict(statistics)
-        self._values, self._statistics = list(self._tensors.values()), list(statistics.values())
+        self._values, self.statistics = list(self._tensors.values()), list(statistics.values())
         self._places: dict[str, tuple[int, int]] = {}
         self._bounds = [0]
         for group in (*groups, statistics):
@@ -41,16 +41,10 @@ class Parameters:
 
     def read(self) -> paddle.Tensor:
         """Flat. It may be the live memory: clone it to keep it."""
-        return _flattened(self._values)
+        return flattened(self._values)
 
     def write(self, flat: paddle.Tensor) -> None:
-        _fill(self._values, flat)
-
-    def read_statistics(self) -> paddle.Tensor | None:
-        return _flattened(self._statistics) if self._statistics else None
-
-    def write_statistics(self, flat: paddle.Tensor) -> None:
-        _fill(self._statistics, flat)
+        fill(self._values, flat)
 
     def blend_into(self, average: paddle.Tensor, fraction: float) -> None:
         """`average += fraction * (values - average)`, in place."""
@@ -58,12 +52,12 @@ class Parameters:
 
     def grad_norm(self) -> paddle.Tensor:
         """float32 [1], left on the device."""
-        return _flattened(self._grads()).square().sum().sqrt().reshape([1])
+        return flattened(self._grads()).square().sum().sqrt().reshape([1])
 
     def average_grads(self, group: ProcessGroup) -> None:
         if group.world_size > 1:
-            group.average(flat := _flattened(self._grads()))
-            _fill(self._grads(), flat)
+            group.average(flat := flattened(self._grads()))
+            fill(self._grads(), flat)
 
     def scale_grads(self, factor: float) -> None:
         for grad in self._grads():
@@ -98,13 +92,13 @@ class Parameters:
         return flat
 
 
-def _flattened(tensors: list[paddle.Tensor]) -> paddle.Tensor:
+def flattened(tensors: list[paddle.Tensor]) -> paddle.Tensor:
     if len(tensors) == 1 and tensors[0].ndim == 1:
         return tensors[0].detach()
     return paddle.concat([tensor.detach().reshape([-1]) for tensor in tensors])
 
 
-def _fill(tensors: list[paddle.Tensor], flat: paddle.Tensor) -> None:
+def fill(tensors: list[paddle.Tensor], flat: paddle.Tensor) -> None:
     sizes = [math.prod(tensor.shape) for tensor in tensors]
     parts = paddle.split(flat, sizes) if len(sizes) > 1 else [flat]
     for tensor, part in zip(tensors, parts, strict=True):
@@ -124,7 +118,7 @@ class FlatParameters(Parameters):
         self.values = upload(self.join({name: t.numpy() for name, t in self._tensors.items()}))
         self.gradients = paddle.zeros([self._bounds[-2]])
         self._values = [self.values]
-        self._statistics = [self.values._slice(*self._bounds[-2:])] if statistics else []
+        self.statistics = [self.values._slice(*self._bounds[-2:])] if statistics else []
         for name, tensor in self._tensors.items():
             self._attach(tensor, *self._places[name])
 

@@ -21,12 +21,15 @@ PROJECTION = "projection"  # likewise
 STRONGER_HEADS = {"prior5": 5, "prior25": 25}  # likewise, with their multiples of PRIOR
 
 
+def _add_head(network: Network, name: str, width: int, outputs: int, standardized: bool) -> Head:
+    with paddle.utils.unique_name.guard(name):  # optimizer state is keyed by these names
+        return network.add_sublayer(name, Head(width, outputs, standardized))
+
+
 def add_second_head(network: Network) -> None:
     """For `features: auto`. It reads only the last features and trains beside the first head."""
-    with paddle.utils.unique_name.guard(_SECOND_HEAD):  # optimizer state is keyed by these names
-        head = Head(network.last_width, network.head.weight.shape[1], standardized=True)
+    head = _add_head(network, _SECOND_HEAD, network.last_width, network.head.weight.shape[1], True)
     head.first_feature = network.feature_width - network.last_width
-    network.add_sublayer(_SECOND_HEAD, head)
 
 
 def heads_of(network: Network) -> dict[str, Head]:
@@ -37,16 +40,13 @@ def heads_of(network: Network) -> dict[str, Head]:
 
 def add_stronger_heads(network: Network) -> None:
     """Heads under stronger priors, which train beside the first. Each attribute takes its best."""
-    width, outputs = network.head.weight.shape
     for name in STRONGER_HEADS:
-        with paddle.utils.unique_name.guard(name):
-            network.add_sublayer(name, Head(width, outputs, standardized=True))
+        _add_head(network, name, network.feature_width, network.head.weight.shape[1], True)
 
 
 def add_projection(network: Network, width: int) -> None:
     """From the features onto a teacher's. It serves in training alone."""
-    with paddle.utils.unique_name.guard(PROJECTION):
-        network.add_sublayer(PROJECTION, Head(network.feature_width, width))
+    _add_head(network, PROJECTION, network.feature_width, width, standardized=False)
 
 
 def stronger_heads_of(network: Network) -> dict[str, Head]:

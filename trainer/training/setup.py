@@ -1,8 +1,7 @@
 """What a run starts from: its data, network and teacher, checked before anything is written."""
 
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -17,46 +16,32 @@ from ..runtime.cpu_kernels.fast_layers import speed_up
 from ..runtime.device import set_repeatable
 from ..runtime.precision import check_compilable, uses_amp
 from ..runtime.sync_batch_norm import syncs_batch_norm
-from .distillation import Teacher, open_teacher
+from .distillation import open_teacher
 from .job import Job
 from .mirroring import choose_flip
 from .probe import add_second_head
 
 
-@dataclass(frozen=True)
 class Setup:
-    job: Job  # with a number in place of `flip: auto`
-    flip_reason: str | None  # why that number
-    pack: Pack
-    teacher: Teacher | None
-    trained_on: np.ndarray
-    config: ModelConfig
-    network: Network
+    """Its `job` has a number in place of `flip: auto`, and `flip_reason` says why that one."""
 
-    @property
-    def params(self) -> dict[str, Any]:
+    def __init__(self, job: Job) -> None:
+        pack, reason = Pack(job.data, job.splits), ""
+        _check_splits(job, pack)
+        if job.train.augment.flip == "auto":
+            frozen = job.model.freeze is True  # a flip would cost it its cached features
+            flip, reason = (0.0, "the backbone is frozen") if frozen else choose_flip(pack)
+            augment = job.train.augment.model_copy(update={"flip": flip})
+            job = replace(job, train=job.train.model_copy(update={"augment": augment}))
+        teacher = open_teacher(Path(name), pack) if (name := job.train.distill.teacher) else None
+        self.job, self.pack, self.teacher, self.flip_reason = job, pack, teacher, reason
+        self.trained_on = _trained_on(job, pack)
+        self.config, self.network = start_model(job, pack)
         chosen = {"interpolation": self.config.preprocessing.interpolation}
-        return {"model": self.job.model.model_dump() | chosen, "train": self.job.train.model_dump()}
-
-    @property
-    def inputs(self) -> dict[str, Any]:
-        """The params, and digests of the data, the starting weights and the teacher."""
+        self.params = {"model": job.model.model_dump() | chosen, "train": job.train.model_dump()}
         weights = value_digest([self.config.origin, asdict(self.config.architecture)])
-        teacher = {"teacher": self.teacher.digest} if self.teacher else {}
-        return self.params | {"data": self.pack.digest, "weights": weights} | teacher
-
-
-def set_up(job: Job) -> Setup:
-    pack, flip_reason = Pack(job.data, job.splits), None
-    _check_splits(job, pack)
-    if job.train.augment.flip == "auto":
-        # A flip would cost a frozen backbone its cached features.
-        frozen = job.model.freeze is True
-        flip, flip_reason = (0.0, "the backbone is frozen") if frozen else choose_flip(pack)
-        augment = job.train.augment.model_copy(update={"flip": flip})
-        job = replace(job, train=job.train.model_copy(update={"augment": augment}))
-    teacher = open_teacher(Path(name), pack) if (name := job.train.distill.teacher) else None
-    return Setup(job, flip_reason, pack, teacher, _trained_on(job, pack), *start_model(job, pack))
+        digests = {"data": pack.digest, "weights": weights}
+        self.inputs = self.params | digests | ({"teacher": teacher.digest} if teacher else {})
 
 
 def _check_splits(job: Job, pack: Pack) -> None:

@@ -4,6 +4,7 @@ from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 import paddle
+from paddle.nn import Layer
 
 from ..core.errors import UserError, listed
 from ..models.network import Network, Standardizer
@@ -39,13 +40,9 @@ class Progress:
         return self.epoch - self.best["epoch"] if self.best else 0
 
     def after_update(self, skipped: bool) -> "Progress":
-        return replace(
-            self,
-            update=self.update + 1,
-            position=self.position + 1,
-            skipped=self.skipped + skipped,
-            skipped_in_a_row=self.skipped_in_a_row + 1 if skipped else 0,
-        )
+        moved = replace(self, update=self.update + 1, position=self.position + 1)
+        in_a_row = self.skipped_in_a_row + 1 if skipped else 0
+        return replace(moved, skipped=self.skipped + skipped, skipped_in_a_row=in_a_row)
 
     def after_epoch(self, row: dict[str, float], best: dict[str, Any] | None) -> "Progress":
         history = [*self.history, row]
@@ -53,9 +50,7 @@ class Progress:
 
 
 class TrainState:
-    def __init__(
-        self, network: Network, params: TrainParams, frozen: list[paddle.nn.Layer]
-    ) -> None:
+    def __init__(self, network: Network, params: TrainParams, frozen: list[Layer]) -> None:
         """`frozen` layers keep their weights and their statistics."""
         frozen = [*frozen, *(one for one in network.sublayers() if isinstance(one, Standardizer))]
         self.network, self._frozen = network, frozen
@@ -132,9 +127,8 @@ class TrainState:
         if self.ema:
             self.ema.values = upload(self.parameters.join(tensors.get("ema", tensors["model"])))
         self._restored_moments = tensors.get("optimizer", {})
-        self.optimizer.set_state_dict(
-            {key: paddle.to_tensor(value) for key, value in self._restored_moments.items()}
-        )
+        moments = {key: paddle.to_tensor(value) for key, value in self._restored_moments.items()}
+        self.optimizer.set_state_dict(moments)
         self.scaler.restore(snapshot.about["scaler"])
         self.best = tensors.get("best", {})
         progress = dict(snapshot.about["progress"])

@@ -1,8 +1,8 @@
 """One update: its micro-batches, one all-reduce, one wait for the device, one step."""
 
-import itertools
 import math
-from dataclasses import dataclass
+from functools import cache
+from typing import NamedTuple
 
 import numpy as np
 import paddle
@@ -17,21 +17,20 @@ from ..runtime.process_group import ProcessGroup
 from ..runtime.sync_batch_norm import SyncBatchNorm, syncs_batch_norm
 from .config import TrainParams
 from .objective import Objective
+from .parameters import fill, flattened
 from .state import TrainState
 
 _MOST_SKIPS_IN_A_ROW = 100
 
 
-@dataclass(frozen=True)
-class StopFlags:
+class StopFlags(NamedTuple):
     """What one process wants done after an update. All act if any asks."""
 
     stop: bool = False
     checkpoint: bool = False
 
 
-@dataclass(frozen=True)
-class StepResult:
+class StepResult(NamedTuple):
     terms: np.ndarray  # each loss term's mean over the update
     labelled: np.ndarray  # the images behind each of those means
     logits: np.ndarray  # of this process's images, flattened
@@ -42,8 +41,7 @@ class StepResult:
     flags: StopFlags
 
 
-@dataclass(frozen=True)
-class _Staged:
+class _Staged(NamedTuple):
     """An update on its way to the device."""
 
     update: Update
@@ -71,11 +69,8 @@ class Stepper:
         self._sync = SyncBatchNorm(model, group) if syncs else None
         self._model = group.wrap(model)
         self._next: _Staged | None = None
-        self._checked = False
-        self._device_flags = {
-            StopFlags(*pair): upload(np.array(pair, np.float32))
-            for pair in itertools.product((False, True), repeat=2)
-        }
+        self._check_once = cache(state.parameters.check)
+        self._on_device = cache(lambda flags: upload(np.array(flags, np.float32)))
 
     def step(
         self,
@@ -88,30 +83,22 @@ class Stepper:
         """`upcoming` is uploaded while `update` runs; `detail` asks for `gradient_means`."""
         state, parameters = self._state, self._state.parameters
         staged = self._next if self._next and self._next.update is update else self._stage(update)
-        labelled = staged.labelled
         terms, logits = self._accumulate(staged)
-        summed = self._exchange([terms, self._device_flags[flags]])
+        summed = self._exchange([terms, self._on_device(flags)])
         scaling = state.scaler.unscale(state.optimizer)
         norm = parameters.grad_norm()
         means = [_mean_grad(p) for p in parameters.trained.values()] if detail else []
         self._next = self._stage(upcoming) if upcoming else None
         # The update's one wait for the device: all that the host needs comes in one array.
         fetched = paddle.concat([*summed, scaling, norm, *means, *logits]).numpy()
-        term_values, rest = fetched[: len(labelled)], fetched[len(labelled) :]
-        scalars, logit_values = rest[: 5 + len(means)].tolist(), rest[5 + len(means) :]
-        stop, checkpoint, overflowed, loss_scale, gradient_norm, *mean_values = scalars
-        self._check(term_values, gradient_norm, bool(overflowed))
-        self._apply(lr, gradient_norm, bool(overflowed))
-        return StepResult(
-            terms=term_values,
-            labelled=labelled,
-            logits=logit_values,
-            gradient_norm=gradient_norm,
-            gradient_means=dict(zip(parameters.trained, mean_values, strict=False)),
-            loss_scale=loss_scale,
-            skipped=bool(overflowed),
-            flags=StopFlags(stop > 0, checkpoint > 0),
-        )
+        count = len(staged.labelled)
+        terms, scalars, logit_values = np.split(fetched, [count, count + 5 + len(means)])
+        stop, checkpoint, overflowed, scale, norm, *means = scalars.tolist()
+        self._check(terms, norm, skipped := bool(overflowed))
+        self._apply(lr, norm, skipped)
+        named = dict(zip(parameters.trained, means, strict=False))
+        flags = StopFlags(stop > 0, checkpoint > 0)
+        return StepResult(terms, staged.labelled, logit_values, norm, named, scale, skipped, flags)
 
     def _stage(self, update: Update) -> _Staged:
         labelled = self._objective.labelled(self._labels[update.rows])
@@ -136,9 +123,7 @@ class Stepper:
                     terms = self._empty_micro_batch(inputs, targets)
             parts.append(terms)
         state.parameters.average_grads(group)
-        if not self._checked:
-            state.parameters.check()
-            self._checked = True
+        self._check_once()
         return sum(parts[1:], parts[0]), logits
 
     def _forward_backward(self, inputs: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
@@ -156,23 +141,20 @@ class Stepper:
         if self._sync:
             with self._sync.leaving_out():
                 return self._forward_backward(blanks, targets)[0]
-        statistics = self._state.parameters.read_statistics()
-        before = None if statistics is None else statistics.clone()
+        before = [one.clone() for one in self._state.parameters.statistics]
         terms, _ = self._forward_backward(blanks, targets)
-        if before is not None:
-            self._state.parameters.write_statistics(before)
+        for value, tensor in zip(before, self._state.parameters.statistics, strict=True):
+            paddle.assign(value, tensor.detach())
         return terms
 
     def _exchange(self, sums: list[Tensor]) -> list[Tensor]:
         """Add `sums` over the processes, and average their BatchNorm statistics, in one message."""
-        statistics = self._state.parameters.read_statistics()
-        if self._group.world_size == 1:
+        size, statistics = self._group.world_size, self._state.parameters.statistics
+        if size == 1:
             return sums  # unjoined, which spares the host an operation
-        if statistics is None:
-            return [self._group.all_reduce(paddle.concat(sums))]
-        total = self._group.all_reduce(paddle.concat([*sums, statistics / self._group.world_size]))
-        added, averaged = paddle.split(total, [-1, statistics.shape[0]])
-        self._state.parameters.write_statistics(averaged)
+        added = paddle.zeros([sum(one.shape[0] for one in sums)])
+        total = self._group.all_reduce(flattened([*sums, *(one / size for one in statistics)]))
+        fill([added, *statistics], total)
         return [added]
 
     def _check(self, terms: np.ndarray, gradient_norm: float, overflowed: bool) -> None:
@@ -212,7 +194,5 @@ def _mean_grad(parameter: Tensor) -> Tensor:
 
 def _blanks(empty: Batch) -> Batch:
     """A process with no image must still join the exchange, so it runs unlabelled blanks."""
-    return Batch(
-        np.zeros((2, *empty.inputs.shape[1:]), empty.inputs.dtype),
-        np.full((2, empty.labels.shape[1]), UNKNOWN, np.int32),
-    )
+    inputs = np.zeros((2, *empty.inputs.shape[1:]), empty.inputs.dtype)
+    return Batch(inputs, np.full((2, empty.labels.shape[1]), UNKNOWN, np.int32))

@@ -1,11 +1,13 @@
 """One process's part in a run, from opening its folder to saving the model."""
 
+import json
 import platform
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from safetensors.numpy import load, save
 
 from ..core import paths
 from ..core.errors import Interrupted, UserError
@@ -23,12 +25,12 @@ from .fit import Run, fit
 from .job import Job
 from .monitor import Log
 from .probe import keep_one_head, outputs_by_head
-from .setup import Setup, set_up
+from .setup import Setup
 
 
 def train(job: Job, group: ProcessGroup, stop: StopRequest) -> float:
     """Collective. Paddle's current device is this process's. Gives what `fit` gives."""
-    setup = set_up(job)
+    setup = Setup(job)
     _check_same_inputs(setup.inputs, group)
     with ExitStack() as stack:
         folder, log, snapshot = None, Log(None), None
@@ -89,8 +91,10 @@ def _broadcast(snapshot: Snapshot | None, group: ProcessGroup) -> Snapshot | Non
     """The main process's snapshot. Other machines need not see its disk."""
     if group.world_size == 1:
         return snapshot
-    data = group.broadcast(snapshot.to_bytes() if snapshot else b"")
-    return Snapshot.from_bytes(data) if data else None
+    about, tensors = snapshot or ({}, {})
+    about, kinds = json.loads(group.broadcast(json.dumps([about, list(tensors)]).encode()))
+    tensors = {kind: load(group.broadcast(save(tensors.get(kind, {})))) for kind in kinds}
+    return Snapshot(about, tensors) if about else None
 
 
 def _save(setup: Setup, run: Run) -> str:

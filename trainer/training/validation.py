@@ -42,21 +42,21 @@ class Validator:
                 "Give val fewer images, or take it out of train.metrics and train.select_by.",
             )
         possible = ["loss", *headline(_Accumulator(space, labels).prediction())]
-        self.selected = [chosen]
+        self.selected = chosen
         if chosen == "auto":
             # A thresholded score of rare attributes jumps about on a small val. The loss does not.
-            self.selected = ["acc1" if "acc1" in possible and not space.attributes else "loss"]
+            self.selected = "acc1" if "acc1" in possible and not space.attributes else "loss"
         elif chosen not in [*possible, *parts]:
             raise UserError(
                 f"train.select_by: this data's val split has no {chosen}. "
                 f"It has {listed([*possible, *parts], 20)}."
             )
         falls = chosen in parts and not parts[chosen].higher_is_better
-        self.sign = -1 if falls or self.selected == ["loss"] else 1
+        self.sign = -1 if falls or self.selected == "loss" else 1
 
     def score(self, metrics: Mapping[str, float]) -> float:
         """The number that `select_by` names. Times `sign`, higher is better."""
-        return round(sum(metrics[key] for key in self.selected) / len(self.selected), 6)
+        return round(float(metrics[self.selected]), 6)
 
     def rank(self, metrics: Mapping[str, float]) -> tuple[float, float]:
         """Higher is better. A small val split gives many equal scores, so the loss decides ties."""
@@ -64,13 +64,9 @@ class Validator:
 
     def choose_heads(self, heads: Mapping[str, ValLogits]) -> dict[str, str]:
         """`best_by_attribute`. Each process scores all of val, which on features costs little."""
-        parts = chunks(np.arange(len(self._labels)), self._batch_size)
-        logits = {
-            name: joined(
-                (one[:, len(self._space.classes) :] for one in of(parts)), len(self._labels)
-            )
-            for name, of in heads.items()
-        }
+        images, first = len(self._labels), len(self._space.classes)
+        parts = chunks(np.arange(images), self._batch_size)
+        logits = {k: joined((x[:, first:] for x in of(parts)), images) for k, of in heads.items()}
         return best_by_attribute(self._space, self._labels, logits)
 
     def __call__(

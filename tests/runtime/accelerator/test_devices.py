@@ -60,13 +60,13 @@ def test_a_killed_float16_run_resumes_to_the_same_bytes(tmp_path):
 
 @pytest.mark.parametrize(("first", "second"), [("gpu", "cpu"), ("cpu", "gpu")])
 def test_a_checkpoint_moves_between_device_and_cpu(trial, capsys, first, second):
-    run = trial(NO_DROPOUT, device=first)
+    run = trial(NO_DROPOUT, device=first, epochs=2)
     with pytest.raises(Interrupted):
         run.run(StopAfter(13))
     checkpoint = max(run.folder.glob("runs/*/checkpoints/0*"))
     assert read_checkpoint(checkpoint).tensors["optimizer"]
     run.train |= {"device": second, "resume_from": checkpoint.relative_to(run.folder).as_posix()}
-    assert_alike(run.run(), trial(NO_DROPOUT, device="cpu").run())
+    assert_alike(run.run(), trial(NO_DROPOUT, device="cpu", epochs=2).run())
     assert "1 epochs and 2 updates are done" in capsys.readouterr().out
 
 

@@ -141,8 +141,10 @@ def test_doctor_times_each_precision_and_layout_and_names_the_fastest(monkeypatc
     seconds = iter([4, 3, 3, 3, 1, 3, 3, 3, 3])
 
     def timeit(step, number):
+        if number != speed._TIMED:
+            return 0
         step()
-        return number * next(seconds) if number == speed._TIMED else 0
+        return number * next(seconds)
 
     monkeypatch.setattr(speed, "timeit", timeit)
     options = ["--speed", "--model", model, "--image-size", "16", "--batch-size", "2"]

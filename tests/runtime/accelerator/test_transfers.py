@@ -101,10 +101,10 @@ def test_frozen_features_take_amp_large_batches_and_one_wait(
 
 
 def test_a_full_device_gives_the_advice(trial, simulated):
-    large = {"args": {"widths": [256]}, "image_size": [256, 256]}  # 1 GB for a micro-batch's maps
-    advice = r"Out of memory. train.batch_size: 8 with train.accum_steps: 4"
+    large = {"args": {"widths": [256]}, "image_size": [128, 128]}  # 1 GB for a micro-batch's maps
+    advice = r"Out of memory. train.batch_size: 32 with train.accum_steps: 4"
     with simulated.with_free_memory(2**28), pytest.raises(UserError, match=advice):
-        trial(large, batch_size=16).run()
+        trial(large, batch_size=64).run()
 
 
 def test_a_device_that_computes_wrongly_is_refused_before_training(trial, simulated):

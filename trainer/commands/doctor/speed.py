@@ -14,7 +14,7 @@ from ...data.pack import Pack
 from ...runtime.cuda import UnsupportedPrecision
 from ...runtime.device import on_gpu
 from ...runtime.process_group import ProcessGroup
-from ...training.data_source import open_data_source
+from ...training.data_source import DataSource
 from ...training.job import Job
 from ...training.objective import Objective
 from ...training.setup import start_model
@@ -58,7 +58,7 @@ def images_per_second(job: Job) -> float | None:
     config, network = start_model(job, pack)
     if job.train.amp.channels_last and network.layout != "NHWC":
         return None
-    source = open_data_source(job, config, network, pack, ProcessGroup())
+    source = DataSource(job, config, network, pack, ProcessGroup())
     state = TrainState(network, job.train, [])
     state.train_mode()
     objective = Objective(job.train.loss, pack.space, pack.labels)

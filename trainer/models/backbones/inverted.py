@@ -5,14 +5,14 @@ timm's tf_ ports pad unevenly, and are not among them.
 """
 
 import math
-from typing import Any
 
 import paddle
 from paddle import nn
 
 from ..tensors import Tensors
 from .conversion import Rule, as_linear, numbered_blocks, renamed, without_head
-from .family import BackboneConfig, Family, read_timm_convnet
+from .family import BackboneConfig, Family, HubConfig, read_timm_convnet
+from .registry import Args
 from .stack import LayoutAware, Residual, Stack, drop_rates
 
 Activation = type[nn.Layer]
@@ -131,25 +131,23 @@ def _mobilenetv3(kind: str, scale: float, dropout: float, drop_path: float) -> S
     return Stack(stem, blocks, last, head)
 
 
-def _efficientnet(
-    kind: str, scale: float, depth_scale: float, dropout: float, drop_path: float
-) -> Stack:
-    depths = [math.ceil(stage[0] * depth_scale) for stage in _EFFICIENTNET_B0]
-    before, rates = _rounded(32 * scale), drop_rates(drop_path, sum(depths))
+def _efficientnet(scale: float, depth_scale: float, dropout: float, drop_path: float) -> Stack:
+    rows = [
+        (kernel, 1 if index else stride, expansion, _rounded(channels * scale))
+        for depth, kernel, stride, expansion, channels in _EFFICIENTNET_B0
+        for index in range(math.ceil(depth * depth_scale))
+    ]
+    before, rates = _rounded(32 * scale), drop_rates(drop_path, len(rows))
     stem, blocks = _plain(_conv(3, before, 3, 2), nn.Silu), []
-    for depth, (_, kernel, first, expansion, channels) in zip(
-        depths, _EFFICIENTNET_B0, strict=True
-    ):
-        for stride in [first] + [1] * (depth - 1):
-            after = _rounded(channels * scale)
-            widths = [before, before * expansion, after] if expansion > 1 else [before, after]
-            blocks.append(_block(widths, kernel, stride, before // 4, nn.Silu, next(rates)))
-            before = after
+    for kernel, stride, expansion, after in rows:
+        widths = [before, before * expansion, after] if expansion > 1 else [before, after]
+        blocks.append(_block(widths, kernel, stride, before // 4, nn.Silu, next(rates)))
+        before = after
     last = _plain(_conv(before, _rounded(1280 * scale)), nn.Silu)
     return Stack(stem, blocks, last, nn.Sequential(nn.Dropout(dropout)))
 
 
-def _lcnet(kind: str, scale: float, dropout: float) -> Stack:
+def _lcnet(scale: float, dropout: float) -> Stack:
     before = _rounded(16 * scale)
     stem, blocks = _plain(_conv(3, before, 3, 2), nn.Hardswish), []
     for kernel, stride, channels, squeezes in _LCNET:
@@ -160,11 +158,10 @@ def _lcnet(kind: str, scale: float, dropout: float) -> Stack:
     return Stack(stem, blocks, nn.Identity(), head)
 
 
-_BUILDERS: dict[str, Any] = {
-    "mobilenetv3": _mobilenetv3,
-    "efficientnet": _efficientnet,
-    "lcnet": _lcnet,
-}
+def _build(config: BackboneConfig) -> Stack:
+    if config.type.startswith("mobilenetv3"):
+        return _mobilenetv3(config.type, **config.args)
+    return _lcnet(**config.args) if "lcnet" in config.type else _efficientnet(**config.args)
 
 
 def _convert(tensors: Tensors, config: BackboneConfig) -> Tensors:
@@ -178,9 +175,8 @@ def _convert(tensors: Tensors, config: BackboneConfig) -> Tensors:
     return as_linear(tensors, r"\.se\.|^head\.")
 
 
-FAMILY = Family(
-    "MobileNetV3, EfficientNet, PP-LCNet",
-    lambda config: _BUILDERS[config.type.partition("_")[0]](config.type, **config.args),
-    lambda config: read_timm_convnet(config, *_BUILDERS),
-    _convert,
-)
+def _read_config(config: HubConfig) -> tuple[str, Args] | None:
+    return read_timm_convnet(config, "mobilenetv3", "efficientnet", "lcnet")
+
+
+FAMILY = Family("MobileNetV3, EfficientNet, PP-LCNet", _build, _read_config, _convert)
