@@ -140,7 +140,7 @@ def predict_photos(photos: str, model: str) -> dict[str, float]:
 
 
 def export(folder: str, side: int, batch: int, seconds: float) -> dict[str, float]:
-    """An export's graph, with the work that timm's `predict` does around its network."""
+    """An export or a model folder, with the work that timm's `predict` does around its network."""
     run = load_model(Path(folder), "cpu").probabilities
     images = noise_images(batch, side)
     counts = (len(run(np.stack(images)).tolist()) for _ in itertools.count())

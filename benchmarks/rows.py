@@ -145,6 +145,16 @@ def predictions(bench: Bench) -> Iterator[str]:
         yield from bench.race({f"{kind}, {side} px": own, "timm": timm})
 
 
+def onnx(bench: Bench) -> Iterator[str]:
+    """MobileNetV3-small at 96 px: the model folder against its own export in ONNX Runtime"""
+    model, export = bench.model(_MOBILE, 96), bench.scratch / "export"
+    run_python(["-m", "oarlock", "export", str(model), "--format=onnx", f"--out={export}"])
+    for batch in (32, 1):
+        measure = partial(_oarlock, "export", side=96, batch=batch, seconds=1)
+        folders = {f"the model folder, batch {batch}": model, "ONNX Runtime": export}
+        yield from bench.race({name: partial(measure, folder=one) for name, one in folders.items()})
+
+
 def backbones(bench: Bench, kinds: str = _BACKBONES) -> Iterator[str]:
     """Each backbone in docs/models.md: CPU time a photo at 224 px, on one thread"""
     for kind in kinds.split():

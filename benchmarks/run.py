@@ -20,6 +20,7 @@ from trainer.core.process import core_count
 _WITH_PEERS = ("resnet", "mobile", "bfloat16", "predictions", "int8", "feed", "photos")
 ROWS = {
     **{name: getattr(rows, name) for name in _WITH_PEERS},
+    "onnx": rows.onnx,
     **{name: getattr(rows, name) for name in ("loop", "host", "scale", "classes", "startup")},
     **{name: getattr(size_rows, name) for name in ("outputs", "images")},
 }
