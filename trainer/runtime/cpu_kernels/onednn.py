@@ -154,7 +154,7 @@ class Primitive:
                 for arg in tensors:
                     place = self.layout(arg).handle, library.engine, None
                     self._memories[arg] = library.make("memory_create", *place)
-                pairs = [one for arg in tensors for one in (arg, self._memories[arg].value)]
+                pairs = [one or 0 for arg in tensors for one in (arg, self._memories[arg].value)]
                 self._args = (c_int64 * len(pairs))(*pairs)
             for arg, tensor in tensors.items():
                 if self._addresses.get(arg) != (address := tensor.data_ptr()):
