@@ -76,7 +76,7 @@ class AlignedRuns:
         seen = was_trained_on(digests, np.concatenate([np.empty(0, np.int64), *trained])).any(0)
         if seen.all():
             raise UserError(
-                f"A model trained on every one of the {len(seen):,} images, so none can test it. "
+                f"A model trained on every one of the {seen.size:,} images, so none can test it. "
                 "`oarlock pin` keeps images from moving between splits."
             )
         if seen.any():

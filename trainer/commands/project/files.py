@@ -136,7 +136,7 @@ def _pins() -> Iterator[str]:
             yield f"{name}=={found.version}"
             # Paddle 3's GPU builds share one version number; the index chooses the CUDA version.
             if name == "paddlepaddle-gpu" and not found.version.startswith("2."):
-                about = found.locate_file("paddle/version/__init__.py").read_text("utf-8")
+                about = found.locate_file("paddle/version/__init__.py").read_text()
                 cuda = re.findall(r"^cuda_version *= *'(\d+)\.(\d+)", about, re.MULTILINE)
                 yield from (f"{_PADDLE_INDEX}cu{major}{minor}/" for major, minor in cuda)
 
