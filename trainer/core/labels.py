@@ -1,6 +1,6 @@
 """The one label model: a class, attributes, or both, with any cell unknown; and the splits.
 
-Labels are an int32 matrix of [images, 1 + attributes]. Column 0 is the class's index; a binary
+Labels are an integer matrix of [images, 1 + attributes]. Column 0 is the class's index; a binary
 attribute holds 0 or 1, and a many-valued one its value's index. Logits are [images, outputs]:
 the classes first, then one output for a binary attribute and one a value for the others.
 """
@@ -14,6 +14,7 @@ import numpy as np
 SPLITS = ("train", "val", "test")
 NO_GROUP = -1
 UNKNOWN = -1
+_MANY_OUTPUTS = 1000
 
 
 @dataclass(frozen=True)
@@ -55,6 +56,17 @@ class LabelSpace:
         """The narrowest that holds every label. With many columns, int32 would fill the memory."""
         most = max(2, len(self.classes), *(len(one.values) for one in self.attributes))
         return np.min_scalar_type(-most - 1)
+
+    @property
+    def packed_dtype(self) -> np.dtype:
+        """Of a whole data set's labels."""
+        is_wide = len(self.attribute_names) > _MANY_OUTPUTS
+        return self.label_dtype if is_wide else np.dtype(np.int32)
+
+    @property
+    def probability_dtype(self) -> np.dtype:
+        """Of a whole split's attribute probabilities."""
+        return np.dtype(np.float32 if len(self.attribute_names) > _MANY_OUTPUTS else np.float64)
 
     @cached_property
     def spans(self) -> list[Span]:

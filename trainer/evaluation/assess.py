@@ -33,6 +33,8 @@ from .config import EvaluateParams, check_against_data
 if TYPE_CHECKING:
     from ..inference.network_model import PackModel
 
+Found = dict[str, Any]  # as it goes into a JSON file
+
 
 def assess(
     params: EvaluateParams,
@@ -95,8 +97,8 @@ class _Evaluation:
     def __init__(self, params: EvaluateParams, pack: Pack, model: "PackModel | None") -> None:
         self._params, self._pack, self._model = params, pack, model
         self._custom = scores.CustomMetrics(params.metrics, "evaluate.metrics")
-        self.metrics: dict[str, dict[str, Any]] = {}
-        self.details: dict[str, dict[str, Any]] = {}
+        self.metrics: dict[str, Found] = {}
+        self.details: dict[str, Found] = {}
         self.confusion: list[tuple[str, str, str, int]] = []  # of the last split
         self.mistakes: dict[str, tuple[int, tuple[Span, int]]] = {}  # the pack's row, the answer
 
@@ -111,19 +113,22 @@ class _Evaluation:
         decisions, own = self.decisions, self._predictions(rows, logits, self.decisions)
         blocks = calibration.probability_blocks(space, decisions, logits)
         stored.write_predictions(folder / f"{split}.parquet", own, logits, blocks)
-        metrics, details = self._measure(own, logits, decisions)
         calibrate = partial(calibration.calibration, space, own.scored_labels, logits)
         is_adjusted = decisions.postprocess or set(decisions.temperature.values()) - {1}
-        details["calibration"] = calibrate(decisions)
-        details["raw_calibration"] = calibrate(Decisions(own.thresholds)) if is_adjusted else {}
-        if pools := calibration.pool(own, logits, decisions):
+        raw = calibrate(Decisions(own.thresholds)) if is_adjusted else {}
+        calibrated, given = calibrate(decisions), self._of_logits(own, logits, decisions)
+        pools = calibration.pool(own, logits, decisions)
+        del logits, calibrate  # the bootstrap needs their memory
+        metrics, details = self._measure(own, given)
+        details |= {"calibration": calibrated, "raw_calibration": raw}
+        if pools:
             means = decisions.pooled_logits(space, pools.sums, pools.sizes)
             tempered = replace(decisions, temperature={})  # the means have had both temperatures
             groups = self._predictions(rows[pools.first], means, tempered)
-            pooled, about = self._measure(replace(groups, labels=pools.labels), means, tempered)
+            groups = replace(groups, labels=pools.labels)
+            pooled, about = self._measure(groups, self._of_logits(groups, means, tempered))
             metrics.setdefault("pooled", pooled)
             details["pooled"] = {"images": int(pools.sizes.sum()), **about}
-        del logits, calibrate
         selective.add_results(decisions.triage, own, self._distances(split), metrics, details)
         self._note_mistakes(split, own)
         outcome = outcome_of(own)
@@ -173,26 +178,30 @@ class _Evaluation:
             slices={name: [values[row] for row in rows] for name, values in pack.slices.items()},
         )
 
-    def _measure(
-        self, own: Predictions, logits: np.ndarray, decisions: Decisions
-    ) -> tuple[dict[str, Any], dict[str, Any]]:
+    def _of_logits(self, own: Predictions, logits: np.ndarray, rules: Decisions) -> Found:
+        """The loss, and users' metrics."""
+        space = own.space
+        loss = plain_loss(space, own.scored_labels, logits, partial(rules.scaled, space))
+        found = {"loss": round(loss, 6)}
+        if self._custom:
+            blocks = calibration.probability_blocks(space, rules, logits)
+            classes = joined((block[:, : len(space.classes)] for block in blocks), len(logits))
+            found |= self._custom(replace(outcome_of(own), class_probability=classes))
+        return found
+
+    def _measure(self, own: Predictions, of_logits: Found) -> tuple[Found, Found]:
         """The metrics and the details that single images and pooled groups both have."""
-        space, columns, outcome = own.space, _column_table(own, self._pack), outcome_of(own)
-        loss = plain_loss(space, own.scored_labels, logits, partial(decisions.scaled, space))
-        metrics: dict[str, Any] = {"n": len(logits), "loss": round(loss, 6)}
+        columns, outcome = _column_table(own, self._pack), outcome_of(own)
+        metrics: Found = {"n": len(own.names), "loss": of_logits["loss"]}
         metrics |= scores.every_score(outcome, [*scores.SCORES, scores.COLUMN_ACC])
         pairs = {name: {k: row[k] for k in ("acc", "baseline")} for name, row in columns.items()}
         if len(pairs) > 1:
             baselines = [pair["baseline"] for pair in pairs.values()]
             metrics[scores.COLUMN_BASELINE] = percent(np.mean(baselines) / 100)
         if 0 < len(pairs) <= scores.MOST_COLUMNS:
-            metrics["columns"] = pairs
-        if self._custom:  # a user's metric called `columns` keeps its name
-            blocks = calibration.probability_blocks(space, decisions, logits)
-            classes = joined((block[:, : len(space.classes)] for block in blocks), len(logits))
-            metrics |= self._custom(replace(outcome, class_probability=classes))
+            metrics["columns"] = pairs  # a user's metric of that name takes its place
         intervals = score_intervals(outcome, own.groups, self._params.resamples, self._params.seed)
-        return metrics, {"intervals": intervals, "columns": columns}
+        return metrics | of_logits, {"intervals": intervals, "columns": columns}
 
     def _note_mistakes(self, split: str, own: Predictions) -> None:
         """Those that the report may show."""
@@ -223,7 +232,7 @@ def _write_heat_maps(
     return None
 
 
-def _column_table(own: Predictions, pack: Pack) -> dict[str, dict[str, Any]]:
+def _column_table(own: Predictions, pack: Pack) -> dict[str, Found]:
     """Each scored column with a known label, beside the baseline of train's commonest answer.
 
     A positive is a yes; in any other column, it is any value but the commonest.

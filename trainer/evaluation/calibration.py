@@ -60,7 +60,8 @@ def fit_decisions(
     if params.threshold != "tuned":
         return decisions
     blocks = probability_blocks(space, decisions, logits)
-    probability = joined((block[:, len(space.classes) :] for block in blocks), len(labels))
+    parts = (block[:, len(space.classes) :].astype(space.probability_dtype) for block in blocks)
+    probability = joined(parts, len(labels))
     truth = LabelSpace((), space.attributes).attribute_truth(labels)
     thresholds, untuned = decisions.thresholds.copy(), []
     calibrated = params.temperature == "tuned" and not postprocess

@@ -41,7 +41,7 @@ class LabelColumn:
         self, about: Attribute, given: np.ndarray, params: DataParams, coded: tuple[str, str] | None
     ) -> None:
         """`coded` spells no and yes."""
-        self.name, self.values, self.codes = about.name, list(about.values), given.copy()
+        self.name, self.values, self.codes = about.name, list(about.values), given.astype(np.int32)
         self.added: list[str] = []
         self._params, self._unknown = params, params.unknown_keys
         self._given, self._relabelled = given, set[int]()
@@ -161,12 +161,17 @@ class LabelMatrix:
 
     def labelling(self) -> Labelling:
         """With values in the order that they would have, had the user's file been edited."""
-        labels, every = self._labelling.labels.copy(), list(self._all)
+        every, codes = list(self._all), {}
         for number, column in self.changed.items():
             values = sorted(column.values, key=cells.natural)
             places = {value: place for place, value in enumerate(values)}
             recoded = [places[value] for value in column.values] or [0, 1]
-            labels[:, number] = np.array([*recoded, UNKNOWN])[column.codes]
+            codes[number] = np.array([*recoded, UNKNOWN])[column.codes]
             every[number] = Attribute(column.name, tuple(values))
         space = LabelSpace(every[0].values, tuple(every[1:]))
+        labels = self._labelling.labels.astype(
+            space.packed_dtype
+        )  # new values may need a wider one
+        for number, own in codes.items():
+            labels[:, number] = own
         return replace(self._labelling, space=space, labels=labels)

@@ -58,7 +58,8 @@ def columns_of(space: LabelSpace) -> list[LabelColumn]:
 def answers_of(space: LabelSpace, probabilities: np.ndarray, thresholds: np.ndarray) -> Answers:
     """The likeliest value, or for a binary attribute the side of its threshold."""
     shape = (len(probabilities), 1 + len(space.attributes))
-    values, confidences = np.full(shape, UNKNOWN, space.label_dtype), np.zeros(shape)
+    values = np.full(shape, UNKNOWN, space.label_dtype)
+    confidences = np.zeros(shape, np.result_type(probabilities, space.probability_dtype))
     for span in space.class_spans + space.many_valued:
         own = probabilities[:, span.start : span.stop]
         values[:, span.column], confidences[:, span.column] = own.argmax(axis=1), own.max(axis=1)

@@ -12,7 +12,7 @@ from ..core.errors import UserError
 _CELLS = 1 << 20
 # Bytes for one image and one attribute output, at the least: its probability, truth and decision,
 # and its places in the bootstrap's matrices.
-ATTRIBUTE_CELL = 24
+ATTRIBUTE_CELL = 12
 
 
 def ratio(top: ArrayLike, bottom: ArrayLike) -> np.ndarray:

@@ -70,7 +70,9 @@ class Predictions:
 
     def with_probabilities(self, probabilities: Iterable[np.ndarray]) -> "Predictions":
         top, confidence = np.empty((len(self.names), TOP), int), np.empty(len(self.names))
-        probability = np.empty((len(self.names), len(self.thresholds)))
+        probability = np.empty(
+            (len(self.names), len(self.thresholds)), self.space.probability_dtype
+        )
         for rows, block in with_rows(probabilities):
             classes, probability[rows] = np.split(block, [len(self.space.classes)], axis=1)
             top[rows], confidence[rows] = top_k(classes), classes.max(axis=1, initial=0)

@@ -79,10 +79,10 @@ def _rates(outcome: EvalPrediction) -> Iterator[tuple[str, np.ndarray, np.ndarra
         yield f"acc{k}", known & (outcome.top[:, :k] == outcome.label[:, None]).any(axis=1), known
 
     # mA: each attribute's recall on its positives, and then on its negatives.
-    scorable = count(outcome).scorable
-    cases = np.vstack([outcome.truth.T[scorable] == side for side in (1, 0)])
-    hits = np.vstack([outcome.found.T[scorable] == side for side in (1, 0)])
-    yield "ma", np.logical_and(hits, cases, out=hits), cases
+    scorable, sides = count(outcome).scorable, np.array([[[1]], [[0]]], np.int8)
+    cases, hits = (cells.T[scorable] == sides for cells in (outcome.truth, outcome.found))
+    hits &= cases
+    yield "ma", *(one.reshape(2 * scorable.sum(), len(known)) for one in (hits, cases))
 
     # An image with no attribute, in which none is found, is right. The literature's code gives it
     # 0, as the `_strict` scores do.

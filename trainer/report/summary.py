@@ -89,10 +89,11 @@ def score_rows(results: Results, pooled: bool = False) -> list[Score]:
 def majority_scores(results: Results) -> dict[str, float]:
     """The scores of answering every image with the frequencies of the labels in train."""
     pack, own = results.pack, results.predictions
-    train = pack.labels[pack.rows("train")]
-    classes = np.bincount(train[train[:, 0] != UNKNOWN, 0], minlength=len(pack.space.classes))
-    truth = LabelSpace((), pack.space.attributes).attribute_truth(train)
+    label = pack.labels[train := pack.rows("train"), 0]
+    classes = np.bincount(label[label != UNKNOWN], minlength=len(pack.space.classes))
+    truth = LabelSpace((), pack.space.attributes).attribute_truth(pack.labels[train])
     rates = ratio((truth == 1).sum(axis=0), (truth != UNKNOWN).sum(axis=0))
+    del truth
     rates = rates[np.isin(pack.space.attribute_names, own.space.attribute_names)]
     top = np.broadcast_to(top_k(classes[None]), own.top.shape)
     naive = replace(own, top=top, probability=np.broadcast_to(rates, own.probability.shape))

@@ -126,7 +126,7 @@ class _Accumulator:
     def prediction(self) -> EvalPrediction:
         attributes, logits = self._attributes, self._attribute_logits
         blocks = (to_probabilities(attributes, logits[rows]) for rows in row_blocks(logits))
-        probability = joined(blocks, len(logits))
+        probability = joined((b.astype(attributes.probability_dtype) for b in blocks), len(logits))
         return EvalPrediction(
             space=self._space,
             label=self._labels[:, 0],

@@ -47,7 +47,7 @@ def read_labels(
     for name, members in params.one_of.items():
         encoder.one_of(name, members)
     space = LabelSpace(classes, tuple(attribute for attribute, _ in encoder.read))
-    labels = np.stack([codes, *(own for _, own in encoder.read)], axis=1, dtype=np.int32)
+    labels = np.stack([codes, *(own for _, own in encoder.read)], axis=1, dtype=space.packed_dtype)
     all_binary = not (classes or space.many_valued) and len(outputs) == len(listing.attributes)
     if all_binary and 2 < len(outputs) <= len(labels) / 3 and is_one_hot(labels[:, 1:]):
         detail = (
