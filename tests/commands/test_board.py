@@ -117,4 +117,4 @@ def test_no_runs_and_a_busy_port_each_get_a_hint(tmp_path):
             main, ["board", "--runs", tmp_path, "--port", busy.getsockname()[1]]
         )
     assert result.exit_code == 1
-    assert "Choose another with --port" in result.stderr
+    assert "Choose another --port" in result.stderr

@@ -20,11 +20,11 @@ import click
 from ..core.errors import UserError
 from ..core.files import scratch_folder
 from ..core.paths import find_project
+from ..serving.web import LOOPBACK, address, listen
 
 if TYPE_CHECKING:
     from flask import Flask
 
-_HOST = "127.0.0.1"
 _TABS = ["scalar", "image", "hyper_parameters"]  # it opens on the first
 _LOG_FILE = "vdlrecords.oarlock.log"
 _DEVICE = r"(?i)^(?=(con|prn|aux|nul|com\d|lpt\d)(\.|$))"  # Windows makes no folder of such a name
@@ -44,14 +44,9 @@ def board(port: int, runs: Path | None) -> None:
     runs = (runs or (find_project() or Path()) / "runs").resolve()
     if not named_logs(runs):
         raise UserError(f"{runs} has no runs yet. Train with `dvc repro` or `dvc exp run` first.")
-    try:
-        listener = socket.create_server((_HOST, port))
-    except OSError as error:
-        reason = str(error.strerror).partition(" (while")[0]
-        raise UserError(f"Port {port}: {reason}. Choose another with --port.") from None
     # VisualDL names a run by its path, so it is shown copies with better names. Links would need
     # an administrator on Windows.
-    with listener, scratch_folder(Path(tempfile.gettempdir())) as copies:
+    with listen(port) as listener, scratch_folder(Path(tempfile.gettempdir())) as copies:
         os.chdir(copies)
         _serve(listener, runs)
         os.chdir(copies.parent)  # Windows does not delete a working folder
@@ -122,8 +117,8 @@ def _app(runs: Path) -> "Flask":
     from visualdl.server.args import ParseArgs
     from visualdl.server.data_manager import default_data_manager
 
-    app = create_app(ParseArgs(logdir=["."], host=_HOST, telemetry=False, component_tabs=_TABS))
-    app.config["TRUSTED_HOSTS"] = [_HOST, "localhost"]  # or a web page could read it by rebinding
+    app = create_app(ParseArgs(logdir=["."], host=LOOPBACK, telemetry=False, component_tabs=_TABS))
+    app.config["TRUSTED_HOSTS"] = [LOOPBACK, "localhost"]  # against DNS rebinding
     api.try_call = _or_empty  # VisualDL's own sleeps, retries, and calls an empty list an error
     copied: dict[str, tuple[int, int]] = {}
     lock, call = threading.Lock(), None
@@ -146,15 +141,12 @@ def _app(runs: Path) -> "Flask":
 def _serve(listener: socket.socket, runs: Path) -> None:
     from werkzeug.serving import make_server
 
-    port = listener.getsockname()[1]
-    server = make_server(_HOST, port, _app(runs), threaded=True, fd=listener.fileno())
+    server = make_server(*listener.getsockname(), _app(runs), threaded=True, fd=listener.fileno())
     logging.getLogger("werkzeug").setLevel(logging.ERROR)  # it prints a line for every request
     logging.getLogger("vdl_logger").disabled = True  # and this, for each score that a run lacks
     # VisualDL would die of Ctrl-C with the copies left behind.
-    stop = threading.Event()
     for number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, lambda *_: stop.set())
-    threading.Thread(target=server.serve_forever, daemon=True).start()
-    print(f"VisualDL is at http://{_HOST}:{port}/ (Ctrl-C stops it)", flush=True)
-    while not stop.wait(0.2):  # wakes, because the signal may reach another thread
-        pass
+        signal.signal(number, signal.default_int_handler)
+    with suppress(KeyboardInterrupt):
+        print(f"VisualDL is at {address(listener)} (Ctrl-C stops it)", flush=True)
+        server.serve_forever()

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 from safetensors.numpy import save
@@ -18,6 +18,7 @@ from ..data.pack import Pack
 from ..inference.decisions import DEFAULT_THRESHOLD, Decisions
 from ..inference.drift import DriftReference, reference_sample
 from ..inference.ood import MahalanobisOOD, fit_mahalanobis
+from ..inference.triage import Accept, Reject, Triage
 from ..metrics import predictions as stored
 from ..metrics import scores
 from ..metrics.answers import CAM_FILE, CAMS_PER_GALLERY, cam_key, columns_of, confident_mistakes
@@ -29,11 +30,10 @@ from ..metrics.predictions import Predictions
 from ..models.model_folder import ModelConfig, read_trained_on, write_model_config
 from . import calibration, outputs, selective
 from .config import EvaluateParams, check_against_data
+from .outputs import Found
 
 if TYPE_CHECKING:
     from ..inference.network_model import PackModel
-
-Found = dict[str, Any]  # as it goes into a JSON file
 
 
 def assess(
@@ -59,7 +59,10 @@ def assess(
         if (trained := read_trained_on(paths.MODEL)) is None:
             trained = pack.image_digests[pack.rows("train")]
         stored.write_trained(draft / stored.TRAINED_FILE, trained)
-        heat_note = _write_heat_maps(draft, model, run.mistakes) if model else None
+        maps = model.heat_maps(run.mistaken_rows, list(run.mistakes.values())) if model else []
+        heat_note = maps if isinstance(maps, str) else None  # why the model has none
+        if maps and isinstance(maps, list):
+            (draft / CAM_FILE).write_bytes(save(dict(zip(run.mistakes, maps, strict=True))))
         config = replace(config, decisions=run.decisions.to_json(pack.space))
         about = {"format_version": stored.DETAILS_VERSION, "decisions": config.decisions}
         about |= {"splits": run.details, "triage_notes": run.notes, "heat_note": heat_note}
@@ -96,14 +99,16 @@ class _Evaluation:
 
     def __init__(self, params: EvaluateParams, pack: Pack, model: "PackModel | None") -> None:
         self._params, self._pack, self._model = params, pack, model
+        self._bootstrap = params.resamples, params.seed
         self._custom = scores.CustomMetrics(params.metrics, "evaluate.metrics")
         self.metrics: dict[str, Found] = {}
         self.details: dict[str, Found] = {}
         self.confusion: list[tuple[str, str, str, int]] = []  # of the last split
-        self.mistakes: dict[str, tuple[int, tuple[Span, int]]] = {}  # the pack's row, the answer
+        self.mistakes: dict[str, tuple[Span, int]] = {}  # the answer, by `cam_key`
+        self.mistaken_rows: list[int] = []  # of the pack
 
     def score(self, split: str, logits_of: Callable[[str], np.ndarray], folder: Path) -> None:
-        params, space, rows = self._params, self._pack.space, self._pack.rows(split)
+        space, rows = self._pack.space, self._pack.rows(split)
         logits = logits_of(split) if len(rows) else np.zeros((0, space.width))
         _require_finite(logits, self._pack, rows)
         if split == "val":
@@ -134,9 +139,7 @@ class _Evaluation:
         outcome = outcome_of(own)
         details["units"] = int(clusters_of(own.groups).max()) + 1
         details["unscorable"] = scores.unscorable(outcome)
-        details["slices"] = score_slices(
-            outcome, own.groups, own.slices, params.resamples, params.seed
-        )
+        details["slices"] = score_slices(outcome, own.groups, own.slices, *self._bootstrap)
         self.metrics[split], self.details[split] = metrics, details
         self.confusion = [(split, *cell) for cell in outputs.confusion_cells(outcome)]
         outputs.write_tables(folder, split, outcome)
@@ -154,7 +157,11 @@ class _Evaluation:
         if model and len(rows):
             features = model.features("val", reference_sample(val.groups))
             self.reference = DriftReference.of(val, features)
-        triage, self.notes = selective.fit_triage(params, val, self._distances("val"))
+        accept = params.accept.model_dump() | {"label": None, "attributes": {}}
+        triage, self.notes = Triage(
+            Accept(**accept) if params.accept.precision else None,
+            Reject(share=params.reject, distance=0) if params.reject and self.ood else None,
+        ).fitted(val.space, val.answers, val.labels, self._distances("val"), val.groups)
         self.decisions = replace(decisions, triage=triage)
 
     def _distances(self, split: str) -> np.ndarray | None:
@@ -200,15 +207,16 @@ class _Evaluation:
             metrics[scores.COLUMN_BASELINE] = percent(np.mean(baselines) / 100)
         if 0 < len(pairs) <= scores.MOST_COLUMNS:
             metrics["columns"] = pairs  # a user's metric of that name takes its place
-        intervals = score_intervals(outcome, own.groups, self._params.resamples, self._params.seed)
+        intervals = score_intervals(outcome, own.groups, *self._bootstrap)
         return metrics | of_logits, {"intervals": intervals, "columns": columns}
 
     def _note_mistakes(self, split: str, own: Predictions) -> None:
         """Those that the report may show."""
         answers, labels, in_pack = own.answers, own.scored_labels, self._pack.rows(split)
         for row, column in confident_mistakes(own.space, answers, labels, CAMS_PER_GALLERY):
-            answer = column.span, int(answers.values[row, column.span.column])
-            self.mistakes[cam_key(split, row, column)] = int(in_pack[row]), answer
+            answer = int(answers.values[row, column.span.column])
+            self.mistakes[cam_key(split, row, column)] = column.span, answer
+            self.mistaken_rows.append(int(in_pack[row]))
 
 
 def _require_finite(logits: np.ndarray, pack: Pack, rows: np.ndarray) -> None:
@@ -218,18 +226,6 @@ def _require_finite(logits: np.ndarray, pack: Pack, rows: np.ndarray) -> None:
             f"The model's outputs are not finite for {listed(pack.names[i] for i in broken)}.",
             hint="Set evaluate.amp.level to O0; if it is so already, train with a lower rate.",
         )
-
-
-def _write_heat_maps(
-    folder: Path, model: "PackModel", mistakes: dict[str, tuple[int, tuple[Span, int]]]
-) -> str | None:
-    """Gives a note where the model has none."""
-    maps = model.heat_maps([row for row, _ in mistakes.values()], [a for _, a in mistakes.values()])
-    if isinstance(maps, str):
-        return maps
-    if maps:
-        (folder / CAM_FILE).write_bytes(save(dict(zip(mistakes, maps, strict=True))))
-    return None
 
 
 def _column_table(own: Predictions, pack: Pack) -> dict[str, Found]:

@@ -14,6 +14,7 @@ from ..metrics import scores
 from ..metrics.eval_prediction import EvalPrediction
 from ..metrics.scores import COLUMN_ACC, COLUMN_BASELINE, GATED, confusion, count, worth_showing
 
+Found = dict[str, Any]  # as it goes into a JSON file
 _ATTRIBUTES_PRINTED, _UNLEARNED_PRINTED = 8, 15
 _ACCEPTED = "  Accepted for {attribute}: {coverage:.2f}%, at precision {precision:.2f}"
 _INTERVAL = "(95%: {low:.2f} to {high:.2f})"
@@ -56,9 +57,7 @@ def _inert(name: str) -> str:
     return re.sub(r"<(?=[A-Za-z/!?])", "<\N{WORD JOINER}", printable(name))
 
 
-def print_results(
-    metrics: dict[str, Any], details: dict[str, Any], notes: list[str | None]
-) -> None:
+def print_results(metrics: Found, details: Found, notes: list[str | None]) -> None:
     lines = [line for split in metrics for line in _scores(split, metrics[split], details[split])]
     lines = lines or ["Val and test are empty, so there is nothing to score."]
     last = "test" if "test" in details else "val"
@@ -67,7 +66,7 @@ def print_results(
         print(printable(line))
 
 
-def _scores(split: str, metrics: dict[str, Any], details: dict[str, Any]) -> Iterator[str]:
+def _scores(split: str, metrics: Found, details: Found) -> Iterator[str]:
     yield f"{split}: {metrics['n']:,} images, loss {metrics['loss']:.4f}"
     flat = flatten(metrics)
     width = max(14, *map(len, worth_showing(flat))) + 1
@@ -97,7 +96,7 @@ def _scores(split: str, metrics: dict[str, Any], details: dict[str, Any]) -> Ite
             yield f"  {weakest}, {name} {one['score']:.2f}  {_INTERVAL.format(**one)}"
 
 
-def _unlearned(split: str, columns: dict[str, dict[str, Any]]) -> Iterator[str]:
+def _unlearned(split: str, columns: dict[str, Found]) -> Iterator[str]:
     if rows := [row for row in columns.values() if not row["learned"]]:
         count = f"{len(rows):,} of {len(columns):,} columns"
         yield f"Learned nothing (no better than the constant answer on {split}), {count}:"

@@ -4,7 +4,7 @@ A resample is a column of weights: how often each unit (an image, or a group of 
 Every score is a function of weighted sums, so one matrix product scores many resamples.
 """
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -14,9 +14,10 @@ from scipy.special import chdtri, stdtrit
 from ..core.labels import NO_GROUP, UNKNOWN
 from .arrays import block_rows, harmonic_mean, ratio, row_blocks
 from .eval_prediction import EvalPrediction
-from .scores import F1_PARTS, attribute_precisions, every_score, score_rates
+from .scores import F1_PARTS, Only, attribute_precisions, every_score, score_rates
 
 Z95 = 1.959964
+Runs = Sequence[EvalPrediction]  # of the same images and labels
 
 
 @dataclass(frozen=True)
@@ -36,11 +37,7 @@ def clusters_of(groups: np.ndarray) -> np.ndarray:
 
 
 def resample(
-    sides: Sequence[Sequence[EvalPrediction]],
-    groups: np.ndarray,
-    resamples: int,
-    seed: int = 0,
-    only: Collection[str] | None = None,
+    sides: Sequence[Runs], groups: np.ndarray, resamples: int, seed: int = 0, only: Only = None
 ) -> dict[str, list[Resampled]]:
     """For each score that every run has, each side's runs. All get the same resamples."""
     clusters = clusters_of(groups)
@@ -122,9 +119,7 @@ class WeightedScores:
     values: leaving them out would raise the mean, since rare attributes are the weak ones.
     """
 
-    def __init__(
-        self, outcome: EvalPrediction, clusters: np.ndarray, only: Collection[str] | None = None
-    ) -> None:
+    def __init__(self, outcome: EvalPrediction, clusters: np.ndarray, only: Only = None) -> None:
         self._outcome, self._clusters, self.scores = outcome, clusters, every_score(outcome, only)
         parts = {**F1_PARTS, "map": ("ma",)}
         wanted = {part for name in self.scores for part in parts.get(name, [name])}

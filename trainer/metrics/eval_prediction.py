@@ -13,6 +13,9 @@ from .arrays import row_blocks
 if TYPE_CHECKING:
     from .predictions import Predictions
 
+Cuts = np.ndarray | float  # a threshold for each attribute output, or one for all
+Scale = Callable[[np.ndarray], np.ndarray]  # gives some rows of logits their temperature
+
 
 @dataclass(frozen=True)
 class EvalPrediction:
@@ -57,9 +60,7 @@ def to_probabilities(space: LabelSpace, logits: np.ndarray) -> np.ndarray:
     return result
 
 
-def find_attributes(
-    space: LabelSpace, probabilities: np.ndarray, thresholds: np.ndarray | float
-) -> np.ndarray:
+def find_attributes(space: LabelSpace, probabilities: np.ndarray, thresholds: Cuts) -> np.ndarray:
     """bool [images, attribute outputs]. The likeliest value wins whatever the threshold."""
     offset = len(space.classes)
     found = probabilities[:, offset:] > thresholds
@@ -70,18 +71,14 @@ def find_attributes(
 
 
 def apply_thresholds(
-    space: LabelSpace,
-    labels: np.ndarray,
-    probabilities: np.ndarray,
-    thresholds: np.ndarray | float = 0.5,
+    space: LabelSpace, labels: np.ndarray, probabilities: np.ndarray, thresholds: Cuts = 0.5
 ) -> EvalPrediction:
     classes, probability = np.split(probabilities, [len(space.classes)], axis=1)
     top = np.concatenate([top_k(classes[rows]) for rows in row_blocks(classes)])
     truth = LabelSpace((), space.attributes).attribute_truth(labels)
     found = find_attributes(space, probabilities, thresholds)
-    return EvalPrediction(
-        space, labels[:, 0].astype(int), top, truth, found, probability, {}, classes
-    )
+    label = labels[:, 0].astype(int)
+    return EvalPrediction(space, label, top, truth, found, probability, class_probability=classes)
 
 
 def outcome_of(predictions: "Predictions") -> EvalPrediction:
@@ -100,16 +97,12 @@ def outcome_of(predictions: "Predictions") -> EvalPrediction:
 
 
 def plain_loss(
-    space: LabelSpace,
-    labels: np.ndarray,
-    logits: np.ndarray,
-    scaled: Callable[[np.ndarray], np.ndarray] = np.asarray,
+    space: LabelSpace, labels: np.ndarray, logits: np.ndarray, scaled: Scale = np.asarray
 ) -> float:
     """The loss with no smoothing and no weights, so that any two runs can be compared.
 
     It adds three terms: the class, the binary attributes and the many-valued ones. Each is summed
-    over its known cells, and divided by the number of images that have such a cell. `scaled` gives
-    some rows of logits their temperature.
+    over its known cells, and divided by the number of images that have such a cell.
     """
     sums = sum(_losses(space, labels[rows], scaled(logits[rows])) for rows in row_blocks(logits))
     terms = (space.class_spans, space.binary, space.many_valued)

@@ -5,7 +5,7 @@ no resample can show, and the luck of training seeds.
 """
 
 from collections import Counter
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
 
@@ -13,11 +13,12 @@ import numpy as np
 from scipy.special import ndtri, stdtrit
 
 from .arrays import percent
-from .bootstrap import Z95, Resampled, clusters_of, effective_sizes, resample
+from .bootstrap import Z95, Resampled, Runs, clusters_of, effective_sizes, resample
 from .eval_prediction import EvalPrediction
-from .scores import GATED, every_score
+from .scores import GATED, Only, every_score
 
 MOST_VALUES = 100  # of one column; an id column would otherwise give a slice an image
+Slices = Mapping[str, Sequence[str]]  # by column, each image's value
 
 
 @dataclass(frozen=True)
@@ -36,11 +37,7 @@ class Difference:
 
 
 def score_intervals(
-    outcome: EvalPrediction,
-    groups: np.ndarray,
-    resamples: int,
-    seed: int,
-    only: Collection[str] | None = None,
+    outcome: EvalPrediction, groups: np.ndarray, resamples: int, seed: int, only: Only = None
 ) -> dict[str, dict[str, float]]:
     """{score: {low, high}} for one run."""
     intervals = {}
@@ -58,9 +55,7 @@ def proportion_interval(hits: np.ndarray, groups: np.ndarray) -> dict[str, float
     return _ends((rate + pull / 2) / (1 + pull), np.full(2, half / (1 + pull)), least=0)
 
 
-def differences(
-    a: Sequence[EvalPrediction], b: Sequence[EvalPrediction], groups: np.ndarray, resamples: int
-) -> dict[str, Difference]:
+def differences(a: Runs, b: Runs, groups: np.ndarray, resamples: int) -> dict[str, Difference]:
     """By score, for two sides whose runs all have the same images and labels."""
     sampled = resample([a, b], groups, resamples)
     return {name: difference(first, second) for name, (first, second) in sampled.items()}
@@ -123,11 +118,7 @@ def slice_rows(values: Sequence[str]) -> Iterator[tuple[str, np.ndarray]]:
 
 
 def score_slices(
-    outcome: EvalPrediction,
-    groups: np.ndarray,
-    slices: Mapping[str, Sequence[str]],
-    resamples: int,
-    seed: int,
+    outcome: EvalPrediction, groups: np.ndarray, slices: Slices, resamples: int, seed: int
 ) -> dict[str, dict[str, Any]]:
     """By column: its `values`, weakest first, and how many rarer ones are `not_shown`.
 

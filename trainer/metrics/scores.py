@@ -4,6 +4,7 @@ import math
 import reprlib
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -28,6 +29,7 @@ _COLUMNS_SHOWN = 8
 
 # Hits and cases, both [rates, images]. A score is the mean over the rates of hits / cases.
 Rates = tuple[np.ndarray, np.ndarray]
+Only = Collection[str] | None  # the scores that are wanted; None for all
 
 
 class Counts(NamedTuple):
@@ -44,16 +46,8 @@ class Counts(NamedTuple):
         return (self.tp + self.fn > 0) & (self.tn + self.fp > 0)
 
     @property
-    def precision(self) -> np.ndarray:
-        return ratio(self.tp, self.tp + self.fp)
-
-    @property
-    def recall(self) -> np.ndarray:
-        return ratio(self.tp, self.tp + self.fn)
-
-    @property
     def balanced_accuracy(self) -> np.ndarray:
-        return (self.recall + ratio(self.tn, self.tn + self.fp)) / 2
+        return (ratio(self.tp, self.tp + self.fn) + ratio(self.tn, self.tn + self.fp)) / 2
 
     @property
     def ma(self) -> np.ndarray:
@@ -107,7 +101,7 @@ def column_of(key: str) -> str | None:
     return name if key == f"columns.{name}.acc" else None
 
 
-def every_score(outcome: EvalPrediction, only: Collection[str] | None = None) -> dict[str, float]:
+def every_score(outcome: EvalPrediction, only: Only = None) -> dict[str, float]:
     """As percentages: the headline, then the columns' accuracies; or `only` some of them."""
     rates = score_rates(outcome)
     scores = {name: (hits.sum(1) / cases.sum(1)).mean() for name, (hits, cases) in rates.items()}
@@ -188,13 +182,11 @@ def averages(outcome: EvalPrediction) -> dict[str, float]:
 
     The C scores leave out an attribute that has no positive.
     """
-    each = count(outcome)
-    present = each.tp + each.fn > 0
-    if not present.any():
+    (tp, fn, fp, _), scores = count(outcome), {}
+    if not (present := tp + fn > 0).any():
         return {}
-    scores, pooled = {}, Counts(*np.sum(each, axis=1, keepdims=True))
-    for kind, counts in (("O", pooled), ("C", Counts(*np.compress(present, each, axis=1)))):
-        p, r = counts.precision.mean(), counts.recall.mean()
+    for kind, cells in (("O", np.sum), ("C", partial(np.compress, present))):
+        p, r = (ratio(cells(tp), cells(tp + errors)).mean() for errors in (fp, fn))
         scores |= {f"{kind}P": p, f"{kind}R": r, f"{kind}F1": harmonic_mean(p, r)}
     return {name: percent(value) for name, value in scores.items()}
 

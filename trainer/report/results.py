@@ -48,18 +48,15 @@ class Results:
         )
         file = paths.EVAL / f"{self.split}.parquet"
         self.file = PredictionsFile(file, str(file))
-        whole = self.file.read() if self.split else _no_predictions(self.pack)
+        cuts = np.zeros(len(self.pack.space.attribute_names))
+        blank = Predictions.of(self.pack.space, [], np.zeros(0), self.pack.labels[:0], [], cuts)
+        whole = self.file.read() if self.split else blank
         self.predictions = whole.limited(whole.scored)
         self.outcome = outcome_of(self.predictions)
 
     @cached_property
     def answers(self) -> Answers:
         return self.predictions.answers
-
-
-def _no_predictions(pack: Pack) -> Predictions:
-    thresholds = np.zeros(len(pack.space.attribute_names))
-    return Predictions.of(pack.space, [], np.zeros(0), pack.labels[:0], [], thresholds)
 
 
 def _json(path: Path) -> dict[str, Any]:

@@ -28,15 +28,12 @@ _TITLES = {
     "attr_precision": "Attribute precision",
     "attr_recall": "Attribute recall",
     "attr_f1": "Attribute F1",
-    "attr_accuracy_strict": "Attribute accuracy, strict",
-    "attr_precision_strict": "Attribute precision, strict",
-    "attr_recall_strict": "Attribute recall, strict",
-    "attr_f1_strict": "Attribute F1, strict",
     "accept.coverage": "Classes accepted",
     "accept.precision": "Precision of those accepted",
     "reject.share": "Rejected",
     "loss": "Loss",
 }
+_TITLES |= {f"{key}_strict": f"{name}, strict" for key, name in _TITLES.items() if "attr_" in key}
 
 
 def literal(text: str) -> str:

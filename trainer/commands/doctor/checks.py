@@ -21,6 +21,7 @@ _VIT = {"type": "vit_tiny", "args": {"width": 64, "depth": 2, "heads": 2, "patch
 # At this size the first maps' pooling windows overlap, which is where an order of adding shows.
 _RESNET = {"type": "resnet18", "args": {}, "image_size": [16, 16]}
 _SHORT: dict[str, Any] = {"epochs": 1, "batch_size": 35, "accum_steps": 1, "ema": None, "lr": 0.001}
+_SHORT_RUNS = {"ResNet": _SHORT | {"model": _RESNET}, "ViT": _SHORT | {"model": _VIT}}
 _DTYPES = ("float16", "bfloat16")
 
 
@@ -76,10 +77,6 @@ def _repeats(pack: Path, folder: Path, model: dict[str, Any] | None = None, **tr
     return "two runs gave the same bytes"
 
 
-def _repeats_under_amp(model: dict[str, Any], dtype: str, pack: Path, folder: Path) -> str:
-    return _repeats(pack, folder, model, amp=_amp("O1", dtype), **_SHORT)
-
-
 def _resumes(pack: Path, folder: Path, **train: Any) -> str:
     whole, broken = Trial(pack, folder / "a", train).run(), Trial(pack, folder / "b", train)
     with suppress(Interrupted):
@@ -122,8 +119,8 @@ CHECKS = [
     Check("ViT under AMP", 1, partial(_learns, model=_VIT, lr=0.002, amp=_amp("O1"))),
     Check("overflow", 1, _survives_overflow),
     *(
-        Check(f"repeat {name} {dtype}", 1, partial(_repeats_under_amp, model, dtype))
-        for (name, model), dtype in product((("ResNet", _RESNET), ("ViT", _VIT)), _DTYPES)
+        Check(f"repeat {name} {dtype}", 1, partial(_repeats, **short, amp=_amp("O1", dtype)))
+        for (name, short), dtype in product(_SHORT_RUNS.items(), _DTYPES)
     ),
     Check("two GPUs", 2, _two_match_one),
 ]

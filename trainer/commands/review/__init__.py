@@ -33,15 +33,10 @@ def review(
     if saved and (out or pretrained or size or top):
         raise click.UsageError("--apply takes no other option.")
     os.chdir(project)
-    if saved:
-        _apply(saved)
-    else:
+    if not saved:
         from .job import run_review  # slow to import, and --apply has no use for it
 
-        run_review(out or project / "review", pretrained, size, top)
-
-
-def _apply(saved: Path) -> None:
+        return run_review(out or project / "review", pretrained, size, top)
     counts, refused = apply_decisions(saved, FOLDER / CORRECTIONS)
     done = listed(f"{count:,} {what}" for what, count in counts.items())
     print(f"{FOLDER / CORRECTIONS}: {done or 'the file holds no decision'}.")
@@ -69,13 +64,12 @@ def apply_decisions(saved: Path, corrections: Path) -> tuple[Counter[str], list[
         is_kept, new = old == new, _after(merges, column, new) if image else new
         same = earlier[_subject(decision)]
         changes = [(line.cells["old"], line.cells["new"]) for line in same]
-        if (old, new) in changes or (same and changes[-1][1] == new):
+        last_old, last_new = changes[-1] if same else (None, None)
+        if (old, new) in changes or last_new == new:
             counts["there already"] += 1
-        elif same and (changes[-1][0] == old or changes[-1][1] != old):
+        elif same and (last_old == old or last_new != old):
             counts["refused"] += 1
-            refused.append(
-                f"{decision.place} says '{new}', and {same[-1].place} '{changes[-1][1]}'."
-            )
+            refused.append(f"{decision.place} says '{new}', and {same[-1].place} '{last_new}'.")
         else:
             counts["left out" if not column else "kept" if is_kept else "changed"] += 1
             same.append(replace(decision, cells=decision.cells | {"new": new}))
