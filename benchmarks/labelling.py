@@ -37,6 +37,7 @@ from trainer.models.config import ModelParams
 from trainer.runtime.config import RuntimeParams
 
 _SEEDS, _SIZES, _MORE = range(5), (10, 20, 50, 100, 200), (400, 800)
+_OARLOCK = sys.executable, "-m", "oarlock"
 
 
 def chosen(pack: Pack, features: np.ndarray, seed: int) -> np.ndarray:
@@ -91,8 +92,9 @@ def curves(pack: Pack, kept: Path, split: str) -> None:
     print(f"all {accuracy(pack.rows('train')):.1f}")
 
 
-def speed(count: int) -> None:
-    rng, oarlock = np.random.default_rng(0), [sys.executable, "-m", "oarlock"]
+def made_project(count: int) -> np.ndarray:
+    """Enters a new project with its features cached, and gives each photo's class."""
+    rng = np.random.default_rng(0)
     truth = rng.integers(20, size=count)
     features = (rng.normal(size=(20, 384))[truth] / 3 + rng.normal(size=(count, 384))).astype("f4")
     Path("photos").mkdir()
@@ -101,13 +103,17 @@ def speed(count: int) -> None:
             f"photos/{number:07}.bmp"
         )
     classes = "--classes=" + ",".join(f"c{n}" for n in range(20))
-    subprocess.run([*oarlock, "init", "project", "--data=photos", classes], check=True)
+    subprocess.run([*_OARLOCK, "init", "project", "--data=photos", classes], check=True)
     os.chdir("project")
     with mock.patch("trainer.commands.label.pool.frozen_features", return_value=features):
         open_pool(checked_params(), None, None)
+    return truth
+
+
+def speed(truth: np.ndarray) -> None:
     start, times, answer = time.perf_counter(), [], dict[str, object](view={})
     with subprocess.Popen(
-        [*oarlock, "label", "--no-browser"], stdout=subprocess.PIPE, text=True
+        [*_OARLOCK, "label", "--no-browser"], stdout=subprocess.PIPE, text=True
     ) as server:
         try:
             url = httpx.URL(
@@ -137,7 +143,7 @@ if __name__ == "__main__":
     if sys.argv[1].isdecimal():
         with tempfile.TemporaryDirectory() as scratch:
             os.chdir(scratch)
-            speed(int(sys.argv[1]))
+            speed(made_project(int(sys.argv[1])))
     else:
         folder, file = (Path(name).resolve() for name in sys.argv[1:3])
         curves(Pack(folder), file, next(iter(sys.argv[3:]), "test"))

@@ -51,6 +51,16 @@ def test_the_size_of_a_block_changes_no_score(monkeypatch):
     assert pq.ParquetFile(FILE.source).num_row_groups == 8
 
 
+def test_many_attributes_score_the_same_in_narrow_types(monkeypatch):
+    labels, logits = made(MIXED, 150)
+    tuned = {"threshold": "tuned", "temperature": "tuned", "resamples": 100}
+    wide = evaluate(MIXED, labels, logits / 3, np.arange(150) % 3, **tuned)
+    monkeypatch.setattr("trainer.core.labels._MANY_OUTPUTS", 0)
+    assert evaluate(MIXED, labels.astype(np.int8), logits / 3, np.arange(150) % 3, **tuned) == wide
+    read = FILE.read()
+    assert read.probability.dtype == read.answers.confidences.dtype == np.float32
+
+
 def test_many_classes_keep_their_columns_and_scores_in_twice_their_logits():
     labels, logits = made(WIDE, 600)
     scores = evaluate(WIDE, labels, logits, 2, resamples=100)["test"]

@@ -145,3 +145,12 @@ def test_decisions_saved_under_a_name_that_is_not_read_stop(root, name):
     write_corrections(root).with_name(name).write_text("image,column,old,new")
     with pytest.raises(UserError, match=r"is not read.*corrections\.csv"):
         curated(root, **PARAMS)
+
+
+def test_narrow_labels_widen_for_the_classes_that_corrections_add(tmp_path, monkeypatch):
+    monkeypatch.setattr("trainer.core.labels._MANY_OUTPUTS", 0)
+    root = make(tmp_path / "data", [[str(n), f"k{n % 2}", "1", "red", "wet"] for n in range(140)])
+    assert corrected(root).pack.labels.dtype == "int8"
+    result = corrected(root, *(f"images/{n}.png,kind,k{n % 2},new{n}" for n in range(140)))
+    assert result.pack.labels.dtype == "int16"
+    assert sorted(result.column("label")) == sorted(f"new{n}" for n in range(140))

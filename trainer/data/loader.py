@@ -62,7 +62,7 @@ class Sampler:
 @dataclass(frozen=True)
 class Batch:
     inputs: np.ndarray  # uint8 [images, height, width, 3]
-    labels: np.ndarray  # int32 [images, 1 + attributes]
+    labels: np.ndarray  # integers [images, 1 + attributes]
     partners: np.ndarray | None = None  # under mixup or CutMix, the position of the image mixed in
     fractions: np.ndarray | None = None  # and then how much of each image is its own
     teacher: np.ndarray | None = None  # under distillation, its logits, then any features
