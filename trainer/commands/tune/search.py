@@ -1,6 +1,5 @@
 """What `tune` tries, and in what order: probes, then fine-tuning, then students."""
 
-import math
 from collections.abc import Callable
 from dataclasses import replace
 
@@ -151,10 +150,8 @@ def _finetune(trials: Trials, space: Space, keep: float) -> None:
 
 def _distil(trials: Trials, space: Space, keep: float) -> None:
     """Each small backbone gets the largest input that the latency limit allows."""
-    teacher, found = _best(trials.finished), {}
+    teacher, sizes, found = _best(trials.finished), space.student_sizes(), {}
     for name in filter(is_available, STUDENTS):
-        step = STUDENTS[name].step
-        sizes = [space.size(side, step) for side in range(step * math.ceil(32 / step), 225, step)]
         candidate = space.student(teacher.candidate, teacher.name, name, sizes[0])
         with trials.unless_failed(candidate):
             timed = trials.runner.latency(candidate, sizes, trials.max_ms)

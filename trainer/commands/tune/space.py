@@ -6,6 +6,7 @@ from typing import Any
 
 from ...core.files import value_digest
 from ...core.params import parse_section
+from ...ingest.config import DataParams
 from ...models.config import WEIGHTS_FOLDER, ModelParams
 from ..init.plan import LADDER, PATCH
 from ..project.params_text import overlay
@@ -16,18 +17,12 @@ RUNGS = {f"{one.pretrained} {side}": (one, side) for one, side in LADDER}
 # These suit the user's machine or say what to measure, whatever the model.
 _KEPT = ("seed", "device", "threads", "amp", "fast_paths", "cpu_dtype", "deterministic", "metrics")
 _HEAD_UPDATES = 400
-
-
-@dataclass(frozen=True)
-class Student:
-    step: int  # the sides of its input are multiples of this
-    lr: float
-    backbone_lr_scale: float
-
-
-STUDENTS = {
-    "timm/resnet18.a1_in1k": Student(8, 0.005, 0.8),
-    "facebook/dinov2-small": Student(PATCH, 0.002, 0.05),
+_STUDENT_SIDES = range(32, 225, 16)
+_MOST_ENLARGED = 1.25  # beyond the packed image, where a student gains more from a longer run
+STUDENTS = {  # and the backbone's learning rate over the head's
+    "timm/resnet18.a1_in1k": 0.8,
+    "timm/mobilenetv3_small_100.lamb_in1k": 0.3,
+    "timm/mobilenetv3_large_100.ra_in1k": 0.3,
 }
 
 
@@ -83,13 +78,20 @@ class Space:
         self, teacher: Candidate, name: str, backbone: str, size: list[int], speed: float = 1
     ) -> Candidate:
         """Taught by the model of the experiment `name`, at `speed` times the usual rate."""
-        folder, own = f"{WEIGHTS_FOLDER}/{name}", STUDENTS[backbone]
-        values = self._recipe("distill", backbone, size)
-        values["train"]["lr"] = float(f"{own.lr * speed:.2g}")
-        values["train"]["optimizer"]["backbone_lr_scale"] = own.backbone_lr_scale
-        values["train"]["distill"]["teacher"] = folder
-        title = f"{_title(values['model'])}, distilled at lr {values['train']['lr']:g}"
+        folder, values = f"{WEIGHTS_FOLDER}/{name}", self._recipe("distill", backbone, size)
+        train = values["train"]
+        train["lr"] *= speed
+        train["optimizer"]["backbone_lr_scale"] = STUDENTS[backbone]
+        train["distill"]["teacher"] = folder
+        if not self.params["data"].get("attributes"):  # a small crop could leave one out
+            train["augment"]["resized_crop"] = 0.4
+        title = f"{_title(values['model'])}, distilled at lr {train['lr']:g}"
         return Candidate("student", title, values, teacher, {folder: name})
+
+    def student_sizes(self) -> list[list[int]]:
+        most = _MOST_ENLARGED * parse_section(self.params, "data", DataParams).pack.size
+        sizes = [self.size(side, _STUDENT_SIDES.step) for side in _STUDENT_SIDES]
+        return [size for size in sizes if min(size) <= most] or sizes[:1]
 
     def is_hub_probe(self, candidate: Candidate) -> bool:
         """Whether it is a head on one of the backbones that the settings of `finetune` suit."""
