@@ -84,7 +84,7 @@ train:
     binary: {type: bce, args: {}, weight: 1.0, smoothing: 0.0}   # bce, weighted_bce, focal, class_balanced or asymmetric
     many_valued: {type: cross_entropy, args: {}, weight: 1.0, smoothing: 0.0}   # as label
     aux: {}                 # a weight for each auxiliary output of your own backbone
-  distill: {teacher: null, weight: 1.0, temperature: 1.0, features: 0.0}   # teacher: a model folder under data/weights; features weighs matching its features
+  distill: {teacher: null, weight: 1.0, temperature: 1.0}   # teacher: a model folder under data/weights
   augment:                  # applied in this order
     resized_crop: null      # the least fraction of the area in a random crop
     pad_crop: 0             # pixels of random shift

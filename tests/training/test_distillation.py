@@ -22,7 +22,6 @@ from trainer.models.model_folder import (
     TRAINED_ON_FILE,
     read_model_config,
     read_trained_on,
-    read_weights,
     write_model_config,
 )
 from trainer.training.config import DistillParams, LossParams, TrainParams
@@ -91,19 +90,6 @@ def test_under_mixup_the_teachers_answers_are_mixed_as_the_images_are():
     assert distill_term(own, batch) == pytest.approx(expected, rel=1e-5)
 
 
-@pytest.mark.parametrize("temperature", [1, 3])
-def test_matched_features_add_their_mean_squared_error_and_are_mixed_too(temperature):
-    rng, labels = np.random.default_rng(0), np.full((2, 4), UNKNOWN)
-    (own, theirs), (guess, features) = rng.normal(size=(2, 2, SPACE.width)), rng.random((2, 2, 3))
-    batch = Batch(own, labels, np.array([1, 0]), np.array([0.8, 0.8]), theirs)
-    term = Distillation(DistillParams(temperature=temperature, features=5), SPACE, range(4), 3)
-    targets = term.targets(replace(batch, teacher=np.hstack([theirs, features])), 2)
-    total = term.total(*(paddle.to_tensor(one, "float32") for one in (own, targets, guess)))
-    error = np.square(guess - 0.8 * features - 0.2 * features[::-1]).sum() / 2
-    answers = distill_term(own, batch, temperature=temperature)
-    assert float(total) == pytest.approx(answers + 5 * error, rel=1e-5)
-
-
 def test_a_student_learns_from_photos_that_have_no_label(trial, teacher, trained):
     pack = repacked(lambda n, row: [*row[:2], "", "", ""] if 6 <= n < 70 else row)
     silent = {name: {"weight": 0.0} for name in ("label", "binary", "many_valued")}
@@ -112,14 +98,12 @@ def test_a_student_learns_from_photos_that_have_no_label(trial, teacher, trained
 
 
 def test_a_stopped_student_ends_with_the_same_bytes(trial, teacher):
-    distill = TAUGHT["distill"] | {"features": 2.0}
-    train = {"distill": distill, "augment": {"flip": 0.5, "mixup": 0.4}}
+    train = TAUGHT | {"augment": {"flip": 0.5, "mixup": 0.4}}
     broken = trial(**train)
     for looks in (3, 9):
         with pytest.raises(Interrupted):
             broken.run(StopAfter(looks))
     assert broken.run().outputs() == trial(**train).run().outputs()
-    assert read_weights(broken.folder / "model").keys() == read_weights(teacher).keys()
 
 
 def test_another_teacher_of_the_same_name_starts_the_run_afresh(trial, teacher, capsys):

@@ -65,7 +65,7 @@ class Batch:
     labels: np.ndarray  # integers [images, 1 + attributes]
     partners: np.ndarray | None = None  # under mixup or CutMix, the position of the image mixed in
     fractions: np.ndarray | None = None  # and then how much of each image is its own
-    teacher: np.ndarray | None = None  # under distillation, its logits, then any features
+    teacher: np.ndarray | None = None  # under distillation, its logits of [images, outputs]
 
 
 @dataclass(frozen=True)

@@ -33,13 +33,12 @@ _PATIENCE_SECONDS = 10.0
 # What a saved state cannot be carried across. All else may change under `resume_from`.
 _FIXED = re.compile(
     r"(data|weights|teacher|model)\b|train\.(batch_size|accum_steps|processes|fast_paths|select_by"
-    r"|optimizer\.type|distill\.teacher|distill\.features)\b"
+    r"|optimizer\.type|distill\.teacher)\b"
 )
 _ABSENT_IN_OLDER_RUNS = {
     "model.interpolation": "bilinear",
     "train.fast_paths": True,
     "train.distill.teacher": None,
-    "train.distill.features": 0.0,
 }
 
 

@@ -143,7 +143,6 @@ class DistillParams(Section):
     teacher: ProjectPath | None = None
     weight: NonNegative = 1.0
     temperature: Positive = 1.0
-    features: NonNegative = 0.0
 
     @model_validator(mode="after")
     def _teacher_is_watched(self) -> "DistillParams":

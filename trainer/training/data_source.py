@@ -14,24 +14,22 @@ from ..models.network import Network
 from ..runtime.precision import FLOAT32
 from ..runtime.process_group import ProcessGroup
 from .job import Job
-from .probe import PROJECTION, fit_standardizers, heads_of, stronger_heads_of
+from .probe import fit_standardizers, heads_of, stronger_heads_of
 
 
 class _Logits(nn.Layer):
-    """From a batch's inputs to each head's logits, then any others."""
+    """From a batch's inputs to each head's logits, then any auxiliary ones."""
 
     def __init__(self, network: Network, cached: bool) -> None:
         """If `cached`, the inputs are the network's features."""
         super().__init__()
         self.network = None if cached else network
-        self.projection = getattr(network, PROJECTION, None)
         self.heads = nn.LayerList(list((heads_of(network) | stronger_heads_of(network)).values()))
 
     def forward(self, inputs: Tensor) -> list[Tensor]:
         network = self.network
         features, aux = (inputs, []) if network is None else network.training_outputs(inputs)
-        projected = [] if self.projection is None else [self.projection(features)]
-        return [head(features) for head in self.heads] + aux + projected
+        return [head(features) for head in self.heads] + aux
 
 
 class DataSource:

@@ -1,4 +1,4 @@
-"""Knowledge distillation: a teacher's answers (Hinton et al. 2015) and features (Romero 2015)."""
+"""Knowledge distillation (Hinton et al. 2015): the teacher, its answers, and the loss term."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -6,7 +6,6 @@ from pathlib import Path
 
 import numpy as np
 import paddle
-from paddle import Tensor
 from paddle.nn import functional as F
 
 from ..core.errors import UserError, listed
@@ -89,8 +88,10 @@ def _outputs_by_name(space: LabelSpace) -> dict[str, tuple[int, str, dict[str, i
     return labels
 
 
-def teacher_outputs(teacher: Teacher, job: Job, pack: Pack, group: ProcessGroup) -> np.ndarray:
-    """Collective. For each unaugmented training image, the teacher's logits, then any features.
+def with_teacher(
+    make_batch: MakeBatch, teacher: Teacher, job: Job, pack: Pack, group: ProcessGroup
+) -> MakeBatch:
+    """Collective. Adds to each batch the teacher's logits for its unaugmented images.
 
     They come through the feature cache, so a resume or another student does not ask again.
     """
@@ -102,22 +103,11 @@ def teacher_outputs(teacher: Teacher, job: Job, pack: Pack, group: ProcessGroup)
     )
     model, cache_gb = load_model(teacher.folder, exports=False), job.runtime.cache_gb
     on_pack = model.over(pack, job.train.batch_size, job.workers, cache_gb=cache_gb, group=group)
-    features = on_pack.cached_features("train")
-    parts = infer(model.network.classify, chunks(features, _ROWS_AT_ONCE))
+    parts = infer(model.network.classify, chunks(on_pack.cached_features("train"), _ROWS_AT_ONCE))
     logits = joined((part[:, teacher.sources] / teacher.divisors for part in parts), len(train))
-    if not job.train.distill.features:
-        return logits
-    features = model.network.last_features(features)
-    features = features - features.mean(axis=0)
-    # Variances that add up to 1, so that one weight suits any teacher.
-    return np.hstack([logits, features / (np.linalg.norm(features) / len(train) ** 0.5 or 1)])
-
-
-def with_teacher(make_batch: MakeBatch, outputs: np.ndarray, train: np.ndarray) -> MakeBatch:
-    """`outputs` are the teacher's for the rows `train`."""
 
     def make(epoch: int, rows: np.ndarray) -> Batch:
-        return replace(make_batch(epoch, rows), teacher=outputs[np.searchsorted(train, rows)])
+        return replace(make_batch(epoch, rows), teacher=logits[np.searchsorted(train, rows)])
 
     return make
 
@@ -126,15 +116,11 @@ class Distillation:
     """The KL divergence from the teacher's probabilities to the student's, over all images.
 
     Both are softened by the temperature. The term is multiplied by its square, so that the
-    gradient keeps its size. A teacher's answers on its own training images say little more than
-    the labels, so the term may add the squared error of a projection onto its features.
+    gradient keeps its size.
     """
 
-    def __init__(
-        self, params: DistillParams, space: LabelSpace, taught: Sequence[int], features: int = 0
-    ) -> None:
-        """`taught` are columns of the label matrix, and `features` counts those to be matched."""
-        self.features, self._feature_weight = features, params.features / params.temperature**2
+    def __init__(self, params: DistillParams, space: LabelSpace, taught: Sequence[int]) -> None:
+        """`taught` are columns of the label matrix."""
         self.weight, self._temperature, self._space = params.weight, params.temperature, space
         self._softmaxes = [s for s in space.class_spans + space.many_valued if s.column in taught]
         self._in_softmax, self._binary = np.zeros((2, space.width), np.float32)
@@ -146,39 +132,31 @@ class Distillation:
     @property
     def width(self) -> int:
         """The columns of `targets`."""
-        return self._space.width + self.features + 2
+        return self._space.width + 2
 
     def targets(self, batch: Batch, images: int) -> np.ndarray:
-        """[images, width]: the teacher's probabilities and features, entropy, and each weight.
+        """[images, width]: the teacher's probabilities, their entropy, and each image's weight.
 
         `images` counts those of the whole update.
         """
         if batch.teacher is None:  # blanks, which only fill a process's empty shard
             return np.zeros((len(batch.labels), self.width))
-        logits, features = np.split(batch.teacher, [self._space.width], axis=1)
-        soft = to_probabilities(self._space, logits / self._temperature)
+        soft = to_probabilities(self._space, batch.teacher / self._temperature)
         if batch.partners is not None and batch.fractions is not None:
             own = batch.fractions[:, None]
-            soft, features = (own * x + (1 - own) * x[batch.partners] for x in (soft, features))
+            soft = own * soft + (1 - own) * soft[batch.partners]
         entropy = _surprise(soft) @ (self._in_softmax + self._binary)
         entropy += _surprise(1 - soft) @ self._binary
-        weights = np.full(len(soft), self._temperature**2 / images)
-        return np.column_stack([soft, features, entropy, weights])
+        return np.column_stack([soft, entropy, np.full(len(soft), self._temperature**2 / images)])
 
-    def total(self, logits: Tensor, targets: Tensor, projected: Tensor | None = None) -> Tensor:
-        """`projected` is the student's guess at the teacher's features."""
-        soft, entropy, weights = paddle.split(targets, [-1, 1, 1], axis=1)
-        if self.features:
-            soft, features = paddle.split(soft, [-1, self.features], axis=1)
+    def total(self, logits: paddle.Tensor, targets: paddle.Tensor) -> paddle.Tensor:
+        soft, entropy, weights = paddle.split(targets, [self._space.width, 1, 1], axis=1)
         logits = logits.astype("float32") / self._temperature
         cells = (F.softplus(logits) - soft * logits) * self._device_binary
         loss = cells.sum(axis=1, keepdim=True) - entropy
         for span in self._softmaxes:
             own, wanted = logits[:, span.start : span.stop], soft[:, span.start : span.stop]
             loss = loss - (wanted * log_softmax(own)).sum(axis=1, keepdim=True)
-        if projected is not None:
-            errors = (projected.astype("float32") - features).square().sum(axis=1, keepdim=True)
-            loss = loss + self._feature_weight * errors
         return (loss * weights).sum()
 
 

@@ -21,7 +21,7 @@ from ..runtime.stopping import StopRequest
 from . import probe
 from .checkpoints import Checkpoints, Snapshot
 from .data_source import DataSource
-from .distillation import Distillation, teacher_outputs, with_teacher
+from .distillation import Distillation, with_teacher
 from .monitor import Events, Log, Meter, Monitor, profiling
 from .objective import Objective
 from .optimizer import Schedule
@@ -54,17 +54,12 @@ class Run:
 
         if _tunes_strength(setup, snapshot):
             probe.add_stronger_heads(network)
-        distillation = None
+        source = DataSource(job, setup.config, network, pack, group)
+        make_batch, distillation = source.make_batch, None
         if teacher := setup.teacher:
             log.say("\n".join([f"Learning from the teacher {teacher.folder}.", *teacher.notes]))
-            taught = teacher_outputs(teacher, job, pack, group)
-            if features := taught.shape[1] - space.width:
-                probe.add_projection(network, features)
-            distillation = Distillation(params.distill, space, teacher.taught, features)
-        source = DataSource(job, setup.config, network, pack, group)
-        make_batch = source.make_batch
-        if teacher:
-            make_batch = with_teacher(make_batch, taught, pack.rows("train"))
+            make_batch = with_teacher(make_batch, teacher, job, pack, group)
+            distillation = Distillation(params.distill, space, teacher.taught)
         rows, processes = _rows_to_learn(setup, log), group.world_size
         sampler = Sampler(rows, params.seed, params.batch_size, params.accum_steps, processes)
         self.loader = Loader(sampler, make_batch, group.rank, source.workers)

@@ -178,9 +178,8 @@ class Objective:
     def terms(self, logits: Sequence[Tensor], targets: Tensor) -> Tensor:
         """[terms]: this batch's part of each term's mean over a whole update.
 
-        `logits` are the main ones, then the auxiliary ones, then any projection for a teacher.
+        `logits` are the main ones, then the auxiliary ones.
         """
-        logits, projected = logits[: self._outputs], iter(logits[self._outputs :])
         if self._distillation:
             targets, soft = paddle.split(targets, [-1, self._distillation.width], axis=1)
         widths = [piece.widths for pieces in self._pieces for piece in pieces]
@@ -197,7 +196,7 @@ class Objective:
                 ]
                 totals.append(sum(parts[1:], parts[0]))
             if self._distillation:
-                totals.append(self._distillation.total(head, soft, next(projected, None)))
+                totals.append(self._distillation.total(head, soft))
         return paddle.stack(totals)
 
     def combine(self, terms: Tensor) -> Tensor:

@@ -17,18 +17,17 @@ PRIOR = 0.03
 _LAST_FRACTION = 1 / 3
 _COLOUR_FRACTION = 0.2  # likewise, what the colour histograms of `features: bands` get
 _SECOND_HEAD = "rival"  # its name in stored checkpoints
-PROJECTION = "projection"  # likewise
 STRONGER_HEADS = {"prior5": 5, "prior25": 25}  # likewise, with their multiples of PRIOR
 
 
-def _add_head(network: Network, name: str, width: int, outputs: int, standardized: bool) -> Head:
+def _add_head(network: Network, name: str, width: int) -> Head:
     with paddle.utils.unique_name.guard(name):  # optimizer state is keyed by these names
-        return network.add_sublayer(name, Head(width, outputs, standardized))
+        return network.add_sublayer(name, Head(width, network.head.weight.shape[1], True))
 
 
 def add_second_head(network: Network) -> None:
     """For `features: auto`. It reads only the last features and trains beside the first head."""
-    head = _add_head(network, _SECOND_HEAD, network.last_width, network.head.weight.shape[1], True)
+    head = _add_head(network, _SECOND_HEAD, network.last_width)
     head.first_feature = network.feature_width - network.last_width
 
 
@@ -41,12 +40,7 @@ def heads_of(network: Network) -> dict[str, Head]:
 def add_stronger_heads(network: Network) -> None:
     """Heads under stronger priors, which train beside the first. Each attribute takes its best."""
     for name in STRONGER_HEADS:
-        _add_head(network, name, network.feature_width, network.head.weight.shape[1], True)
-
-
-def add_projection(network: Network, width: int) -> None:
-    """From the features onto a teacher's. It serves in training alone."""
-    _add_head(network, PROJECTION, network.feature_width, width, standardized=False)
+        _add_head(network, name, network.feature_width)
 
 
 def stronger_heads_of(network: Network) -> dict[str, Head]:
@@ -88,7 +82,7 @@ def keep_one_head(
     A second head that won has weights of 0 for the earlier depths. The saved model so has the
     features that train had, and evaluate finds them in the cache.
     """
-    others = (_SECOND_HEAD, PROJECTION, *STRONGER_HEADS)
+    others = (_SECOND_HEAD, *STRONGER_HEADS)
     kept = {name: t for name, t in weights.items() if name.split(".")[0] not in others}
     kept |= {name: kept[name].copy() for name in ("head.weight", "head.bias")}
 

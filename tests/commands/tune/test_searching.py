@@ -173,7 +173,8 @@ def test_with_time_it_prunes_probes_fine_tunes_the_best_and_adds_seeds():
 def test_a_latency_limit_calls_for_a_student_of_the_best_model_at_the_largest_size():
     winner, trials = searched(MadeRunner(20), max_ms=3.7)
     teacher = min(trials.finished, key=lambda trial: trial.scores["loss"])
-    assert winner.candidate.title.startswith("resnet18.a1_in1k at 96 x 96")
+    assert (winner.candidate.kind, winner.ms) == ("student", pytest.approx(0.4e-3 * 96 * 96))
+    assert [one.candidate.kind for one in trials.finished[:2]] == ["start", "student"]
     assert winner.candidate.values["train"]["distill"]["teacher"] == f"data/weights/{teacher.name}"
     assert {one.candidate.kind for one in searched(MadeRunner(20), 1e3)[1].finished} < {
         *("start", "probe", "finetune")

@@ -58,6 +58,8 @@ def search(trials: Trials, params: Params) -> Trial:
     # A student gains little from a slightly better teacher, and much from a longer run.
     hurried = trials.finished and not trials.eligible
     probes = _Probes(trials, space, keep=0.8 * runner.left if hurried else for_seeds)
+    if not hurried or probes.could_beat(trials.finished[0]):
+        probes.begin()
     if trials.finished:
         _finetune(trials, space, 0.7 * runner.left if _needs_student(trials) else for_seeds)
     if trials.finished and _needs_student(trials):
@@ -91,10 +93,18 @@ class _Probes:
     def __init__(self, trials: Trials, space: Space, keep: float) -> None:
         self._trials, self._space, self._keep, self._a_gflop = trials, space, keep, 0.0
         self._rungs = [name for name, (one, _) in RUNGS.items() if is_available(one.pretrained)]
-        self._study = study = _Study(trials, self._suggest)
-        if not self._rungs or (
-            trials.finished and trials.runner.left - keep < 8 * trials.seconds(0)
-        ):
+        self._study = _Study(trials, self._suggest)
+
+    def could_beat(self, start: Trial) -> bool:
+        """To beat another probe clearly takes one of about twice its cost."""
+        seconds = self._trials.seconds(2 * start.ms / 1000)
+        is_probe = self._space.is_hub_probe(start.candidate)
+        return not is_probe or seconds < self._trials.runner.left - self._keep
+
+    def begin(self) -> None:
+        trials, study, keep = self._trials, self._study, self._keep
+        is_short = trials.finished and trials.runner.left - keep < 8 * trials.seconds(0)
+        if is_short or not self._rungs:
             return
         first = min(self._rungs, key=lambda rung: abs(RUNGS[rung][1] - _FIRST_SIDE))
         plain = {"crop": None, "decay": None}
