@@ -5,6 +5,7 @@ from hypothesis import strategies as st
 from tests.support.curated import curated, write_corrections
 from tests.support.made_data import as_csv, write_images
 from trainer.core.errors import UserError
+from trainer.ingest.page_labels import read_decisions
 
 HEADER = ["id", "kind", "hat", "colour", "tags"]
 ROWS = [
@@ -154,3 +155,9 @@ def test_narrow_labels_widen_for_the_classes_that_corrections_add(tmp_path, monk
     result = corrected(root, *(f"images/{n}.png,kind,k{n % 2},new{n}" for n in range(140)))
     assert result.pack.labels.dtype == "int16"
     assert sorted(result.column("label")) == sorted(f"new{n}" for n in range(140))
+
+
+def test_a_labellers_file_keeps_its_meaning_under_a_retyped_header(tmp_path):
+    (file := tmp_path / "a.csv").write_text("Image,Column,Value,Split,SKIPPED\n0.png,kind,,val,1")
+    [decision] = read_decisions(file)
+    assert (decision.cells["split"], decision.cells["skipped"]) == ("val", "1")

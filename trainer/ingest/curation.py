@@ -35,8 +35,8 @@ class Line:
     cells: dict[str, str]  # by column, with any that the user added
 
 
-def read_sheet(path: Path, columns: Sequence[str]) -> list[Line]:
-    """Its lines. An absent or empty file has none."""
+def read_sheet(path: Path, columns: Sequence[str], optional: Sequence[str] = ()) -> list[Line]:
+    """Its lines, with these columns' names as given here. An absent or empty file has none."""
     if not path.exists() or (path.is_file() and not path.stat().st_size):
         return []
     try:
@@ -45,12 +45,12 @@ def read_sheet(path: Path, columns: Sequence[str]) -> list[Line]:
     except NotText as error:
         raise error.replace(hint="Save it as CSV in UTF-8.") from None
     names = [name or f"column {n}" for n, name in enumerate(table.columns, 1)]
-    for name in columns:
-        if (position := table.find(name)) is None:
-            raise UserError(
-                f"{path} has no column '{name}'. Its first line must be {','.join(columns)}."
-            )
-        names[position] = name
+    for name in (*columns, *optional):
+        if (position := table.find(name)) is not None:
+            names[position] = name
+        elif name in columns:
+            hint = f"Its first line must be {','.join(columns)}."
+            raise UserError(f"{path} has no column '{name}'.", hint=hint)
     lines = []
     for row in rows:
         place = table.place(row.line)

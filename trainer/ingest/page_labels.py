@@ -49,7 +49,7 @@ def label_files(folder: Path) -> list[Path]:
 
 def read_decisions(file: Path) -> list[Decision]:
     decisions = []
-    for line in curation.read_sheet(file, COLUMNS[:3]):
+    for line in curation.read_sheet(file, COLUMNS[:3], COLUMNS[3:]):
         cells = dict.fromkeys(COLUMNS, "") | line.cells
         if cells["version"].isdecimal():
             check_version(int(cells["version"]), VERSION, line.place)
