@@ -74,6 +74,11 @@ def coco_as_text():
     return content | {"annotations": [one | {"iscrowd": "0"} for one in content["annotations"]]}
 
 
+def merged_coco(key, **other):
+    content = coco()["coco.json"]
+    return {"coco.json": content | {key: [*content[key], content[key][0] | other]}}
+
+
 def cvat_box(box, inside="", **keys):
     keys |= dict(zip(("xtl", "ytl", "xbr", "ybr"), box, strict=True))
     return f"<box {' '.join(f'{k}={quoteattr(str(v))}' for k, v in keys.items())}>{inside}</box>"
@@ -187,6 +192,7 @@ FORMATS = {
     "yolo polygons": yolo(triangle),
     "mot": mot(),
     "mot with a comma after each row": {"gt/gt.txt": mot()["gt/gt.txt"].replace("\n", ",\n,,,\n")},
+    "mot with semicolons": {"gt/gt.txt": mot()["gt/gt.txt"].replace(",", ";").replace(".", ",")},
     "label studio": label_studio(),
     "corners": table(),
     "corner and size": table("bbox_left bbox_top bbox_width bbox_height", xywh),
@@ -210,6 +216,31 @@ def test_a_detectors_boxes_are_found_in_every_format(root, tmp_path, files):
     found = find_boxes(out if len(files) > 1 else out / min(files), walk(root))
     assert {(one.file, one.box) for one in found.boxes} == {(photo(f), b) for f, _, b in BOXES}
     assert not found.bad
+
+
+def region(kind, **value):
+    sizes = {"original_width": 200, "original_height": 100}
+    result = {"from_name": "b", "type": kind, "value": value | {kind: ["car"]}, **sizes}
+    return json.dumps([{"data": {"image": "a.png"}, "annotations": [{"result": [result]}]}])
+
+
+@pytest.mark.parametrize(
+    "shape",
+    [
+        cvat_box((25, 35, 55, 55), rotation=90),
+        '<polygon points="30,60;50,60;35,30"/>',
+        '<mask left="30" top="30" width="20" height="30"/>',
+        region("rectanglelabels", x=25, y=30, width=15, height=20, rotation=90),
+        region("polygonlabels", points=[[15, 60], [25, 60], [20, 30]]),
+    ],
+    ids=["cvat turned", "cvat polygon", "cvat mask", "label studio turned", "label studio polygon"],
+)
+def test_a_turned_box_a_polygon_and_a_mask_give_their_bounds(tmp_path, shape):
+    cvat = f'<annotations><image name="a.png">{shape}</image></annotations>'
+    name, text = ("a.xml", cvat) if shape.startswith("<") else ("a.json", shape)
+    write(tmp_path, {"a.png": encoded(picture(0, (200, 100))), name: text})
+    [found] = find_boxes(tmp_path / name, walk(tmp_path)).boxes
+    assert found.box == Box(30, 30, 50, 60)
 
 
 def test_attributes_are_read_and_a_tools_own_columns_are_not_learnt(root):
@@ -251,6 +282,9 @@ def test_crowds_and_empty_boxes_are_counted_and_the_rest_clipped(root):
         (yolo() | {"labels/000003.txt": "2 .5 .5 .1 .1"}, "only 2 have a name"),
         (yolo() | {"labels/000003.txt": "0 .9 .5 .5 .2 .2"}, "or class, score, box"),
         ({"gt/gt.txt": "1,1,5,n/a,9,9,1,1,1\n2,1,5,5,9,9,1,1,1"}, "line 1.*not the numbers"),
+        (merged_coco("images", file_name="000002.png"), "two of its images have the id 1"),
+        (merged_coco("categories", name="van"), "two of its categories have the id 7"),
+        (table("left top w h", lambda box: ["1,020", 5, 9, 9]), "1,020 could hold a decimal comma"),
         (table("x y w h", xywh), r"could be xywh \(left.* or cxcywh \(centre"),
     ],
 )

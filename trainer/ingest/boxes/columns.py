@@ -1,5 +1,6 @@
 """Tables with box columns, and the columns that give any box its track, frame and video."""
 
+import math
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -94,21 +95,16 @@ def _repeats(table: Table, params: DataParams) -> bool:
 def _only_format(table: Table, names: Sequence[str], boxes: list[list[float]]) -> str:
     """The one format that both the columns' names and their numbers allow."""
     is_relative = all(max(box) <= LARGEST_FRACTION for box in boxes)
-    suffix, slack = ("_relative", 0.01) if is_relative else ("", 1)
+    suffix, low, high = ("_relative", -0.01, 1.01) if is_relative else ("", -1, math.inf)
     formats = [order + suffix for order in _NAMES.get(" ".join(map(_key, names)), _ORDERS)]
 
     def misfits(format: str) -> int:
         found = (drawn(box, format) for box in boxes)
-        return sum(
-            bool(one.fault)
-            or min(one.corners) < -slack
-            or (is_relative and max(one.corners) > 1 + slack)
-            for one in found
-        )
+        return sum(bool(b.fault) or min(b.corners) < low or max(b.corners) > high for b in found)
 
     # A few boxes past the edge prove nothing: real ones pass it too.
-    counts = {format: misfits(format) for format in formats} if len(formats) > 1 else {}
-    formats = [f for f in formats if counts.get(f, 0) < max(3, len(boxes) / 4)] or formats
+    if len(formats) > 1:
+        formats = [f for f in formats if misfits(f) < max(3, len(boxes) / 4)] or formats
     if len(formats) > 1:
         readings = " or ".join(f"{format} ({in_words(format)})" for format in formats)
         message = f"the columns {listed(names)} of {table.path} could be {readings}."
@@ -124,18 +120,16 @@ def with_tracks(table: Table) -> Table:
         for role in (_TRACK, _FRAME, _VIDEO)
     ]
 
-    def rows() -> Iterator[Row]:
-        for row in table.rows():
-            if row.box is None or places == [None] * 3:
-                yield row
-                continue
-            track, frame, video = ("" if p is None else cells.value(row.cells[p]) for p in places)
-            number = int(frame[:18]) if cells.number(frame) else None
-            track = "" if cells.is_unknown(track) else track
-            yield replace(row, box=row.box._replace(track=track, frame=number, video=video))
+    def tracked(row: Row) -> Row:
+        if row.box is None or places == [None] * 3:
+            return row
+        track, frame, video = ("" if p is None else cells.value(row.cells[p]) for p in places)
+        number = int(frame[:18]) if cells.number(frame) else None
+        track = "" if cells.is_unknown(track) else track
+        return replace(row, box=row.box._replace(track=track, frame=number, video=video))
 
     incidental = (name for name in table.columns if _INCIDENTAL.fullmatch(cells.column_key(name)))
-    return replace(table, rows=rows, incidental=tuple(incidental))
+    return replace(table, rows=lambda: map(tracked, table.rows()), incidental=tuple(incidental))
 
 
 def is_track_column(name: str) -> bool:

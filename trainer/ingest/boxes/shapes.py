@@ -16,6 +16,7 @@ from ..tables.table import TextFile
 # What a reader yields for each box: its number in the file, its cells by column, and the box.
 Items = Iterator[tuple[int, dict[str, Any], Drawn | None]]
 LARGEST_FRACTION = 1.5  # a box may pass its photo's edge
+_THOUSANDS = re.compile(r" *[1-9],[0-9]{3} *$")
 _BESIDE = re.compile(r"(?i)(.*/|)(?:labels|annotations)(/.*|)")
 
 
@@ -34,6 +35,8 @@ def drawn(values: Sequence[Any], format: str) -> Drawn:
     found = numbers(values)
     if not found or len(found) % 2 or (order != "polygon" and len(found) != 4):
         return Drawn(fault=f"{str(list(values))[:80]} are not the numbers of a box")
+    if not relative and (odd := [v for v in values if isinstance(v, str) and _THOUSANDS.match(v)]):
+        return Drawn(fault=f"{odd[0]} could hold a decimal comma or thousands; write no comma")
     if relative and max(found) > LARGEST_FRACTION:
         return Drawn(fault=f"{max(found):g} is no fraction of the photo's size")
     if order == "polygon":

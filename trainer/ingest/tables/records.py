@@ -16,7 +16,7 @@ from ...core.params import ComponentConfig
 from ...core.plugins import bind_plugin
 from . import cells
 from .names import numbered
-from .table import DOCUMENT_BYTES, OWN_READER, Row, Table, TextFile, parsing
+from .table import OWN_READER, Row, Table, TextFile, parsing
 
 _Items = Iterator[tuple[int, Mapping[Any, Any] | str]]  # numbered; text is a fault
 _BATCH_BYTES = 1 << 24
@@ -72,7 +72,7 @@ def read_json(file: TextFile) -> Table:
     """A list of objects, or one object of `image: label`, which FiftyOne keeps under `labels`."""
     with parsing(file.path, "valid JSON"):
         try:
-            content = _decode(file.read(DOCUMENT_BYTES))
+            content = _decode(file.read())
         except json.JSONDecodeError as error:
             if error.msg == "Extra data":
                 return read_json_lines(file)
@@ -138,7 +138,7 @@ def _task_rows(item: Any) -> list[Any]:
 def is_labelme(path: Path) -> bool:
     with suppress(UserError), parsing(path, "JSON"):
         is_json = path.suffix.lower() == ".json"
-        return is_json and {"flags", "imagePath"} <= {*_decode(TextFile(path).read(DOCUMENT_BYTES))}
+        return is_json and {"flags", "imagePath"} <= {*_decode(TextFile(path).read())}
     return False
 
 
@@ -147,7 +147,7 @@ def read_labelme(root: Path, names: list[str], encoding: str = "utf-8") -> Table
     rows: list[Any] = []
     for name in names:
         try:
-            content = _decode(TextFile(root / name, encoding).read(DOCUMENT_BYTES))
+            content = _decode(TextFile(root / name, encoding).read())
             stated = content["imagePath"].replace("\\", "/")  # stale once the pair is renamed
             image = posixpath.splitext(name)[0] + posixpath.splitext(stated)[1]
             if not (root / image).is_file():

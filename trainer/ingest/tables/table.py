@@ -16,7 +16,7 @@ from ...core.errors import UserError, nearest
 from . import cells
 
 HEAD_ROWS = 200  # how far into a file its header and its layout are looked for
-DOCUMENT_BYTES = 1 << 29  # JSON or XML is parsed whole, into several times its size
+_DOCUMENT_BYTES = 1 << 29  # JSON or XML is parsed whole, into several times its size
 OWN_READER = "A few lines of your own can read any layout: see data.reader in docs/data.md."
 _NOT_TEXT = re.compile("[\x00\udc80-\udcff]")  # a surrogate stands for a byte that did not decode
 _MARKS = {
@@ -76,8 +76,8 @@ def path_table(root: Path, columns: tuple[str, ...], rows: list[list[str]]) -> T
 @contextmanager
 def parsing(path: Path, expected: str, hint: str | None = None) -> Iterator[None]:
     """Around the reading of a JSON or XML document, whose content may have any shape."""
-    if path.stat().st_size > DOCUMENT_BYTES:
-        raise UserError(f"{path} has over {DOCUMENT_BYTES:,} bytes, the limit. Export it as CSV.")
+    if path.stat().st_size > _DOCUMENT_BYTES:
+        raise UserError(f"{path} has over {_DOCUMENT_BYTES:,} bytes, the limit. Export it as CSV.")
     try:
         yield
     except (ParseError, LookupError, ValueError, TypeError, AttributeError, RecursionError) as why:
@@ -125,7 +125,7 @@ class TextFile:
     def head(self) -> dict[int, str]:
         return dict(islice(self.numbered(), HEAD_ROWS))
 
-    def read(self, characters: int) -> str:
+    def read(self, characters: int = _DOCUMENT_BYTES) -> str:
         """The start of the file as one text, for formats that may be one long line."""
         with self._opened() as file:
             text = file.read(characters)
