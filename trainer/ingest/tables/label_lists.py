@@ -8,6 +8,7 @@ from statistics import mode
 
 from ...core.errors import UserError
 from ...data.images.decode import IMAGE_SUFFIXES
+from ...data.images.walk import is_image_name
 from . import cells
 from .table import OWN_READER, Row, Table, TextFile
 
@@ -31,17 +32,13 @@ def list_format(file: TextFile) -> str | None:
         return "paths" if head and all(map(_folder_of, head)) else None
     # A header makes it a TSV. A title, a comment or a damaged first row does not.
     above = takewhile(lambda line: not _path_and_labels(line), head)
-    if any("\t" in line and not is_image_file(line.partition("\t")[0]) for line in above):
+    if any("\t" in line and not is_image_name(line.partition("\t")[0]) for line in above):
         return None
     return "paddleclas" if 2 * labelled >= len(head) - sum(map(_is_bare, head)) else None
 
 
-def is_image_file(path: str) -> bool:
-    return path[path.rfind(".") :].strip().lower() in IMAGE_SUFFIXES
-
-
 def _is_bare(line: str) -> bool:
-    return is_image_file(line) and not _SEPARATOR.search(line)
+    return is_image_name(line) and not _SEPARATOR.search(line)
 
 
 def _folder_of(line: str) -> str:
@@ -119,7 +116,7 @@ def _path_and_labels(line: str) -> tuple[str, list[str]] | None:
     if not path or "\t" in path or path[-1] in ",;|":
         return None
     path = path.strip('"')
-    is_file = is_image_file(path)
+    is_file = is_image_name(path)
     is_id = not re.search(r"[,;|\s]", path) or ("/" in path and not re.search("[,;|]", path))
     if _NUMBERS.fullmatch(labels) and (is_file or is_id):
         return path, labels.rstrip(",").split(",")

@@ -21,8 +21,8 @@ from python_calamine import CalamineSheet, CalamineWorkbook, SheetTypeEnum, Shee
 from ...core import limits
 from ...core.errors import UserError, listed
 from ...core.files import from_cell
+from ...data.images.walk import is_image_name
 from . import cells
-from .label_lists import is_image_file
 from .table import HEAD_ROWS, Row, Table, TextFile
 
 _UNASSIGNED = ("", "unassigned")
@@ -62,7 +62,7 @@ def read_delimited(file: TextFile, expect: Sequence[str]) -> Table:
     grid = _Grid(partial(_records, file, separator), expect)
     if not (named := len(grid.columns)):
         raise UserError(f"{file.path} is empty.")
-    if any(map(is_image_file, grid.columns)):
+    if any(map(is_image_name, grid.columns)):
         return _headerless(file.path, grid)
     # Some programs end each row with a separator. A longer row among others may be shifted.
     widths = [len(record) for line, record in grid.head.items() if line > grid.line]
@@ -83,12 +83,12 @@ def read_delimited(file: TextFile, expect: Sequence[str]) -> Table:
 
 def _headerless(path: Path, grid: _Grid) -> Table:
     """An image, its labels and perhaps its split, as in Vertex AI's `TRAIN,gs://b/1.jpg,cat`."""
-    head = [record for record in grid.head.values() if any(map(is_image_file, record))]
-    image = max(list(map(is_image_file, record)).index(True) for record in head)
+    head = [record for record in grid.head.values() if any(map(is_image_name, record))]
+    image = max(list(map(is_image_name, record)).index(True) for record in head)
 
     def aligned(record: list[str]) -> list[str]:
         """Vertex AI lets a row leave out the split, and gives it as many cells as it has labels."""
-        return [""] * (image == 1 and is_image_file(record[0])) + _trimmed(record)
+        return [""] * (image == 1 and is_image_name(record[0])) + _trimmed(record)
 
     head = list(map(aligned, head))
     width = max(map(len, head))
