@@ -116,7 +116,7 @@ def learnable(data: Dataset, params: DataParams) -> Dataset:
 
 def _copies(data: Dataset) -> dict[int, str]:
     """Why each copy goes. One of a set stays: test's, to keep its scores comparable, or a pin's."""
-    reasons = {}
+    reasons: dict[int, str] = {}
     for members in members_of(data.copies.near):
         kept = max(members, key=lambda n: (data.labelled[n], data.splits[n], data.pins[n]))
         if data.conflicts(members):

@@ -243,7 +243,7 @@ class _Encoder:
         for text, vector in vectors.items():
             code, row = column.texts[text], [meant.get(item.casefold()) for item in vector]
             if len(row) == width and None not in row:
-                table[code] = row
+                table[code] = np.array(row)
             else:
                 faults[code] = f"'{tags.shown(text)[:60]}' in '{name}' is not {width} times 0 or 1"
         end = "." if self._tag_names else "; data.names can name them."

@@ -111,7 +111,7 @@ def _split_folders(tree: Tree, inner: dict[str, set[str]]) -> dict[str, str]:
 
 def _check(tree: Tree, params: DataParams, classes: set[str]) -> None:
     if len(classes) < 2 or all(map(cells.split_name, classes)):
-        tables = listed(filter(has_table_suffix, tree.others), 3)
+        tables = listed((name for name in tree.others if has_table_suffix(name)), 3)
         raise UserError(
             f"data.path: {tree.root} does not hold two or more class folders of images, such as "
             "cat/1.jpg or train/cat/1.jpg. data.pattern reads other layouts.",

@@ -103,9 +103,11 @@ def _headerless(path: Path, grid: _Grid) -> Table:
             record = aligned(record)
             fault = f"{len(record)} cells, where the first rows have {width}"
             record += [""] * (width - len(record))
-            tags = [list(filter(None, record[others[0] :])) or None] if is_list else []
+            labels: list[object] = [record[n] for n in others]
+            if is_list:
+                labels = [list(filter(None, record[others[0] :])) or None]
             sides = ["train" if cells.key(record[n]) in _UNASSIGNED else record[n] for n in split]
-            row = [record[image], *(tags or [record[n] for n in others]), *sides]
+            row = [record[image], *labels, *sides]
             yield Row(line, row, None if is_list or len(record) == width else fault)
 
     columns = ("image", *names, "split") if split else ("image", *names)
