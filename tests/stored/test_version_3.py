@@ -53,10 +53,11 @@ def test_the_pack_and_model_give_the_stored_predictions(project):
 def test_the_release_and_its_exports_give_the_stored_answers(model):
     pytest.importorskip("onnxruntime")
     predictor, stored = Predictor(STORED / model), rows(STORED / "predictions.csv")
-    assert {row["decision"] for row in stored} == {"accept", "review", "reject"}
+    assert {row["decision"] for row in stored} == {"accept", "reject"}
     for row in stored[::3]:
         [one] = predictor.predict(STORED / row["image"], boxes=[BOX])
         assert (one.label, one.decision) == (row["label"], row["decision"])
+        assert one.decisions["stripe"] == row["decision:stripe"]
         assert one.confidences["stripe"] == pytest.approx(float(row["confidence:stripe"]), abs=1e-2)
 
 

@@ -128,7 +128,7 @@ class Runner:
     def latency(self, candidate: Candidate, sizes: list[list[int]], limit: float) -> Result:
         """Of the largest of `sizes` within `limit`; with no sizes, of the candidate's own."""
         model = overlay(self._params, candidate.values)["model"]
-        order = {"do": "latency", "sizes": sizes, "limit": limit if sizes else 0}
+        order: Result = {"do": "latency", "sizes": sizes, "limit": limit if sizes else 0}
 
         def work() -> Result:
             self._put(candidate)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from typing import Any
 
 import optuna
 from optuna.trial import TrialState
@@ -134,8 +135,8 @@ class _Probes:
     def _suggest(self, asked: optuna.Trial) -> Candidate | None:
         rung = asked.suggest_categorical("rung", self._rungs)
         features = asked.suggest_categorical("features", ["auto", "bands"])
-        crop = asked.suggest_categorical("crop", [None, 0.875])
-        decay = asked.suggest_categorical("decay", [None, 0.006, 0.15])
+        crop: Any = asked.suggest_categorical("crop", [None, 0.875])
+        decay: Any = asked.suggest_categorical("decay", [None, 0.006, 0.15])
         candidate = self._space.probe(rung, features, crop, decay)
         return candidate if self._fits(rung) or self._trials.is_cached(candidate) else None
 
