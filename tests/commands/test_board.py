@@ -84,7 +84,7 @@ def test_curves_outlive_a_resume_a_rerun_a_torn_log_and_a_deleted_run(tmp_path, 
 def test_in_a_browser_it_opens_on_curves_shows_params_and_stays_on_loopback(tmp_path, browser):  # noqa: F811
     write_run(tmp_path, "a", "first")
     with closing(Events(tmp_path / "a", 10**6)) as events:
-        events.hyperparameters("a", {"train.lr": 0.125, "model.type": "convnet"}, [])
+        events.hyperparameters("a", {"train.lr": 0.125, "model.type": "convnet"}, "kept/acc1")
         events.scalars({"kept/acc1": 87.5}, 1000)
     command = [sys.executable, "-m", "oarlock", "board", "--port", "0", "--runs", tmp_path]
     root, pipe = Path(__file__).parents[2], subprocess.PIPE

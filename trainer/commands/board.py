@@ -141,7 +141,8 @@ def _app(runs: Path) -> "Flask":
 def _serve(listener: socket.socket, runs: Path) -> None:
     from werkzeug.serving import make_server
 
-    server = make_server(*listener.getsockname(), _app(runs), threaded=True, fd=listener.fileno())
+    port = listener.getsockname()[1]
+    server = make_server(LOOPBACK, port, _app(runs), threaded=True, fd=listener.fileno())
     logging.getLogger("werkzeug").setLevel(logging.ERROR)  # it prints a line for every request
     logging.getLogger("vdl_logger").disabled = True  # and this, for each score that a run lacks
     # VisualDL would die of Ctrl-C with the copies left behind.

@@ -64,14 +64,15 @@ def assess(
         if maps and isinstance(maps, list):
             (draft / CAM_FILE).write_bytes(save(dict(zip(run.mistakes, maps, strict=True))))
         config = replace(config, decisions=run.decisions.to_json(pack.space))
-        about = {"format_version": stored.DETAILS_VERSION, "decisions": config.decisions}
+        about: Found = {"format_version": stored.DETAILS_VERSION, "decisions": config.decisions}
         about |= {"splits": run.details, "triage_notes": run.notes, "heat_note": heat_note}
         write_json(draft / "details.json", about)
     with atomic_folder(paths.RELEASE) as draft:
         for file in paths.MODEL.iterdir():
             shutil.copyfile(file, draft / file.name)  # not copy2: DVC may have made it read-only
-        for part in filter(None, (run.ood, run.reference)):
-            part.write(draft)
+        for part in (run.ood, run.reference):
+            if part:
+                part.write(draft)
         write_model_config(draft, config)  # last, for its checksums of the other files
     outputs.write_confusion(run.confusion)
     write_json(paths.EVAL_METRICS, run.metrics)
@@ -157,9 +158,9 @@ class _Evaluation:
         if model and len(rows):
             features = model.features("val", reference_sample(val.groups))
             self.reference = DriftReference.of(val, features)
-        accept = params.accept.model_dump() | {"label": None, "attributes": {}}
+        accept = params.accept.model_dump()
         triage, self.notes = Triage(
-            Accept(**accept) if params.accept.precision else None,
+            Accept(**accept, label=None, attributes={}) if params.accept.precision else None,
             Reject(share=params.reject, distance=0) if params.reject and self.ood else None,
         ).fitted(val.space, val.answers, val.labels, self._distances("val"), val.groups)
         self.decisions = replace(decisions, triage=triage)

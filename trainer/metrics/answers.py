@@ -86,7 +86,7 @@ def confident_mistakes(
         worst = confidence.max(axis=1, where=is_wrong, initial=-1)
         for row in np.argsort(-worst, kind="stable")[: min(most, (worst >= 0).sum())]:
             place = np.where(is_wrong[row], confidence[row], -1).argmax()
-            yield int(row), columns[kind.start + place]
+            yield int(row), columns[kind.start + int(place)]
 
 
 def cam_key(split: str, row: int, column: LabelColumn) -> str:

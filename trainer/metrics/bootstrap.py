@@ -140,8 +140,8 @@ class WeightedScores:
         for name in self.scores.keys() & F1_PARTS.keys():
             drawn[name] = harmonic_mean(*(drawn[part] for part in F1_PARTS[name]))
         if "map" in self.scores:
-            drawn["map"] = sum(self._average_precision(i, weights) for i in self._ap)
-            drawn["map"] /= len(self._ap)
+            total = sum(self._average_precision(i, weights) for i in self._ap)
+            drawn["map"] = ratio(total, len(self._ap))
         return drawn
 
     def _mean_rate(self, name: str, weights: np.ndarray) -> np.ndarray:

@@ -76,7 +76,8 @@ def _rates(outcome: EvalPrediction) -> Iterator[tuple[str, np.ndarray, np.ndarra
     scorable, sides = count(outcome).scorable, np.array([[[1]], [[0]]], np.int8)
     cases, hits = (cells.T[scorable] == sides for cells in (outcome.truth, outcome.found))
     hits &= cases
-    yield "ma", *(one.reshape(2 * scorable.sum(), len(known)) for one in (hits, cases))
+    shape = 2 * scorable.sum(), len(known)
+    yield "ma", hits.reshape(shape), cases.reshape(shape)
 
     # An image with no attribute, in which none is found, is right. The literature's code gives it
     # 0, as the `_strict` scores do.
@@ -182,7 +183,7 @@ def averages(outcome: EvalPrediction) -> dict[str, float]:
 
     The C scores leave out an attribute that has no positive.
     """
-    (tp, fn, fp, _), scores = count(outcome), {}
+    (tp, fn, fp, _), scores = count(outcome), dict[str, Any]()
     if not (present := tp + fn > 0).any():
         return {}
     for kind, cells in (("O", np.sum), ("C", partial(np.compress, present))):

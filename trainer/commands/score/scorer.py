@@ -172,9 +172,9 @@ class Scorer:
         decisions = apply_thresholds(space, truth, probabilities, threshold or 0)
         by_predict = decisions.found.copy()
         if self.given.from_predict and (column := self.given.table.find("attributes")) is not None:
-            named = [set(found_names(row.cells[column])) for row in self.given.rows]
+            said = [set(found_names(row.cells[column])) for row in self.given.rows]
             for span in space.binary:
-                by_predict[:, span.start] = [space.attribute_names[span.start] in n for n in named]
+                by_predict[:, span.start] = [space.attribute_names[span.start] in n for n in said]
         elif threshold is None:
             raise UserError("--threshold predicted needs a table that `oarlock predict` wrote.")
         else:
