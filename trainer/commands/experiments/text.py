@@ -64,9 +64,6 @@ def describe(
     """`more_seeds` are the commands that give each side three runs."""
     warning, notes = cautions(a, b, result, style)
     names = [style.name(listed(side.names, 10)) for side in (a, b)]
-    groups = f" in {result.clusters:,} groups" if result.clusters < result.images else ""
-    title = f"{result.split.capitalize()}, {result.images:,} images{groups}"
-    rows = [[style.name(key), *_cells(result.scores[key])] for key in worth_showing(result.scores)]
     flips = (
         f"Images with {kind} right: B fixed {fixed:,} and broke {broken:,}."
         for kind, (fixed, broken) in result.flips.items()
@@ -75,12 +72,19 @@ def describe(
         warning,
         style.lines(f"A: {names[0]}", f"B: {names[1]}"),
         *_causes(a, b, style),
-        style.table([title, "A", "B", "B - A", "95% interval", ""], rows, "<>>>><"),
+        scores_table(result, style),
         _scope(a, b, result.split, more_seeds, style),
         style.lines(*flips),
         *_movers(result, every_slice, style),
         notes,
     )
+
+
+def scores_table(result: Comparison, style: Style) -> str:
+    groups = f" in {result.clusters:,} groups" if result.clusters < result.images else ""
+    title = f"{result.split.capitalize()}, {result.images:,} images{groups}"
+    rows = [[style.name(key), *_cells(result.scores[key])] for key in worth_showing(result.scores)]
+    return style.table([title, "A", "B", "B - A", "95% interval", ""], rows, "<>>>><")
 
 
 def cautions(a: Side, b: Side, result: Comparison, style: Style) -> tuple[str, str]:

@@ -2,15 +2,15 @@
 
 from pathlib import Path
 
-import click
-
 from ...core import paths
 from ...core.console import printable
 from ...core.errors import UserError
 from ...core.files import atomic_folder, write_text
 from ...core.params import read_params
-from ..compare import compare
+from ..experiments.comparison import Comparison
+from ..experiments.runs import load_run
 from ..experiments.store import open_store
+from ..experiments.text import Style, scores_table
 from ..params_check import checked_params
 from ..project.params_text import changed_values, overlay, rewritten
 from ..project.repository import track_with_dvc
@@ -41,11 +41,21 @@ def run_tuning(seconds: float, max_ms: float, apply: bool, began: float) -> None
     elif winner.name == trials.start:
         print("No trial is clearly better than the starting point, or as good and quicker.")
     elif len(runner.pack.rows("test")):
-        click.get_current_context().invoke(compare, a=trials.start, b=winner.name)
+        print(_on_test(trials.start, winner.name))
     if apply:
         apply_winner(project, winner)
     elif winner.name != trials.start:
         print("\nThe workspace is as it was. To take the winner, repeat the command with --apply.")
+
+
+def _on_test(start: str, winner: str) -> str:
+    with open_store() as store:
+        a, b = (
+            load_run(store, one, store.experiments(one)[one], "test") for one in (start, winner)
+        )
+    scores = scores_table(Comparison([a.predictions], [b.predictions]), Style())
+    more = f"For the details: oarlock compare {start} {winner}"
+    return f"A is the starting point, and B the winner.\n{scores}\n{more}"
 
 
 def apply_winner(project: Path, winner: Trial) -> None:
