@@ -18,6 +18,7 @@ _FIRST_SIDE = 98
 _BRACKET = 3  # of the dearest probes that fit, so many are screened
 _MOST_IDLE = 30  # suggestions in a row that repeat another, or cannot fit
 _FOR_SEEDS = 0.12  # of the budget
+_GAIN = 0.1  # a student's loss is taken to fall as this power of its epochs
 Suggest = Callable[[optuna.Trial], Candidate | None]
 
 
@@ -178,5 +179,6 @@ def _distil(trials: Trials, space: Space, keep: float) -> None:
 
     study = _Study(trials, suggest)
     if bracket := [one for name in found for one in study.screen(backbone=name, speed=1)]:
-        trials.promote(bracket, keep)
+        # The sample gives each as many epochs, but the full run gives the quicker ones more.
+        trials.promote([replace(s, loss=s.loss * s.an_epoch**_GAIN) for s in bracket], keep)
         study.explore(keep, trials.finished[-1].seconds)
