@@ -76,7 +76,7 @@ def test_an_applied_student_brings_its_teacher_and_gives_the_same_bytes(project)
         name = start.name(runner.key)
         runner.experiment(start, name, runner.left)
         folder = f"data/weights/{name}"
-        values = {"train": {"distill": {"teacher": folder, "features": 3.0}}}
+        values = {"train": {"distill": {"teacher": folder}}}
         student = Candidate("student", "student", values, start, {folder: name}, ms=1)
         # A teacher for a fold must not have seen what the fold holds out.
         fold = runner.pack.index["split"].copy()

@@ -52,12 +52,12 @@ def assert_close(found, expected, tolerance=2e-5):
         assert np.abs(one - other).max() <= tolerance * np.abs(other).max()
 
 
-def fast_copy(layer, built_in=False):
+def fast_copy(layer, built_in=False, fixed=False):
     """By default, as a plug-in's layers are switched."""
     fast = copy.deepcopy(layer)
     for one in fast.sublayers(include_self=True):
         if kind := onednn_layers.fast_class(one, built_in):
-            one.mode, one.__class__ = onednn_layers.Mode(paddle.float32, False), kind
+            one.mode, one.__class__ = onednn_layers.Mode(paddle.float32, fixed), kind
     return fast
 
 
@@ -97,6 +97,13 @@ def test_a_plug_ins_resnet_gives_the_same_features_and_repeats_bit_for_bit(convo
     assert all(np.array_equal(one, other) for one, other in zip(first, second, strict=True))
     assert_close(first[:1], through(plain, images)[:1], 2e-4)
     assert list(fast_copy(plain).state_dict()) == list(plain.state_dict())
+
+
+@pytest.mark.parametrize("shape", [(2, 6, 7, 5), (2, 6, 6, 6)])
+def test_a_plug_ins_fixed_convolution_gives_paddles_results(shape):
+    plain, maps = nn.Conv2D(6, 4, 3, padding=1), paddle.to_tensor(noise(*shape))
+    with paddle.no_grad():
+        assert_close([fast_copy(plain, fixed=True)(maps).numpy()], [plain(maps).numpy()])
 
 
 @pytest.mark.parametrize(

@@ -53,7 +53,7 @@ class Mode:
     def _fuse(self, layers: Sequence[Any], last: Any) -> Iterator[Any]:
         """Each product takes in what it can of the layers that follow it."""
         rest = [layer for layer in reversed(layers) if not isinstance(layer, nn.Identity)]
-        products = _FAST_CLASSES[nn.Conv2D], _FAST_CLASSES[nn.Linear]
+        products = _FAST_CLASSES[nn.Conv2D], _FAST_CLASSES[nn.Linear], _ChannelsFirst
 
         def take(*kinds: Any) -> Any:
             return rest.pop() if rest and isinstance(rest[-1], kinds) else None
