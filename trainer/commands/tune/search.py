@@ -94,6 +94,7 @@ class _Probes:
 
     def __init__(self, trials: Trials, space: Space, keep: float) -> None:
         self._trials, self._space, self._keep, self._a_gflop = trials, space, keep, 0.0
+        self._least_gflop = 0.0  # below it, a probe could not even tie with the best
         self._rungs = [name for name, (one, _) in RUNGS.items() if is_available(one.pretrained)]
         self._study = _Study(trials, self._suggest)
 
@@ -118,6 +119,8 @@ class _Probes:
             self._a_gflop = best.an_image / self._gflop(first)
             for rung in [rung for rung in reversed(self._rungs) if self._fits(rung)][:_BRACKET]:
                 bracket += study.screen(rung=rung, features=best.asked.params["features"], **plain)
+            best = min(bracket, key=lambda one: one.loss)
+            self._least_gflop = self._gflop(best.asked.params["rung"]) / 3
             trials.promote(bracket, keep)
 
     def explore(self, keep: float) -> None:
@@ -138,6 +141,8 @@ class _Probes:
         features = asked.suggest_categorical("features", ["auto", "bands"])
         crop: Any = asked.suggest_categorical("crop", [None, 0.875])
         decay: Any = asked.suggest_categorical("decay", [None, 0.006, 0.15])
+        if self._gflop(rung) < self._least_gflop:
+            return None
         candidate = self._space.probe(rung, features, crop, decay)
         return candidate if self._fits(rung) or self._trials.is_cached(candidate) else None
 
