@@ -132,9 +132,14 @@ def _fit(recipe: str, values: dict[str, Any], guess: Guess, minutes: float) -> l
     elif recipe == "probe":
         lines = _fit_backbone(model, guess, minutes)
     if model["freeze"] is True:
-        least, most = _HEAD_EPOCHS
-        train["epochs"] = max(least, min(most, round(_HEAD_UPDATES / updates)))
+        train["epochs"] = head_epochs(updates)
     return lines
+
+
+def head_epochs(updates: int) -> int:
+    """For a head on frozen features, with so many updates in an epoch."""
+    least, most = _HEAD_EPOCHS
+    return max(least, min(most, round(_HEAD_UPDATES / updates)))
 
 
 def _fit_backbone(model: dict[str, Any], guess: Guess, minutes: float) -> list[str]:

@@ -8,7 +8,7 @@ from ...core.files import value_digest
 from ...core.params import parse_section
 from ...ingest.config import DataParams
 from ...models.config import WEIGHTS_FOLDER, ModelParams
-from ..init.plan import LADDER, PATCH
+from ..init.plan import LADDER, PATCH, head_epochs
 from ..project.params_text import overlay
 from ..project.recipes import find_recipe, pin_revision, recipe_values, shaped
 
@@ -16,7 +16,6 @@ Params = dict[str, Any]
 RUNGS = {f"{one.pretrained} {side}": (one, side) for one, side in LADDER}
 # These suit the user's machine or say what to measure, whatever the model.
 _KEPT = ("seed", "device", "threads", "amp", "fast_paths", "cpu_dtype", "deterministic", "metrics")
-_HEAD_UPDATES = 400
 _STUDENT_SIDES = range(32, 225, 16)
 _MOST_ENLARGED = 1.25  # beyond the packed image, where a student gains more from a longer run
 STUDENTS = {  # and the backbone's learning rate over the head's
@@ -54,8 +53,7 @@ class Space:
         values = self._recipe("probe", backbone.pretrained, self.size(side, PATCH))
         model, train = values["model"], values["train"]
         model |= {"features": features, "center_crop": None if model["letterbox"] else crop}
-        updates = math.ceil(self.images / train["batch_size"])
-        train["epochs"] = max(5, min(60, round(_HEAD_UPDATES / updates)))
+        train["epochs"] = head_epochs(math.ceil(self.images / train["batch_size"]))
         title = f"{_title(model)}, features {features}" + (", cropped" if crop else "")
         if decay:
             train["optimizer"]["args"]["weight_decay"] = float(f"{decay / self.images:.3g}")
