@@ -17,7 +17,7 @@ from ..models.config import WEIGHTS_FOLDER
 from ..models.model_folder import MODEL_FILE
 from .project.params_text import changed_values, overlay, rewritten
 from .project.recipes import SIDE_STEPS, find_recipe, pin_revision, recipe_values, shaped
-from .project.repository import track_with_dvc
+from .project.repository import require_project, track_with_dvc
 
 
 @click.command()
@@ -28,9 +28,7 @@ def recipe(name: str) -> None:
     NAME is probe, probe_base, finetune, distill, convnet, or another file in recipes/. distill
     makes the current release the teacher.
     """
-    project = paths.find_project()
-    if project is None:
-        raise UserError("There is no dvc.yaml here or above. Run this in a project.")
+    project = require_project()
     source, file = find_recipe(name, project), project / "params.yaml"
     name, before = source.stem, read_params(file)
     values, old = recipe_values(source), flatten(before)

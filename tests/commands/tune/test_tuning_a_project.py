@@ -15,6 +15,7 @@ from trainer.commands.tune.job import apply_winner
 from trainer.commands.tune.runner import StepFailed, open_runner
 from trainer.commands.tune.space import Candidate
 from trainer.commands.tune.trials import Trials
+from trainer.commands.tune.workspace import Workspace
 from trainer.core.params import read_params
 
 pytestmark = pytest.mark.slow
@@ -67,6 +68,13 @@ def _ref(project, name):
     return run(
         project, "git", "for-each-ref", "--format=%(refname)", f"refs/exps/*/*/{name}"
     ).strip()
+
+
+def test_a_git_hooks_repository_does_not_get_the_experiments(project, tmp_path, monkeypatch):
+    head = run(project, "git", "rev-parse", "HEAD").strip()
+    run(tmp_path, "git", "init", "-q", "other")
+    monkeypatch.setenv("GIT_DIR", str(tmp_path / "other/.git"))
+    assert Workspace(project, tmp_path / "copy", "photos").head == head
 
 
 def test_an_applied_student_brings_its_teacher_and_gives_the_same_bytes(project):

@@ -16,11 +16,11 @@ from fastapi import FastAPI, HTTPException
 from fastapi.responses import HTMLResponse, Response
 
 from ...core.errors import UserError, explain
-from ...core.paths import find_project
 from ...ingest.curation import next_step
 from ...report.rendering import render
 from ...serving.web import Guard, address, listen, run
 from ..params_check import checked_params
+from ..project.repository import require_project
 from .pool import open_pool
 from .session import Answer, Session
 
@@ -38,8 +38,7 @@ def label(
 
     Each decision is written to curation/labels/ at once.
     """
-    if (project := find_project()) is None:
-        raise UserError("There is no dvc.yaml here or above. Run this in a project.")
+    project = require_project()
     os.chdir(project)
     params, listener, token = checked_params(), listen(port), secrets.token_urlsafe(16)
     session = Session(open_pool(params, pretrained, size), params.data, _labeller(name))

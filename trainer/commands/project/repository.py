@@ -1,4 +1,4 @@
-"""Making a new project's folder a git and DVC repository, or part of the one around it."""
+"""A project's folder: finding it, and making it a git and DVC repository, or part of one."""
 
 import os
 import subprocess
@@ -7,10 +7,17 @@ from functools import partial
 from pathlib import Path
 
 from ...core.errors import UserError
+from ...core.paths import find_project
 
 _STAND_INS = {"user.name": "Oarlock", "user.email": "oarlock@localhost"}
 # --force: a pattern such as `data/` or `*.json` in the user's ignore files would lose some.
 _ADD = ("--literal-pathspecs", "add", "--force", "--")
+
+
+def require_project() -> Path:
+    if (project := find_project()) is None:
+        raise UserError("There is no dvc.yaml here or above. Run this in a project.")
+    return project
 
 
 def put_under_git(project: Path, names: list[str], data: Path | None) -> list[str]:
@@ -46,16 +53,21 @@ def track_with_dvc(project: Path, path: Path) -> None:
     _run(project, "git", *_ADD, *(name for name in names if (project / name).exists()))
 
 
+def run_in(folder: Path, *command: str, **more: str) -> subprocess.CompletedProcess[str]:
+    """On the folder's own repository, though a git hook's environment names another."""
+    other = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE")
+    env = {name: value for name, value in os.environ.items() if name not in other} | more
+    run = partial(subprocess.run, capture_output=True, encoding="utf-8", errors="surrogateescape")
+    return run(command, cwd=folder, env=env)
+
+
 def _run(project: Path, *command: str, may_fail: bool = False) -> str | None:
     """What it printed, or None where it failed."""
-    # Inside a git hook these name another repository.
-    other = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE")
-    env = {name: value for name, value in os.environ.items() if name not in other}
-    result = subprocess.run(command, cwd=project, env=env, capture_output=True)
+    result = run_in(project, *command)
     if result.returncode and not may_fail:
         raise UserError(
             "The project's files are written, but setting up git and DVC failed:\n"
-            + result.stderr.decode(errors="replace").strip(),
+            + result.stderr.strip(),
             hint="Fix that, then `git add` the files and commit them.",
         )
-    return None if result.returncode else result.stdout.decode(errors="replace").strip()
+    return None if result.returncode else result.stdout.strip()

@@ -8,9 +8,9 @@ from pathlib import Path
 import click
 
 from ...core.errors import UserError, listed
-from ...core.paths import find_project
 from ...ingest.corrections import COLUMNS, read_corrections
 from ...ingest.curation import CORRECTIONS, FOLDER, PINS, Line, next_step, write_sheet
+from ..project.repository import require_project
 
 _PATH = click.Path(path_type=Path, resolve_path=True)
 
@@ -28,8 +28,7 @@ def review(
 
     `oarlock label` shows them. --apply merges decisions made elsewhere into corrections.csv.
     """
-    if (project := find_project()) is None:
-        raise UserError("There is no dvc.yaml here or above. Run this in a project.")
+    project = require_project()
     if saved and (out or pretrained or size or top):
         raise click.UsageError("--apply takes no other option.")
     os.chdir(project)

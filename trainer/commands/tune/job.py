@@ -2,9 +2,7 @@
 
 from pathlib import Path
 
-from ...core import paths
 from ...core.console import printable
-from ...core.errors import UserError
 from ...core.files import atomic_folder, write_text
 from ...core.params import read_params
 from ..experiments.comparison import Comparison
@@ -13,7 +11,7 @@ from ..experiments.store import open_store
 from ..experiments.text import Style, scores_table
 from ..params_check import checked_params
 from ..project.params_text import changed_values, overlay, rewritten
-from ..project.repository import track_with_dvc
+from ..project.repository import require_project, track_with_dvc
 from .choice import Trial, plot, table
 from .runner import open_runner
 from .search import search
@@ -25,9 +23,7 @@ _PLOT = Path("runs/tune/trials.svg")
 
 def run_tuning(seconds: float, max_ms: float, apply: bool, began: float) -> None:
     """`began` is the monotonic time from which the budget counts."""
-    project = paths.find_project()
-    if project is None:
-        raise UserError("There is no dvc.yaml here or above. Run this in a project.")
+    project = require_project()
     checked_params(file := project / "params.yaml")
     params = read_params(file)
     with open_runner(project, params, seconds, began) as runner:

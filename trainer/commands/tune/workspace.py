@@ -6,7 +6,6 @@ weights that the workspace lacks.
 
 import os
 import shutil
-import subprocess
 from pathlib import Path
 
 from dvc.config import Config
@@ -18,6 +17,7 @@ from ...core.errors import UserError
 from ...core.files import scratch_folder
 from ...models.config import WEIGHTS_FOLDER
 from ..experiments.store import Store
+from ..project.repository import run_in
 
 
 class Workspace:
@@ -67,13 +67,7 @@ class Workspace:
                 shutil.copy(source, copy)
 
     def _git(self, *args: str, **env: str) -> str:
-        done = subprocess.run(
-            ["git", *args],
-            cwd=self.folder if env else self._project,
-            env=os.environ | env,
-            capture_output=True,
-            encoding="utf-8",
-        )
+        done = run_in(self.folder if env else self._project, "git", *args, **env)
         if done.returncode:
             hint = "Experiments need a git repository with a commit, user.name and user.email."
             raise UserError(f"`git {args[0]}` failed: {done.stderr.strip()}", hint=hint)
