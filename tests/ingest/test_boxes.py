@@ -1,24 +1,30 @@
 """A sample is a box in a photo: every format gives the pixels and labels of the crops alone."""
 
 import json
+from pathlib import Path
 from xml.sax.saxutils import quoteattr
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from PIL import Image
 
-from tests.support.made_data import as_csv, decode, encoded, packed, picture
+from tests.support.made_data import as_csv, decode, encoded, guessed, packed, picture
 from trainer.core.boxes import Box, parse_id, sample_id
 from trainer.core.errors import UserError
 from trainer.data.images.crop import read_crops
 from trainer.data.images.walk import walk
 from trainer.ingest import packing
+from trainer.ingest.boxes.columns import box_columns, with_boxes
 from trainer.ingest.boxes.read import recognise
 from trainer.ingest.boxes.shapes import drawn
+from trainer.ingest.config import BoxParams, DataParams
 from trainer.ingest.curation import Line, pinned_splits, write_pins
 from trainer.ingest.labels.boxed import find_boxes
+from trainer.ingest.tables.table import Row, Table
 
 W, H = 150, 110
 CLASSES = ["car", "pedestrian"]
@@ -170,6 +176,35 @@ def table(names="xmin ymin xmax ymax", shape=list, boxes=BOXES):
     return {"t.csv": as_csv([["image", "label", *names.split()], *rows])}
 
 
+def in_a_cell(shape):
+    rows = [[photo(f), CLASSES[t], shape(box)] for f, t, box in BOXES]
+    return {"t.csv": as_csv([["image", "label", "bbox"], *rows])}
+
+
+def by_photo(cells):
+    """JSON Lines, with the cells that are made of each photo's boxes and their classes."""
+    boxes = {n: [list(box) for frame, _, box in BOXES if frame == n] for n in (1, 2, 3)}
+    rows = [{"image": photo(n), **cells(own, CLASSES)} for n, own in boxes.items()]
+    return {"t.jsonl": "\n".join(map(json.dumps, rows))}
+
+
+def label_studio_rows(**more):
+    """Its CSV and JSON-MIN, which keep the results of each name in a cell."""
+    rows = []
+    for number, task in enumerate(label_studio()["export.json"]):
+        found = [one for one in task["annotations"][0]["result"] if one["from_name"] == "b"]
+        regions = [one["value"] | {"original_width": W, "original_height": H} for one in found]
+        own = {name: cells[number] for name, cells in more.items()}
+        rows.append({**task["data"], "id": number, "annotator": 1, "label": regions, **own})
+    return rows
+
+
+def label_studio_csv(**more):
+    rows = label_studio_rows(**more)
+    texts = [[c if isinstance(c, str) else json.dumps(c) for c in row.values()] for row in rows]
+    return {"t.csv": as_csv([list(rows[0]), *texts])}
+
+
 def pack_of(root, files, **params):
     write(root, files)
     labels = "t.csv" if "t.csv" in files else recognise(walk(root))[0][1]
@@ -216,6 +251,107 @@ def test_a_detectors_boxes_are_found_in_every_format(root, tmp_path, files):
     found = find_boxes(out if len(files) > 1 else out / min(files), walk(root))
     assert {(one.file, one.box) for one in found.boxes} == {(photo(f), b) for f, _, b in BOXES}
     assert not found.bad
+
+
+CORNERS = ("x1", "y1", "x2", "y2")
+NESTED = {
+    "a list": (in_a_cell(lambda box: str([float(v) for v in box])), "xyxy"),
+    "a tuple": (in_a_cell(lambda box: str(tuple(xywh(box)))), "xywh"),
+    "numpy's": (in_a_cell(lambda box: str(np.array(box, float))), "xyxy"),
+    "bare numbers": (in_a_cell(lambda box: " ".join(centred(box))), "cxcywh_relative"),
+    "an object": (in_a_cell(lambda box: str(dict(zip(CORNERS, box, strict=True)))), "auto"),
+    "two lists": (by_photo(lambda boxes, names: {"boxes": boxes, "label": names}), "xyxy"),
+    "hugging face": (by_photo(lambda b, names: {"objects": {"bbox": b, "label": names}}), "xyxy"),
+    "a list of objects": (
+        by_photo(lambda b, n: {"found": [{"bbox": b[k], "label": n[k]} for k in (0, 1)]}),
+        "xyxy",
+    ),
+    "label studio's csv": (label_studio_csv(), "auto"),
+    "label studio's json-min": ({"t.json": label_studio_rows()}, "auto"),
+}
+
+
+@pytest.mark.parametrize(("files", "format"), NESTED.values(), ids=NESTED)
+def test_boxes_within_a_cell_are_read_by_init_and_by_predict(root, files, format):
+    wanted = {sample_id(photo(frame), box): CLASSES[track] for frame, track, box in BOXES}
+    result, said = guessed(write(root, files), box_format=format)
+    assert result.labels == {name: {"label": label} for name, label in wanted.items()}
+    assert "are read as" in said
+    for row, name in enumerate(result.pack.names):
+        assert np.array_equal(result.pack.image(row), cut(root, name))
+    found = find_boxes(root / min(files), walk(root), BoxParams(format=format))
+    assert {sample_id(one.file, one.box) for one in found.boxes} == set(wanted)
+
+
+def test_boxes_are_cut_from_the_photos_in_a_parquet_file(root, tmp_path):
+    rows = by_photo(lambda boxes, names: {"objects": {"bbox": boxes, "category": names}})
+    rows = list(map(json.loads, rows["t.jsonl"].splitlines()))
+    for row in rows:
+        row["image"] = {"bytes": (root / row["image"]).read_bytes(), "path": row["image"]}
+    (hub := tmp_path / "hub").mkdir()
+    pq.write_table(pa.Table.from_pylist(rows), hub / "data.parquet")
+    result, _ = guessed(hub, box_format="xyxy")
+    assert result.column("label") == CLASSES * 3
+    for row, name in enumerate(result.pack.names):
+        assert np.array_equal(result.pack.image(row), cut(root, name))
+
+
+def test_four_numbers_in_a_cell_stop_where_they_read_two_ways(root):
+    with pytest.raises(UserError, match=r"--box-format: the boxes in 'bbox' .* xywh .* or cxcywh"):
+        guessed(write(root, in_a_cell(lambda box: str(xywh(box)))))
+
+
+@pytest.mark.parametrize("cell", ["[1, 2, 3]", "none", "{'x': 1, 'y': 1, 'w': 5, 'h': 5}", "{}"])
+def test_a_cell_that_is_unlike_the_other_boxes_is_a_bad_box(root, cell):
+    files = in_a_cell(lambda box: cell if box == BOXES[3][2] else str(list(box)))
+    with pytest.raises(UserError, match=r"t\.csv line 5"):
+        pack_of(root, files, box={"columns": ["bbox"], "format": "xyxy"})
+
+
+def test_a_list_beside_a_photos_boxes_is_dealt_out_only_with_an_item_for_each(root):
+    hats = [["yes", "no"], ["no", "no"], ["no", "yes"]]
+    files = label_studio_csv(hat=hats, bag=[["yes", "no"], "yes", ""])
+    result, said = guessed(write(root, files))
+    assert result.column("hat") == [1, 0, 0, 0, 0, 1]
+    assert list(result.pack.space.attribute_names) == ["hat"] and "'bag' is not read" in said
+
+
+def test_a_class_for_each_photo_is_kept_beside_its_boxes(root):
+    skies = ["sun", "rain", "sun"]
+    result, said = guessed(write(root, label_studio_csv(choice=skies)))
+    assert result.column("label") == skies and "data.box.columns: [label]" in said
+    (root / "t.csv").unlink()
+    tasks = label_studio()["export.json"]
+    for task, sky in zip(tasks, skies, strict=True):
+        answer = {"from_name": "label", "type": "choices", "value": {"choices": [sky]}}
+        task["annotations"][0]["result"].append(answer)
+    assert pack_of(root, {"export.json": tasks}).column("label") == skies
+    assert guessed(root, box_format="xyxy")[0].column("label") == CLASSES * 3
+
+
+def test_an_attribute_is_one_column_however_each_box_spells_it(root):
+    files = cvat_tracks()
+    files["cvat.xml"] = files["cvat.xml"].replace('"hat"', '"HAT "', 2)
+    result = pack_of(root, files, attributes="all", split={"val": 0, "test": 0})
+    assert [list(row.values())[1:] for row in result.labels.values()] == [[1], [0], [None]] * 2
+
+
+KEYS = st.sampled_from([*CORNERS, "bbox", "points", "original_width", 1])
+LEAVES = st.none() | st.integers(-5, 99) | st.floats() | st.text("1 ,[]{}", max_size=9)
+CELLS = st.recursive(
+    LEAVES, lambda inner: st.lists(inner, max_size=4) | st.dictionaries(KEYS, inner)
+)
+
+
+@settings(derandomize=True, max_examples=150, deadline=None)
+@given(CELLS, st.booleans())
+def test_any_cell_gives_boxes_or_says_why_not(cell, as_text):
+    rows = [Row(1, ["a.png", str(cell) if as_text else cell])]
+    table = Table(Path("t"), "json", ("image", "bbox"), lambda: iter(rows))
+    assert box_columns(table) in (None, ["bbox"])
+    boxed = with_boxes(table, DataParams(box=BoxParams(columns=["bbox"], format="xyxy")))
+    found = list(boxed.rows())
+    assert found and all(row.box and len(row.cells) == len(boxed.columns) for row in found)
 
 
 def region(kind, **value):

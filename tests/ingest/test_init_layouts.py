@@ -161,6 +161,33 @@ def test_a_table_of_people_joins_by_the_files_names_and_exclusive_columns_are_of
     }
 
 
+@pytest.mark.parametrize(
+    ("form", "why"),
+    [
+        ("{person}/{n}.png", "a row for each id"),  # where person 1 could be taken for 1.png
+        ("{person:04}/frame{n}.png", "a row for each id"),  # and the people for classes
+        ("crops/{person:04}_c{half}_{n}.png", "two or more class folders"),
+        ("cam{half}/s-{person}-x{n}.png", "a row for each id"),
+    ],
+)
+def test_a_table_of_people_is_found_in_the_paths_with_no_option(root, form, why):
+    people = [{"hat": person % 2, "bag": person // 6} for person in range(12)]
+    truth = {form.format(person=n // 3, n=n, half=n % 2): people[n // 3] for n in range(36)}
+    write_images(root, truth)
+    rows = [(person, *labels.values()) for person, labels in enumerate(people)]
+    (root / "people.csv").write_text(as_csv([("pid", "hat", "bag"), *rows]))
+    result = by_first_command(root, why)
+    assert result.labels == truth
+    sides = [result.splits[name] for name in truth]
+    assert sides[::3] == sides[1::3] == sides[2::3] and len(set(sides)) == 3
+
+
+def test_a_table_that_only_names_numbered_class_folders_does_not_stop_init(root):
+    write_images(root, [f"{n % 3}/photo{n}.png" for n in range(12)])
+    (root / "kinds.csv").write_text(as_csv([("id", "name"), *enumerate(PETS)]))
+    assert run().exit_code == 0 and prepared(root).pack.space.classes == ("0", "1", "2")
+
+
 def test_boxes_in_a_table_are_cut_out_and_their_shape_is_the_inputs(root):
     write_images(root, [f"{n}.png" for n in range(6)])
     rows = [(f"{n}.png", 5 + n % 2, 6, 2, 4, "ab"[n % 2]) for n in range(6)]

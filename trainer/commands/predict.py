@@ -36,7 +36,7 @@ _FILE, _FOUND = click.Path(dir_okay=False), click.Path(exists=True, path_type=Pa
 @click.option("--embeddings", is_flag=True, help="Add the backbone's features, as embedding.")
 @click.option("--boxes", type=_FOUND, help="A detector's file or folder. Each box gets a row.")
 @click.option("--box-format", default="auto", help="xyxy, xywh or cxcywh; _relative for fractions.")
-@click.option("--box-columns", metavar="A,B,C,D", help="The columns that hold a table's boxes.")
+@click.option("--box-columns", metavar="A,B,C,D", help="A table's four box columns, or its one.")
 @click.option("--pool", metavar="COLUMN", help="One row for each value, such as each track.")
 @click.option("--engine", type=click.Choice(["local", "ray"]), default="local")
 @click.option("--address", help="A Ray cluster's HOST:PORT. Without it, Ray runs on this machine.")

@@ -3,7 +3,7 @@
 import re
 from typing import Annotated, Any, Literal
 
-from pydantic import Field, model_validator
+from pydantic import Field, field_validator, model_validator
 
 from ..core.params import ComponentConfig, Count, FractionBelowOne, Section, Seed, refuse
 from .tables import cells
@@ -61,9 +61,16 @@ class SplitParams(Section):
 
 
 class BoxParams(Section):
-    columns: Annotated[list[Name], Field(min_length=4, max_length=4)] | None = None
+    columns: list[Name] | None = None
     format: BoxFormat = "auto"
     margin: Annotated[float, Field(ge=0, le=10)] = 0.0
+
+    @field_validator("columns")
+    @classmethod
+    def _one_or_four(cls, columns: list[str] | None) -> list[str] | None:
+        if columns is not None and len(columns) not in (1, 4):
+            raise refuse("", "name four columns, or the one whose cells hold the boxes.")
+        return columns
 
 
 class PackParams(Section):

@@ -38,7 +38,7 @@ def with_boxes(
         found = find_boxes(file, Tree(root, sorted(by_file)), BoxParams.model_validate(options))
     except ValidationError as error:
         first = error.errors()[0]
-        raise UserError(f"{first['msg']}.", key=f"--box-{first['loc'][0]}") from None
+        raise UserError(f"{first['msg'].rstrip('.')}.", key=f"--box-{first['loc'][0]}") from None
     except UserError as error:
         raise error.replace(key=error.key and error.key.replace("data.box.", "--box-")) from None
     if not found.boxes:

@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from contextlib import suppress
+from itertools import product
 from pathlib import Path, PurePosixPath
 from statistics import mode
 
@@ -11,6 +12,7 @@ import numpy as np
 
 from ...data.images.decode import BadImage, read_photo
 from ...ingest.labels.sources import split_in_name
+from ...ingest.tables import cells
 from ...ingest.tables.pattern import Pattern
 from .roles import DATE, GROUP_WORDS
 
@@ -66,6 +68,20 @@ def likely_patterns(root: Path, names: list[str]) -> tuple[str | None, list[str]
     patterns = ["/".join([*fields[:n], "{label}", *fields[n + 1 :], "{}"]) for n in fits]
     patterns = patterns or _in_file_names(fields, names)
     return why, patterns + ["/".join([*fields[:n], "{label}", "{}"]) for n in free[:1] if why]
+
+
+def key_patterns(names: list[str], key: str, values: set[str]) -> dict[str, int]:
+    """Templates that find one of `values` in most paths, with about how many images they label."""
+    some, field, found = names[:: 1 + len(names) // 2000], f"{{{key}}}", {}
+    depth = mode([name.count("/") for name in some] or [0])
+    starts = ["{}/" * n + field + "/" for n in range(depth)]
+    for n, mark in product(range(3), "_-"):
+        starts += ["{}/" * depth + ("{}" + mark) * n + field + end for end in (mark, ".")]
+    for start in starts:
+        parts = filter(None, map(Pattern(start + "{}").match, some))
+        if 2 * (count := sum(cells.code(part) in values for [part] in parts)) >= len(some) > 0:
+            found[start + "{}"] = count * len(names) // len(some)
+    return found
 
 
 def _field(folders: list[str]) -> str:

@@ -27,7 +27,7 @@ SPLIT_NAMES = ("split", "set", "subset", "partition")
 SEXES = ("sex", "gender")
 GROUP_WORDS = "patient|subject|person|participant|lesion|study|case|slide|video|scene|session|group"
 _GROUP = re.compile(
-    rf"({GROUP_WORDS}|identity|track|individual|product|item)(id|no|number|name|uid)?"
+    rf"({GROUP_WORDS}|identity|pid|track|individual|product|item)(id|no|number|name|uid)?"
 )
 _ID = re.compile(r"(^|[\W_])(?i:id)$|[a-z](ID|Id)$")
 _LABELS = re.compile(r"(?i)(?<![a-z])(labels?|findings?|class(es)?|diagnos[ei]s)(?![a-z])")

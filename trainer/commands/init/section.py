@@ -6,7 +6,8 @@ from dataclasses import replace
 from typing import Any
 
 from ...core.errors import UserError, listed
-from ...ingest.boxes.columns import box_columns, with_boxes
+from ...ingest.boxes.columns import box_columns, on_whole_photos, with_boxes
+from ...ingest.boxes.nested import is_box_name
 from ...ingest.config import BoxParams, DataParams
 from ...ingest.labels.locate import BadRow
 from ...ingest.labels.sources import Join
@@ -77,7 +78,10 @@ def _from_tables(found: Survey, hints: Hints, notes: list[str]) -> dict[str, Any
     paths = path_table(found.tree.root, ("image",), [[name] for name in found.tree.images])
     best = found.candidates[0] if found.candidates else Candidate("", paths, "image", 1)
     box: dict[str, Any] = {"columns": None, "format": hints.box_format}
-    if not best.has_boxes and (corners := box_columns(best.table)):
+    corners = None if best.has_boxes else box_columns(best.table)
+    if corners and _labels_photos_too(best, corners, hints):
+        notes.append(on_whole_photos(corners))
+    elif corners:
         box["columns"] = corners
         table = with_boxes(best.table, DataParams(box=BoxParams.model_validate(box)))
         best = replace(best, table=table, has_boxes=True)
@@ -114,6 +118,15 @@ def _from_tables(found: Survey, hints: Hints, notes: list[str]) -> dict[str, Any
         chosen["names"] = naming[0]
         notes.append(f"Names from {naming[0]}.")
     return chosen
+
+
+def _labels_photos_too(best: Candidate, corners: list[str], hints: Hints) -> bool:
+    """Whether a column such as `objects` only stands beside the class of the whole photo."""
+    if len(corners) > 1 or is_box_name(corners[0]) or hints.box_format != "auto":
+        return False
+    if hints.label:
+        return best.table.find(hints.label[0]) not in (None, best.table.find(corners[0]))
+    return bool(Roles(best.table, best.image, Hints(), has_boxes=False).label)
 
 
 def _joined(found: Survey, best: Candidate, key: str | None, keyed: list[Table]) -> Table:

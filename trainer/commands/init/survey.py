@@ -25,7 +25,7 @@ from ...ingest.tables.pattern import Pattern
 from ...ingest.tables.read import has_table_suffix, read_table
 from ...ingest.tables.records import is_labelme, read_labelme
 from ...ingest.tables.table import NotText, Row, Table, TextFile
-from .roles import CLASS_NAMES, SPLIT_NAMES, Hints, named
+from .roles import CLASS_NAMES, SPLIT_NAMES, Hints, is_id, named
 
 _IMAGE_NAMES = ("image", "file_name", "file", "path", "image_path", "image_id", "img", "id")
 _IMAGE_FILE = re.compile(rf"(?i)({'|'.join(map(re.escape, sorted(IMAGE_SUFFIXES)))})\b")
@@ -107,7 +107,9 @@ class Survey:
     def _read(self, glob: str, first: str) -> None:
         """Take in a set of files. Of shards, the `first` stands for all."""
         names, encoding = _matching(self.tree, glob), self.hints.encoding
-        if tables := box_tables(self.tree, names, DataParams(encoding=encoding)):
+        label, box = (self.hints.label or ["label"])[0], {"format": self.hints.box_format}
+        asked = DataParams.model_validate({"encoding": encoding, "label": label, "box": box})
+        if tables := box_tables(self.tree, names, asked):
             rows = [row for one in tables for row in one.rows() if row.box and not row.box.skip]
             table = replace(tables[0], rows=lambda: iter(rows))
             self.candidates.append(Candidate(glob, table, "image", 1, has_boxes=True))
@@ -126,13 +128,15 @@ class Survey:
         """None for a table that names no image, or nothing else."""
         rows = [row.cells for row in islice(table.rows(), _SAMPLE_ROWS) if not row.fault]
         rows, tools, told = rows[:: 1 + len(rows) // 500], bookkeeping(table), self.hints.image
-        positions = [n for n, column in enumerate(table.columns[:50]) if column not in tools]
+        keys = [self.hints.key, *filter(is_id, Pattern(self.hints.pattern or "{}").columns)]
+        key = named(table.columns, list(filter(None, keys)))  # person 7 is not 7.jpg
+        positions = [n for n, name in enumerate(table.columns[:50]) if name not in tools | {key}]
         if told and (self.hints.labels or table.find(told) is not None):
             positions = [table.column(told, "--image")]
         samples = {table.columns[n]: [_written(row[n]) for row in rows] for n in positions}
         found = {column: self._found(paths, name) for column, paths in samples.items()}
         image = max(found, key=lambda c: (found[c], bool(named([c], _IMAGE_NAMES))), default="")
-        if found.get(image):
+        if found.get(image, 0) > (0.5 if key and not named([image], _IMAGE_NAMES) else 0):
             folders = {row[1] for row in rows} if table.format == "paths" else None
             is_list = folders and not (len(folders) > 1 and split_in_name(name))
             has_labels = len(table.columns) > 1 and not is_list
@@ -195,6 +199,19 @@ class Survey:
     def keyed(self, key: str) -> dict[str, Table]:
         """The tables of people or tracks that have this column."""
         return {name: one for name, one in self.unrelated.items() if one.find(key) is not None}
+
+    def ids(self) -> Iterator[tuple[str, set[str]]]:
+        """The id column of each table that may label people or tracks, and its values."""
+        by_id = [one.table for one in self.candidates if is_id(one.image)]
+        for table in (*by_id, *self.unrelated.values()):
+            if (key := next(filter(is_id, table.columns), None)) and table.format != "market1501":
+                rows = [row.cells[:50] for row in table.rows() if not row.fault]
+                own = table.columns.index(key)
+                values = [set(map(cells.code, column)) for column in zip(*rows, strict=True)]
+                # A row for each id, and labels that repeat, as the names of classes would not.
+                is_keyed = own < len(values) and len(values[own]) > 0.9 * len(rows)
+                if is_keyed and any(1 < len(some) <= len(rows) / 2 for some in values):
+                    yield key, values[own]
 
 
 def with_init_hint(error: UserError) -> UserError:

@@ -10,72 +10,63 @@ from ...core.errors import UserError, listed
 from ..config import DataParams
 from ..tables import cells
 from ..tables.table import Row, Table
-from .shapes import LARGEST_FRACTION, drawn, numbers
+from .nested import REGION, nested_box_column, spread
+from .shapes import LARGEST_FRACTION, corner_names, drawn, numbers, orders_of
 
 _ORDERS = {
     "xyxy": "left, top, right, bottom",
     "xywh": "left, top, width, height",
     "cxcywh": "centre x, centre y, width, height",
 }
-_CORNERS = ("xmin ymin", "left top", "xtl ytl", "x0 y0", "x1 y1", "minx miny")
-_FAR_CORNERS = ("xmax ymax", "right bottom", "xbr ybr", "x1 y1", "x2 y2", "maxx maxy")
-_CENTRES = ("cx cy", "xc yc", "xcenter ycenter", "centerx centery", "xcentre ycentre")
-_SIZES = ("w h", "width height")
-# Columns' names, the surest first, and the orders that they allow.
-_NAMES = {
-    **{f"{near} {far}": ["xyxy"] for near, far in zip(_CORNERS, _FAR_CORNERS, strict=True)},
-    **{f"{near} {size}": ["xywh"] for size in _SIZES for near in _CORNERS},
-    **{f"{centre} {size}": ["cxcywh"] for size in _SIZES for centre in _CENTRES},
-    **{f"x y {size}": ["xywh", "cxcywh"] for size in _SIZES},
-}
-_PREFIX = re.compile(r"^(bbox|box|bb|roi)\.?")
 _TRACK, _FRAME, _VIDEO = (
     re.compile(f"({words})(id|number|num|no|index|idx|name)?")
     for words in ("track|tracker|tracklet", "frame", "video|sequence|seq|clip")
 )
 _INCIDENTAL = re.compile(
     f"{_TRACK.pattern}|{_FRAME.pattern}|{_VIDEO.pattern}|(old)?id|score|conf|confidence|keyframe"
-    "|occluded|truncated|difficult|pose|rotation|visibility|width|height"
+    "|occluded|truncated|difficult|pose|rotation|visibility|width|height|area"
 )
 
 
-def _key(column: str) -> str:
-    return _PREFIX.sub("", cells.column_key(column))
-
-
 def box_columns(table: Table) -> list[str] | None:
-    """The four columns whose names say that they are a box."""
-    # `bbox_width` comes before `width`, which is then the photo's.
-    by_key = {_key(name): name for name in sorted(table.columns, key=len)}
-    found = (names.split() for names in _NAMES if set(names.split()) <= set(by_key))
-    return next(([by_key[key] for key in keys] for keys in found), None)
+    """The four columns whose names say that they are a box, or the one whose cells hold boxes."""
+    if names := corner_names(table.columns):
+        return names
+    return [name] if (name := nested_box_column(table)) else None
 
 
 def with_boxes(table: Table, params: DataParams) -> Table:
     """The table with a box in each row, in place of its box columns; or as it is, with none."""
-    names = params.box.columns or box_columns(table)
+    names: Sequence[str] | None = params.box.columns or corner_names(table.columns)
     if not names:
         return table
     places = [table.column(name, "data.box.columns") for name in names]
     if not params.box.columns and params.box.format == "auto" and not _repeats(table, params):
-        note = f"Whole photos are used. To cut out boxes, set data.box.columns: [{listed(names)}]."
-        return replace(table, notes=(*table.notes, note))
-    format: str = params.box.format
+        return replace(table, notes=(*table.notes, on_whole_photos(names)))
+    subject = f"columns {listed(names)}"
+    if len(names) == 1:
+        subject, (table, names) = f"boxes in '{names[0]}'", spread(table, places[0])
+        places = [0, 1, 2, 3]
+    format: str = "xywh_relative" if tuple(names) == REGION else params.box.format
     if format == "auto":
         found = (numbers(row.cells[p] for p in places) for row in table.rows() if not row.fault)
-        format = _only_format(table, names, [box for box in found if box])
+        format = _only_format(f"{subject} of {table.path}", names, [box for box in found if box])
     rest = [place for place in range(len(table.columns)) if place not in places]
 
     def rows() -> Iterator[Row]:
         for row in table.rows():
             values = [] if row.fault else [row.cells[place] for place in places]
             is_blank = not any(map(cells.text, values))
-            box = Drawn(skip="its box is blank") if is_blank else drawn(values, format)
+            box = row.box or (Drawn(skip="its box is blank") if is_blank else drawn(values, format))
             yield row if row.fault else Row(row.line, [row.cells[p] for p in rest], box=box)
 
-    note = f"The columns {listed(names)} are read as {in_words(format)} (data.box.format)."
+    note = f"The {subject} are read as {in_words(format)} (data.box.format)."
     columns = tuple(table.columns[place] for place in rest)
     return with_tracks(replace(table, columns=columns, rows=rows, notes=(*table.notes, note)))
+
+
+def on_whole_photos(names: Sequence[str]) -> str:
+    return f"Whole photos are used. To cut out boxes, set data.box.columns: [{listed(names)}]."
 
 
 def in_words(format: str) -> str:
@@ -92,11 +83,11 @@ def _repeats(table: Table, params: DataParams) -> bool:
     return len(set(photos)) < 0.9 * len(photos)
 
 
-def _only_format(table: Table, names: Sequence[str], boxes: list[list[float]]) -> str:
+def _only_format(subject: str, names: Sequence[str], boxes: list[list[float]]) -> str:
     """The one format that both the columns' names and their numbers allow."""
     is_relative = all(max(box) <= LARGEST_FRACTION for box in boxes)
     suffix, low, high = ("_relative", -0.01, 1.01) if is_relative else ("", -1, math.inf)
-    formats = [order + suffix for order in _NAMES.get(" ".join(map(_key, names)), _ORDERS)]
+    formats = [order + suffix for order in orders_of(names) or _ORDERS]
 
     def misfits(format: str) -> int:
         found = (drawn(box, format) for box in boxes)
@@ -107,7 +98,7 @@ def _only_format(table: Table, names: Sequence[str], boxes: list[list[float]]) -
         formats = [f for f in formats if misfits(f) < max(3, len(boxes) / 4)] or formats
     if len(formats) > 1:
         readings = " or ".join(f"{format} ({in_words(format)})" for format in formats)
-        message = f"the columns {listed(names)} of {table.path} could be {readings}."
+        message = f"the {subject} could be {readings}."
         raise UserError(message, key="data.box.format", hint="Set it to the one that is meant.")
     return formats[0]
 

@@ -16,7 +16,17 @@ from ...core.errors import UserError
 from ...core.labels import SPLITS
 from ..tables import cells
 from ..tables.names import read_names, told_apart
-from .shapes import BoxFiles, Items, drawn, numbers, sequence, sized, stem, turned
+from .shapes import (
+    BoxFiles,
+    Items,
+    drawn,
+    label_studio_region,
+    numbers,
+    sequence,
+    sized,
+    stem,
+    turned,
+)
 
 _MOT_CLASSES = (
     *("pedestrian", "person on vehicle", "car", "bicycle", "motorbike", "non-motorized vehicle"),
@@ -77,25 +87,15 @@ def read_label_studio(files: BoxFiles, name: str) -> Items:
             for result in () if annotation.get("was_cancelled") else annotation["result"]:
                 value = result.get("value", {})
                 if "width" not in value and "points" not in value:
+                    files.of_photos.add(cells.column_key(result.get("from_name")))
                     continue
-                region = {"image": image}, _region(result)
+                region = {"image": image}, label_studio_region(result)
                 row = regions.setdefault(result.get("id") or str(len(regions)), region)[0]
                 if answer := value.get(result["type"]):
                     is_class = result["type"].endswith("labels") and "label" not in row
                     answer = answer[0] if isinstance(answer, list) and len(answer) == 1 else answer
                     row["label" if is_class else cells.text(result["from_name"])] = answer
             yield from ((number, row, box) for row, box in regions.values())
-
-
-def _region(result: dict[str, Any]) -> Drawn:
-    """Its numbers are percentages, and a rectangle turns about its first corner."""
-    value, size = result["value"], (result.get("original_width"), result.get("original_height"))
-    points = value.get("points") or [(value["x"], value["y"]), (value["width"], value["height"])]
-    width, height = size if value.get("rotation") else (1, 1)
-    scaled = [part / 100 for x, y in points for part in (x * width, y * height)]
-    if value.get("rotation"):
-        return sized(turned(drawn(scaled, "xywh"), value["rotation"], (*scaled[:2],)), *size)
-    return sized(drawn(scaled, "polygon_relative" if "points" in value else "xywh_relative"), *size)
 
 
 def read_cvat(files: BoxFiles, name: str) -> Items:

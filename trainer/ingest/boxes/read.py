@@ -2,7 +2,8 @@
 
 import posixpath
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -54,18 +55,29 @@ def box_tables(tree: Tree, names: Sequence[str], params: DataParams) -> list[Tab
     for name in names:
         with parsing(tree.root / name, f"as {kind.title} files are"):
             found[name] = list(kind.read(files, name))
-    keys = (key for items in found.values() for _, row, _ in items for key in row)
-    columns = tuple(dict.fromkeys(chain(["image", "label"], keys)))
+    spelled = _spellings(tuple(row) for items in found.values() for _, row, _ in items)
+    columns = tuple(dict.fromkeys(spelled.values()))
     named, own = (set(map(cells.column_key, some)) for some in (params.named_columns, columns))
-    if format == "json" and named and not is_wanted and not named & own:
+    if format == "json" and named and not is_wanted and not named & own - files.of_photos:
         return None  # the params name choices that were made for whole photos
 
     def rows(name: str) -> Iterator[Row]:
-        return (Row(line, list(map(row.get, columns)), box=box) for line, row, box in found[name])
+        for line, row, box in found[name]:
+            by_column = {spelled[key]: cell for key, cell in row.items()}
+            yield Row(line, list(map(by_column.get, columns)), box=box)
 
     tables = [Table(tree.root / n, format, columns, partial(rows, n), kind.unit) for n in names]
     notes = (f"Boxes are read as {kind.title}'s: {in_words(kind.coordinates)}.", *files.notes)
     return list(map(with_tracks, [replace(tables[0], notes=notes), *tables[1:]]))
+
+
+def _spellings(layouts: Iterable[tuple[str, ...]]) -> dict[str, str]:
+    """Each key's column: `HAT` is the `hat` of an earlier box, unless some box has both."""
+    distinct, first = dict.fromkeys(chain([("image", "label")], layouts)), dict[str, str]()
+    counts = (Counter(map(cells.column_key, keys)) for keys in distinct)
+    apart = {key for count in counts for key in count if count[key] > 1}
+    keys = ((name, cells.column_key(name)) for name in chain(*distinct))
+    return {name: name if key in apart else first.setdefault(key, name) for name, key in keys}
 
 
 def _sniff(

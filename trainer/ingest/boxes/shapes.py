@@ -11,6 +11,7 @@ from ...core.boxes import Drawn
 from ...core.errors import UserError
 from ...data.images.walk import Tree
 from ..config import DataParams
+from ..tables import cells
 from ..tables.table import TextFile
 
 # What a reader yields for each box: its number in the file, its cells by column, and the box.
@@ -18,6 +19,35 @@ Items = Iterator[tuple[int, dict[str, Any], Drawn | None]]
 LARGEST_FRACTION = 1.5  # a box may pass its photo's edge
 _THOUSANDS = re.compile(r" *[1-9],[0-9]{3} *$")
 _BESIDE = re.compile(r"(?i)(.*/|)(?:labels|annotations)(/.*|)")
+_CORNERS = ("xmin ymin", "left top", "xtl ytl", "x0 y0", "x1 y1", "minx miny")
+_FAR_CORNERS = ("xmax ymax", "right bottom", "xbr ybr", "x1 y1", "x2 y2", "maxx maxy")
+_CENTRES = ("cx cy", "xc yc", "xcenter ycenter", "centerx centery", "xcentre ycentre")
+_SIZES = ("w h", "width height")
+# Columns' names, the surest first, and the orders that they allow.
+_NAMES = {
+    **{f"{near} {far}": ["xyxy"] for near, far in zip(_CORNERS, _FAR_CORNERS, strict=True)},
+    **{f"{near} {size}": ["xywh"] for size in _SIZES for near in _CORNERS},
+    **{f"{centre} {size}": ["cxcywh"] for size in _SIZES for centre in _CENTRES},
+    **{f"x y {size}": ["xywh", "cxcywh"] for size in _SIZES},
+}
+_PREFIX = re.compile(r"^(bbox|box|bb|roi)\.?")
+
+
+def _key(name: str) -> str:
+    return _PREFIX.sub("", cells.column_key(name))
+
+
+def corner_names(names: Iterable[str]) -> list[str] | None:
+    """The four of these names that say that they are a box."""
+    # `bbox_width` comes before `width`, which is then the photo's.
+    by_key = {_key(name): name for name in sorted(names, key=len)}
+    found = (four.split() for four in _NAMES if set(four.split()) <= set(by_key))
+    return next(([by_key[key] for key in keys] for keys in found), None)
+
+
+def orders_of(names: Sequence[str]) -> list[str]:
+    """Such as xywh. Empty where the names do not tell."""
+    return _NAMES.get(" ".join(map(_key, names)), [])
 
 
 def numbers(values: Iterable[Any]) -> list[float]:
@@ -65,6 +95,17 @@ def sized(box: Drawn, width: Any, height: Any) -> Drawn:
     return box._replace(size=(round(size[0]), round(size[1]))) if size and all(size) else box
 
 
+def label_studio_region(result: dict[str, Any]) -> Drawn:
+    """Its numbers are percentages, and a rectangle turns about its first corner."""
+    value, size = result["value"], (result.get("original_width"), result.get("original_height"))
+    points = value.get("points") or [(value["x"], value["y"]), (value["width"], value["height"])]
+    width, height = size if value.get("rotation") else (1, 1)
+    scaled = [part / 100 for x, y in points for part in (x * width, y * height)]
+    if value.get("rotation"):
+        return sized(turned(drawn(scaled, "xywh"), value["rotation"], (*scaled[:2],)), *size)
+    return sized(drawn(scaled, "polygon_relative" if "points" in value else "xywh_relative"), *size)
+
+
 def stem(name: str) -> str:
     return posixpath.splitext(posixpath.basename(name))[0]
 
@@ -85,6 +126,7 @@ class BoxFiles:
     def __init__(self, tree: Tree, names: Sequence[str], params: DataParams) -> None:
         self.root, self.params = tree.root, params
         self.notes: dict[str, None] = {}
+        self.of_photos: set[str] = set()  # the keys of answers that are about a whole photo
         self._sequences = Counter(map(sequence, names))
         self._folders: dict[str, dict[str, str]] = {}
         inside = posixpath.normpath((params.image_folder or ".").replace("\\", "/"))

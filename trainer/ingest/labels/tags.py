@@ -1,11 +1,8 @@
 """Cells that hold several labels: lists in any notation, tags between marks, and 0/1 vectors."""
 
-import ast
-import json
 import re
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping
-from contextlib import suppress
 from functools import lru_cache
 
 import numpy as np
@@ -40,19 +37,11 @@ def cell_text(cell: object) -> str:
 
 @lru_cache(maxsize=4096)
 def _from_notation(text: str) -> str:
-    parsed: object = None
-    with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
-        if _NUMPY.fullmatch(text) and "\\" not in text:  # Python would join ['a' 'b'] into 'ab'
-            parsed = ["".join(m) for m in re.findall(r"'([^']*)'|\"([^\"]*)\"|(\S+)", text[1:-1])]
-        else:
-            parsed = _literal(text)
-    return cell_text(parsed) if isinstance(parsed, list | tuple | set | dict) else text
-
-
-def _literal(text: str) -> object:
-    with suppress(ValueError):
-        return json.loads(text)
-    return ast.literal_eval(text)
+    if _NUMPY.fullmatch(text) and "\\" not in text:  # Python would join ['a' 'b'] into 'ab'
+        pieces = re.findall(r"'([^']*)'|\"([^\"]*)\"|(\S+)", text[1:-1])
+        return cell_text(list(map("".join, pieces)))
+    parsed = cells.parsed(text)
+    return cell_text(parsed) if isinstance(parsed, list | set | dict) else text
 
 
 def _items(cell: object) -> list[str]:

@@ -1,11 +1,15 @@
 """What one cell of a table means, however it was typed or saved."""
 
+import ast
+import json
 import math
 import re
 import string
 import unicodedata
 from collections.abc import Container
+from contextlib import suppress
 from functools import lru_cache
+from typing import Any
 
 UNKNOWN_WORDS = ("na", "n/a", "#n/a", "<na>", "nan", "null", "\\n", "?", "-1")
 PARTITIONS = {"0": "train", "1": "val", "2": "test"}  # as CelebA numbers its splits
@@ -39,6 +43,16 @@ def text(cell: object) -> str:
     if isinstance(cell, bytes):
         return text(cell.decode(errors="backslashreplace"))
     return str(cell)
+
+
+def parsed(cell: object) -> Any:
+    """The list or object in a cell that writes one as JSON or Python does; else the cell."""
+    if isinstance(cell, str) and cell.lstrip()[:1] in ("[", "{", "("):
+        for parse in (json.loads, ast.literal_eval):
+            with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+                cell = parse(cell.strip())
+                break
+    return list(cell) if isinstance(cell, tuple) else cell
 
 
 def value(cell: object) -> str:
