@@ -45,19 +45,26 @@ def make(folder: Path, count: int) -> list[np.ndarray]:
     return every
 
 
-def measure(count: int, scratch: Path) -> None:
-    (data := scratch / "data").mkdir()
-    every, start = make(data, count), time.process_time()
-    for number, boxes in enumerate(every):
+def decode_and_resize(data: Path, every: list[np.ndarray], numbers: range) -> float:
+    start = time.process_time()
+    for number in numbers:
         photo = Image.open(data / f"{number}.jpg").convert("RGB")
-        for x, y, width, height in boxes.tolist():
+        for x, y, width, height in every[number].tolist():
             crop = photo.crop((x, y, x + width, y + height))
             np.array(crop.resize((SIZE, 2 * SIZE), Image.Resampling.BICUBIC))
-    floor, start = time.process_time() - start, time.process_time()
+    return time.process_time() - start
+
+
+def measure(count: int, scratch: Path) -> None:
+    (data := scratch / "data").mkdir()
+    every = make(data, count)
+    # Half before prepare and half after it, since a shared machine's speed drifts.
+    floor, start = decode_and_resize(data, every, range(0, count, 2)), time.process_time()
     os.environ["DVC_ROOT"] = str(scratch)  # for an empty pixel cache, which prepare fills
     params = {"path": str(data), "labels": "coco.json", "pack": {"size": SIZE}}
     prepare(DataParams.model_validate(params), scratch / "pack", scratch / "data.json", None, 20)
     taken, peak = time.process_time() - start, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    floor += decode_and_resize(data, every, range(1, count, 2))
     print(f"{count:,} photos: {taken:.1f} s against {floor:.1f} s, {taken / floor:.2f} times.")
     print(f"Peak memory: {peak / 1e6:.2f} GB.")
 

@@ -283,7 +283,9 @@ def test_boxes_within_a_cell_are_read_by_init_and_by_predict(root, files, format
     assert {sample_id(one.file, one.box) for one in found.boxes} == set(wanted)
 
 
-def test_boxes_are_cut_from_the_photos_in_a_parquet_file(root, tmp_path):
+def test_a_photo_in_a_parquet_file_is_decoded_once_for_its_boxes(root, tmp_path, monkeypatch):
+    read, decoded = packing.upright, []
+    monkeypatch.setattr(packing, "upright", lambda s, how: decoded.append(s) or read(s, how))
     rows = by_photo(lambda boxes, names: {"objects": {"bbox": boxes, "category": names}})
     rows = list(map(json.loads, rows["t.jsonl"].splitlines()))
     for row in rows:
@@ -291,7 +293,7 @@ def test_boxes_are_cut_from_the_photos_in_a_parquet_file(root, tmp_path):
     (hub := tmp_path / "hub").mkdir()
     pq.write_table(pa.Table.from_pylist(rows), hub / "data.parquet")
     result, _ = guessed(hub, box_format="xyxy")
-    assert result.column("label") == CLASSES * 3
+    assert result.column("label") == CLASSES * 3 and len(decoded) == 3
     for row, name in enumerate(result.pack.names):
         assert np.array_equal(result.pack.image(row), cut(root, name))
 

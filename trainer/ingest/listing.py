@@ -3,7 +3,7 @@
 from array import array
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
-from itertools import islice
+from itertools import groupby, islice
 from pathlib import Path
 from typing import Any
 
@@ -99,10 +99,11 @@ class Listing:
 
         With a `count`, about that many: files from all over the listing, or a table's first bytes.
         """
-        rows: dict[str | int, list[int]] = {}
+        rows: dict[str | None, list[int]] = {}
         for row, entry in enumerate(self.entries):
-            rows.setdefault(entry.file or row, []).append(row)
-        step = max(1, len(rows) // count) if count else 1
-        embedded = zip(self.embedded(), ([n] for n in rows if isinstance(n, int)), strict=False)
-        for key in islice(rows, 0, None, step):
-            yield (self.root / key, rows[key]) if isinstance(key, str) else next(embedded)
+            rows.setdefault(entry.file, []).append(row)
+        embedded = zip(self.embedded(), rows.pop(None, ()), strict=False)
+        for file in islice(rows, 0, None, max(1, len(rows) // count) if count else 1):
+            yield self.root / str(file), rows[file]
+        for data, run in islice(groupby(embedded, key=lambda pair: pair[0]), count):
+            yield data, [row for _, row in run]

@@ -133,9 +133,9 @@ class Packer:
         file_digest, settings = short_digest(data), self.writer.settings
         whole = cache(lambda: upright(data or source, settings | {"size": None}))
 
-        def cached(box: Box | None) -> _Record:
+        def cached(box: Box | None, is_known: bool = True) -> _Record:
             digest = sample_digest(file_digest, box)
-            content = self._cache.get(digest) if data and self._cache else None
+            content = self._cache.get(digest) if is_known and data and self._cache else None
             return _Record(digest, content or made(box, digest), is_new=not content)
 
         def made(box: Box | None, digest: int) -> bytes:
@@ -151,7 +151,8 @@ class Packer:
         boxes = {row: self._listing.entries[row].box for row in rows}
         try:
             small = cached(_OVERVIEW) if any(boxes.values()) else None
-            return [(row, cached(box), small) for row, box in boxes.items()]
+            is_known = not (small and small.is_new)  # a new photo's boxes are not looked up
+            return [(row, cached(box, is_known), small) for row, box in boxes.items()]
         except BadImage as error:
             return [(row, error.reason, None) for row in rows]
 
