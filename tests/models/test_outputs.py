@@ -72,6 +72,16 @@ def test_bands_are_an_adaptive_pooling_of_the_rows_and_end_in_the_plain_output(k
 
 
 @pytest.mark.parametrize(("kind", "args"), [("convnet", {}), ("vit_tiny", SMALL)])
+def test_the_patches_are_what_the_last_bands_average(kind, args):
+    backbone = build(kind, args, size=SIZE)[1].backbone
+    patches, last = backbone.features_by_patch(images())
+    assert np.array_equal(last.numpy(), backbone(images()).numpy())
+    rows = backbone._grid[0] if kind == "vit_tiny" else backbone.stage_maps(images())[-1].shape[2]
+    top = patches[:, : patches.shape[1] // rows * -(-rows // 4)].mean(axis=1)
+    np.testing.assert_allclose(top, backbone.features_by_band(images())[-5], atol=1e-5)
+
+
+@pytest.mark.parametrize(("kind", "args"), [("convnet", {}), ("vit_tiny", SMALL)])
 def test_the_depths_can_be_traced(kind, args):
     backbone = build(kind, args, size=SIZE)[1].backbone
     shape = [paddle.static.InputSpec([None, 3, *SIZE])]
@@ -102,6 +112,7 @@ def test_a_backbone_without_depths_is_told_which_method_it_lacks():
 @pytest.mark.parametrize(
     ("model", "message"),
     [
+        ({"features": "queries"}, "model.features: queries .* needs model.freeze: true"),
         ({"features": "auto", "freeze": 1}, "model.features: auto .* needs model.freeze: true"),
         ({"letterbox": True, "center_crop": 0.9}, "model.letterbox: .*center_crop"),
     ],

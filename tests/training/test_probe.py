@@ -6,6 +6,7 @@ from types import SimpleNamespace
 import numpy as np
 import paddle
 import pytest
+from scipy.special import softmax
 from sklearn.linear_model import LogisticRegression
 
 from tests.support.made_project import MIXED
@@ -18,7 +19,7 @@ from trainer.inference.load import load_model
 from trainer.ingest.config import DataParams
 from trainer.ingest.prepare import prepare
 from trainer.metrics.eval_prediction import plain_loss, to_probabilities
-from trainer.models.network import Head, Standardizer
+from trainer.models.heads import Head, QueryHead, Standardizer
 from trainer.training import probe
 from trainer.training.checkpoints import read_checkpoint
 from trainer.training.config import TrainParams
@@ -94,10 +95,28 @@ def test_each_attribute_takes_the_strength_with_its_least_loss_on_val():
     assert probe.best_by_attribute(MIXED, labels, logits) == {"hat": "prior5", "colour": "prior25"}
 
 
-def test_the_saved_head_has_the_chosen_strengths_and_no_shift(trial, monkeypatch):
+def test_each_output_reads_the_patches_that_its_query_attends_to():
+    rng, head = np.random.default_rng(0), QueryHead(colours=2, patches=[5, 3], last=4, outputs=6)
+    features = rng.normal(7, 2, (40, 21)).astype(np.float32)
+    head.standardizer.fit(head.sample(features), head.widths)
+    head.weight.set_value(weight := rng.normal(0, 3, (12, 6)).astype(np.float32))
+    head.bias.set_value(bias := rng.normal(0, 1, 6).astype(np.float32))
+    mean, scale = head.standardizer.mean.numpy(), head.standardizer.scale.numpy()
+    assert mean[2:5] == pytest.approx(features[:, 2:17].reshape(-1, 3).mean(axis=0), abs=0.1)
+    for own, found in zip(features, head(paddle.to_tensor(features)).numpy(), strict=True):
+        patches = (own[2:17].reshape(5, 3) - mean[2:5]) * scale[2:5]
+        for output, column in enumerate(weight.T):
+            pooled = softmax(patches @ column[2:5]) @ patches
+            plain = (np.r_[own[:2], [0] * 6, own[17:]] - mean) * scale
+            plain[2:8] = [0, 0, 0, *pooled]
+            assert found[output] == pytest.approx(plain @ column + bias[output], abs=1e-4)
+
+
+@pytest.mark.parametrize("features", ["bands", "queries"])
+def test_the_saved_head_has_the_chosen_strengths_and_no_shift(trial, monkeypatch, features):
     monkeypatch.setattr(Validator, "choose_heads", lambda *args: {"stripe": "prior25"})
     loss = {"binary": {"type": "focal", "args": {"alpha": 0.9}}}
-    run = trial(AUTO | {"features": "bands"}, **PLAIN, loss=loss).run()
+    run = trial(AUTO | {"features": features}, **PLAIN, loss=loss).run()
     pack, logits = Pack(run.pack), features_and_logits(run, "val")[1]
     found = plain_loss(pack.space, pack.labels[pack.rows("val")], logits)
     assert found == pytest.approx(run.metrics()["val"]["loss"], abs=1e-5)
@@ -123,13 +142,20 @@ def test_later_experiments_reuse_the_features(trial, capsys):
     assert " 0 computed" in capsys.readouterr().out
 
 
-@pytest.mark.parametrize("changes", [{"ema": 0.9}, {"augment": {"flip": 0.5}, "fast_paths": False}])
-def test_a_stopped_choice_resumes_to_the_same_bytes(trial, changes):
-    broken = trial(AUTO, **PLAIN | changes)
+@pytest.mark.parametrize(
+    ("features", "changes"),
+    [
+        ("auto", {"ema": 0.9}),
+        ("auto", {"augment": {"flip": 0.5}, "fast_paths": False}),
+        ("queries", {"ema": 0.9}),
+    ],
+)
+def test_a_stopped_choice_resumes_to_the_same_bytes(trial, features, changes):
+    broken = trial(model := AUTO | {"features": features}, **PLAIN | changes)
     for looks in (2, 5, 14):
         with pytest.raises(Interrupted):
             broken.run(StopAfter(looks))
-    assert broken.run().outputs() == trial(AUTO, **PLAIN | changes).run().outputs()
+    assert broken.run().outputs() == trial(model, **PLAIN | changes).run().outputs()
 
 
 def test_fine_tuning_starts_from_the_probes_answers(trial, tmp_path, monkeypatch):

@@ -18,7 +18,7 @@ from ..core.cache import DEFAULT_GB, Cache
 from ..core.console import track
 from ..core.labels import Span
 from ..data.pack import Pack
-from ..metrics.arrays import row_blocks
+from ..metrics.arrays import block_rows, row_blocks
 from ..metrics.eval_prediction import to_probabilities
 from ..models.model_folder import ModelConfig
 from ..models.network import Network
@@ -38,6 +38,7 @@ from .ood import MahalanobisOOD
 # memory, and a short batch is padded.
 _CPU_BATCH, _LARGEST_BATCH = 24, 256
 _SAVED_BATCHES = 16  # at a time: the most that an interruption loses
+_HELD_FEATURES = 1 << 26  # numbers that wait on the device, unless one batch has more
 _ALL = slice(None)
 
 
@@ -128,7 +129,8 @@ class PackModel:
             rows = self.pack.rows(split)[positions]
             keys = self.pack.packed_digests(rows)
             features, missing = self._read(cache, keys)
-            parts = chunks(missing, _SAVED_BATCHES * self._batch)
+            batches = _HELD_FEATURES // (self._batch * self.network.feature_width)
+            parts = chunks(missing, min(max(batches, 1), _SAVED_BATCHES) * self._batch)
             for part in track(parts, f"Features of {split}", len(parts)) if is_main else parts:
                 features[part] = self._compute(rows[part], amp)
                 if cache:
@@ -145,7 +147,7 @@ class PackModel:
         """The features in the main process's cache, and the places of those that it lacks."""
         features = np.zeros((len(keys), self.network.feature_width), np.float32)
         found = np.zeros(len(keys), np.int64)
-        for part in chunks(np.arange(len(keys)), 4096):
+        for part in chunks(np.arange(len(keys)), block_rows(features.shape[1])):
             for place in part:
                 if cache and (value := cache.get(keys[place])):
                     features[place], found[place] = np.frombuffer(value, np.float32), 1

@@ -40,7 +40,7 @@ class ModelParams(ComponentConfig):
     center_crop: Annotated[float, Field(gt=0, le=1)] | None = None
     letterbox: bool = False
     interpolation: Interpolation | None = None
-    features: Literal["last", "layers", "bands", "auto"] = "last"
+    features: Literal["last", "layers", "bands", "queries", "auto"] = "last"
     mean: Annotated[list[Fraction], Field(min_length=3, max_length=3)] | None = None
     std: Annotated[list[Positive], Field(min_length=3, max_length=3)] | None = None
     freeze: bool | Whole = False  # 1 == True in Python: ask `freeze is True` for the whole backbone
@@ -51,10 +51,10 @@ class ModelParams(ComponentConfig):
 
     @model_validator(mode="after")
     def _choices_agree(self) -> "ModelParams":
-        if self.features == "auto" and self.freeze is not True:
+        if self.features in ("auto", "queries") and self.freeze is not True:
             raise refuse(
                 "features",
-                "auto compares heads on fixed features, so it needs model.freeze: true. "
+                f"{self.features} is for a head on fixed features, so it needs model.freeze: true. "
                 "To train the backbone, write last, layers or bands.",
             )
         if self.letterbox and self.center_crop is not None:

@@ -1,7 +1,7 @@
 """The files of a model folder, and model.json, which describes the model. No Paddle.
 
 Version 2 adds `features`, `standardized` and `view.letterbox`. Version 3 adds model.sha256,
-`features: bands` and `view.interpolation`.
+`features: bands` or `queries`, and `view.interpolation`.
 Checksums are in the format of `sha256sum`, beside the manifest; an export's are in export.sha256.
 """
 
@@ -51,7 +51,7 @@ class ModelConfig:
     origin: dict[str, Any] = field(default_factory=dict)  # of the starting weights
     frozen: bool = False  # whether the whole backbone kept its starting weights
     decisions: dict[str, Any] | None = None  # evaluate adds these, in artifacts/release
-    features: Literal["last", "layers", "bands"] = "last"  # what `Network.features` gives
+    features: Literal["last", "layers", "bands", "queries"] = "last"  # what the head reads
     standardized: bool = False  # whether the weights hold a mean and a scale for each feature
 
 

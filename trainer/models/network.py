@@ -1,7 +1,6 @@
-"""One backbone and one linear head, from uint8 pixels to the logits of every column."""
+"""One backbone and one head, from uint8 pixels to the logits of every column."""
 
-from collections.abc import Sequence
-from contextlib import AbstractContextManager, ExitStack, nullcontext
+from contextlib import ExitStack
 from dataclasses import asdict
 from typing import Any, TypeVar
 
@@ -14,61 +13,16 @@ from ..core.files import value_digest
 from .backbones.family import BackboneConfig, family_of
 from .backbones.stack import set_channels_last, suits_channels_last
 from .colours import BandColours
+from .heads import Head, QueryHead, without_amp
 from .model_folder import ModelConfig
 
-_VARIANCE_FLOOR = 0.01  # of a depth's mean, so that a feature that hardly varies stays small
-_ROWS_AT_ONCE = 4096
-_METHODS = {"layers": "features_by_depth", "bands": "features_by_band"}  # of a backbone
+# A backbone's method for each of model.features.
+_METHODS = {
+    "layers": "features_by_depth",
+    "bands": "features_by_band",
+    "queries": "features_by_patch",
+}
 Rows = TypeVar("Rows", np.ndarray, paddle.Tensor)
-
-
-def without_amp() -> AbstractContextManager[object]:
-    """Within an AMP block, a part that stays in float32. A traced graph cannot have one."""
-    if paddle.in_dynamic_mode() and paddle.get_device() != "cpu":
-        return paddle.amp.auto_cast(enable=False)
-    return nullcontext()
-
-
-class Standardizer(nn.Layer):
-    """Centres the features, and scales them to equal variances that add up to about 1.
-
-    One learning rate and one weight decay then suit a backbone of any width.
-    """
-
-    def __init__(self, width: int) -> None:
-        super().__init__()
-        self.register_buffer("mean", paddle.zeros([width], "float32"))
-        self.register_buffer("scale", paddle.ones([width], "float32"))
-
-    def fit(self, features: np.ndarray, widths: Sequence[int]) -> None:
-        """`features` are [images, width], from depths of these `widths`."""
-        mean = features.mean(axis=0, dtype=np.float64)
-        parts = np.array_split(features, -(-len(features) // _ROWS_AT_ONCE))
-        variance = sum(np.square(part - mean).sum(axis=0) for part in parts) / len(features)
-        depths = np.split(variance, np.cumsum(widths)[:-1])
-        floored = np.concatenate([one + (_VARIANCE_FLOOR * one.mean() or 1) for one in depths])
-        self.mean.set_value(mean.astype(np.float32))
-        self.scale.set_value(((floored * len(mean)) ** -0.5).astype(np.float32))
-
-    def forward(self, features: paddle.Tensor) -> paddle.Tensor:
-        return (features.astype("float32") - self.mean) * self.scale
-
-
-class Head(nn.Linear):
-    first_feature = 0  # it ignores those before this one
-
-    def __init__(self, width: int, outputs: int, standardized: bool = False) -> None:
-        # A head that starts near zero does not shake pretrained features in the first updates.
-        super().__init__(width, outputs, nn.initializer.Normal(std=0.01))
-        self.standardizer = Standardizer(width) if standardized else None
-
-    def forward(self, features: paddle.Tensor) -> paddle.Tensor:
-        if self.first_feature:
-            features = features[:, self.first_feature :]
-        if self.standardizer is not None:
-            with without_amp():  # a feature's mean can be a hundred times its spread
-                features = self.standardizer(features)
-        return nn.Linear.forward(self, features)
 
 
 class Network(nn.Layer):
@@ -90,10 +44,12 @@ class Network(nn.Layer):
                 nn.initializer.set_global_initializer(*[nn.initializer.Constant(0)] * 2)
                 stack.callback(nn.initializer.set_global_initializer, None)
             self.backbone = _build_backbone(config, size)
-        self.colours = BandColours(*size) if config.features == "bands" else None
+        self.colours = BandColours(*size) if config.features in ("bands", "queries") else None
         self.eval()
         with paddle.no_grad():
             depths, aux = self._outputs(paddle.to_tensor(np.zeros((1, *size, 3), np.uint8)))
+        self._patches = depths[1].shape[1:] if config.features == "queries" else None
+        depths = list(map(_flat, depths)) if self._patches else depths
         for features in depths:
             _check_outputs(architecture.type, features, aux)
         # Auxiliary heads are there to train the backbone, so a frozen one has no use for them.
@@ -104,9 +60,15 @@ class Network(nn.Layer):
         self.feature_key = value_digest(
             [asdict(architecture), asdict(config.preprocessing), config.features]
         )
-        self.head = Head(self.feature_width, config.space.width, config.standardized)
+        self.head = self.new_head(config.space.width, config.standardized)
         aux_heads = [Head(aux[name].shape[1], config.space.width) for name in self.aux_names]
         self.aux_heads = nn.LayerList(aux_heads)
+
+    def new_head(self, outputs: int, standardized: bool) -> Head:
+        """For all of `features`."""
+        if self._patches:
+            return QueryHead(self.depth_widths[0], self._patches, self.last_width, outputs)
+        return Head(self.feature_width, outputs, standardized)
 
     def prefer_channels_last(self, repeatable: bool) -> None:
         """Switch to NHWC, if the backbone can."""
@@ -161,16 +123,21 @@ def _build_backbone(config: ModelConfig, size: tuple[int, int]) -> nn.Layer:
     if (method := _METHODS.get(config.features)) and not hasattr(backbone, method):
         raise UserError(
             f"model.features needs the backbone's method `{method}(images)`, and it has none. "
-            "Give it one that returns a list of [images, width], or set model.features: last."
+            "Give it one, as docs/extending.md says, or set model.features: last."
         )
     return backbone
+
+
+def _flat(features: paddle.Tensor) -> paddle.Tensor:
+    """Patches come as [images, patches, width]."""
+    return features.flatten(1) if features.ndim == 3 else features
 
 
 def _joined(depths: list[paddle.Tensor]) -> paddle.Tensor:
     if len(depths) == 1:
         return depths[0]
     with without_amp():
-        return paddle.concat([features.astype("float32") for features in depths], axis=1)
+        return paddle.concat([_flat(one).astype("float32") for one in depths], axis=1)
 
 
 def _check_outputs(name: str, main: Any, aux: Any) -> None:

@@ -13,7 +13,7 @@ from typing import Any
 import paddle
 from paddle import nn
 
-from ..models.network import without_amp
+from ..models.heads import without_amp
 from .device import on_gpu
 from .process_group import ProcessGroup
 

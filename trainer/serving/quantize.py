@@ -37,7 +37,9 @@ class Quantizer:
         if not (layers := linear + convolutions):
             raise UserError("--int8 needs a backbone with convolutions or linear layers.")
         self.sizes = {node.name: graph.array(node.input[1]).size for node in layers}
-        head = next(node for node in graph.above(PROBABILITIES) if node.op_type == "MatMul")
+        head = next(
+            node for node in graph.above(PROBABILITIES) if node.op_type in ("MatMul", "Add")
+        )
         self._logits = head.output[0]
         ranges = _ranges(self._model, [node.input[0] for node in linear], batches)
         for node in linear:

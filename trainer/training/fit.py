@@ -14,7 +14,7 @@ from ..core.labels import UNKNOWN
 from ..core.params import flatten
 from ..data.loader import Loader, Sampler
 from ..models.backbones.stack import frozen_layers
-from ..models.network import Head
+from ..models.heads import Head
 from ..runtime.device import upload
 from ..runtime.process_group import ProcessGroup
 from ..runtime.stopping import StopRequest

@@ -1,13 +1,15 @@
 """A head on a frozen backbone (a linear probe): its scaling, its weight decay, and its features."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from functools import partial
 
 import numpy as np
 import paddle
 
 from ..core.labels import LabelSpace
 from ..metrics.eval_prediction import plain_loss
-from ..models.network import Head, Network
+from ..models.heads import Head, QueryHead
+from ..models.network import Network
 from ..models.tensors import Tensors
 from .config import OptimizerParams, TrainParams
 
@@ -20,14 +22,14 @@ _SECOND_HEAD = "rival"  # its name in stored checkpoints
 STRONGER_HEADS = {"prior5": 5, "prior25": 25}  # likewise, with their multiples of PRIOR
 
 
-def _add_head(network: Network, name: str, width: int) -> Head:
+def _add_head(network: Network, name: str, make: Callable[[int, bool], Head]) -> Head:
     with paddle.utils.unique_name.guard(name):  # optimizer state is keyed by these names
-        return network.add_sublayer(name, Head(width, network.head.weight.shape[1], True))
+        return network.add_sublayer(name, make(network.head.weight.shape[1], True))
 
 
 def add_second_head(network: Network) -> None:
     """For `features: auto`. It reads only the last features and trains beside the first head."""
-    head = _add_head(network, _SECOND_HEAD, network.last_width)
+    head = _add_head(network, _SECOND_HEAD, partial(Head, network.last_width))
     head.first_feature = network.feature_width - network.last_width
 
 
@@ -40,7 +42,7 @@ def heads_of(network: Network) -> dict[str, Head]:
 def add_stronger_heads(network: Network) -> None:
     """Heads under stronger priors, which train beside the first. Each attribute takes its best."""
     for name in STRONGER_HEADS:
-        _add_head(network, name, network.feature_width)
+        _add_head(network, name, network.new_head)
 
 
 def stronger_heads_of(network: Network) -> dict[str, Head]:
@@ -103,9 +105,13 @@ def keep_one_head(
 def fit_standardizers(network: Network, features: np.ndarray) -> None:
     """`features` are those of the train split."""
     first, *second = (head.standardizer for head in heads_of(network).values() if head.standardizer)
-    first.fit(features, network.depth_widths)
-    if (fraction := network.last_width / network.feature_width) < _LAST_FRACTION:
-        gains = np.full(network.feature_width, (1 - _LAST_FRACTION) / (1 - fraction), np.float32)
+    widths, queried = network.depth_widths, isinstance(network.head, QueryHead)
+    if queried:
+        features, widths = network.head.sample(features), network.head.widths
+    first.fit(features, widths)
+    even = first.scale.numpy()
+    if (fraction := network.last_width / len(even)) < _LAST_FRACTION:
+        gains = np.full(len(even), (1 - _LAST_FRACTION) / (1 - fraction), np.float32)
         gains[-network.last_width :] = _LAST_FRACTION / fraction
         first.scale.set_value(first.scale.numpy() * np.sqrt(gains))
     if network.colours is not None:
@@ -113,6 +119,8 @@ def fit_standardizers(network: Network, features: np.ndarray) -> None:
         bins, scale = network.colours.width, first.scale.numpy() * (1 - _COLOUR_FRACTION) ** 0.5
         variance = features[:, :bins].var(axis=0, dtype=np.float64).sum()
         scale[:bins] = (_COLOUR_FRACTION / max(variance, 0.01)) ** 0.5
+        if queried:  # one patch gets a variance of 1, since an average of several has far less
+            scale[bins : -widths[-1]] = even[bins : -widths[-1]] * (len(even) / widths[1]) ** 0.5
         first.scale.set_value(scale)
     for standardizer in second:
         standardizer.fit(network.last_features(features), [network.last_width])

@@ -7,7 +7,8 @@ import paddle
 from paddle.nn import Layer
 
 from ..core.errors import UserError, listed
-from ..models.network import Network, Standardizer
+from ..models.heads import Standardizer
+from ..models.network import Network
 from ..models.store import weights_of
 from ..models.tensors import Tensors
 from ..runtime.device import upload

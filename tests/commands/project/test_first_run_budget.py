@@ -24,8 +24,10 @@ TWO_CORES = plan.Machine(2, 120)
 def planned(monkeypatch):
     """The params, and the printed lines, for data that need not exist."""
 
-    def make(rows, size=(375, 500), minutes=5, machine=TWO_CORES, recipe=None, attributes=False):
-        guess = Guess(DataParams().model_dump(), rows, size, [], rows // 10, attributes)
+    def make(rows, size=(375, 500), minutes=5, machine=TWO_CORES, recipe=None, attributes=0):
+        guess = Guess(
+            DataParams().model_dump(), rows, size, [], rows // 10, attributes > 0, attributes
+        )
         monkeypatch.setattr(plan, "guess_data", lambda *_: guess)
         monkeypatch.setattr(plan, "this_machine", lambda: machine)
         values, lines = plan.plan_params(Path("photos"), recipe, Hints(), minutes)
@@ -74,8 +76,15 @@ def test_tiny_photos_are_enlarged_for_pretrained_weights_and_long_ones_keep_thei
 
 
 def test_people_get_pixels_before_a_larger_backbone(planned):
-    model = planned(3_000, (128, 64), machine=plan.Machine(2, 175), attributes=True)[0].model
+    model = planned(3_000, (128, 64), machine=plan.Machine(2, 175), attributes=30)[0].model
     assert (model.pretrained, model.image_size) == ("facebook/dinov2-small", [224, 112])
+    assert model.features == "queries"
+
+
+@pytest.mark.parametrize(("rows", "outputs"), [(100_000, 30), (3_000, 800)])
+def test_people_get_bands_where_queries_would_take_too_much(planned, rows, outputs):
+    fast = plan.Machine(64, 3_000)
+    model = planned(rows, (128, 64), machine=fast, attributes=outputs)[0].model
     assert model.features == "bands"
 
 

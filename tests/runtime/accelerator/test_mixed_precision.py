@@ -124,6 +124,21 @@ def test_a_run_in_float16_and_nhwc_follows_one_on_the_cpu(trial, train):
 
 
 @pytest.mark.parametrize(
+    "train",
+    [
+        {"amp": {"level": "O1", "loss_scale": 256}, "to_static": True},
+        {"amp": {"level": "O2", "dtype": "bfloat16", "validation": True}},
+    ],
+    ids=["O1 to_static", "O2"],
+)
+def test_learned_queries_under_amp_follow_those_on_the_cpu(trial, train):
+    model = NO_DROPOUT | {"freeze": True, "features": "queries"}
+    mixed, plain = trial(model, **train).run(), trial(model, device="cpu").run()
+    for ours, theirs in zip(mixed.history(), plain.history(), strict=True):
+        assert ours["val_loss"] == pytest.approx(theirs["val_loss"], abs=0.02)
+
+
+@pytest.mark.parametrize(
     ("version", "amp", "message"),
     [
         ("3.3.1", {"level": "O2"}, "Choose O1"),

@@ -47,6 +47,7 @@ class Guess:
     notes: list[str]
     val_size: int = 0  # images, or groups where there are any; for a made val, as expected
     has_attributes: bool = False
+    outputs: int = 0  # of the head
 
 
 def guess_data(folder: Path, hints: Hints | None = None) -> Guess:
@@ -84,8 +85,10 @@ def _guess(found: Survey, notes: list[str]) -> Guess:
         notes.append(f"The group is {group} in the paths; --group none splits image by image.")
     params = _params(chosen | {"bad_rows": reading.bad_rows(notes)})
     size, val_size = _typical_size(listing), _val_size(listing, params)
-    has_attributes = bool(reading.labelling.space.attributes)
-    return Guess(params.model_dump(), len(listing.entries), size, notes, val_size, has_attributes)
+    rows, space = len(listing.entries), reading.labelling.space
+    return Guess(
+        params.model_dump(), rows, size, notes, val_size, bool(space.attributes), space.width
+    )
 
 
 def _params(section: dict[str, Any]) -> DataParams:

@@ -4,6 +4,7 @@ import math
 import shutil
 from dataclasses import dataclass
 from importlib.metadata import distributions
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -24,7 +25,7 @@ _TRAIN_FRACTION = 0.7
 _LEAST_UPDATES = 600  # to train from scratch
 _HEAD_UPDATES = 400
 _HEAD_EPOCHS = (5, 60)
-_WIDTHS = {"auto": 8, "bands": 18}  # these features are so many times as wide as the last ones
+_MOST_QUERIES = 100  # one for each output; more would take longer to learn than the features
 _MOST_FEATURE_BYTES = 4e9  # train holds them in memory
 _PERSON_WIDTH = 112
 _LEAST_PACK_SIDE = 96  # for the pictures in a report or a review
@@ -148,7 +149,7 @@ def _fit_backbone(model: dict[str, Any], guess: Guess, minutes: float) -> list[s
     rungs = [(one, recipes.shaped(ratio, side, PATCH)) for one, side in LADDER]
     if ratio > 1 and guess.has_attributes:  # a person's parts need pixels more than a larger model
         rungs = [rung for rung in rungs if rung[0] is SMALL or rung[1][1] >= _PERSON_WIDTH]
-        model["features"] = "bands"
+        model["features"] = "queries" if guess.outputs <= _MOST_QUERIES else "bands"
     rungs = [rung for rung in rungs if is_available(rung[0].pretrained)] or rungs
     decoding = math.prod(guess.typical_size) / 1e6 * _SECONDS_A_MEGAPIXEL / machine.cores
     fixed = _SECONDS_TO_START + guess.rows * (_SECONDS_AN_IMAGE + decoding)
@@ -158,8 +159,10 @@ def _fit_backbone(model: dict[str, Any], guess: Guess, minutes: float) -> list[s
     best = max((i for i, cost in enumerate(costs) if cost <= allowed), default=0)
     backbone, model["image_size"] = rungs[best]
     model["pretrained"] = backbone.pretrained
-    for wide, narrower in (("bands", "auto"), ("auto", "last")):
-        size_in_bytes = guess.rows * _WIDTHS[wide] * backbone.width * 4
+    # Each kind of features is so many times as wide as the last ones.
+    widths = {"queries": math.prod(model["image_size"]) // PATCH**2 + 2, "bands": 18, "auto": 8}
+    for wide, narrower in pairwise([*widths, "last"]):
+        size_in_bytes = guess.rows * widths[wide] * backbone.width * 4
         if model["features"] == wide and size_in_bytes > _MOST_FEATURE_BYTES:
             model["features"] = narrower
     where = "a modest GPU" if machine.gpu else "this machine's CPU"

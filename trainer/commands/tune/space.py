@@ -64,7 +64,7 @@ class Space:
         """From the model of the experiment `name`, with its fitted head (Kumar et al. 2022)."""
         folder, model = f"{WEIGHTS_FOLDER}/{name}", self._model_of(probe)
         values = self._recipe("finetune", folder, model.image_size)
-        features = "layers" if model.features == "auto" else model.features
+        features = {"auto": "layers", "queries": "bands"}.get(model.features, model.features)
         values["model"] |= {"features": features, "center_crop": model.center_crop}
         optimizer = {"backbone_lr_scale": 1.0, "layer_decay": 0.9}
         train = {"lr": lr, "optimizer": optimizer, "loss": {"label": {"smoothing": 0.0}}}

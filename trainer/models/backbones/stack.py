@@ -64,6 +64,11 @@ class Staged(LayoutAware):
         ]
         return [*bands, self.pooled(stages[-1])]
 
+    def features_by_patch(self, images: paddle.Tensor) -> list[paddle.Tensor]:
+        maps = self.stage_maps(images)[-1]
+        places = maps.transpose([0, 2, 3, 1]) if self.data_format == "NCHW" else maps
+        return [places.flatten(1, 2), self.pooled(maps)]
+
 
 def _shrinks(layer: nn.Layer) -> bool:
     """By a strided convolution, or as Swin does, by a layer called `merge`."""

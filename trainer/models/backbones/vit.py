@@ -176,6 +176,10 @@ class ViT(nn.Layer):
             features += [patches[:, a * columns : b * columns].mean(1) for a, b in bands_of(rows)]
         return [*features, self._pooled(depths[-1])]
 
+    def features_by_patch(self, images: paddle.Tensor) -> list[paddle.Tensor]:
+        tokens = self.blocks(self.embed(images))
+        return [self.norm(self._patches(tokens)), self._pooled(tokens)]
+
     def _by_quarter(self, images: paddle.Tensor) -> list[paddle.Tensor]:
         tokens, depths = self.embed(images), []
         for index in range(len(self.blocks)):

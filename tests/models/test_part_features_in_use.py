@@ -1,4 +1,4 @@
-"""A model with `features: bands` exports, and has heat maps."""
+"""A model with `features: bands` or `queries` exports, and has heat maps."""
 
 from functools import partial
 from importlib.util import find_spec
@@ -18,9 +18,14 @@ from trainer.models.model_folder import ModelConfig
 @pytest.mark.slow
 @pytest.mark.skipif(not find_spec("paddle2onnx"), reason="needs the onnx extra")
 @pytest.mark.parametrize("backbone", ["convnet", "vit_tiny"])
-def test_the_export_gives_the_models_answers_and_it_has_a_map(backbone, tmp_path, monkeypatch):
+@pytest.mark.parametrize("features", ["bands", "queries"])
+def test_the_export_gives_the_models_answers_and_it_has_a_map(
+    backbone, features, tmp_path, monkeypatch
+):
+    from trainer.serving.quantize import Quantizer
+
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(made_model, "ModelConfig", partial(ModelConfig, features="bands"))
+    monkeypatch.setattr(made_model, "ModelConfig", partial(ModelConfig, features=features))
     files = made_model.write_images(Path("photos"), 4)
     model = load_model(made_model.write_model(Path("model"), files, backbone), exports=False)
     result = CliRunner().invoke(main, ["export", "model", "--format", "onnx", "--out", "out"])
@@ -28,5 +33,7 @@ def test_the_export_gives_the_models_answers_and_it_has_a_map(backbone, tmp_path
     images = np.stack(list(map(model.preprocess, files)))
     exported = load_model(Path("out")).probabilities(images)
     np.testing.assert_allclose(exported, model.probabilities(images), atol=1e-4)
-    [cam] = heat_maps(model.config, model.network, [images[0]], [(made_model.SPACE.spans[0], 1)])
-    assert cam.max() == 255
+    quantizer = Quantizer(Path("out/model.onnx"), [images])
+    np.testing.assert_allclose(quantizer.logits([], [images]), model.logits(images), atol=1e-3)
+    answers = [(made_model.SPACE.spans[0], value) for value in (0, 1)]  # all may speak for one
+    assert np.max(heat_maps(model.config, model.network, [images[0]] * 2, answers)) == 255
