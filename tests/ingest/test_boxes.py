@@ -13,6 +13,7 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from tests.support.made_data import as_csv, decode, encoded, guessed, packed, picture
+from trainer.commands.init.guess import guess_data
 from trainer.core.boxes import Box, parse_id, sample_id
 from trainer.core.errors import UserError
 from trainer.data.images.crop import read_crops
@@ -456,6 +457,22 @@ def test_a_frame_or_a_photo_is_never_taken_from_another_folder(tmp_path):
     assert len(found.bad) == 1
     write(root, {"a/img1/000002.txt": "0 .5 .5 .2 .2"})
     assert not find_boxes(root / "a/img1", walk(root)).boxes
+
+
+def test_a_table_of_tracks_joins_though_its_numbers_are_also_those_of_frames(root):
+    people = {"gt/gt.txt": as_csv([[f, t + 1, *xywh(box), 1, 1, 1] for f, t, box in BOXES])}
+    assert "One class leaves nothing to learn" in " ".join(guess_data(write(root, people)).notes)
+    params = guess_data(write(root, {"tracks.csv": "track,hat,bag\n1,1,0\n2,0,1\n"})).params
+    assert (
+        packed(root, **params | {"split": {"val": 0, "test": 0}}).column("hat") == [1] * 3 + [0] * 3
+    )
+
+
+def test_a_video_whose_late_tracks_all_cross_a_cut_says_so(root):
+    rows = [[1, 1, 5, 5, 20, 20, 1, 1, 1], [1, 2, 45, 5, 20, 20, 1, 3, 1]]
+    rows += [[frame, 3, 80, 5, 20, 20, 1, 1, 1] for frame in (1, 2, 3)]
+    with pytest.raises(UserError, match=r"(?s)nothing to score.*crosses a cut"):
+        pack_of(root, {"gt/gt.txt": as_csv(rows)}, must_score=True)
 
 
 def test_voc_keeps_its_own_split(root):

@@ -182,6 +182,14 @@ def test_a_table_of_people_is_found_in_the_paths_with_no_option(root, form, why)
     assert sides[::3] == sides[1::3] == sides[2::3] and len(set(sides)) == 3
 
 
+def test_a_table_of_people_joins_one_of_numbered_images(root):
+    write_columns(root, {"person": [n // 3 for n in range(36)]})
+    rows = [(person, person % 2, person // 6) for person in range(12)]
+    (root / "people.csv").write_text(as_csv([("person", "hat", "bag"), *rows]))
+    assert run().exit_code == 0
+    assert prepared(root).column("hat") == [n // 3 % 2 for n in range(36)]
+
+
 def test_a_table_that_only_names_numbered_class_folders_does_not_stop_init(root):
     write_images(root, [f"{n % 3}/photo{n}.png" for n in range(12)])
     (root / "kinds.csv").write_text(as_csv([("id", "name"), *enumerate(PETS)]))

@@ -93,7 +93,7 @@ def test_unlabelled_photos_of_a_held_out_group_stay_out_of_train(root):
 
 def test_a_run_with_nothing_to_score_stops_unless_that_was_asked_for(root):
     write_columns(root, {"label": "ab" * 5, "who": "x" * 10})
-    with pytest.raises(UserError, match=r"nothing to score.*data\.split\.val"):
+    with pytest.raises(UserError, match=r"(?s)nothing to score.*data\.split\.val"):
         packed(root, must_score=True, labels="t.csv", split={"group": "who"})
     asked = packed(root, must_score=True, labels="t.csv", split={"val": 0, "test": 0})
     assert counts(asked) == [10, 0, 0, 0]

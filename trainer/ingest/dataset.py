@@ -134,12 +134,15 @@ def _rare_classes(data: Dataset, params: DataParams) -> dict[int, str]:
 
 def require_scorable(data: Dataset, split: SplitParams) -> None:
     if (split.val or split.test) and (data.labels[data.splits != TRAIN] == UNKNOWN).all():
-        groups = f" in {data.groups().max() + 1:,} groups" if split.group else ""
-        raise UserError(
-            f"Val and test hold no labelled image, so there is nothing to score. There are "
-            f"{len(np.unique(data.copies.near)):,} different images{groups}.",
-            hint="Add labelled images, or set data.split.val and data.split.test to 0.",
-        )
+        count = len({entry.group for entry in data.entries} - {""})
+        groups = f", and groups that stay together: {count:,}" if count else ""
+        why = "Val and test hold no labelled image, so there is nothing to score. Different images:"
+        lines = [
+            f"{why} {len(np.unique(data.copies.near)):,}{groups}.",
+            *data.audit.lines("dropped"),
+        ]
+        hint = "Add labelled photos or videos, or set data.split.val and data.split.test to 0."
+        raise UserError("\n".join(lines), hint=hint)
 
 
 def check_dataset(data: Dataset, facts: np.ndarray, params: DataParams) -> None:

@@ -177,6 +177,11 @@ class _Reading:
 
     def on_labels(self) -> list[str]:
         lines, audit = describe(self.labelling.space), self.audit
+        if len(self.labelling.space.classes) == self.labelling.space.width == 1:
+            lines.append(
+                "One class leaves nothing to learn. Add a table of attributes by person or"
+            )
+            lines.append("  track, or declare some to label, as in --attributes hat=,bag=")
         lines += [f"Check: {found.detail}." for found in audit.found["doubtful_column"][:5]]
         for finding, why in _UNUSED.items():
             if unused := [found.image for found in audit.found[finding]]:

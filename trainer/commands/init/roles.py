@@ -78,9 +78,13 @@ def named(columns: Iterable[str], usual: Sequence[str]) -> str | None:
     return next((by_key[key] for key in map(cells.column_key, usual) if key in by_key), None)
 
 
+def is_group(column: str) -> bool:
+    return bool(_GROUP.fullmatch(cells.column_key(column)))
+
+
 def is_id(column: str) -> bool:
     """Such as `person` or `shelf_id`, by which one table may refer to another."""
-    is_named = _GROUP.fullmatch(cells.column_key(column)) or _ID.search(column)
+    is_named = is_group(column) or _ID.search(column)
     return bool(is_named) and not named([column], CLASS_NAMES) and not re.search("[{}/]", column)
 
 
@@ -137,7 +141,7 @@ class _Column:
         return is_shared and is_named and not self.has_class_name
 
     def names_groups(self, least: int) -> bool:
-        return bool(_GROUP.fullmatch(self.key)) and self.distinct >= least
+        return is_group(self.name) and self.distinct >= least
 
     def ticks(self) -> np.ndarray:
         meant = [UNKNOWN if cells.is_unknown(text) else cells.is_tick(text) for text in self.texts]

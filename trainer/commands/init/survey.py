@@ -25,7 +25,7 @@ from ...ingest.tables.pattern import Pattern
 from ...ingest.tables.read import has_table_suffix, read_table
 from ...ingest.tables.records import is_labelme, read_labelme
 from ...ingest.tables.table import NotText, Row, Table, TextFile
-from .roles import CLASS_NAMES, SPLIT_NAMES, Hints, is_id, named
+from .roles import CLASS_NAMES, SPLIT_NAMES, Hints, is_group, is_id, named
 
 _IMAGE_NAMES = ("image", "file_name", "file", "path", "image_path", "image_id", "img", "id")
 _IMAGE_FILE = re.compile(rf"(?i)({'|'.join(map(re.escape, sorted(IMAGE_SUFFIXES)))})\b")
@@ -69,6 +69,7 @@ class Survey:
             self._read(names[0] if len(names) == 1 else written, names[0])
         if hints.labels is None and "label" not in Pattern(hints.pattern or "{}").columns:
             self._search()
+        self._set_keyed_apart()
 
     def _search(self) -> None:
         for glob, name in _files(self.tree).items():
@@ -90,6 +91,18 @@ class Survey:
                 0 if c.has_boxes else -len(c.table.columns),
             )
         )
+
+    def _set_keyed_apart(self) -> None:
+        """A table of people or tracks seems to name images where those are numbered too."""
+        told = [self.hints.key or "", *filter(is_id, Pattern(self.hints.pattern or "{}").columns)]
+        for one in [one for one in self.candidates if not one.has_boxes and not self.hints.image]:
+            others = (other for other in self.candidates if other is not one)
+            given = (c for o in others for c in o.table.columns if c != o.image and is_group(c))
+            key = named(filter(None, one.table.columns), [*told, *given])
+            is_weak = one.found <= 0.5 and not named([one.image], _IMAGE_NAMES)
+            if key and (key == one.image or is_weak):
+                self.candidates.remove(one)
+                self.unrelated[one.name] = one.table
 
     def _split_lists(self) -> dict[str, str]:
         """Files of image names alone. The shortest name wins, as train.txt over trainval.txt."""
@@ -128,15 +141,13 @@ class Survey:
         """None for a table that names no image, or nothing else."""
         rows = [row.cells for row in islice(table.rows(), _SAMPLE_ROWS) if not row.fault]
         rows, tools, told = rows[:: 1 + len(rows) // 500], bookkeeping(table), self.hints.image
-        keys = [self.hints.key, *filter(is_id, Pattern(self.hints.pattern or "{}").columns)]
-        key = named(table.columns, list(filter(None, keys)))  # person 7 is not 7.jpg
-        positions = [n for n, name in enumerate(table.columns[:50]) if name not in tools | {key}]
+        positions = [n for n, column in enumerate(table.columns[:50]) if column not in tools]
         if told and (self.hints.labels or table.find(told) is not None):
             positions = [table.column(told, "--image")]
         samples = {table.columns[n]: [_written(row[n]) for row in rows] for n in positions}
         found = {column: self._found(paths, name) for column, paths in samples.items()}
         image = max(found, key=lambda c: (found[c], bool(named([c], _IMAGE_NAMES))), default="")
-        if found.get(image, 0) > (0.5 if key and not named([image], _IMAGE_NAMES) else 0):
+        if found.get(image):
             folders = {row[1] for row in rows} if table.format == "paths" else None
             is_list = folders and not (len(folders) > 1 and split_in_name(name))
             has_labels = len(table.columns) > 1 and not is_list
