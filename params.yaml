@@ -12,7 +12,7 @@ data:                       # read by prepare; see docs/data.md
   image: image              # column holding a path, a file's stem or the image's bytes
   key: null                 # column that joins a table of people or tracks to the samples
   box:                      # a sample is then a box in a photo; see docs/boxes.md
-    columns: null           # a table's four columns of coordinates
+    columns: null           # a table's four columns of coordinates, or the one whose cells hold boxes
     format: auto            # or xyxy, xywh, cxcywh; with _relative for fractions of the photo
     margin: 0.0             # context added on each side, as a fraction of the box
   image_folder: null        # the folder in data.path that holds the images; null searches
@@ -55,7 +55,7 @@ model:                      # read by train
   center_crop: null         # fraction of the side kept outside training; null stretches the whole image
   letterbox: false          # true pads to the input's shape, and distorts nothing
   interpolation: null       # bilinear or bicubic; null takes the weights' own, else bilinear
-  features: last            # layers joins several depths, bands adds four horizontal bands; auto lets val choose last or layers
+  features: last            # or layers, bands, queries (docs/models.md); auto lets val choose last or layers
   mean: null                # of RGB in 0..1; null takes the weights' own, else ImageNet's
   std: null                 # likewise
   freeze: false             # true trains the head alone; N keeps the first N blocks

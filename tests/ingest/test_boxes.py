@@ -313,10 +313,50 @@ def test_a_cell_that_is_unlike_the_other_boxes_is_a_bad_box(root, cell):
 
 def test_a_list_beside_a_photos_boxes_is_dealt_out_only_with_an_item_for_each(root):
     hats = [["yes", "no"], ["no", "no"], ["no", "yes"]]
+    hats[0] = "['yes' 'no']"  # as NumPy prints it
     files = label_studio_csv(hat=hats, bag=[["yes", "no"], "yes", ""])
     result, said = guessed(write(root, files))
     assert result.column("hat") == [1, 0, 0, 0, 0, 1]
     assert list(result.pack.space.attribute_names) == ["hat"] and "'bag' is not read" in said
+
+
+def test_one_uneven_list_among_many_is_a_bad_row(root):
+    boxes, names = [list(box) for *_, box in BOXES[:2]], [CLASSES] * 11 + [["car"]]
+    rows = [{"image": photo(1), "boxes": boxes, "label": own} for own in names]
+    with pytest.raises(UserError, match=r"item 12\): 'label' does not have one item for each box"):
+        packed(
+            write(root, {"t.json": rows}),
+            labels="t.json",
+            box={"columns": ["boxes"], "format": "xyxy"},
+        )
+
+
+def test_a_crowd_in_a_table_is_counted_and_not_learnt(root):
+    files = by_photo(lambda b, _: {"objects": {"bbox": b, "label": CLASSES, "iscrowd": [0, 1]}})
+    params = {"labels": "t.jsonl", "box": {"columns": ["objects"], "format": "xyxy"}}
+    result = packed(
+        write(root, {"t.jsonl": files["t.jsonl"].replace("[0, 1]", "[0, 0]", 1)}), **params
+    )
+    assert (
+        result.column("label") == [*CLASSES, "car", "car"] and len(result.found("skipped_box")) == 2
+    )
+
+
+def test_a_boxs_own_fields_never_replace_its_photos(root):
+    files = by_photo(lambda b, _: {"objects": {"bbox": b, "image": [photo(3)] * 2, "label": "van"}})
+    found = find_boxes(write(root, files) / "t.jsonl", walk(root), BoxParams(format="xyxy")).boxes
+    assert {(one.file, one.box) for one in found} == {(photo(f), box) for f, _, box in BOXES}
+    assert found[0].cells == {"objects.image": photo(3), "label": "van"}
+
+
+@pytest.mark.parametrize("told", [{}, {"label": ("label",)}])
+def test_a_row_for_each_photo_keeps_the_photos_that_have_no_box(root, told):
+    rows = [[photo(1), "ill", "[[5, 5, 30, 30]]"], [photo(2), "well", ""], [photo(3), "well", "[]"]]
+    result, said = guessed(
+        write(root, {"t.csv": as_csv([["image", "label", "boxes"], *rows])}), **told
+    )
+    assert result.labels == {image: {"label": label} for image, label, _ in rows}
+    assert "give init a --box-format" in said
 
 
 def test_a_class_for_each_photo_is_kept_beside_its_boxes(root):

@@ -190,6 +190,32 @@ def test_a_table_of_people_joins_one_of_numbered_images(root):
     assert prepared(root).column("hat") == [n // 3 % 2 for n in range(36)]
 
 
+def test_numbers_that_count_the_photos_are_not_taken_for_people(root):
+    truth = {f"train/{n}.png": {"label": PETS[n % 3]} for n in range(24)}
+    write_images(root, [*truth, *(f"test/{n}.png" for n in range(12))])
+    rows = [(n, PETS[n % 3]) for n in range(24)]
+    (root / "train/labels.csv").write_text(as_csv([("id", "label"), *rows]))
+    assert run().exit_code == 0 and prepared(root).labels == truth
+
+
+def test_a_list_of_test_ids_is_no_table_of_people(root):
+    truth = {f"train/a{n}.png": {"label": PETS[n % 3]} for n in range(12)}
+    write_images(root, [*truth, "test/b0.png", "test/b1.png"])
+    (root / "train.csv").write_text(
+        as_csv([("id", "label"), *((f"a{n}", PETS[n % 3]) for n in range(12))])
+    )
+    (root / "test.csv").write_text("id\nb0\nb1\n")
+    assert run().exit_code == 0 and prepared(root).labels == truth
+
+
+def test_an_unrelated_table_of_ids_does_not_stop_class_folders(root):
+    write_images(root, [f"{pet}/{n}_small.png" for n, pet in enumerate(PETS * 4)])
+    rows = as_csv([("site_id", "country"), *((n, "ab"[n % 2]) for n in range(9000))])
+    (root / "sites.csv").write_text(rows)
+    (root / "orders.csv").write_bytes(rows.encode() + b"7,caf\xe9\n")
+    assert run().exit_code == 0 and prepared(root).pack.space.classes == PETS
+
+
 def test_a_table_that_only_names_numbered_class_folders_does_not_stop_init(root):
     write_images(root, [f"{n % 3}/photo{n}.png" for n in range(12)])
     (root / "kinds.csv").write_text(as_csv([("id", "name"), *enumerate(PETS)]))

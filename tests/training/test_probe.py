@@ -158,6 +158,14 @@ def test_a_stopped_choice_resumes_to_the_same_bytes(trial, features, changes):
     assert broken.run().outputs() == trial(model, **PLAIN | changes).run().outputs()
 
 
+def test_queries_that_would_not_fit_in_memory_are_refused(trial, monkeypatch):
+    monkeypatch.setattr(
+        "psutil.virtual_memory", lambda: SimpleNamespace(total=1000, available=1000)
+    )
+    with pytest.raises(UserError, match=r"images' features needs over.*model\.features"):
+        trial(AUTO | {"features": "queries"}, **PLAIN).run()
+
+
 def test_fine_tuning_starts_from_the_probes_answers(trial, tmp_path, monkeypatch):
     first = trial(AUTO, **PLAIN).run()
     monkeypatch.chdir(tmp_path)

@@ -18,7 +18,7 @@ from ..core.cache import DEFAULT_GB, Cache
 from ..core.console import track
 from ..core.labels import Span
 from ..data.pack import Pack
-from ..metrics.arrays import block_rows, row_blocks
+from ..metrics.arrays import block_rows, require_memory, row_blocks
 from ..metrics.eval_prediction import to_probabilities
 from ..models.model_folder import ModelConfig
 from ..models.network import Network
@@ -145,9 +145,14 @@ class PackModel:
 
     def _read(self, cache: Cache | None, keys: list[int]) -> tuple[np.ndarray, np.ndarray]:
         """The features in the main process's cache, and the places of those that it lacks."""
-        features = np.zeros((len(keys), self.network.feature_width), np.float32)
+        width, hint = (
+            self.network.feature_width,
+            "Set model.features to a narrower kind, or to last.",
+        )
+        require_memory(4 * len(keys) * width, f"Holding {len(keys):,} images' features", hint)
+        features = np.zeros((len(keys), width), np.float32)
         found = np.zeros(len(keys), np.int64)
-        for part in chunks(np.arange(len(keys)), block_rows(features.shape[1])):
+        for part in chunks(np.arange(len(keys)), block_rows(width)):
             for place in part:
                 if cache and (value := cache.get(keys[place])):
                     features[place], found[place] = np.frombuffer(value, np.float32), 1

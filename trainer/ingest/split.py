@@ -128,7 +128,7 @@ def choose_splits(data: Dataset, params: SplitParams, source: str) -> tuple[Data
     by_group = f", by '{params.group}'" if params.group else ""
     origin = f"given by {source}" if len(given) > 1 else f"made with seed {params.seed}{by_group}"
     if VAL not in data.splits:
-        if data.by_time and len(given) == 1:
+        if data.by_time and len(given) == 1 and params.val + params.test:
             origin = "made by time: val and test are the end of each video"
         if len(given) > 1 and params.val:
             origin += "; val is cut from train"

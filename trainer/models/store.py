@@ -58,7 +58,7 @@ def start_network(config: ModelConfig, pretrained: PretrainedWeights, seed: int)
         network = Network(config, blank=pretrained.backbone is not None)
     if pretrained.backbone is not None:
         load_strictly(network.backbone, pretrained.backbone, pretrained.origin["pretrained"])
-    if pretrained.head is not None and not config.standardized:
+    if pretrained.head is not None and network.head.standardizer is None:
         _carry_head(network.head, config.space, pretrained.head, pretrained.head_space)
     return network
 

@@ -25,7 +25,7 @@ from ...ingest.labels.read import read_tree
 from ...ingest.labels.sources import split_in_name
 from ...ingest.listing import Listing
 from ...ingest.tables.table import OWN_READER
-from .paths import key_patterns, likely_patterns, mask_globs
+from .paths import likely_patterns, mask_globs
 from .roles import GROUP_WORDS, SEXES, Hints, named
 from .section import choose_section, label_globs
 from .survey import Survey, table_files, with_init_hint
@@ -133,9 +133,9 @@ class _Reading:
             raise _choice(found, f"Masks lie among the photos, as {listed(masks)}.", offers)
         if not used or hints.classes or (hints.attributes and not files):
             return
-        if max(_by_key(found).values(), default=0) > (1.2 * len(used) if files else 0):
+        if max(found.key_patterns.values(), default=0) > (1.2 * len(used) if files else 0):
             keyed = "A table has a row for each id in the images' paths, as for people or tracks."
-            offers = [*(("pattern", one) for one in _by_key(found)), ("labels", ())]
+            offers = [*(("pattern", one) for one in found.key_patterns), ("labels", ())]
             offers += [("image", self.section["image"])] if files else []
             raise _choice(found, keyed, offers, by_size=True)
         why, patterns = (None, []) if files else likely_patterns(tree.root, used)
@@ -214,17 +214,9 @@ class _Reading:
         return "stop"
 
 
-def _by_key(found: Survey) -> dict[str, int]:
-    """The patterns that join a table of people or tracks, and about how many images each labels."""
-    if found.hints.pattern or found.hints.image:
-        return {}
-    each = (key_patterns(found.tree.images, *ids) for ids in found.ids())
-    return {pattern: count for some in each for pattern, count in some.items()}
-
-
 def _others(found: Survey) -> list[Offer]:
     """Every other way to read the folder that the options leave open."""
-    keyed: list[Offer] = [("pattern", pattern) for pattern in _by_key(found)]
+    keyed: list[Offer] = [("pattern", pattern) for pattern in found.key_patterns]
     if found.hints.pattern or found.hints.labels:
         return keyed
     why, patterns = likely_patterns(found.tree.root, found.tree.images)

@@ -2,8 +2,9 @@
 
 import re
 from collections import Counter
+from collections.abc import Iterable
 from contextlib import suppress
-from itertools import product
+from functools import cache
 from pathlib import Path, PurePosixPath
 from statistics import mode
 
@@ -70,17 +71,24 @@ def likely_patterns(root: Path, names: list[str]) -> tuple[str | None, list[str]
     return why, patterns + ["/".join([*fields[:n], "{label}", "{}"]) for n in free[:1] if why]
 
 
-def key_patterns(names: list[str], key: str, values: set[str]) -> dict[str, int]:
-    """Templates that find one of `values` in most paths, with about how many images they label."""
+def key_patterns(names: list[str], key: str, ids: Iterable[str]) -> dict[str, int]:
+    """Templates that find one of `ids` in most paths, with how many images each labels.
+
+    The end of a name is not tried, since it mostly counts the photos.
+    """
     some, field, found = names[:: 1 + len(names) // 2000], f"{{{key}}}", {}
-    depth = mode([name.count("/") for name in some] or [0])
+    depth, values = mode([name.count("/") for name in some] or [0]), cache(lambda: set(ids))
     starts = ["{}/" * n + field + "/" for n in range(depth)]
-    for n, mark in product(range(3), "_-"):
-        starts += ["{}/" * depth + ("{}" + mark) * n + field + end for end in (mark, ".")]
-    for start in starts:
-        parts = filter(None, map(Pattern(start + "{}").match, some))
-        if 2 * (count := sum(cells.code(part) in values for [part] in parts)) >= len(some) > 0:
-            found[start + "{}"] = count * len(names) // len(some)
+    starts += ["{}/" * depth + ("{}" + mark) * n + field + mark for n in range(3) for mark in "_-"]
+
+    def known(template: str, paths: list[str]) -> list[str]:
+        parts = (cells.code(part) for [part] in filter(None, map(Pattern(template).match, paths)))
+        return [part for part in parts if part in values()]
+
+    for template in (start + "{}" for start in starts):
+        every = known(template, names) if 2 * len(known(template, some)) >= len(some) else []
+        if len(every) > 1.2 * len(set(every)):  # a person has several photos
+            found[template] = len(every)
     return found
 
 

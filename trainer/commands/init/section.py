@@ -3,17 +3,18 @@
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from itertools import islice
 from typing import Any
 
 from ...core.errors import UserError, listed
-from ...ingest.boxes.columns import box_columns, on_whole_photos, with_boxes
-from ...ingest.boxes.nested import is_box_name
+from ...ingest.boxes.columns import box_columns, on_whole_photos, repeats_photos, with_boxes
 from ...ingest.config import BoxParams, DataParams
 from ...ingest.labels.locate import BadRow
-from ...ingest.labels.sources import Join
+from ...ingest.labels.sources import Join, bookkeeping
+from ...ingest.tables import cells
 from ...ingest.tables.pattern import Pattern
-from ...ingest.tables.table import OWN_READER, Row, Table, path_table
-from .roles import Hints, Roles, is_id
+from ...ingest.tables.table import HEAD_ROWS, OWN_READER, Row, Table, path_table
+from .roles import Hints, Roles, is_id, named
 from .survey import Candidate, Survey
 
 
@@ -80,13 +81,16 @@ def _from_tables(found: Survey, hints: Hints, notes: list[str]) -> dict[str, Any
     box: dict[str, Any] = {"columns": None, "format": hints.box_format}
     corners = None if best.has_boxes else box_columns(best.table)
     if corners and _labels_photos_too(best, corners, hints):
-        notes.append(on_whole_photos(corners))
+        notes.append(f"{on_whole_photos(corners)} Or give init a --box-format.")
+        best = replace(best, table=replace(best.table, incidental=tuple(corners)))
     elif corners:
         box["columns"] = corners
         table = with_boxes(best.table, DataParams(box=BoxParams.model_validate(box)))
         best = replace(best, table=table, has_boxes=True)
     own = [*best.table.columns, *Pattern(hints.pattern or "{}").columns]
-    key = hints.key or next((c for c in own if is_id(c) and found.keyed(c)), None)
+    key = hints.key or next(
+        (c for c in own if is_id(c) and c != best.image and found.keyed(c)), None
+    )
     keyed = found.keyed(key) if key else {}
     table = _joined(found, best, key, [*keyed.values()]) if hints.pattern or keyed else best.table
     # Without its `=`, a name that the table lacks is taken for a slip.
@@ -121,12 +125,24 @@ def _from_tables(found: Survey, hints: Hints, notes: list[str]) -> dict[str, Any
 
 
 def _labels_photos_too(best: Candidate, corners: list[str], hints: Hints) -> bool:
-    """Whether a column such as `objects` only stands beside the class of the whole photo."""
-    if len(corners) > 1 or is_box_name(corners[0]) or hints.box_format != "auto":
+    """Whether a column of boxes only stands beside the labels of whole photos."""
+    table = best.table
+    if len(corners) > 1 or hints.box_format != "auto":
         return False
-    if hints.label:
-        return best.table.find(hints.label[0]) not in (None, best.table.find(corners[0]))
-    return bool(Roles(best.table, best.image, Hints(), has_boxes=False).label)
+    if repeats_photos(table, DataParams(image=best.image)) and not bookkeeping(table):
+        return False  # with a tool's columns, there may be a row an annotator
+    rows = [
+        map(cells.parsed, row.cells) for row in islice(table.rows(), HEAD_ROWS) if not row.fault
+    ]
+    columns = zip(table.columns, *rows, strict=True)
+    plain = [name for name, *own in columns if not any(isinstance(c, list) for c in own)]
+    plain = [name for name in plain if name not in corners]
+    if told := [
+        name for name in (*(hints.label or ()), *(hints.attributes or ())) if name != "all"
+    ]:
+        return all(named(plain, [name]) for name in told)
+    roles = Roles(table, best.image, Hints(), has_boxes=False)
+    return bool(set(plain).intersection(roles.label + roles.attributes))
 
 
 def _joined(found: Survey, best: Candidate, key: str | None, keyed: list[Table]) -> Table:

@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any
@@ -25,6 +26,7 @@ from ...ingest.tables.pattern import Pattern
 from ...ingest.tables.read import has_table_suffix, read_table
 from ...ingest.tables.records import is_labelme, read_labelme
 from ...ingest.tables.table import NotText, Row, Table, TextFile
+from .paths import key_patterns
 from .roles import CLASS_NAMES, SPLIT_NAMES, Hints, is_group, is_id, named
 
 _IMAGE_NAMES = ("image", "file_name", "file", "path", "image_path", "image_id", "img", "id")
@@ -211,18 +213,28 @@ class Survey:
         """The tables of people or tracks that have this column."""
         return {name: one for name, one in self.unrelated.items() if one.find(key) is not None}
 
-    def ids(self) -> Iterator[tuple[str, set[str]]]:
-        """The id column of each table that may label people or tracks, and its values."""
-        by_id = [one.table for one in self.candidates if is_id(one.image)]
-        for table in (*by_id, *self.unrelated.values()):
-            if (key := next(filter(is_id, table.columns), None)) and table.format != "market1501":
-                rows = [row.cells[:50] for row in table.rows() if not row.fault]
-                own = table.columns.index(key)
-                values = [set(map(cells.code, column)) for column in zip(*rows, strict=True)]
-                # A row for each id, and labels that repeat, as the names of classes would not.
-                is_keyed = own < len(values) and len(values[own]) > 0.9 * len(rows)
-                if is_keyed and any(1 < len(some) <= len(rows) / 2 for some in values):
-                    yield key, values[own]
+    @cached_property
+    def key_patterns(self) -> dict[str, int]:
+        """Those that would join a table of people or tracks, and how many images each labels."""
+        tables = [one.table for one in self.candidates if is_id(one.image)]
+        tables += [table for table in self.unrelated.values() if table.format != "market1501"]
+        found: dict[str, int] = {}
+        for table in () if self.hints.pattern or self.hints.image else tables:
+            with suppress(UserError):  # an unrelated table may be damaged
+                if (key := next(filter(is_id, table.columns), None)) and _labels_ids(table, key):
+                    own = table.columns.index(key)
+                    ids = (cells.code(row.cells[own]) for row in table.rows() if not row.fault)
+                    found |= key_patterns(self.tree.images, key, ids)
+        return found
+
+
+def _labels_ids(table: Table, key: str) -> bool:
+    """It has a row for each id, and labels that repeat, as the names of classes would not."""
+    rows = [row.cells for row in islice(table.rows(), _SAMPLE_ROWS // 10) if not row.fault]
+    columns = islice(zip(table.columns, *rows, strict=True), 50)
+    counts = {name: len(set(map(cells.code, own))) for name, *own in columns}
+    are_labels = any(1 < count <= len(rows) / 2 for count in counts.values())
+    return are_labels and counts.get(key, 0) > 0.9 * len(rows)
 
 
 def with_init_hint(error: UserError) -> UserError:

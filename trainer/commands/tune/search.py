@@ -151,7 +151,7 @@ def _finetune(trials: Trials, space: Space, keep: float) -> None:
     best = _best(trials.finished)
     # Each of two epochs costs about two passes over the images, and evaluate costs one.
     needed = trials.seconds(5 * best.ms / 1000)
-    if not space.is_hub_probe(best.candidate) or trials.runner.left - keep < needed:
+    if not space.can_finetune(best.candidate) or trials.runner.left - keep < needed:
         return
 
     def suggest(asked: optuna.Trial) -> Candidate:

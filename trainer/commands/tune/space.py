@@ -64,7 +64,7 @@ class Space:
         """From the model of the experiment `name`, with its fitted head (Kumar et al. 2022)."""
         folder, model = f"{WEIGHTS_FOLDER}/{name}", self._model_of(probe)
         values = self._recipe("finetune", folder, model.image_size)
-        features = {"auto": "layers", "queries": "bands"}.get(model.features, model.features)
+        features = "layers" if model.features == "auto" else model.features
         values["model"] |= {"features": features, "center_crop": model.center_crop}
         optimizer = {"backbone_lr_scale": 1.0, "layer_decay": 0.9}
         train = {"lr": lr, "optimizer": optimizer, "loss": {"label": {"smoothing": 0.0}}}
@@ -95,6 +95,10 @@ class Space:
         """Whether it is a head on one of the backbones that the settings of `finetune` suit."""
         model = self._model_of(candidate)
         return model.freeze is True and any(one.pretrained == model.pretrained for one, _ in LADDER)
+
+    def can_finetune(self, candidate: Candidate) -> bool:
+        """Fine-tuning's low rates need the probe's fitted head, and it cannot take queries."""
+        return self.is_hub_probe(candidate) and self._model_of(candidate).features != "queries"
 
     def _model_of(self, candidate: Candidate) -> ModelParams:
         return parse_section(overlay(self.params, candidate.values), "model", ModelParams)

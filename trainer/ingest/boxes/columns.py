@@ -11,7 +11,7 @@ from ..config import DataParams
 from ..tables import cells
 from ..tables.table import Row, Table
 from .nested import REGION, nested_box_column, spread
-from .shapes import LARGEST_FRACTION, corner_names, drawn, numbers, orders_of
+from .shapes import LARGEST_FRACTION, corner_names, drawn, numbers, orders_of, why_skipped
 
 _ORDERS = {
     "xyxy": "left, top, right, bottom",
@@ -23,8 +23,9 @@ _TRACK, _FRAME, _VIDEO = (
     for words in ("track|tracker|tracklet", "frame", "video|sequence|seq|clip")
 )
 _INCIDENTAL = re.compile(
-    f"{_TRACK.pattern}|{_FRAME.pattern}|{_VIDEO.pattern}|(old)?id|score|conf|confidence|keyframe"
-    "|occluded|truncated|difficult|pose|rotation|visibility|width|height|area"
+    f"{_TRACK.pattern}|{_FRAME.pattern}|{_VIDEO.pattern}|score|conf|confidence|keyframe"
+    "|occluded|truncated|difficult|pose|rotation|visibility|width|height|area|filesize"
+    r"|(old|region|.*\.)?id|regioncount|iscrowd|ignore"
 )
 
 
@@ -41,7 +42,7 @@ def with_boxes(table: Table, params: DataParams) -> Table:
     if not names:
         return table
     places = [table.column(name, "data.box.columns") for name in names]
-    if not params.box.columns and params.box.format == "auto" and not _repeats(table, params):
+    if not params.box.columns and params.box.format == "auto" and not repeats_photos(table, params):
         return replace(table, notes=(*table.notes, on_whole_photos(names)))
     subject = f"columns {listed(names)}"
     if len(names) == 1:
@@ -57,7 +58,9 @@ def with_boxes(table: Table, params: DataParams) -> Table:
         for row in table.rows():
             values = [] if row.fault else [row.cells[place] for place in places]
             is_blank = not any(map(cells.text, values))
-            box = row.box or (Drawn(skip="its box is blank") if is_blank else drawn(values, format))
+            skip = why_skipped(dict(zip(table.columns, row.cells, strict=False)))
+            skip = skip or ("its box is blank" if is_blank and not row.box else "")
+            box = Drawn(skip=skip) if skip else row.box or drawn(values, format)
             yield row if row.fault else Row(row.line, [row.cells[p] for p in rest], box=box)
 
     note = f"The {subject} are read as {in_words(format)} (data.box.format)."
@@ -74,7 +77,7 @@ def in_words(format: str) -> str:
     return f"{_ORDERS[order]}, in {'fractions of the photo' if relative else 'pixels'}"
 
 
-def _repeats(table: Table, params: DataParams) -> bool:
+def repeats_photos(table: Table, params: DataParams) -> bool:
     """Whether photos have several rows, which only boxes or pooled tags explain."""
     if (place := table.find(params.image)) is None or "pooled" in params.kinds.values():
         return False

@@ -26,6 +26,7 @@ from .shapes import (
     sized,
     stem,
     turned,
+    why_skipped,
 )
 
 _MOT_CLASSES = (
@@ -34,7 +35,6 @@ _MOT_CLASSES = (
     *("reflection", "crowd"),
 )
 _SIDE_FILES = ("classes", "labels", "readme", "requirements")
-_SKIPPED = {"iscrowd": "a crowd", "ignore": "marked to ignore"}  # COCO's flags
 
 
 def read_coco(files: BoxFiles, name: str) -> Items:
@@ -56,8 +56,8 @@ def read_coco(files: BoxFiles, name: str) -> Items:
             row["attributes"] = [tags.get(cells.value(tag), tag) for tag in one["attribute_ids"]]
         row |= {key: one[key] for key in ("track_id", "score") if key in one}
         row |= {key: image[key] for key in ("video_id", "frame_id") if key in image}
-        if flags := [why for key, why in _SKIPPED.items() if cells.yes_no(one.get(key))]:
-            box = Drawn(skip=flags[0])
+        if why := why_skipped(one):
+            box = Drawn(skip=why)
         elif one.get("bbox"):
             box = drawn(one["bbox"], "xywh")
         elif isinstance(outline, dict):

@@ -25,7 +25,7 @@ class _Item(NamedTuple):
     box: Drawn | None = None  # where the values need no format
 
 
-def is_box_name(name: str) -> bool:
+def _is_box_name(name: str) -> bool:
     return bool(_BOX.fullmatch(cells.column_key(name)))
 
 
@@ -35,7 +35,7 @@ def nested_box_column(table: Table) -> str | None:
         for name, cell in zip(table.columns[:_LOOKED_AT], row.cells, strict=False):
             for one in _items(name, cell):
                 is_box = not one.box.fault if one.box else numbers(one.values)
-                if is_box and (one.names or one.fields or is_box_name(name)):
+                if is_box and (one.names or one.fields or _is_box_name(name)):
                     return name
     return None
 
@@ -43,41 +43,48 @@ def nested_box_column(table: Table) -> str | None:
 def spread(table: Table, place: int) -> tuple[Table, Sequence[str]]:
     """A row for each box in that column, which starts with its four values; and their names.
 
-    A list in another column is dealt out to the boxes, if it always has an item for each.
+    The row's other cells go to each of its boxes, but lists with an item for each are dealt out.
     """
     name, forms, fields = table.columns[place], Counter[Sequence[str]](), dict[str, None]()
-    lists, uneven, most = set[int](), set[int](), 0
+    lists, uneven, count, most = set[int](), Counter[int](), 0, 0
     for row in (row for row in table.rows() if not row.fault):
         items = _items(name, row.cells[place])
         forms.update(one.names for one in items if one.names or not one.box)
         fields |= dict.fromkeys(chain.from_iterable(one.fields for one in items))
-        most = max(most, len(items))
+        count, most = count + bool(items), max(most, len(items))
         for p, cell in enumerate(map(cells.parsed, row.cells) if items else ()):
-            lists |= {p} if isinstance(cell, list) else set()
-            uneven |= set() if len(_listed(cell)) in (0, len(items)) else {p}
-    names = max(forms, key=forms.__getitem__, default=())
-    lists = lists - {place} if most > 1 else set()
-    taken = set(map(cells.column_key, fields))
-    rest = [p for p, column in enumerate(table.columns) if cells.column_key(column) not in taken]
-    rest = [p for p in rest if p != place and p not in lists & uneven]
+            lists |= {p} if isinstance(cell, list) and p != place else set()
+            uneven[p] += len(_listed(cell)) not in (0, len(items))
+    names, lists = max(forms, key=forms.__getitem__, default=()), lists if most > 1 else set()
+    unread = {p for p in lists if uneven[p] > count / 10}  # a few uneven rows are slips
+    rest = [p for p in range(len(table.columns)) if p != place and p not in unread]
 
     def boxes(row: Row) -> Iterator[Row]:
-        dealt = {p: _listed(cells.parsed(row.cells[p])) for p in lists - uneven}
-        for number, one in enumerate(_items(name, row.cells[place]) or [_Item()]):
-            own = [dealt[p][number] if dealt.get(p) else row.cells[p] for p in rest]
-            if not one.box and any(map(cells.text, one.values)) and one.names != names:
-                one = one._replace(box=Drawn(fault="it is not written as the other boxes are"))
-            yield Row(row.line, [*one.values, *own, *map(one.fields.get, fields)], box=one.box)
+        items = _items(name, row.cells[place])
+        dealt = {p: _listed(cells.parsed(row.cells[p])) for p in lists - unread if items}
+        odd = [table.columns[p] for p in dealt if len(dealt[p]) not in (0, len(items))]
+        dealt = {p: own if own and not odd else [None] * len(items) for p, own in dealt.items()}
+        for number, one in enumerate(items or [_Item()]):
+            own = [dealt[p][number] if p in dealt else row.cells[p] for p in rest]
+            box = one.box
+            if odd:
+                box = Drawn(fault=f"'{odd[0]}' does not have one item for each box")
+            elif not box and any(map(cells.text, one.values)) and one.names != names:
+                box = Drawn(fault="it is not written as the other boxes are")
+            yield Row(row.line, [*one.values, *own, *map(one.fields.get, fields)], box=box)
 
     def rows() -> Iterator[Row]:
         return chain.from_iterable([row] if row.fault else boxes(row) for row in table.rows())
 
     notes = (
-        f"The column '{table.columns[p]}' is not read: it does not have an item for each box. "
-        "From Label Studio, export JSON, which says which box an answer is about."
-        for p in sorted(lists & uneven)
+        f"The column '{table.columns[p]}' is not read: {uneven[p]:,} rows lack one item for "
+        "each box. From Label Studio, export JSON, which says which box an answer is about."
+        for p in sorted(unread)
     )
-    columns = (*[""] * 4, *(table.columns[p] for p in rest), *fields)
+    kept = [table.columns[p] for p in rest]
+    taken = set(map(cells.column_key, kept))
+    added = [f"{name}.{key}" if cells.column_key(key) in taken else key for key in fields]
+    columns = (*[""] * 4, *kept, *added)
     return replace(table, columns=columns, rows=rows, notes=(*table.notes, *notes)), names
 
 
@@ -92,7 +99,9 @@ def _items(column: str, cell: Any) -> list[_Item]:
     try:
         if isinstance(cell, dict) and _holds_boxes(cell.get(_box_key(cell))):
             # Hugging Face keeps a list for each key.
-            cell = [dict(zip(cell, one, strict=True)) for one in zip(*cell.values(), strict=True)]
+            each = {key: own for key, own in cell.items() if isinstance(own, list)}
+            objects = zip(*each.values(), strict=True)
+            cell = [cell | dict(zip(each, one, strict=True)) for one in objects]
         found = cell if _holds_boxes(cell) else _listed([cell] if isinstance(cell, list) else cell)
         return [_item(column, one) for one in found]
     except (LookupError, TypeError, ValueError):
@@ -104,7 +113,7 @@ def _holds_boxes(cell: object) -> bool:
 
 
 def _box_key(cell: dict[Any, Any]) -> str | None:
-    return next(filter(is_box_name, cell), None)
+    return next(filter(_is_box_name, cell), None)
 
 
 def _item(column: str, one: Any) -> _Item:

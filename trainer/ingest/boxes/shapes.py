@@ -4,7 +4,7 @@ import math
 import posixpath
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from ...core.boxes import Drawn
@@ -104,6 +104,12 @@ def label_studio_region(result: dict[str, Any]) -> Drawn:
     if value.get("rotation"):
         return sized(turned(drawn(scaled, "xywh"), value["rotation"], (*scaled[:2],)), *size)
     return sized(drawn(scaled, "polygon_relative" if "points" in value else "xywh_relative"), *size)
+
+
+def why_skipped(fields: Mapping[str, Any]) -> str:
+    """By COCO's flags. Blank for a box that is a sample."""
+    flags = {"iscrowd": "a crowd", "ignore": "marked to ignore"}
+    return next((why for key, why in flags.items() if cells.yes_no(fields.get(key))), "")
 
 
 def stem(name: str) -> str:

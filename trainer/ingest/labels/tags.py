@@ -11,7 +11,6 @@ from ..tables import cells
 
 _ITEM = "\x1f"  # stands before each item of a cell that was a list
 _BRACKETED = re.compile(r"[\[{](.*)[\]}]", re.DOTALL)
-_NUMPY = re.compile(r"""\[(?:'[^']*'|"[^"]*"|[-+.\d\s]|e(?=[-+])|True|False)+\]""")
 _MARKS = ",;|\n\uff0c\uff1b\u3001"
 _WEAK_MARKS = (",", "+", "/", "&", " ")  # these also stand within one label
 
@@ -37,9 +36,6 @@ def cell_text(cell: object) -> str:
 
 @lru_cache(maxsize=4096)
 def _from_notation(text: str) -> str:
-    if _NUMPY.fullmatch(text) and "\\" not in text:  # Python would join ['a' 'b'] into 'ab'
-        pieces = re.findall(r"'([^']*)'|\"([^\"]*)\"|(\S+)", text[1:-1])
-        return cell_text(list(map("".join, pieces)))
     parsed = cells.parsed(text)
     return cell_text(parsed) if isinstance(parsed, list | set | dict) else text
 

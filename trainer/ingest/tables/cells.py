@@ -25,6 +25,7 @@ _SPLITS = {
 }
 _WHOLE = re.compile(r"([+\-\u2212]?)([0-9]+)(?:[.,]0{1,2}|\.0+)?")
 _EXPONENT = re.compile(r"-?[0-9](\.[0-9]+)?[eE]\+0[0-9]")  # as numpy.savetxt writes
+_NUMPY = re.compile(r"""\[(?:'[^']*'|"[^"]*"|[-+.\d\s]|e(?=[-+])|True|False)+\]""")
 _FULL_WIDTH = {ord(c) + 0xFEE0: c for c in string.ascii_letters + string.digits + "-"}
 _INVISIBLE = dict.fromkeys(map(ord, "\ufeff\u200b\u200e\u200f"))
 
@@ -46,11 +47,15 @@ def text(cell: object) -> str:
 
 
 def parsed(cell: object) -> Any:
-    """The list or object in a cell that writes one as JSON or Python does; else the cell."""
+    """The list or object in a cell that writes one as JSON, Python or NumPy does; else the cell."""
     if isinstance(cell, str) and cell.lstrip()[:1] in ("[", "{", "("):
+        if (
+            _NUMPY.fullmatch(cell := cell.strip()) and "\\" not in cell
+        ):  # Python would join ['a' 'b']
+            return list(map("".join, re.findall(r"'([^']*)'|\"([^\"]*)\"|(\S+)", cell[1:-1])))
         for parse in (json.loads, ast.literal_eval):
             with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
-                cell = parse(cell.strip())
+                cell = parse(cell)
                 break
     return list(cell) if isinstance(cell, tuple) else cell
 
