@@ -1,4 +1,4 @@
-"""What release 0.3 stored must open, whole, in every later one. Never edit v3/.
+"""What release 0.3 stored must open, whole, in every later one. Never edit v3/ or v3_queries/.
 
 Its samples are boxes, and one label is from the labelling page. Its model resizes bicubically and
 pools by bands.
@@ -69,3 +69,12 @@ def test_the_checkpoint_trains_on(project):
     history.unlink()
     run_stage("train")
     assert [row["train_loss"] for row in rows(history)][:-1] == before
+
+
+def test_a_model_with_learned_queries_gives_the_stored_answers():
+    predictor = Predictor(STORED.with_name("v3_queries") / "model")
+    for row in rows(STORED.with_name("v3_queries") / "predictions.csv"):
+        one = predictor.predict(STORED / row["image"])
+        assert one.label == row["label"]
+        for name, probability in one.attribute_probabilities.items():
+            assert probability == pytest.approx(float(row[f"prob:{name}"]), abs=1e-3)
