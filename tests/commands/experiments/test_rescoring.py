@@ -10,6 +10,7 @@ from tests.support.made_model import SPACE, write_images, write_model
 from tests.support.made_project import made_predictions
 from trainer.commands.experiments.rescore import rescored
 from trainer.commands.experiments.runs import Run, Side
+from trainer.core.boxes import parse_id
 from trainer.core.errors import UserError
 from trainer.data.pack import Pack
 from trainer.ingest.config import DataParams
@@ -28,15 +29,16 @@ def story(tmp_path, monkeypatch):
     photos = write_images(Path("photos"), 12)
     write_model(Path("artifacts/release"), photos)
     rows = [
-        f"{file.name},{('魚', 'new')[i % 2]},{'train' if i < 4 else 'test'}"
+        f"{file.name},{('魚', 'new')[i % 2]},{'train' if i < 4 else 'test'},{i},2,25,{20 + i}"
         for i, file in enumerate(photos)
     ]
-    Path("photos/labels.csv").write_text("\n".join(["image,label,split", *rows[::-1]]), "utf-8")
+    header = "image,label,split,x0,y0,x1,y1"  # whole photos, unless data.box says otherwise
+    Path("photos/labels.csv").write_text("\n".join([header, *rows[::-1]]), "utf-8")
     store = SimpleNamespace(root=tmp_path, folder=lambda revision, path, scratch: revision / path)
     a = Run("a", made_predictions(SPACE, np.zeros((1, 4), int), np.zeros((1, 7))), {}, {}, [])
 
-    def prepared(settings, trained=NO_IMAGES):
-        data = {"path": "photos", "labels": "labels.csv", "pack": settings}
+    def prepared(settings, trained=NO_IMAGES, **more):
+        data = {"path": "photos", "labels": "labels.csv", "pack": settings, **more}
         prepare(DataParams.model_validate(data), Path("artifacts/data"), Path("data.json"))
         pack = Pack(Path("artifacts/data"))
         test = pack.rows("test")
@@ -62,6 +64,13 @@ def test_rescoring_gives_what_predict_gives_however_b_was_packed(story, settings
         ("魚", "new")[int(name[:2]) % 2] for name in own.names
     ]
     assert "wrong on their 4 images: new." in side.notes[1]
+
+
+def test_boxes_are_cut_anew_as_predict_cuts_them(story):
+    own = story({"size": 16}, box={"format": "xyxy", "margin": 0.2})().runs[0].predictions
+    predictor, samples = Predictor("artifacts/release"), map(parse_id, own.names)
+    said = [predictor.predict(f"photos/{file}", boxes=[box])[0] for file, box in samples]
+    assert own.confidence == pytest.approx([one.confidence for one in said], abs=1e-4)
 
 
 def test_a_photo_that_changed_since_b_ran_is_not_scored_in_its_place(story):
