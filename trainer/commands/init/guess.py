@@ -86,9 +86,8 @@ def _guess(found: Survey, notes: list[str]) -> Guess:
     params = _params(chosen | {"bad_rows": reading.bad_rows(notes)})
     size, val_size = _typical_size(listing), _val_size(listing, params)
     rows, space = len(listing.entries), reading.labelling.space
-    return Guess(
-        params.model_dump(), rows, size, notes, val_size, bool(space.attributes), space.width
-    )
+    has_attributes = bool(space.attributes)
+    return Guess(params.model_dump(), rows, size, notes, val_size, has_attributes, space.width)
 
 
 def _params(section: dict[str, Any]) -> DataParams:
@@ -178,10 +177,8 @@ class _Reading:
     def on_labels(self) -> list[str]:
         lines, audit = describe(self.labelling.space), self.audit
         if len(self.labelling.space.classes) == self.labelling.space.width == 1:
-            lines.append(
-                "One class leaves nothing to learn. Add a table of attributes by person or"
-            )
-            lines.append("  track, or declare some to label, as in --attributes hat=,bag=")
+            lines.append("One class leaves nothing to learn. Add a table of attributes by track,")
+            lines.append("  or declare some to label, as in --attributes hat=,bag=")
         lines += [f"Check: {found.detail}." for found in audit.found["doubtful_column"][:5]]
         for finding, why in _UNUSED.items():
             if unused := [found.image for found in audit.found[finding]]:

@@ -88,9 +88,8 @@ def _from_tables(found: Survey, hints: Hints, notes: list[str]) -> dict[str, Any
         table = with_boxes(best.table, DataParams(box=BoxParams.model_validate(box)))
         best = replace(best, table=table, has_boxes=True)
     own = [*best.table.columns, *Pattern(hints.pattern or "{}").columns]
-    key = hints.key or next(
-        (c for c in own if is_id(c) and c != best.image and found.keyed(c)), None
-    )
+    ids = (name for name in own if is_id(name) and name != best.image)
+    key = hints.key or next(filter(found.keyed, ids), None)
     keyed = found.keyed(key) if key else {}
     table = _joined(found, best, key, [*keyed.values()]) if hints.pattern or keyed else best.table
     # Without its `=`, a name that the table lacks is taken for a slip.
@@ -131,15 +130,11 @@ def _labels_photos_too(best: Candidate, corners: list[str], hints: Hints) -> boo
         return False
     if repeats_photos(table, DataParams(image=best.image)) and not bookkeeping(table):
         return False  # with a tool's columns, there may be a row an annotator
-    rows = [
-        map(cells.parsed, row.cells) for row in islice(table.rows(), HEAD_ROWS) if not row.fault
-    ]
-    columns = zip(table.columns, *rows, strict=True)
-    plain = [name for name, *own in columns if not any(isinstance(c, list) for c in own)]
-    plain = [name for name in plain if name not in corners]
-    if told := [
-        name for name in (*(hints.label or ()), *(hints.attributes or ())) if name != "all"
-    ]:
+    rows = [row.cells for row in islice(table.rows(), HEAD_ROWS) if not row.fault]
+    columns = (one for one in zip(table.columns, *rows, strict=True) if one[0] not in corners)
+    plain = [name for name, *own in columns if list not in map(type, map(cells.parsed, own))]
+    asked = (*(hints.label or ()), *(hints.attributes or ()))
+    if told := [name for name in asked if name != "all" and "=" not in name]:
         return all(named(plain, [name]) for name in told)
     roles = Roles(table, best.image, Hints(), has_boxes=False)
     return bool(set(plain).intersection(roles.label + roles.attributes))

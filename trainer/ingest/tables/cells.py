@@ -49,9 +49,8 @@ def text(cell: object) -> str:
 def parsed(cell: object) -> Any:
     """The list or object in a cell that writes one as JSON, Python or NumPy does; else the cell."""
     if isinstance(cell, str) and cell.lstrip()[:1] in ("[", "{", "("):
-        if (
-            _NUMPY.fullmatch(cell := cell.strip()) and "\\" not in cell
-        ):  # Python would join ['a' 'b']
+        cell = cell.strip()
+        if _NUMPY.fullmatch(cell) and "\\" not in cell:  # Python would join ['a' 'b'] into 'ab'
             return list(map("".join, re.findall(r"'([^']*)'|\"([^\"]*)\"|(\S+)", cell[1:-1])))
         for parse in (json.loads, ast.literal_eval):
             with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
