@@ -216,7 +216,7 @@ def test_columns_that_learned_nothing_are_named_with_their_people_and_groups_are
     )
     _, baseline, action = opening(page)
     assert baseline.endswith("1 of 2 attribute columns learned nothing.")
-    assert "more positives of <bag> (12 positives from 3 groups in train)" in action
+    assert "the rarer answer of <bag> (12 positives from 3 groups in train)" in action
     assert "Learned nothing: `<bag>`\n" in summary
     pooled = Markup(
         re.search(r'(?s)id="pooled-table">(.*?)</table>', page)[1].replace("<td", " <td")
