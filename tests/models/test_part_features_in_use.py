@@ -35,5 +35,7 @@ def test_the_export_gives_the_models_answers_and_it_has_a_map(
     np.testing.assert_allclose(exported, model.probabilities(images), atol=1e-4)
     quantizer = Quantizer(Path("out/model.onnx"), [images])
     np.testing.assert_allclose(quantizer.logits([], [images]), model.logits(images), atol=1e-3)
-    answers = [(made_model.SPACE.spans[0], value) for value in (0, 1)]  # all may speak for one
-    assert np.max(heat_maps(model.config, model.network, [images[0]] * 2, answers)) == 255
+    value = 0 if (backbone, features) == ("vit_tiny", "queries") else 1  # all its patches say no
+    answers = [(made_model.SPACE.spans[0], value)]
+    [cam] = heat_maps(model.config, model.network, [images[0]], answers)
+    assert cam.max() == 255
