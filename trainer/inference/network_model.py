@@ -145,10 +145,8 @@ class PackModel:
 
     def _read(self, cache: Cache | None, keys: list[int]) -> tuple[np.ndarray, np.ndarray]:
         """The features in the main process's cache, and the places of those that it lacks."""
-        width, hint = (
-            self.network.feature_width,
-            "Set model.features to a narrower kind, or to last.",
-        )
+        width = self.network.feature_width
+        hint = "Set model.features to a narrower kind, or to last."
         require_memory(4 * len(keys) * width, f"Holding {len(keys):,} images' features", hint)
         features = np.zeros((len(keys), width), np.float32)
         found = np.zeros(len(keys), np.int64)

@@ -134,7 +134,7 @@ def _rare_classes(data: Dataset, params: DataParams) -> dict[int, str]:
 
 def require_scorable(data: Dataset, split: SplitParams) -> None:
     if (split.val or split.test) and (data.labels[data.splits != TRAIN] == UNKNOWN).all():
-        count = len({entry.group for entry in data.entries} - {""})
+        count = data.groups().max(initial=NO_GROUP) + 1
         groups = f", and groups that stay together: {count:,}" if count else ""
         why = "Val and test hold no labelled image, so there is nothing to score. Different images:"
         lines = [

@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from itertools import islice
 from typing import Any
 
 from ...core.errors import UserError, listed
@@ -13,7 +12,7 @@ from ...ingest.labels.locate import BadRow
 from ...ingest.labels.sources import Join, bookkeeping
 from ...ingest.tables import cells
 from ...ingest.tables.pattern import Pattern
-from ...ingest.tables.table import HEAD_ROWS, OWN_READER, Row, Table, path_table
+from ...ingest.tables.table import OWN_READER, Row, Table, path_table
 from .roles import Hints, Roles, is_id, named
 from .survey import Candidate, Survey
 
@@ -130,7 +129,7 @@ def _labels_photos_too(best: Candidate, corners: list[str], hints: Hints) -> boo
         return False
     if repeats_photos(table, DataParams(image=best.image)) and not bookkeeping(table):
         return False  # with a tool's columns, there may be a row an annotator
-    rows = [row.cells for row in islice(table.rows(), HEAD_ROWS) if not row.fault]
+    rows = table.head()
     columns = (one for one in zip(table.columns, *rows, strict=True) if one[0] not in corners)
     plain = [name for name, *own in columns if list not in map(type, map(cells.parsed, own))]
     asked = (*(hints.label or ()), *(hints.attributes or ()))

@@ -141,7 +141,7 @@ class Survey:
 
     def _candidate(self, glob: str, name: str, table: Table) -> Candidate | None:
         """None for a table that names no image, or nothing else."""
-        rows = [row.cells for row in islice(table.rows(), _SAMPLE_ROWS) if not row.fault]
+        rows = table.head(_SAMPLE_ROWS)
         rows, tools, told = rows[:: 1 + len(rows) // 500], bookkeeping(table), self.hints.image
         positions = [n for n, column in enumerate(table.columns[:50]) if column not in tools]
         if told and (self.hints.labels or table.find(told) is not None):
@@ -230,7 +230,7 @@ class Survey:
 
 def _labels_ids(table: Table, key: str) -> bool:
     """It has a row for each id, and labels that repeat, as the names of classes would not."""
-    rows = [row.cells for row in islice(table.rows(), _SAMPLE_ROWS // 10) if not row.fault]
+    rows = table.head(_SAMPLE_ROWS // 10)
     columns = islice(zip(table.columns, *rows, strict=True), 50)
     counts = {name: len(set(map(cells.code, own))) for name, *own in columns}
     are_labels = any(1 < count <= len(rows) / 2 for count in counts.values())

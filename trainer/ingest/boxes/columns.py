@@ -11,7 +11,15 @@ from ..config import DataParams
 from ..tables import cells
 from ..tables.table import Row, Table
 from .nested import REGION, nested_box_column, spread
-from .shapes import LARGEST_FRACTION, corner_names, drawn, numbers, orders_of, why_skipped
+from .shapes import (
+    LARGEST_FRACTION,
+    SKIP_FLAGS,
+    corner_names,
+    drawn,
+    numbers,
+    orders_of,
+    why_skipped,
+)
 
 _ORDERS = {
     "xyxy": "left, top, right, bottom",
@@ -53,15 +61,20 @@ def with_boxes(table: Table, params: DataParams) -> Table:
         found = (numbers(row.cells[p] for p in places) for row in table.rows() if not row.fault)
         format = _only_format(f"{subject} of {table.path}", names, [box for box in found if box])
     rest = [place for place in range(len(table.columns)) if place not in places]
+    flags = {name: place for place, name in enumerate(table.columns) if name in SKIP_FLAGS}
+
+    def boxed(row: Row) -> Row:
+        values = [row.cells[place] for place in places]
+        if why := why_skipped({name: row.cells[place] for name, place in flags.items()}):
+            box = Drawn(skip=why)
+        elif row.box or any(map(cells.text, values)):
+            box = row.box or drawn(values, format)
+        else:
+            box = Drawn(skip="its box is blank")
+        return Row(row.line, [row.cells[place] for place in rest], box=box)
 
     def rows() -> Iterator[Row]:
-        for row in table.rows():
-            values = [] if row.fault else [row.cells[place] for place in places]
-            is_blank = not any(map(cells.text, values))
-            skip = why_skipped(dict(zip(table.columns, row.cells, strict=False)))
-            skip = skip or ("its box is blank" if is_blank and not row.box else "")
-            box = Drawn(skip=skip) if skip else row.box or drawn(values, format)
-            yield row if row.fault else Row(row.line, [row.cells[p] for p in rest], box=box)
+        return (row if row.fault else boxed(row) for row in table.rows())
 
     note = f"The {subject} are read as {in_words(format)} (data.box.format)."
     columns = tuple(table.columns[place] for place in rest)

@@ -89,7 +89,7 @@ def read_label_studio(files: BoxFiles, name: str) -> Items:
                 if "width" not in value and "points" not in value:
                     files.of_photos.add(cells.column_key(result.get("from_name")))
                     continue
-                region = {"image": image}, label_studio_region(result)
+                region = {"image": image}, label_studio_region(value, photo=result)
                 row = regions.setdefault(result.get("id") or str(len(regions)), region)[0]
                 if answer := value.get(result["type"]):
                     is_class = result["type"].endswith("labels") and "label" not in row

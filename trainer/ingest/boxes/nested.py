@@ -4,12 +4,12 @@ import re
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from itertools import chain, islice
+from itertools import chain
 from typing import Any, NamedTuple
 
 from ...core.boxes import Drawn
 from ..tables import cells
-from ..tables.table import HEAD_ROWS, Row, Table
+from ..tables.table import Row, Table
 from .shapes import corner_names, label_studio_region, numbers
 
 _BOX = re.compile("(b|bounding)?box(es)?")
@@ -31,8 +31,8 @@ def _is_box_name(name: str) -> bool:
 
 def nested_box_column(table: Table) -> str | None:
     """The column whose cells hold boxes. Bare numbers count only under a name such as `bbox`."""
-    for row in (row for row in islice(table.rows(), HEAD_ROWS) if not row.fault):
-        for name, cell in zip(table.columns[:_LOOKED_AT], row.cells, strict=False):
+    for row in table.head():
+        for name, cell in zip(table.columns[:_LOOKED_AT], row, strict=False):
             for one in _items(name, cell):
                 is_box = not one.box.fault if one.box else numbers(one.values)
                 if is_box and (one.names or one.fields or _is_box_name(name)):
@@ -124,7 +124,7 @@ def _item(column: str, one: Any) -> _Item:
     if "original_width" in one and ("width" in one or "points" in one):
         labels = one.get("rectanglelabels") or one.get("polygonlabels") or [None]
         label = {column: labels[0] if len(labels) == 1 else labels}
-        box = label_studio_region(one | {"value": one})
+        box = label_studio_region(one, photo=one)
         return _Item(names=REGION, fields=label, box=box)
     if key := _box_key(fields):
         inner = _item(column, fields.pop(key))

@@ -17,6 +17,7 @@ from ..tables.table import TextFile
 # What a reader yields for each box: its number in the file, its cells by column, and the box.
 Items = Iterator[tuple[int, dict[str, Any], Drawn | None]]
 LARGEST_FRACTION = 1.5  # a box may pass its photo's edge
+SKIP_FLAGS = {"iscrowd": "a crowd", "ignore": "marked to ignore"}
 _THOUSANDS = re.compile(r" *[1-9],[0-9]{3} *$")
 _BESIDE = re.compile(r"(?i)(.*/|)(?:labels|annotations)(/.*|)")
 _CORNERS = ("xmin ymin", "left top", "xtl ytl", "x0 y0", "x1 y1", "minx miny")
@@ -95,9 +96,9 @@ def sized(box: Drawn, width: Any, height: Any) -> Drawn:
     return box._replace(size=(round(size[0]), round(size[1]))) if size and all(size) else box
 
 
-def label_studio_region(result: dict[str, Any]) -> Drawn:
+def label_studio_region(value: dict[str, Any], photo: dict[str, Any]) -> Drawn:
     """Its numbers are percentages, and a rectangle turns about its first corner."""
-    value, size = result["value"], (result.get("original_width"), result.get("original_height"))
+    size = photo.get("original_width"), photo.get("original_height")
     points = value.get("points") or [(value["x"], value["y"]), (value["width"], value["height"])]
     width, height = size if value.get("rotation") else (1, 1)
     scaled = [part / 100 for x, y in points for part in (x * width, y * height)]
@@ -108,8 +109,7 @@ def label_studio_region(result: dict[str, Any]) -> Drawn:
 
 def why_skipped(fields: Mapping[str, Any]) -> str:
     """By COCO's flags. Blank for a box that is a sample."""
-    flags = {"iscrowd": "a crowd", "ignore": "marked to ignore"}
-    return next((why for key, why in flags.items() if cells.yes_no(fields.get(key))), "")
+    return next((why for key, why in SKIP_FLAGS.items() if cells.yes_no(fields.get(key))), "")
 
 
 def stem(name: str) -> str:

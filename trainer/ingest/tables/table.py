@@ -64,6 +64,10 @@ class Table:
             raise UserError(f"{key}: {self.path} has no column '{name}'. {nearest(name, names)}")
         return position
 
+    def head(self, count: int = HEAD_ROWS) -> list[Sequence[object]]:
+        """The cells of the first so many rows, without the rows that have a fault."""
+        return [row.cells for row in islice(self.rows(), count) if not row.fault]
+
     def place(self, line: int) -> str:
         return f"{self.path.as_posix()} {self.unit} {line}"
 
