@@ -16,18 +16,8 @@ from ...core.errors import UserError
 from ...core.labels import SPLITS
 from ..tables import cells
 from ..tables.names import read_names, told_apart
-from .shapes import (
-    BoxFiles,
-    Items,
-    drawn,
-    label_studio_region,
-    numbers,
-    sequence,
-    sized,
-    stem,
-    turned,
-    why_skipped,
-)
+from .files import BoxFiles, sequence, stem
+from .shapes import Items, drawn, label_studio_region, numbers, sized, turned, why_skipped
 
 _MOT_CLASSES = (
     *("pedestrian", "person on vehicle", "car", "bicycle", "motorbike", "non-motorized vehicle"),

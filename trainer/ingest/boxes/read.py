@@ -17,7 +17,8 @@ from ..tables import cells
 from ..tables.table import Row, Table, TextFile, parsing
 from . import formats
 from .columns import in_words, with_tracks
-from .shapes import BoxFiles, Items
+from .files import BoxFiles
+from .shapes import Items
 
 
 class _Format(NamedTuple):

@@ -11,8 +11,8 @@ from ...core.errors import UserError
 from ...data.images.decode import BadImage, upright_size
 from ...data.images.walk import Tree, walk
 from ..boxes.columns import box_columns, is_track_column, with_boxes
+from ..boxes.files import frame_number
 from ..boxes.read import box_tables
-from ..boxes.shapes import frame_number
 from ..config import BoxParams, DataParams
 from ..tables import cells
 from ..tables.read import has_table_suffix, read_table
